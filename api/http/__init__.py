@@ -1,0 +1,1 @@
+"""The read-only HTTP side: status, explanations, metrics and the page."""

@@ -1,0 +1,1 @@
+"""The service. It knows no particular provider and no web framework."""

@@ -1,0 +1,1 @@
+"""Carries a plan out, beside the loop."""

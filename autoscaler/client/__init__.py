@@ -1,0 +1,1 @@
+"""The limiter, and the one way to an API server."""

@@ -1,0 +1,69 @@
+"""Nodes that exist, and templates of nodes that could."""
+
+from collections.abc import Mapping
+
+from autoscaler.model.units import Resources
+from autoscaler.model.value import Value
+
+HOSTNAME = "kubernetes.io/hostname"
+ZONE = "topology.kubernetes.io/zone"
+REGION = "topology.kubernetes.io/region"
+INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+ARCH = "kubernetes.io/arch"
+OS = "kubernetes.io/os"
+BETA_LABELS = {
+    ZONE: "failure-domain.beta.kubernetes.io/zone",
+    REGION: "failure-domain.beta.kubernetes.io/region",
+    INSTANCE_TYPE: "beta.kubernetes.io/instance-type",
+    ARCH: "beta.kubernetes.io/arch",
+    OS: "beta.kubernetes.io/os",
+}
+
+TAINT_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
+HARD_TAINT = "ToBeDeletedByClusterAutoscaler"
+SOFT_TAINT = "DeletionCandidateOfClusterAutoscaler"
+CORDON_TAINT = "node.kubernetes.io/unschedulable"
+
+# What we keep on a Node, so that any replica can pick it up.
+UNNEEDED_SINCE = "nodetide.io/unneeded-since"
+REMOVING = "nodetide.io/removing"
+CORDONED = "nodetide.io/cordoned"
+
+
+class Taint(Value, frozen=True, order=True):
+    key: str
+    value: str = ""
+    effect: str = "NoSchedule"
+
+    def __str__(self) -> str:
+        return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
+
+
+class NodeTemplate(Value, frozen=True):
+    """What a new node of a group looks like. Amounts are in the units of `autoscaler.model.units`."""
+
+    capacity: Resources
+    allocatable: Resources
+    labels: Mapping[str, str] = {}
+    taints: tuple[Taint, ...] = ()
+    attach_limits: Mapping[str, int] = {}
+    """The most volumes that each CSI driver attaches to one node."""
+
+
+class Node(Value, frozen=True):
+    name: str
+    capacity: Resources
+    allocatable: Resources
+    labels: Mapping[str, str] = {}
+    taints: tuple[Taint, ...] = ()
+    annotations: Mapping[str, str] = {}
+    """Only those that autoscaling reads."""
+    uid: str = ""
+    provider_id: str = ""
+    created: float = 0.0
+    ready: bool = True
+    cordoned: bool = False
+    deleting: bool = False
+
+    def taint(self, key: str) -> Taint | None:
+        return next((taint for taint in self.taints if taint.key == key), None)

@@ -1,0 +1,1 @@
+"""The built-in providers, each found through the entry-point group nodetide.providers."""
