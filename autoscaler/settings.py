@@ -1,0 +1,503 @@
+"""Everything an operator can set. Each field is the one declaration of a flag: `scan_interval` is `--scan-interval`.
+
+The parser, the NODETIDE_* variables, the help and the reference page are all derived from these fields.
+Durations are in seconds.
+"""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
+from enum import Enum
+from typing import Any, TypeVar
+
+from autoscaler.model.allowance import Allowance
+
+T = TypeVar("T")
+
+EXPANDERS = ("cheapest", "least-waste", "most-pods", "least-nodes", "priority", "price", "random")
+
+
+class Kind(Enum):
+    """How a value is written. Each member's value is its placeholder in the help."""
+
+    BOOL = "BOOL"
+    INT = "INT"
+    COUNT = "COUNT"
+    NUMBER = "NUMBER"
+    SHARE = "SHARE"
+    DURATION = "DURATION"
+    TEXT = "TEXT"
+    PATH = "PATH"
+    REPEATED = "TEXT..."
+    NAMES = "NAME,..."
+    CHAIN = "EXPANDER,..."
+    BOUNDS = "MIN:MAX"
+    TYPED_BOUNDS = "TYPE:MIN:MAX..."
+    STAGES = "PRIORITY:SECONDS,..."
+    ALLOWANCE = "COUNT|PERCENT"
+    SEVERITY = "SEVERITY"
+
+
+class Group(Enum):
+    """The headings of the help, in order."""
+
+    LIMITER = "Request limiter"
+    OWN = "Eviction limits, consolidation, quota and dry run"
+    CLUSTER = "Cluster and node groups"
+    UP = "Scale-up"
+    LIMITS = "Cluster limits"
+    TEMPLATES = "Node templates"
+    FAILURES = "Failures and cluster health"
+    DOWN = "Scale-down"
+    DRAIN = "Draining"
+    BATCH = "Batch capacity"
+    LEASE = "Leader election"
+    STATUS = "Status and health checks"
+    LOGS = "Logging"
+
+
+@dataclass(frozen=True)
+class Flag:
+    kind: Kind
+    group: Group
+    help: str
+    alias: str = ""
+    """Another name for the same flag."""
+    fallback: str = ""
+    """An older flag, which counts only where this one is not given."""
+    positive: bool = False
+    choices: tuple[str, ...] = ()
+
+
+def _flag(
+    default: T,
+    kind: Kind,
+    group: Group,
+    help: str,
+    *,
+    alias: str = "",
+    fallback: str = "",
+    positive: bool = False,
+    choices: tuple[str, ...] = (),
+) -> T:
+    return field(default=default, metadata={"flag": Flag(kind, group, help, alias, fallback, positive, choices)})
+
+
+class BadSetting(ValueError):
+    """`name` is the field at fault; the message says what is wrong with it."""
+
+    def __init__(self, name: str, message: str) -> None:
+        super().__init__(message)
+        self.name = name
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    kube_api_qps: float = _flag(
+        -1.0,
+        Kind.NUMBER,
+        Group.LIMITER,
+        "Requests a second, for all requests together; 0 or less is unlimited.",
+        alias="kube-client-qps",
+    )
+    kube_api_burst: int = _flag(
+        10, Kind.INT, Group.LIMITER, "Requests that may leave at once after a quiet spell.", alias="kube-client-burst"
+    )
+    cluster_api_qps: float | None = _flag(
+        None, Kind.NUMBER, Group.LIMITER, "A separate rate for the provider's destination; 0 or less is unlimited."
+    )
+    cluster_api_burst: int | None = _flag(None, Kind.INT, Group.LIMITER, "The burst that goes with --cluster-api-qps.")
+
+    max_evictions_per_workload: Allowance | None = _flag(
+        None, Kind.ALLOWANCE, Group.OWN, "Pods of one workload evicted per window, such as 3 or 20%."
+    )
+    max_evictions_per_namespace: int | None = _flag(
+        None, Kind.COUNT, Group.OWN, "Pods of one namespace evicted per window."
+    )
+    eviction_window: float = _flag(
+        300.0, Kind.DURATION, Group.OWN, "The sliding window of both eviction limits.", positive=True
+    )
+    consolidate: bool = _flag(False, Kind.BOOL, Group.OWN, "Replace nodes when cheaper ones would hold their pods.")
+    consolidate_min_saving: float = _flag(
+        0.15, Kind.SHARE, Group.OWN, "Least saving worth a replacement, as a share of the replaced nodes' price."
+    )
+    kueue_quota: bool = _flag(
+        False, Kind.BOOL, Group.OWN, "Keep the quota of opted-in Kueue queues in step with the node groups."
+    )
+    dry_run: bool = _flag(False, Kind.BOOL, Group.OWN, "Plan and report, but write nothing to any cluster or cloud.")
+    expose_workloads: bool = _flag(
+        False, Kind.BOOL, Group.OWN, "Serve pod and workload names on connections other than loopback too."
+    )
+
+    cloud_provider: str = _flag(
+        "clusterapi", Kind.TEXT, Group.CLUSTER, "Who owns the nodes: clusterapi, aws, externalgrpc, stub or a plugin."
+    )
+    cloud_config: str = _flag(
+        "", Kind.PATH, Group.CLUSTER, "The provider's file; for clusterapi, the management cluster's kubeconfig."
+    )
+    clusterapi_cloud_config_authoritative: bool = _flag(
+        False,
+        Kind.BOOL,
+        Group.CLUSTER,
+        "Without --cloud-config, look for Cluster API in-cluster, not through --kubeconfig.",
+    )
+    kubeconfig: str = _flag(
+        "", Kind.PATH, Group.CLUSTER, "Kubeconfig of the workload cluster; without it, the pod's service account."
+    )
+    kubernetes: str = _flag("", Kind.TEXT, Group.CLUSTER, "URL of the API server, for use without --kubeconfig.")
+    namespace: str = _flag(
+        "kube-system", Kind.TEXT, Group.CLUSTER, "Where the Lease and the status and priority ConfigMaps live."
+    )
+    nodes: tuple[str, ...] = _flag((), Kind.REPEATED, Group.CLUSTER, "A node group, as MIN:MAX:NAME.")
+    node_group_auto_discovery: tuple[str, ...] = _flag(
+        (), Kind.REPEATED, Group.CLUSTER, "Which groups to manage, such as clusterapi:clusterName=prod."
+    )
+
+    scan_interval: float = _flag(10.0, Kind.DURATION, Group.UP, "Longest time between two loops.", positive=True)
+    frequent_loops_enabled: bool = _flag(
+        True, Kind.BOOL, Group.UP, "Start a loop as soon as something relevant changes."
+    )
+    expander: tuple[str, ...] = _flag(
+        ("cheapest",), Kind.CHAIN, Group.UP, "How to choose among groups; later names break ties.", choices=EXPANDERS
+    )
+    balance_similar_node_groups: bool = _flag(
+        False, Kind.BOOL, Group.UP, "Spread new nodes evenly over groups that are alike."
+    )
+    balancing_ignore_label: tuple[str, ...] = _flag(
+        (), Kind.REPEATED, Group.UP, "A label in which groups may differ and still be alike."
+    )
+    balancing_label: tuple[str, ...] = _flag(
+        (), Kind.REPEATED, Group.UP, "Groups are alike when these labels match, whatever else differs."
+    )
+    memory_difference_ratio: float = _flag(
+        0.015, Kind.SHARE, Group.UP, "How far the memory capacity of alike groups may differ."
+    )
+    max_allocatable_difference_ratio: float = _flag(
+        0.05, Kind.SHARE, Group.UP, "How far the allocatable resources of alike groups may differ."
+    )
+    max_free_difference_ratio: float = _flag(
+        0.05, Kind.SHARE, Group.UP, "How far the room beside DaemonSets may differ between alike groups."
+    )
+    enforce_node_group_min_size: bool = _flag(
+        False, Kind.BOOL, Group.UP, "Raise a group that has fallen below its minimum."
+    )
+    scale_up_from_zero: bool = _flag(True, Kind.BOOL, Group.UP, "Act even when the cluster has no ready node at all.")
+    new_pod_scale_up_delay: float = _flag(0.0, Kind.DURATION, Group.UP, "Buy nothing for pods younger than this.")
+    expendable_pods_priority_cutoff: int = _flag(
+        -10, Kind.INT, Group.UP, "Pods below this priority never buy or keep a node."
+    )
+    bypassed_scheduler_names: tuple[str, ...] = _flag(
+        (), Kind.NAMES, Group.UP, "Schedulers whose pods count without waiting for their verdict."
+    )
+    allowed_scheduler_names: tuple[str, ...] = _flag(
+        (), Kind.NAMES, Group.UP, "Serve the pods of these schedulers only."
+    )
+    max_nodes_per_scaleup: int = _flag(
+        1000, Kind.COUNT, Group.UP, "Most nodes that one scale-up adds to a group; 0 is no limit."
+    )
+
+    max_nodes_total: int = _flag(
+        0, Kind.COUNT, Group.LIMITS, "Most nodes in the cluster, managed or not; 0 is no limit."
+    )
+    cores_total: tuple[int, int] = _flag(
+        (0, 320_000), Kind.BOUNDS, Group.LIMITS, "Least and most CPU cores in the cluster."
+    )
+    memory_total: tuple[int, int] = _flag(
+        (0, 6_400_000), Kind.BOUNDS, Group.LIMITS, "Least and most memory in the cluster, in GiB."
+    )
+    gpu_total: tuple[tuple[str, int, int], ...] = _flag(
+        (), Kind.TYPED_BOUNDS, Group.LIMITS, "Least and most GPUs of one type in the cluster."
+    )
+
+    startup_taint: tuple[str, ...] = _flag(
+        (),
+        Kind.REPEATED,
+        Group.TEMPLATES,
+        "Key of a taint that a node carries until it has started.",
+        alias="ignore-taint",
+    )
+    startup_taint_prefix: tuple[str, ...] = _flag(
+        (), Kind.REPEATED, Group.TEMPLATES, "Taints whose key begins with this are startup taints."
+    )
+    status_taint: tuple[str, ...] = _flag(
+        (), Kind.REPEATED, Group.TEMPLATES, "Key of a passing taint that new nodes will not have."
+    )
+    force_ds: bool = _flag(
+        False,
+        Kind.BOOL,
+        Group.TEMPLATES,
+        "Expect every matching DaemonSet on a new node, even if present nodes lack it.",
+    )
+    node_info_cache_expire_time: float = _flag(
+        87_600 * 3600.0, Kind.DURATION, Group.TEMPLATES, "How long to trust what was learnt from a group's last node."
+    )
+
+    max_node_provision_time: float = _flag(
+        900.0, Kind.DURATION, Group.FAILURES, "Give up on a requested node after this long.", positive=True
+    )
+    max_node_startup_time: float = _flag(
+        900.0, Kind.DURATION, Group.FAILURES, "How long a new node may be unready and still count as starting."
+    )
+    initial_node_group_backoff_duration: float = _flag(
+        300.0, Kind.DURATION, Group.FAILURES, "How long a group is passed over after its first failure."
+    )
+    max_node_group_backoff_duration: float = _flag(
+        1800.0, Kind.DURATION, Group.FAILURES, "The longest that a failing group is passed over."
+    )
+    node_group_backoff_reset_timeout: float = _flag(
+        10_800.0, Kind.DURATION, Group.FAILURES, "Forget a group's failures after this long without one."
+    )
+    max_total_unready_percentage: float = _flag(
+        45.0, Kind.NUMBER, Group.FAILURES, "Stop scaling when more than this percentage of nodes is unready."
+    )
+    ok_total_unready_count: int = _flag(3, Kind.COUNT, Group.FAILURES, "This many unready nodes never stop scaling.")
+    force_delete_unregistered_nodes: bool = _flag(
+        False, Kind.BOOL, Group.FAILURES, "Remove machines that never joined, even below the group's minimum."
+    )
+    force_delete_failed_nodes: bool = _flag(
+        False, Kind.BOOL, Group.FAILURES, "Remove machines that failed, even below the group's minimum."
+    )
+
+    scale_down_enabled: bool = _flag(True, Kind.BOOL, Group.DOWN, "Remove nodes that are not needed.")
+    scale_down_unready_enabled: bool = _flag(True, Kind.BOOL, Group.DOWN, "Remove unready nodes too.")
+    scale_down_utilization_threshold: float = _flag(
+        0.5, Kind.SHARE, Group.DOWN, "A node may go when its pods request at most this share of CPU and memory."
+    )
+    scale_down_gpu_utilization_threshold: float = _flag(
+        0.5, Kind.SHARE, Group.DOWN, "A GPU node may go when its pods request at most this share of its GPUs."
+    )
+    scale_down_unneeded_time: float = _flag(
+        600.0, Kind.DURATION, Group.DOWN, "How long a ready node is unneeded before it goes."
+    )
+    scale_down_unready_time: float = _flag(
+        1200.0, Kind.DURATION, Group.DOWN, "How long an unready node is unneeded before it goes."
+    )
+    scale_down_delay_after_add: float = _flag(600.0, Kind.DURATION, Group.DOWN, "Pause in scale-down after a scale-up.")
+    scale_down_delay_after_delete: float = _flag(
+        0.0, Kind.DURATION, Group.DOWN, "Pause in scale-down after a removal begins."
+    )
+    scale_down_delay_after_failure: float = _flag(
+        180.0, Kind.DURATION, Group.DOWN, "Pause in scale-down after a removal fails."
+    )
+    scale_down_delay_type_local: bool = _flag(
+        False, Kind.BOOL, Group.DOWN, "Those pauses hold only the group concerned."
+    )
+    ignore_daemonsets_utilization: bool = _flag(
+        False, Kind.BOOL, Group.DOWN, "Do not count DaemonSet pods towards a node's use."
+    )
+    ignore_mirror_pods_utilization: bool = _flag(
+        False, Kind.BOOL, Group.DOWN, "Do not count static pods towards a node's use."
+    )
+    skip_nodes_with_system_pods: bool = _flag(
+        True, Kind.BOOL, Group.DOWN, "Keep nodes that run a kube-system pod with no disruption budget."
+    )
+    blocking_system_pod_distruption_timeout: float = _flag(
+        3600.0, Kind.DURATION, Group.DOWN, "Such a pod stops keeping its node at this age."
+    )
+    skip_nodes_with_local_storage: bool = _flag(
+        True, Kind.BOOL, Group.DOWN, "Keep nodes whose pods store data on the node's disk."
+    )
+    skip_nodes_with_custom_controller_pods: bool = _flag(
+        True, Kind.BOOL, Group.DOWN, "Keep nodes that run pods of a custom controller."
+    )
+    min_replica_count: int = _flag(
+        0, Kind.COUNT, Group.DOWN, "Keep nodes with pods of a ReplicaSet or ReplicationController smaller than this."
+    )
+    unremovable_node_recheck_timeout: float = _flag(
+        300.0, Kind.DURATION, Group.DOWN, "Wait before looking again at a node whose pods fitted nowhere else."
+    )
+    max_bulk_soft_taint_count: int = _flag(
+        10, Kind.COUNT, Group.DOWN, "Most soft taints set or lifted in a loop; 0 sets none."
+    )
+    node_deletion_candidate_ttl: float = _flag(
+        0.0, Kind.DURATION, Group.DOWN, "At start, carry on the idle timers of soft taints up to this age."
+    )
+
+    max_scale_down_parallelism: int = _flag(
+        10, Kind.COUNT, Group.DRAIN, "Most nodes being removed at once, empty or not.", fallback="max-empty-bulk-delete"
+    )
+    max_drain_parallelism: int = _flag(1, Kind.COUNT, Group.DRAIN, "Most nodes being drained at once.")
+    max_graceful_termination_sec: int = _flag(
+        600, Kind.COUNT, Group.DRAIN, "Most seconds that an evicted pod gets to shut down."
+    )
+    drain_priority_config: tuple[tuple[int, int], ...] = _flag(
+        (), Kind.STAGES, Group.DRAIN, "Drain in stages by pod priority, each with its own grace period."
+    )
+    max_pod_eviction_time: float = _flag(
+        120.0, Kind.DURATION, Group.DRAIN, "How long to keep trying an eviction that is refused."
+    )
+    cordon_node_before_terminating: bool = _flag(
+        True, Kind.BOOL, Group.DRAIN, "Cordon a node that is being removed, besides tainting it."
+    )
+    daemonset_eviction_for_empty_nodes: bool = _flag(
+        False, Kind.BOOL, Group.DRAIN, "Evict DaemonSet pods before an empty node goes."
+    )
+    daemonset_eviction_for_occupied_nodes: bool = _flag(
+        True, Kind.BOOL, Group.DRAIN, "Evict DaemonSet pods as part of a drain."
+    )
+    node_delete_delay_after_taint: float = _flag(
+        5.0, Kind.DURATION, Group.DRAIN, "Time for the scheduler to see the taint, before the last look at a node."
+    )
+    node_deletion_delay_timeout: float = _flag(
+        120.0, Kind.DURATION, Group.DRAIN, "Longest that a delay-deletion annotation holds up a removal."
+    )
+
+    enable_provisioning_requests: bool = _flag(False, Kind.BOOL, Group.BATCH, "Serve ProvisioningRequests.")
+    provisioning_request_initial_backoff_time: float = _flag(
+        60.0, Kind.DURATION, Group.BATCH, "Wait before a request that could not be met is tried again."
+    )
+    provisioning_request_max_backoff_time: float = _flag(
+        600.0, Kind.DURATION, Group.BATCH, "The longest that this wait grows."
+    )
+    check_capacity_processor_instance: str = _flag(
+        "", Kind.TEXT, Group.BATCH, "Serve only the check-capacity requests that name this instance."
+    )
+    capacity_buffer_controller_enabled: bool = _flag(
+        False, Kind.BOOL, Group.BATCH, "Work out the status of CapacityBuffers."
+    )
+    capacity_buffer_pod_injection_enabled: bool = _flag(
+        False, Kind.BOOL, Group.BATCH, "Keep the headroom that CapacityBuffers ask for."
+    )
+
+    leader_elect: bool = _flag(True, Kind.BOOL, Group.LEASE, "Act only while holding the Lease.")
+    leader_elect_lease_duration: float = _flag(
+        15.0,
+        Kind.DURATION,
+        Group.LEASE,
+        "A standby takes over a Lease that was not renewed for this long.",
+        positive=True,
+    )
+    leader_elect_renew_deadline: float = _flag(
+        10.0,
+        Kind.DURATION,
+        Group.LEASE,
+        "The leader stops acting when it could not renew for this long.",
+        positive=True,
+    )
+    leader_elect_retry_period: float = _flag(
+        2.0, Kind.DURATION, Group.LEASE, "Time between attempts to take or renew the Lease.", positive=True
+    )
+    leader_elect_resource_lock: str = _flag("leases", Kind.TEXT, Group.LEASE, "The kind of lock.", choices=("leases",))
+    leader_elect_resource_name: str = _flag("cluster-autoscaler", Kind.TEXT, Group.LEASE, "Name of the Lease.")
+
+    address: str = _flag(
+        ":8085", Kind.TEXT, Group.STATUS, "HOST:PORT for status, metrics and probes; an empty host is every interface."
+    )
+    write_status_configmap: bool = _flag(
+        True, Kind.BOOL, Group.STATUS, "Publish the status in a ConfigMap, with events on it."
+    )
+    status_config_map_name: str = _flag(
+        "cluster-autoscaler-status", Kind.TEXT, Group.STATUS, "The ConfigMap for status and saved state."
+    )
+    record_duplicated_events: bool = _flag(
+        False, Kind.BOOL, Group.STATUS, "Send an event again even within five minutes of the same one."
+    )
+    emit_per_nodegroup_metrics: bool = _flag(
+        False, Kind.BOOL, Group.STATUS, "Export the cluster_autoscaler_node_group_* gauges."
+    )
+    max_inactivity: float = _flag(
+        600.0, Kind.DURATION, Group.STATUS, "Fail the health check after this long without a loop.", positive=True
+    )
+    max_failing_time: float = _flag(
+        900.0, Kind.DURATION, Group.STATUS, "Fail the health check after this long of failing loops.", positive=True
+    )
+    max_startup_time: float = _flag(
+        1200.0, Kind.DURATION, Group.STATUS, "Time that the health check allows for the first good loop.", positive=True
+    )
+
+    v: int = _flag(0, Kind.INT, Group.LOGS, "Verbosity, also as -v; debug lines begin at 5.")
+    logging_format: str = _flag("text", Kind.TEXT, Group.LOGS, "The form of log lines.", choices=("text", "json"))
+    logtostderr: bool = _flag(True, Kind.BOOL, Group.LOGS, "Log to standard error, and not to --log-file.")
+    log_file: str = _flag("", Kind.PATH, Group.LOGS, "With --logtostderr=false, the file that logs are added to.")
+    alsologtostderr: bool = _flag(
+        False, Kind.BOOL, Group.LOGS, "While logging to a file, copy every line to standard error."
+    )
+    stderrthreshold: int = _flag(
+        2, Kind.SEVERITY, Group.LOGS, "While logging to a file, copy lines of this severity or worse to standard error."
+    )
+
+    @property
+    def listen_address(self) -> tuple[str, int]:
+        """The host of `address`, without brackets and empty for every interface, and its port."""
+        host, _, port = self.address.rpartition(":")
+        return host.strip("[]"), int(port)
+
+    def check(self) -> None:
+        """Raises BadSetting for the first value that is out of range or contradicts another."""
+        for name, flag in FLAGS.items():
+            if (value := getattr(self, name)) is not None and (fault := _fault(flag, value)):
+                raise BadSetting(name, fault)
+        for name, holds, rule in (*_name_rules(self), *_combination_rules(self), *_lease_rules(self)):
+            if not holds:
+                raise BadSetting(name, rule)
+
+
+FLAGS: dict[str, Flag] = {declared.name: declared.metadata["flag"] for declared in fields(Settings)}
+
+_Rule = tuple[str, bool, str]
+_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
+_ADDRESS = r"(?:\[[0-9A-Fa-f:.]+(?:%[\w.-]+)?\]|[\w.-]*):([0-9]{1,5})"
+
+
+def _fault(flag: Flag, value: Any) -> str | None:
+    if isinstance(value, float) and not math.isfinite(value):
+        return "must be a finite number"
+    if flag.positive and value <= 0:
+        return "must be more than 0"
+    match flag.kind:
+        case Kind.COUNT | Kind.DURATION if value < 0:
+            return "must not be negative"
+        case Kind.SHARE if not 0 <= value <= 1:
+            return "must be from 0 to 1"
+        case Kind.BOUNDS if not 0 <= value[0] <= value[1]:
+            return "needs 0 <= MIN <= MAX"
+        case Kind.TYPED_BOUNDS if not all(name and 0 <= least <= most for name, least, most in value):
+            return "needs a TYPE, and 0 <= MIN <= MAX"
+        case Kind.STAGES if any(seconds < 0 for _, seconds in value):
+            return "must not have negative seconds"
+        case Kind.STAGES | Kind.TYPED_BOUNDS if len({entry[0] for entry in value}) < len(value):
+            return f"names a {'priority' if flag.kind is Kind.STAGES else 'type'} twice"
+        case Kind.CHAIN if not value or not set(value) <= set(flag.choices):
+            return f"must be one or more of {', '.join(flag.choices)}"
+        case Kind.CHAIN if len(set(value)) < len(value):
+            return "names an expander twice"
+        case Kind.CHAIN if "random" in value[:-1]:
+            return "may have random only last, since it leaves no tie to break"
+        case Kind.TEXT if flag.choices and value not in flag.choices:
+            return f"must be {' or '.join(flag.choices)}"
+    return None
+
+
+def _name_rules(s: Settings) -> Iterator[_Rule]:
+    address = re.fullmatch(_ADDRESS, s.address, re.ASCII)
+    yield "address", bool(address and int(address[1]) <= 65535), "must be like :8085, 127.0.0.1:8085 or [::1]:8085"
+    yield "cloud_provider", bool(s.cloud_provider), "must not be empty"
+    yield "namespace", len(s.namespace) <= 63 and bool(re.fullmatch(_LABEL, s.namespace)), "is not a namespace name"
+    for name in ("status_config_map_name", "leader_elect_resource_name"):
+        text = getattr(s, name)
+        yield name, len(text) <= 253 and bool(re.fullmatch(rf"{_LABEL}(?:\.{_LABEL})*", text)), "is not an object name"
+
+
+def _combination_rules(s: Settings) -> Iterator[_Rule]:
+    yield "kube_api_burst", s.kube_api_qps <= 0 or s.kube_api_burst >= 1, "must be at least 1 with a positive qps"
+    if s.cluster_api_burst is not None:
+        yield "cluster_api_burst", s.cluster_api_qps is not None, "needs --cluster-api-qps"
+        limited = (s.cluster_api_qps or 0) > 0
+        yield "cluster_api_burst", not limited or s.cluster_api_burst >= 1, "must be at least 1 with a positive qps"
+    yield "max_total_unready_percentage", 0 <= s.max_total_unready_percentage <= 100, "must be from 0 to 100"
+    yield "balancing_label", not (s.balancing_label and s.balancing_ignore_label), "excludes --balancing-ignore-label"
+    usual_grace = s.max_graceful_termination_sec == Settings.max_graceful_termination_sec
+    yield "drain_priority_config", usual_grace or not s.drain_priority_config, "excludes --max-graceful-termination-sec"
+
+
+def _lease_rules(s: Settings) -> Iterator[_Rule]:
+    if not s.leader_elect or s.dry_run:
+        return
+    lease, deadline, retry = s.leader_elect_lease_duration, s.leader_elect_renew_deadline, s.leader_elect_retry_period
+    yield "leader_elect_renew_deadline", deadline < lease, "must be shorter than --leader-elect-lease-duration"
+    yield "leader_elect_retry_period", retry < deadline, "must be shorter than --leader-elect-renew-deadline"
+    if retry < deadline and s.kube_api_qps > 0:
+        # Renewals go first, so they must leave tokens for the work; and one that conflicts takes a GET and a PUT.
+        floor = max(1 / retry, 2 / (deadline - retry))
+        yield "kube_api_qps", s.kube_api_qps > floor, f"is too low to keep the Lease: it must be above {floor:.3g}"
