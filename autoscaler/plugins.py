@@ -1,0 +1,61 @@
+"""Finds the chosen provider, and imports no other: a cloud's SDK costs start-up time and memory."""
+
+import json
+import shlex
+import sys
+from collections.abc import Callable
+from importlib.metadata import EntryPoint, distribution, entry_points
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from autoscaler.provider import BadConfig, Provider, ProviderContext
+
+ENTRY_POINTS = "nodetide.providers"
+_SERVED_OTHERWISE = ("azure", "gce")
+_EXTRA_OF_PACKAGE = {"boto3": "aws", "botocore": "aws", "grpc": "grpc", "google": "grpc"}
+
+
+def load_provider(name: str) -> Callable[[ProviderContext], Provider]:
+    """The factory of the provider that `--cloud-provider` names. Raises `BadConfig`."""
+    entry = _find(name)
+    try:
+        create: Callable[[ProviderContext], Provider] = entry.load()
+    except Exception as error:
+        raise BadConfig(f"--cloud-provider={name} {_why_not_loaded(entry, error)}") from error
+    if not callable(create):
+        raise BadConfig(f"--cloud-provider={name} cannot be loaded: {entry.value} is not callable")
+    return create
+
+
+def _find(name: str) -> EntryPoint:
+    installed = entry_points(group=ENTRY_POINTS)
+    found = list(installed.select(name=name))
+    if len(found) == 1:
+        return found[0]
+    if found:
+        rivals = " and ".join(sorted(entry.value for entry in found))
+        raise BadConfig(f"--cloud-provider={name} is installed more than once, as {rivals}; keep one")
+    if name in _SERVED_OTHERWISE:
+        raise BadConfig(
+            f"--cloud-provider={name} is not built in: use clusterapi if Cluster API manages the machines, "
+            "or externalgrpc with a provider server for that cloud"
+        )
+    raise BadConfig(f"--cloud-provider: {name!r} is unknown; installed are {', '.join(sorted(installed.names))}")
+
+
+def _why_not_loaded(entry: EntryPoint, error: Exception) -> str:
+    if isinstance(error, ModuleNotFoundError) and entry.dist and entry.dist.name == "nodetide":
+        extra = _EXTRA_OF_PACKAGE.get((error.name or "").partition(".")[0])
+        if extra:
+            return f"needs the {extra} extra; {_how_to_install(extra)}"
+    return f"cannot be loaded from {entry.value}: {type(error).__name__}: {' '.join(str(error).split())}"
+
+
+def _how_to_install(extra: str) -> str:
+    origin = json.loads(distribution("nodetide").read_text("direct_url.json") or "{}")
+    pip = [sys.executable, "-m", "pip", "install"]
+    if "dir_info" not in origin:
+        return f"in Nodetide's checkout, run: {shlex.join([*pip, f'.[{extra}]'])}"
+    editable = ["-e"] if origin["dir_info"].get("editable") else []
+    checkout = url2pathname(urlsplit(origin["url"]).path)
+    return f"run: {shlex.join([*pip, *editable, f'{checkout}[{extra}]'])}"
