@@ -1,0 +1,86 @@
+"""Values that parse but cannot work: out of range, or at odds with another flag. They are refused before the start."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from autoscaler.settings import FLAGS, Flag, Kind, Settings
+
+_Rule = tuple[str, bool, str]
+_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
+_ADDRESS = r"(?:\[[0-9A-Fa-f:.]+(?:%[\w.-]+)?\]|[\w.-]*):([0-9]{1,5})"
+
+
+def find_fault(settings: Settings) -> tuple[str, str] | None:
+    """The first field that is out of range or contradicts another, and the rule that it breaks."""
+    for name, flag in FLAGS.items():
+        if (value := getattr(settings, name)) is not None and (fault := _range_fault(flag, value)):
+            return name, fault
+    rules = (*_name_rules(settings), *_combination_rules(settings), *_lease_rules(settings))
+    return next(((name, rule) for name, holds, rule in rules if not holds), None)
+
+
+def _range_fault(flag: Flag, value: Any) -> str | None:
+    if isinstance(value, float) and not math.isfinite(value):
+        return "must be a finite number"
+    if flag.positive and value <= 0:
+        return "must be more than 0"
+    match flag.kind:
+        case Kind.COUNT | Kind.DURATION if value < 0:
+            return "must not be negative"
+        case Kind.SHARE if not 0 <= value <= 1:
+            return "must be from 0 to 1"
+        case Kind.REPEATED if not all(value):
+            return "must not be empty"
+        case Kind.BOUNDS if not 0 <= value[0] <= value[1]:
+            return "needs 0 <= MIN <= MAX"
+        case Kind.TYPED_BOUNDS if not all(name and 0 <= least <= most for name, least, most in value):
+            return "needs a TYPE, and 0 <= MIN <= MAX"
+        case Kind.STAGES if any(seconds < 0 for _, seconds in value):
+            return "must not have negative seconds"
+        case Kind.STAGES | Kind.TYPED_BOUNDS if len({entry[0] for entry in value}) < len(value):
+            return f"names a {'priority' if flag.kind is Kind.STAGES else 'type'} twice"
+        case Kind.CHAIN if not value or not set(value) <= set(flag.choices):
+            return f"must be one or more of {', '.join(flag.choices)}"
+        case Kind.CHAIN if len(set(value)) < len(value):
+            return "names an expander twice"
+        case Kind.CHAIN if "random" in value[:-1]:
+            return "may have random only last, since it leaves no tie to break"
+        case Kind.TEXT if flag.choices and value not in flag.choices:
+            return f"must be {' or '.join(flag.choices)}"
+    return None
+
+
+def _name_rules(s: Settings) -> Iterator[_Rule]:
+    address = re.fullmatch(_ADDRESS, s.address, re.ASCII)
+    yield "address", bool(address and int(address[1]) <= 65535), "must be like :8085, 127.0.0.1:8085 or [::1]:8085"
+    yield "cloud_provider", bool(s.cloud_provider), "must not be empty"
+    yield "namespace", len(s.namespace) <= 63 and bool(re.fullmatch(_LABEL, s.namespace)), "is not a namespace name"
+    for name in ("status_config_map_name", "leader_elect_resource_name"):
+        text = getattr(s, name)
+        yield name, len(text) <= 253 and bool(re.fullmatch(rf"{_LABEL}(?:\.{_LABEL})*", text)), "is not an object name"
+
+
+def _combination_rules(s: Settings) -> Iterator[_Rule]:
+    yield "kube_api_burst", s.kube_api_qps <= 0 or s.kube_api_burst >= 1, "must be at least 1 with a positive qps"
+    if s.cluster_api_burst is not None:
+        yield "cluster_api_burst", s.cluster_api_qps is not None, "needs --cluster-api-qps"
+        limited = (s.cluster_api_qps or 0) > 0
+        yield "cluster_api_burst", not limited or s.cluster_api_burst >= 1, "must be at least 1 with a positive qps"
+    yield "max_total_unready_percentage", 0 <= s.max_total_unready_percentage <= 100, "must be from 0 to 100"
+    yield "balancing_label", not (s.balancing_label and s.balancing_ignore_label), "excludes --balancing-ignore-label"
+    usual_grace = s.max_graceful_termination_sec == Settings.max_graceful_termination_sec
+    yield "drain_priority_config", usual_grace or not s.drain_priority_config, "excludes --max-graceful-termination-sec"
+
+
+def _lease_rules(s: Settings) -> Iterator[_Rule]:
+    if not s.leader_elect or s.dry_run:
+        return
+    lease, deadline, retry = s.leader_elect_lease_duration, s.leader_elect_renew_deadline, s.leader_elect_retry_period
+    yield "leader_elect_renew_deadline", deadline < lease, "must be shorter than --leader-elect-lease-duration"
+    yield "leader_elect_retry_period", retry < deadline, "must be shorter than --leader-elect-renew-deadline"
+    if retry < deadline and s.kube_api_qps > 0:
+        # Renewals go first, so they must leave tokens for the work; and one that conflicts takes a GET and a PUT.
+        floor = max(1 / retry, 2 / (deadline - retry))
+        yield "kube_api_qps", s.kube_api_qps > floor, f"is too low to keep the Lease: it must be above {floor:.3g}"

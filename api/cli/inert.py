@@ -1,0 +1,85 @@
+"""Upstream's flags that set nothing here. They still parse, so that an existing Deployment starts unchanged.
+
+Ignoring a flag is right only when scaling decisions stay sound without it. The rest are refused.
+"""
+
+from dataclasses import dataclass
+
+from autoscaler.settings import Kind
+
+
+@dataclass(frozen=True)
+class Inert:
+    kind: Kind
+    reason: str
+    only: str | None = None
+    """The one value that is accepted, if any other would be a promise that is not kept."""
+
+
+def _ignored(reason: str, **names: str) -> dict[str, Inert]:
+    return {name: Inert(Kind[kind.upper()], reason) for kind, listed in names.items() for name in listed.split()}
+
+
+INERT: dict[str, Inert] = {
+    "estimator": Inert(Kind.TEXT, "binpacking is the only estimator", only="binpacking"),
+    "grpc-expander-url": Inert(Kind.TEXT, "external expanders are not supported", only=""),
+    "grpc-expander-cert": Inert(Kind.PATH, "external expanders are not supported", only=""),
+    "scheduler-config-file": Inert(Kind.PATH, "only the default scheduler's rules are simulated", only=""),
+    "capacity-quotas-enabled": Inert(Kind.BOOL, "CapacityQuota objects are not enforced", only="false"),
+    **_ignored(
+        "resource claims are not simulated: a pod with one buys no node, and keeps its own",
+        bool="enable-dynamic-resource-allocation",
+    ),
+    **_ignored("CSI attach limits always count", bool="enable-csi-node-aware-scheduling"),
+    **_ignored("a new node is never expected to be cordoned", bool="scale-from-unschedulable"),
+    **_ignored("the simulated scheduler has fixed rules, whatever gates the real one has", text="feature-gates"),
+    **_ignored("the Lease is in --namespace, as it is upstream", text="leader-elect-resource-namespace"),
+    **_ignored("only pods that exist buy nodes", bool="enable-proactive-scaleup", int="pod-injection-limit"),
+    **_ignored("requests are JSON, under Nodetide's own user agent", text="kube-api-content-type user-agent"),
+    **_ignored(
+        "planning covers all groups in each loop, within budgets of its own",
+        bool="""fastpath-binpacking-enabled parallel-scale-up salvo-scale-up enable-graceful-degradation
+            scaleup-simulation-for-skipped-node-groups-enabled enable-inter-pod-affinity-hostname-fast-path
+            check-capacity-batch-processing parallel-drain""",
+        duration="""max-nodegroup-binpacking-duration max-binpacking-time salvo-scale-up-budget
+            pending-pods-batching-timeout scale-down-simulation-timeout
+            check-capacity-provisioning-request-batch-timebox""",
+        int="""scale-down-non-empty-candidates-count scale-down-candidates-pool-min-count cluster-snapshot-parallelism
+            predicate-parallelism provisioning-request-max-backoff-cache-size
+            check-capacity-provisioning-request-max-batch-size""",
+        number="scale-down-candidates-pool-ratio",
+    ),
+    **_ignored(
+        "taints and deletions run beside the loop, paced by the limiter",
+        bool="dynamic-node-delete-delay-after-taint-enabled",
+        duration="node-deletion-batcher-interval max-bulk-soft-taint-time",
+    ),
+    **_ignored("buffer pods are built from their template alone", bool="capacity-buffer-pod-dry-run-enabled"),
+    **_ignored(
+        "node groups are never created or deleted",
+        bool="async-node-groups node-autoprovisioning-enabled",
+        int="max-autoprovisioned-node-group-count",
+    ),
+    **_ignored(
+        "no provider here reads it",
+        bool="""regional aws-use-static-instance-list bulk-mig-instances-listing-enabled
+            gce-expander-ephemeral-storage-support""",
+        text="cluster-name cloud-provider-gce-lb-src-cidrs cloud-provider-gce-l7lb-src-cidrs",
+        int="gce-concurrent-refreshes",
+        duration="gce-mig-instances-min-refresh-wait-time",
+    ),
+    **_ignored(
+        "/loops and nodetide snapshot take the place of these diagnostics",
+        bool="""profiling debugging-snapshot-enabled node-removal-latency-tracking-enabled
+            max-node-skip-eval-time-tracker-enabled""",
+    ),
+    **_ignored(
+        "it tunes Go's logging library",
+        bool="""legacy-stderr-threshold-behavior add-dir-header skip-headers skip-log-headers one-output
+            log-json-split-stream log-text-split-stream""",
+        text="vmodule log-dir log-backtrace-at log-json-info-buffer-size log-text-info-buffer-size",
+        int="scheduler-verbosity log-file-max-size",
+        duration="log-flush-frequency",
+        severity="alsologtostderrthreshold",
+    ),
+}

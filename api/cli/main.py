@@ -1,0 +1,86 @@
+"""The `nodetide` command. With only flags it runs the service; a first word picks a subcommand.
+
+Whatever is slow to import is imported once it is known to be needed, so help and errors come at once.
+"""
+
+import logging
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+import click
+
+from api.cli.flags import ServiceCommand
+from api.cli.logs import one_line
+from api.cli.options import suggest
+from api.cli.reference import write_help
+from api.cli.values import BOOLEANS
+from autoscaler.settings import Settings
+
+log = logging.getLogger(__name__)
+
+COMMANDS = {
+    "demo": "Watch it scale a local control plane with simulated nodes.",
+    "status": "Show the groups, loop and limiter of a running service.",
+    "explain": "Say why a pod is pending, or why a node stays.",
+    "snapshot": "Save what planning needs from a cluster to a file.",
+    "plan": "Show what would be added and removed, from files alone.",
+    "cleanup": "Preview, then remove, Nodetide's own taints, marks and state.",
+}
+
+
+class _Root(ServiceCommand):
+    def format_usage(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        formatter.write_usage("nodetide", "[FLAGS] | COMMAND [--help]")
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+        super().format_options(ctx, formatter)
+        write_help(formatter)
+
+
+def _refuse_misplaced_commands(ctx: click.Context, param: click.Parameter, words: tuple[str, ...]) -> tuple[str, ...]:
+    # Upstream ignores stray words, but whoever typed one of these did not mean to start an autoscaler.
+    for word in words:
+        if suggest(word, COMMANDS):
+            raise click.UsageError(f"unexpected {word!r}: a command comes first{suggest(word, COMMANDS, 'nodetide ')}")
+    return words
+
+
+@click.command(
+    cls=_Root,
+    epilog="Flags are shown with their defaults. Each has a variable, such as NODETIDE_KUBE_API_QPS; the flag wins. "
+    "docs/flags.md also lists the Cluster Autoscaler's flags that are ignored or refused.",
+)
+@click.version_option(package_name="nodetide", message="nodetide %(version)s")
+@click.argument("stray", nargs=-1, callback=_refuse_misplaced_commands)
+def service(settings: Settings, stray: tuple[str, ...]) -> int:
+    """A Kubernetes node autoscaler. With only flags, it runs the service."""
+    for word in stray:
+        hint = f"; a boolean flag takes its value as --name={word}, and alone means true" if word in BOOLEANS else ""
+        log.warning("ignoring the stray argument %r%s", word, hint)
+
+    from api.cli.serve import serve
+
+    return serve(settings)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        command, name = service, "nodetide"
+        if words and words[0] and not words[0].startswith("-"):
+            first = words.pop(0)
+            if first not in COMMANDS:
+                raise click.UsageError(f"unknown command {first[:100]!r}{suggest(first, COMMANDS)}")
+            command, name = import_module(f"api.cli.commands.{first}").command, f"nodetide {first}"
+        code: int | None = command.main(
+            words, name, standalone_mode=False, help_option_names=["-h", "--help"], max_content_width=140
+        )
+    except click.ClickException as error:
+        print(f"nodetide: {one_line(error.format_message())}", file=sys.stderr)
+        return error.exit_code
+    except click.Abort:
+        return 130
+    return code or 0

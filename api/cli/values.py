@@ -1,0 +1,107 @@
+"""Flag values to and from text, in the notation that Go programs accept."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from autoscaler.model.allowance import Allowance
+from autoscaler.model.units import LARGEST, format_duration, parse_duration
+from autoscaler.settings import Kind
+
+APPENDING = frozenset({Kind.REPEATED, Kind.NAMES, Kind.TYPED_BOUNDS})
+"""Kinds whose repeats add up. For the others the last one wins."""
+
+SEVERITIES = ("INFO", "WARNING", "ERROR", "FATAL")
+BOOLEANS = {
+    **dict.fromkeys(("1", "t", "T", "true", "True", "TRUE"), True),
+    **dict.fromkeys(("0", "f", "F", "false", "False", "FALSE"), False),
+}
+_LONGEST = 100
+
+
+def parse_value(kind: Kind, text: str) -> Any:
+    """Raises ValueError, with a message that quotes the text."""
+    if kind is Kind.DURATION:
+        return parse_duration(text)
+    if kind is Kind.ALLOWANCE:
+        return Allowance.parse(text)
+    read, expected = _READERS[kind]
+    try:
+        return read(text)
+    except (ValueError, KeyError):
+        raise ValueError(f"{text[:_LONGEST]!r} is not {expected}") from None
+
+
+def format_value(kind: Kind, value: Any) -> str:
+    """The value as one would type it; repeats are set apart by spaces."""
+    if value is None:
+        return ""
+    match kind:
+        case Kind.BOOL:
+            return str(value).lower()
+        case Kind.DURATION:
+            return format_duration(value)
+        case Kind.NUMBER | Kind.SHARE:
+            return str(value).removesuffix(".0")
+        case Kind.REPEATED:
+            return " ".join(value)
+        case Kind.NAMES | Kind.CHAIN:
+            return ",".join(value)
+        case Kind.BOUNDS:
+            return ":".join(map(str, value))
+        case Kind.TYPED_BOUNDS | Kind.STAGES:
+            return ("," if kind is Kind.STAGES else " ").join(":".join(map(str, entry)) for entry in value)
+    return str(value)
+
+
+def _whole(text: str, base: int = 10) -> int:
+    # Python's int() also takes spaces and the digits of other scripts.
+    if not re.fullmatch(r"[+-]?\w{1,70}", text, re.ASCII) or abs(number := int(text, base)) > LARGEST:
+        raise ValueError(text)
+    return number
+
+
+def _go_integer(text: str) -> int:
+    return _whole(text, 8 if re.match(r"[+-]?0[0-9_]", text) else 0)
+
+
+def _number(text: str) -> float:
+    if not re.fullmatch(r"[0-9eE.+-]+", text):
+        raise ValueError(text)
+    return float(text)
+
+
+def _pair(text: str) -> tuple[int, int]:
+    first, second = text.split(":")
+    return _whole(first), _whole(second)
+
+
+def _typed_bounds(text: str) -> tuple[tuple[str, int, int]]:
+    name, bounds = text.split(":", 1)
+    return ((name, *_pair(bounds)),)
+
+
+def _comma_list(text: str) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, text.split(","))))
+
+
+def _severity(text: str) -> int:
+    return SEVERITIES.index(text.upper()) if text.isalpha() else _whole(text)
+
+
+_READERS: dict[Kind, tuple[Callable[[str], Any], str]] = {
+    Kind.BOOL: (BOOLEANS.__getitem__, "true or false"),
+    Kind.INT: (_go_integer, "a whole number"),
+    Kind.COUNT: (_go_integer, "a whole number"),
+    Kind.NUMBER: (_number, "a number"),
+    Kind.SHARE: (_number, "a share such as 0.5"),
+    Kind.TEXT: (str, "text"),
+    Kind.PATH: (str, "a path"),
+    Kind.REPEATED: (lambda text: (text,), "text"),
+    Kind.NAMES: (_comma_list, "a list of names"),
+    Kind.CHAIN: (_comma_list, "a list of expanders"),
+    Kind.BOUNDS: (_pair, "MIN:MAX, such as 0:400"),
+    Kind.TYPED_BOUNDS: (_typed_bounds, "TYPE:MIN:MAX, such as nvidia-l4:0:16"),
+    Kind.STAGES: (lambda text: tuple(map(_pair, _comma_list(text))), "PRIORITY:SECONDS pairs, such as 1000:120,0:30"),
+    Kind.SEVERITY: (_severity, "info, warning, error, fatal or a number"),
+}
