@@ -1,0 +1,219 @@
+"""The one limit on everything that the service sends, whatever the kind, verb, provider or transport.
+
+with limiter.request(Destination("cloud.example:443"), "POST", Priority.SCALE_UP, write=True) as ticket:
+    reply = send_exactly_one_request()
+    ticket.answered(reply.status)
+"""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import IntEnum
+
+from prometheus_client import CollectorRegistry
+
+from autoscaler.client.bucket import Bucket
+from autoscaler.client.errors import GateClosed, TooLate
+from autoscaler.client.usage import NO_ANSWER, Usage
+
+
+class Priority(IntEnum):
+    LEASE = 0
+    SCALE_UP = 1
+    ACTION = 2
+    REFRESH = 3
+    """Lists, watch openings, discovery and a provider's polling."""
+    BACKGROUND = 4
+    """Events and status."""
+
+
+# Requests in flight to one host. Each priority has slots of its own, since a slot is held while waiting for a token.
+SLOTS = {Priority.SCALE_UP: 16, Priority.ACTION: 16, Priority.REFRESH: 8, Priority.BACKGROUND: 4}
+# So that nothing starves: a request that has waited this many seconds may go first, but only once in so many tokens.
+OVERDUE_AFTER = 10.0
+OVERDUE_EVERY = 5
+_LOOK_AT_GATE_EVERY = 0.25
+
+
+@dataclass(frozen=True)
+class Destination:
+    host: str
+    provider: bool = True
+    """A provider sends the request."""
+    workload: bool = False
+    """The host is the workload cluster's API server."""
+
+
+class Gate:
+    """Whether writes may leave. It is opened for a time, so it closes even if whoever holds the lease hangs."""
+
+    def __init__(self, dry_run: bool) -> None:
+        self._dry_run = dry_run
+        self._until = math.inf
+
+    @property
+    def is_open(self) -> bool:
+        return not self._dry_run and time.monotonic() < self._until
+
+    def open_until(self, moment: float) -> None:
+        self._until = moment
+
+    def close(self) -> None:
+        self._until = -math.inf
+
+    def check(self) -> None:
+        if not self.is_open:
+            raise GateClosed("not sent: this is a dry run" if self._dry_run else "not sent: this replica does not lead")
+
+
+class Ticket:
+    """One request's place in the queue, and then its leave to go."""
+
+    def __init__(self, priority: Priority, buckets: tuple[Bucket, ...], spend: Callable[["Ticket"], None]) -> None:
+        self.priority, self.buckets = priority, buckets
+        self.since = time.monotonic()
+        self.granted = False
+        self.code: int | str = NO_ANSWER
+        self._spend = spend
+
+    def answered(self, code: int | str) -> None:
+        """Call it as soon as the status is known."""
+        self.code = code
+        self._spend(self)
+
+
+class Limiter:
+    """`qps <= 0` is unlimited. With `provider_qps`, providers have a bucket of their own. Raises ValueError."""
+
+    def __init__(
+        self,
+        qps: float = -1,
+        burst: int = 10,
+        provider_qps: float | None = None,
+        provider_burst: int | None = None,
+        *,
+        dry_run: bool = False,
+        registry: CollectorRegistry | None = None,
+    ) -> None:
+        self.qps, self.burst = qps, burst
+        self.provider_qps = provider_qps
+        self.provider_burst = burst if provider_burst is None else provider_burst
+        self.registry = CollectorRegistry() if registry is None else registry
+        self.usage = Usage(self.registry)
+        self.gate = Gate(dry_run)
+        self._main = _buckets(qps, burst)
+        self._provider = None if provider_qps is None else _buckets(provider_qps, self.provider_burst)
+        self._slots: dict[tuple[str, Priority], threading.Semaphore] = {}
+        self._turn = threading.Condition()
+        self._queue: list[Ticket] = []
+        self._served_in_order = 0
+
+    @contextmanager
+    def request(
+        self,
+        destination: Destination,
+        method: str,
+        priority: Priority,
+        *,
+        write: bool,
+        deadline: float = math.inf,
+        connect: Callable[[], object] | None = None,
+    ) -> Iterator[Ticket]:
+        """Wait for a slot and a token. The body must send one request, at once.
+
+        Raises `TooLate` after the monotonic `deadline`, and `GateClosed` for a write that may not leave; then the body
+        does not run. `connect` runs between slot and token, so that no handshake comes between token and request.
+        """
+        host = destination.host
+
+        def check() -> None:
+            if write and priority is not Priority.LEASE:
+                self.gate.check()
+            if time.monotonic() >= deadline:
+                raise TooLate(f"not sent: a request to {host} did not get its turn in time")
+
+        check()
+        with self._slot(host, priority, deadline, check):
+            ticket = Ticket(priority, self._buckets_for(destination), self._spend)
+            if connect:
+                try:
+                    connect()
+                except Exception:
+                    self.usage.ended(host, method, NO_ANSWER, time.monotonic() - ticket.since)
+                    raise
+            try:
+                waited = self._await_token(ticket, deadline, check) if ticket.buckets else 0.0
+                check()
+                self.usage.sent(host, method, waited)
+                left = time.monotonic()
+                try:
+                    yield ticket
+                finally:
+                    self.usage.ended(host, method, ticket.code, time.monotonic() - left)
+            finally:
+                self._spend(ticket)
+
+    def _buckets_for(self, destination: Destination) -> tuple[Bucket, ...]:
+        if not destination.provider or self._provider is None:
+            return self._main
+        return self._provider + self._main if destination.workload else self._provider
+
+    @contextmanager
+    def _slot(self, host: str, priority: Priority, deadline: float, check: Callable[[], None]) -> Iterator[None]:
+        if priority is Priority.LEASE:
+            yield
+            return
+        slots = self._slots.setdefault((host, priority), threading.Semaphore(SLOTS[priority]))
+        while not slots.acquire(timeout=_nap(math.inf, deadline)):
+            check()
+        try:
+            yield
+        finally:
+            slots.release()
+
+    def _await_token(self, ticket: Ticket, deadline: float, check: Callable[[], None]) -> float:
+        began = time.monotonic()
+        with self._turn:
+            self._queue.append(ticket)
+            try:
+                while True:
+                    now = time.monotonic()
+                    self._grant(now)
+                    if ticket.granted:
+                        return now - began
+                    self._turn.wait(_nap(max(bucket.wait(now) for bucket in ticket.buckets), deadline))
+                    check()
+            finally:
+                if not ticket.granted:
+                    self._queue.remove(ticket)
+
+    def _grant(self, now: float) -> None:
+        while ready := [ticket for ticket in self._queue if not any(bucket.wait(now) for bucket in ticket.buckets)]:
+            chosen, oldest = min(ready, key=lambda ticket: ticket.priority), ready[0]
+            if chosen.priority is not Priority.LEASE:
+                self._served_in_order += 1
+                if self._served_in_order >= OVERDUE_EVERY and now - oldest.since >= OVERDUE_AFTER:
+                    chosen, self._served_in_order = oldest, 0
+            self._queue.remove(chosen)
+            for bucket in chosen.buckets:
+                bucket.reserve(chosen, now)
+            chosen.granted = True
+            self._turn.notify_all()
+
+    def _spend(self, ticket: Ticket) -> None:
+        if ticket.granted:
+            with self._turn:
+                for bucket in ticket.buckets:
+                    bucket.spend(ticket, time.monotonic())
+                self._turn.notify_all()
+
+
+def _buckets(qps: float, burst: int) -> tuple[Bucket, ...]:
+    return () if qps <= 0 else (Bucket(qps, burst, time.monotonic()),)
+
+
+def _nap(wanted: float, deadline: float) -> float:
+    return max(0.0, min(wanted, deadline - time.monotonic(), _LOOK_AT_GATE_EVERY))

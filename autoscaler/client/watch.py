@@ -1,0 +1,303 @@
+"""Keeps a sink in step with one kind: a paged list, then a watch, for as long as the service runs."""
+
+import logging
+import random
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+import msgspec
+
+from autoscaler.client.api import ApiClient, Stream, resource_path, status_error
+from autoscaler.client.discovery import MAX_AGE
+from autoscaler.client.errors import Rejected, RequestError, has_status
+from autoscaler.client.limiter import Priority
+from autoscaler.model.health import Freshness, Problem
+from autoscaler.model.value import Value
+
+log = logging.getLogger(__name__)
+
+W = TypeVar("W")
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    """The plural. Where the version is discovered, the Kind will do too."""
+    group: str = ""
+    version: str = "v1"
+    """Empty to discover it, as for a CRD."""
+    namespace: str = ""
+    field_selector: str = ""
+    optional: bool = False
+    """If the server lacks the kind or refuses it, it counts as empty."""
+
+    def __str__(self) -> str:
+        return ".".join(filter(None, (self.name, self.group))) + (f" in {self.namespace}" if self.namespace else "")
+
+
+@dataclass(frozen=True)
+class Pace:
+    """Times are in seconds."""
+
+    page_size: int = 500
+    longest_backoff: float = 3.0
+    silence: float = 75.0
+    """A healthy watch brings a bookmark about once a minute. A silent one is opened again."""
+    look_again: float = MAX_AGE
+    """For an optional kind that is absent or refused."""
+    grace: float = 10.0
+    """A server that has just started may deny a kind that it has, so a kind that we had is not given up at once."""
+
+
+class Unreadable(Value, frozen=True):
+    """Stands in for an object that exists, but that could not be decoded or converted."""
+
+    namespace: str
+    name: str
+    error: str
+    raw: bytes
+
+
+class Sink(Protocol[T]):
+    """Called on the watch's thread. A key is `namespace/name`, or the name alone for a kind without namespaces."""
+
+    def replace(self, items: dict[str, T | Unreadable]) -> None:
+        """These are all that exist. The dictionary is the sink's to keep."""
+
+    def upsert(self, key: str, item: T | Unreadable) -> None: ...
+
+    def delete(self, key: str) -> None:
+        """The key may be one that the sink does not hold."""
+
+
+class _Meta(msgspec.Struct, rename="camel", gc=False):
+    name: str = ""
+    namespace: str = ""
+    resource_version: str = ""
+    next_page: str = msgspec.field(default="", name="continue")
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+class _Head(msgspec.Struct, gc=False):
+    metadata: _Meta
+
+
+class _Page(_Head):
+    items: list[msgspec.Raw] | None = None
+
+
+class _Event(msgspec.Struct, gc=False):
+    type: str
+    object: msgspec.Raw
+
+
+class _Failure(msgspec.Struct):
+    code: int = 500
+
+
+_head, _page, _event = msgspec.json.Decoder(_Head), msgspec.json.Decoder(_Page), msgspec.json.Decoder(_Event)
+
+
+class Watch(Generic[W, T]):
+    """Each object is decoded as `wire` and passed to `convert`, which returns None for one that is of no interest.
+
+    A `msgspec.Raw` field points into a whole page, so `convert` must copy one that it keeps. `changed` is called when
+    `freshness()` or `problem()` says something new, the time aside.
+    """
+
+    def __init__(
+        self,
+        client: ApiClient,
+        kind: Kind,
+        wire: type[W],
+        convert: Callable[[W], T | None],
+        sink: Sink[T],
+        changed: Callable[[], None] = lambda: None,
+        pace: Pace | None = None,
+    ) -> None:
+        self.kind = kind
+        self.api_version = "/".join(filter(None, (kind.group, kind.version))) if kind.version else ""
+        """Known once the kind has been listed."""
+        self._client, self._convert, self._sink, self._changed = client, convert, sink, changed
+        self._pace = pace or Pace()
+        self._decode = msgspec.json.Decoder(wire).decode
+        self._path = resource_path(self.api_version, kind.name, kind.namespace) if kind.version else ""
+        self._selector = {"fieldSelector": kind.field_selector} if kind.field_selector else {}
+        self._version = ""
+        self._synced, self._error, self._heard_at = False, "", 0.0
+        self._absent, self._refusal = False, ""
+        self._denied_since: float | None = None
+        self._logged = ""
+        self._stream: Stream | None = None
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._run, name=f"watch {kind}", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        """Returns at once."""
+        self._stopped.set()
+        if stream := self._stream:
+            stream.interrupt()
+
+    def freshness(self) -> Freshness:
+        return Freshness(str(self.kind), self._synced, self._heard_at, self._error)
+
+    @property
+    def absent(self) -> bool:
+        """The kind is optional, and the server lacks or refuses it."""
+        return self._absent
+
+    def problem(self) -> Problem | None:
+        """The permission that an optional kind lacks."""
+        return Problem(str(self.kind), self._refusal) if self._refusal else None
+
+    def _run(self) -> None:
+        failures, pause = 0, 0.0
+        while not self._stopped.wait(pause):
+            began, pause = time.monotonic(), 0.0
+            try:
+                self._follow()
+            except RequestError as error:
+                if self._stopped.is_set():
+                    return
+                pause = self._failed(error)
+            except Exception as error:
+                self._version, pause = "", self._pace.longest_backoff
+                self._fail(f"reading {self.kind} crashed: {error!r}", "crash", trace=True)
+            if time.monotonic() - began > self._pace.longest_backoff:
+                failures = 0
+            else:
+                failures = min(failures + 1, 20)
+                pause = max(pause, min(self._pace.longest_backoff, 0.05 * 2**failures) * random.uniform(0.5, 1))
+
+    def _follow(self) -> None:
+        if not self._path:
+            patient = self.kind.optional and (self._absent or not self._synced)
+            max_age = self._pace.look_again if patient else self._pace.longest_backoff
+            served = self._client.discovery.find(self.kind.group, self.kind.name, max_age)
+            if not served:
+                raise Rejected("not in discovery", 404)
+            self.api_version = served.api_version
+            self._path = resource_path(served.api_version, served.plural, self.kind.namespace)
+        if self._absent:
+            self._knock()
+        if not self._version:
+            self._list()
+        self._watch()
+
+    def _knock(self) -> None:
+        """Ask by opening a watch, which costs the server next to nothing, whether a list would be answered now."""
+        with self._client.stream(self._path, {**self._selector, "watch": 1, "resourceVersion": 0}, self._pace.silence):
+            pass
+
+    def _list(self) -> None:
+        items: dict[str, T | Unreadable] = {}
+        query: dict[str, str | int] = {**self._selector, "limit": self._pace.page_size}
+        while not self._stopped.is_set():
+            # A later page is worth a few attempts, since giving up loses all the pages before it.
+            body = self._client.request("GET", self._path, Priority.REFRESH, query=query, retry="continue" in query)
+            page = _page.decode(body)
+            for raw in page.items or ():
+                meta = _head.decode(raw).metadata
+                if (item := self._read(meta, raw)) is not None:
+                    items[meta.key] = item
+            if not page.metadata.next_page:
+                self._sink.replace(items)
+                self._version, self._absent = page.metadata.resource_version, False
+                return
+            query["continue"] = page.metadata.next_page
+
+    def _watch(self) -> None:
+        if self._stopped.is_set():
+            return
+        query: dict[str, str | int] = {
+            **self._selector,
+            "watch": 1,
+            "resourceVersion": self._version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": random.randint(300, 600),
+        }
+        with self._client.stream(self._path, query, self._pace.silence) as self._stream:
+            if self._stopped.is_set():
+                return
+            if self._logged:
+                log.info("reading %s again", self.kind)
+            self._heard_at, self._denied_since, self._logged = time.time(), None, ""
+            self._report(synced=True)
+            for line in self._stream.lines():
+                self._apply(_event.decode(line))
+
+    def _apply(self, event: _Event) -> None:
+        if event.type == "ERROR":
+            raise status_error(
+                self._client.host, msgspec.json.decode(event.object, type=_Failure).code, bytes(event.object)
+            )
+        meta = _head.decode(event.object).metadata
+        if event.type != "BOOKMARK":
+            item = None if event.type == "DELETED" else self._read(meta, event.object)
+            if item is None:
+                self._sink.delete(meta.key)
+            else:
+                self._sink.upsert(meta.key, item)
+        self._version, self._heard_at = meta.resource_version, time.time()
+
+    def _read(self, meta: _Meta, raw: msgspec.Raw) -> T | Unreadable | None:
+        try:
+            return self._convert(self._decode(raw))
+        except Exception as error:
+            return Unreadable(meta.namespace, meta.name, str(error) or repr(error), bytes(raw))
+
+    def _failed(self, error: RequestError) -> float:
+        """Take note of an error, and return the least time to wait."""
+        # The second is what a server says whose store was restored to an earlier state.
+        if has_status(error, 410) or "Too large resource version" in str(error):
+            self._version = ""
+            self._report(self._synced, f"{self.kind} fell behind and is being listed again")
+        elif has_status(error, 403, 404):
+            return self._denied(refused=has_status(error, 403))
+        else:
+            self._fail(f"cannot read {self.kind}: {error}", f"{type(error)} {getattr(error, 'status', 0)}")
+        return getattr(error, "retry_after", 0.0)
+
+    def _denied(self, refused: bool) -> float:
+        host = self._client.host
+        message = f"no permission to list and watch {self.kind} on {host}" if refused else f"{host} has no {self.kind}"
+        if not refused:
+            self._version = ""
+            if not self.kind.version:
+                self._path = ""
+        if self._denied_since is None:
+            self._denied_since = time.monotonic()
+        had_it = self._synced and not self._absent
+        if not self.kind.optional or (had_it and time.monotonic() - self._denied_since < self._pace.grace):
+            self._fail(message, message)
+            return 0.0
+        refusal = f"{message}; going on without them" if refused else ""
+        if refusal and refusal != self._refusal:
+            log.warning("%s", refusal)
+        if not self._absent:
+            self._sink.replace({})
+        self._absent, self._version, self._heard_at = True, "", time.time()
+        self._report(synced=True, refusal=refusal)
+        # Discovery is shared and keeps its own pace, so asking it often costs no request.
+        return self._pace.look_again if self._path else self._pace.look_again / 20
+
+    def _fail(self, message: str, sort: str, trace: bool = False) -> None:
+        if sort != self._logged:
+            log.warning("%s; retrying", message, exc_info=trace)
+        self._logged = sort
+        self._report(self._synced, message, self._refusal)
+
+    def _report(self, synced: bool, error: str = "", refusal: str = "") -> None:
+        if (synced, error, refusal) != (self._synced, self._error, self._refusal):
+            self._error, self._refusal, self._synced = error, refusal, synced
+            self._changed()
