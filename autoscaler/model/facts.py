@@ -1,0 +1,61 @@
+"""Things that happened. Planning learns from them, and logs, events and metrics report them."""
+
+from enum import Enum
+
+from autoscaler.model.groups import Failure
+from autoscaler.model.pods import Pod
+from autoscaler.model.reasons import Reason
+from autoscaler.model.value import Value
+
+
+class Did(Enum):
+    """Each member is a sentence that names no workload."""
+
+    GREW = "raised {group} from {before} to {after}"
+    GROW_FAILED = "could not raise {group} to {after}"
+    CONFLICT = "{group} changed under a write, so it is planned again"
+    LAUNCH_FAILED = "{count} new node(s) of {group} failed to launch"
+    TIMED_OUT = "{count} new node(s) of {group} did not join in time"
+    WITHDREW = "withdrew {count} failed or overdue node(s) from {group}"
+    WITHDRAW_FAILED = "could not withdraw {count} node(s) from {group}"
+    REPLACING = "replacing {nodes} with cheaper nodes"
+    REMOVAL_STARTED = "removing {cause} node {nodes} from {group}"
+    REMOVAL_ABORTED = "gave up removing node {nodes} from {group}"
+    REMOVED = "removed {cause} node {nodes} from {group}"
+    REMOVE_FAILED = "could not remove node {nodes} from {group}"
+    MARK_FAILED = "could not update node {nodes}"
+    RELEASED = "returned node {nodes} to service"
+    EVICTED = "evicted a pod from node {nodes}"
+    EVICTION_FAILED = "could not evict a pod from node {nodes}"
+
+
+class Fact(Value, frozen=True):
+    did: Did
+    at: float
+    group: str = ""
+    nodes: tuple[str, ...] = ()
+    pods: tuple[Pod, ...] = ()
+    before: int = 0
+    after: int = 0
+    count: int = 0
+    cause: str = ""
+    """Why a node goes: empty, underutilized or unready."""
+    failure: Failure | None = None
+    reason: Reason | None = None
+
+    @property
+    def summary(self) -> str:
+        """Fit for anyone to read. `str` adds what may name a workload."""
+        return str(self.did.value).format(
+            group=self.group,
+            nodes=", ".join(self.nodes),
+            before=self.before,
+            after=self.after,
+            count=self.count,
+            cause=self.cause,
+        )
+
+    def __str__(self) -> str:
+        pods = f" ({self.pods[0].key}{f' and {len(self.pods) - 1} more' * (len(self.pods) > 1)})" if self.pods else ""
+        detail = self.reason or (self.failure and (self.failure.message or self.failure.code))
+        return f"{self.summary}{pods}: {detail}" if detail else f"{self.summary}{pods}"

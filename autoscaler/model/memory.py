@@ -1,0 +1,106 @@
+"""What planning must remember from one loop to the next. It goes in, and comes out, as a value."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+
+from autoscaler.model.groups import Failure, NodeGroup
+from autoscaler.model.nodes import Node, NodeTemplate
+from autoscaler.model.reasons import Reason
+from autoscaler.model.value import Value
+
+
+class Backoff(Value, frozen=True):
+    failure: Failure
+    failed_at: float
+    until: float
+    duration: float
+
+
+class Lesson(Value, frozen=True):
+    """What a group's nodes turned out to be, and what the group declared when they were made."""
+
+    template: NodeTemplate
+    declared: NodeTemplate | None
+    revision: str
+    seen_at: float
+    """When the group last had such a node. Zero while it has."""
+    outdated_at: float = 0.0
+    """When the group was edited, until a newer node replaces this lesson."""
+    born_after: float = 0.0
+    """Older nodes were made before an edit, and teach nothing."""
+
+
+class GroupMemory(Value, frozen=True):
+    awaited: Mapping[str, float] = {}
+    """Since when each instance has been without a Node."""
+    unfilled: tuple[tuple[float, int], ...] = ()
+    """Since when how many nodes have been asked for without an instance. Oldest first."""
+    given_up: frozenset[str] = frozenset()
+    """Instances whose failure has been counted."""
+    given_up_unfilled: int = 0
+    backoff: Backoff | None = None
+    grown_at: float = 0.0
+    removed_at: float = 0.0
+    removal_failed_at: float = 0.0
+    lesson: Lesson | None = None
+    misses: Mapping[str, frozenset[str]] = {}
+    """For each pending workload, the new nodes that should have taken it and did not."""
+
+
+class Replacement(Value, frozen=True):
+    """A consolidation under way: `nodes` go once the nodes added to `groups` are ready."""
+
+    nodes: tuple[str, ...]
+    groups: tuple[str, ...]
+    since: float
+
+
+class Step(StrEnum):
+    TAINTING = "tainting"
+    SETTLING = "settling"
+    DRAINING = "draining"
+    DELETING = "deleting"
+    RELEASING = "releasing"
+
+
+class Removal(Value, frozen=True):
+    """A node on its way out."""
+
+    node: str
+    uid: str
+    group: str
+    instance: str
+    cause: str
+    pods: frozenset[str]
+    """The UIDs of the pods that it was planned with. Any other that arrives ends it."""
+    step: Step
+    since: float
+    """When the step began or, in a drain, last made progress."""
+    evicted: frozenset[str] = frozenset()
+    """Pods whose eviction is on its way or was accepted."""
+    retry_at: Mapping[str, float] = {}
+
+
+class Survey(Value, frozen=True):
+    """The last search for unneeded nodes."""
+
+    at: float = 0.0
+    revision: int = -1
+    groups: tuple[NodeGroup, ...] = ()
+    unneeded: Mapping[str, float] = {}
+    """Since when, in the order in which they were simulated."""
+    kept: Mapping[str, Reason] = {}
+    examined_at: Mapping[str, float] = {}
+    complete: bool = False
+    """False if it gave way to a scale-up."""
+
+
+class Memory(Value, frozen=True):
+    groups: Mapping[str, GroupMemory] = {}
+    replacement: Replacement | None = None
+    replace_after: float = 0.0
+    # The rest is rebuilt from the cluster after a restart.
+    removals: Mapping[str, Removal] = {}
+    survey: Survey = Survey()
+    samples: Mapping[str, tuple[Node, ...]] = {}
+    """The nodes that each group's lesson was drawn from, so that it is drawn again only when they change."""

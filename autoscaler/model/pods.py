@@ -1,0 +1,171 @@
+"""Pods. What many pods have in common is held once and shared: their shape, identity, traits and owner."""
+
+from collections.abc import Mapping
+from enum import IntEnum, StrEnum
+from weakref import WeakValueDictionary
+
+from autoscaler.model.allowance import Allowance
+from autoscaler.model.nodes import Taint
+from autoscaler.model.selectors import EVERYWHERE, NodeTerms, Selector
+from autoscaler.model.value import Value
+
+
+class Toleration(Value, frozen=True):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+    def tolerates(self, taint: Taint) -> bool:
+        return (
+            self.effect in ("", taint.effect)
+            and self.key in ("", taint.key)
+            and (self.operator == "Exists" or (self.operator in ("", "Equal") and self.value == taint.value))
+        )
+
+
+class AffinityTerm(Value, frozen=True, cache_hash=True):
+    topology_key: str
+    selector: Selector | None
+    namespaces: tuple[str, ...]
+    namespace_selector: Selector | None = None
+
+
+class Spread(Value, frozen=True):
+    topology_key: str
+    selector: Selector | None
+    max_skew: int = 1
+    min_domains: int = 1
+    honors_affinity: bool = True
+    honors_taints: bool = False
+
+
+class HostPort(Value, frozen=True):
+    port: int
+    protocol: str = "TCP"
+    ip: str = "0.0.0.0"
+
+
+class Disk(Value, frozen=True):
+    """A disk named in the pod itself. Two pods on a node may share it only if both can."""
+
+    id: str
+    shareable: bool
+
+
+class Shape(Value, frozen=True, cache_hash=True):
+    """All that a pod's spec asks of a node."""
+
+    requests: tuple[tuple[str, int], ...]
+    """Effective and non-zero. It includes one of `pods`."""
+    node_terms: NodeTerms = EVERYWHERE
+    """The node selector and the required node affinity together."""
+    tolerations: tuple[Toleration, ...] = ()
+    ports: tuple[HostPort, ...] = ()
+    affinity: tuple[AffinityTerm, ...] = ()
+    anti_affinity: tuple[AffinityTerm, ...] = ()
+    spread: tuple[Spread, ...] = ()
+    disks: tuple[Disk, ...] = ()
+    priority: int | None = None
+    unmodelled: str = ""
+    """Names something that it needs and that we cannot simulate."""
+
+    def request(self, resource: str) -> int:
+        return next((amount for name, amount in self.requests if name == resource), 0)
+
+
+class Identity:
+    """A namespace and labels: all that a selector sees of a pod. Equal ones are one object, which hashes fast."""
+
+    __slots__ = ("__weakref__", "labels", "namespace")
+
+    def __init__(self, namespace: str, labels: Mapping[str, str]) -> None:
+        self.namespace, self.labels = namespace, labels
+
+
+_identities: WeakValueDictionary[str, Identity] = WeakValueDictionary()
+
+
+def identity_of(namespace: str, labels: Mapping[str, str]) -> Identity:
+    key = f"{namespace} {labels}"
+    return _identities.get(key) or _identities.setdefault(key, Identity(namespace, labels))
+
+
+class Owner(Value, frozen=True, cache_hash=True):
+    """A pod's controller."""
+
+    kind: str
+    namespace: str
+    name: str
+    uid: str = ""
+    builtin: bool = True
+    """False for a custom resource, even one whose kind has a built-in's name."""
+
+    def __str__(self) -> str:
+        return f"{self.kind}/{self.namespace}/{self.name}"
+
+
+class Rank(IntEnum):
+    """Who gets room first. All but the first are pods that exist only in the plan."""
+
+    REAL = 0
+    BOOKED = 1
+    REQUESTED = 2
+    BUFFER = 3
+
+
+class Traits(Value, frozen=True):
+    """What decides how a pod is treated, rather than where it fits."""
+
+    daemon: bool = False
+    mirror: bool = False
+    scheduler: str = "default-scheduler"
+    safe_to_evict: str = ""
+    local_volume: str = ""
+    """A volume whose data would be lost with the node."""
+    evict_daemon: bool | None = None
+    grace_seconds: int = 30
+    scale_up_delay: float = 0.0
+    max_evictions: Allowance | None = None
+    provisioning_request: str = ""
+    bad_annotation: str = ""
+    rank: Rank = Rank.REAL
+
+
+class Stage(StrEnum):
+    """How far the scheduler has got with a pod."""
+
+    UNSEEN = "unseen"
+    GATED = "gated"
+    UNSCHEDULABLE = "unschedulable"
+    BOUND = "bound"
+
+
+class Pod(Value, frozen=True):
+    name: str
+    identity: Identity
+    shape: Shape
+    traits: Traits = Traits()
+    owner: Owner | None = None
+    uid: str = ""
+    created: float = 0.0
+    stage: Stage = Stage.UNSCHEDULABLE
+    node: str = ""
+    nominated: str = ""
+    claims: tuple[str, ...] = ()
+    """Its PersistentVolumeClaims, as namespace/name."""
+    ready: bool = False
+    ends_at: float = 0.0
+    """When its grace period is over. Zero unless it is being deleted."""
+
+    @property
+    def namespace(self) -> str:
+        return self.identity.namespace
+
+    @property
+    def key(self) -> str:
+        return f"{self.identity.namespace}/{self.name}"
+
+    @property
+    def stays_with_node(self) -> bool:
+        return self.traits.daemon or self.traits.mirror

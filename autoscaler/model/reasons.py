@@ -1,0 +1,144 @@
+"""Every "no", and every "not yet", as a typed value. Events, logs, metrics and HTTP all word it from here."""
+
+from enum import Enum
+
+from autoscaler.model.units import describe_amount, format_duration
+from autoscaler.model.value import Value
+
+
+class Why(Enum):
+    """Each member is a sentence, and what would change it. `Reason` fills in the fields."""
+
+    # A pod does not fit a node.
+    INSUFFICIENT = (
+        "Insufficient {subject}: needs {need}; a node has {have} left after DaemonSets",
+        "Lower the request, or add a group of larger nodes.",
+    )
+    NODE_AFFINITY = (
+        "node(s) didn't match Pod's node affinity/selector ({subject})",
+        "Change the selector, or declare the label on the group.",
+    )
+    TAINT = ("node(s) had untolerated taint {subject}", "Add a toleration.")
+    CORDONED = ("node(s) were unschedulable", "Uncordon the node.")
+    HOST_PORT = ("node(s) didn't have free ports for the requested pod ports ({subject})", "Use another host port.")
+    POD_AFFINITY = (
+        "node(s) didn't match pod affinity rules (on {subject})",
+        "Start the pods that it must be near, or relax the rule.",
+    )
+    POD_ANTI_AFFINITY = (
+        "node(s) didn't match pod anti-affinity rules (on {subject})",
+        "Add a group in another domain, or relax the rule.",
+    )
+    OTHERS_ANTI_AFFINITY = (
+        "node(s) didn't satisfy existing pods anti-affinity rules (on {subject})",
+        "Add a group in another domain, or relax the other pods' rule.",
+    )
+    SPREAD = (
+        "node(s) didn't match pod topology spread constraints (on {subject}, maxSkew {have})",
+        "Let a group with that label grow in the emptiest domain, or raise maxSkew.",
+    )
+    VOLUME_AFFINITY = (
+        "node(s) had volume node affinity conflict ({subject})",
+        "Declare that label on a group in the volume's zone.",
+    )
+    VOLUME_UNAVAILABLE = (
+        "node(s) didn't find available persistent volumes to bind (class {subject})",
+        "Add a volume, or let the storage class provision in this group's topology.",
+    )
+    CLAIM_UNUSABLE = ("persistentvolumeclaim {subject}", "Fix the claim; no node would help.")
+    VOLUME_IN_USE = ("volume {subject} is in use by another pod", "Wait for that pod to end.")
+    ATTACH_LIMIT = ("node(s) exceed max volume count of {subject}", "Mount fewer volumes.")
+    UNMODELLED = ("it uses {subject}, which Nodetide does not simulate", "Size its group by hand or by its minimum.")
+
+    # A group does not grow.
+    GROUP_AT_MAX = ("max node group size reached ({have})", "Raise the group's maximum.")
+    STEP_LIMIT = ("the group grows by {have} nodes in this loop, the most for one step", "")
+    BACKED_OFF = ("in backoff after failed scale-up ({subject})", "It is tried again when the back-off ends.")
+    GROUP_UNHEALTHY = ("not ready for scale-up: {have} of its {need} nodes are unready", "Repair those nodes.")
+    NO_TEMPLATE = ("its nodes' size is unknown", "Declare the group's capacity, or keep one node in it.")
+    FRUITLESS = (
+        "{have} of its new nodes did not take this workload",
+        "Correct what the group declares about its nodes.",
+    )
+    CLUSTER_LIMIT = ("max cluster limit reached (--{subject} allows {have})", "Raise that flag.")
+    PAUSED = ("paused: {subject}", "Lift the pause.")
+    OUT_OF_REACH = ("{subject} is out of reach", "Work goes on once it answers.")
+    CLUSTER_UNHEALTHY = ("the cluster is unhealthy: {have} of {need} nodes are unready", "Repair those nodes.")
+
+    # What becomes of a pending pod.
+    GROWING = ("a new node of {subject} will take it", "")
+    FITS_NODE = ("it fits node {subject}, so it is the scheduler's turn", "")
+    NO_GROUP = ("no node group can take it", "See the reason for each group.")
+    NOT_MARKED = ("the scheduler has not marked it unschedulable", "")
+    GATED = ("it has a scheduling gate", "Remove the gate.")
+    EXPENDABLE = ("its priority {have} is under the cutoff {need}", "Raise its priority.")
+    NOMINATED = ("it is preempting pods on node {subject}", "")
+    DAEMON = ("a DaemonSet's pod never adds a node", "Make room on its node.")
+    TOO_NEW = ("it may add a node once it is {wait} old", "")
+    OTHER_SCHEDULER = ("its scheduler {subject} is not in --allowed-scheduler-names", "Add it to that flag.")
+    CONSUMES_REQUEST = ("its nodes come from ProvisioningRequest {subject}", "")
+
+    # A node stays.
+    UNMANAGED = ("it is in no autoscaled group", "")
+    SCALE_DOWN_OFF = ("scale-down is turned off by {subject}", "Remove that setting.")
+    STARTING = ("it is still starting", "")
+    GROUP_AT_MIN = ("its group is at its minimum of {have}", "Lower the minimum.")
+    CLUSTER_MINIMUM = ("the cluster would fall under the minimum of --{subject}", "Lower that flag.")
+    GROUP_HOLD = ("its group cannot remove a chosen node now: {subject}", "")
+    UTILIZED = ("{have:.0%} of its {subject} is requested, over the threshold of {need:.0%}", "Raise the threshold.")
+    NOT_SAFE_TO_EVICT = ("pod {subject} is annotated as not safe to evict", "Remove its safe-to-evict annotation.")
+    UNTIL_COMPLETION = ("pod {subject} may go only on completion", "")
+    BAD_ANNOTATION = ("pod {subject}", "Correct the annotation.")
+    NOT_REPLICATED = ("pod {subject} has no controller known to replace it", "Annotate it as safe to evict.")
+    CONTROLLER_MISSING = ("the controller of pod {subject} is gone", "Delete the pod.")
+    FEW_REPLICAS = ("pod {subject} has {have} replicas, under --min-replica-count", "Add replicas.")
+    SYSTEM_POD = ("pod {subject} is a system pod without a disruption budget", "Give it a budget.")
+    LOCAL_STORAGE = ("pod {subject} has local storage", "Annotate it with safe-to-evict-local-volumes.")
+    OWN_POD = ("the leading autoscaler, pod {subject}, runs on it", "")
+    BUDGET = ("disruption budget {subject} allows no disruption", "Add replicas, or relax the budget.")
+    BUDGET_BUSY = ("another node is being drained under disruption budget {subject}", "")
+    TWO_BUDGETS = ("pod {subject} is under two disruption budgets, so it cannot be evicted", "Remove one.")
+    LAST_READY = ("pod {subject} is the last ready pod of its workload", "Get another replica ready.")
+    OVER_ALLOWANCE = (
+        "it takes {need} evictions from {subject}, and a whole window allows {have}",
+        "Raise the eviction limit.",
+    )
+    ALLOWANCE_SPENT = ("it takes {need} evictions from {subject}, and this window has {have} left", "")
+    NO_ROOM = ("pod {subject} fits on no other node", "")
+    RECEIVES = ("it is to take pod {subject}", "")
+    REPLACEMENT = ("its group is part of a consolidation under way", "")
+    NOT_EXAMINED = ("it has not been examined yet", "")
+    UNNEEDED = ("it is unneeded, and may go once that has lasted {wait}", "")
+    COOLDOWN = ("it is unneeded, but --{subject} holds removals for {wait}", "")
+    QUEUED = ("it is unneeded, and waits for its turn under --{subject}", "")
+    LEAVING = ("it is being removed ({subject})", "")
+
+    # A removal is given up.
+    POD_ARRIVED = ("pod {subject} arrived on it", "")
+    DRAIN_TIMED_OUT = ("pod {subject} did not leave in time", "")
+    WRITE_FAILED = ("{subject}", "")
+
+
+class Reason(Value, frozen=True):
+    why: Why
+    subject: str = ""
+    need: float = 0
+    have: float = 0
+    until: float = 0
+    """When it ends by itself, in Unix seconds."""
+
+    @property
+    def code(self) -> str:
+        """A stable name, such as GroupAtMax."""
+        return self.why.name.title().replace("_", "")
+
+    @property
+    def remedy(self) -> str:
+        return str(self.why.value[1])
+
+    def __str__(self) -> str:
+        need: float | str = self.need
+        have: float | str = self.have
+        if self.why is Why.INSUFFICIENT:
+            need, have = describe_amount(self.subject, self.need), describe_amount(self.subject, self.have)
+        return str(self.why.value[0]).format(subject=self.subject, need=need, have=have, wait=format_duration(self.need))

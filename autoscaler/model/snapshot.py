@@ -1,0 +1,88 @@
+"""All that planning may look at, at one moment."""
+
+from collections.abc import Iterable, Mapping
+
+from autoscaler.model.facts import Fact
+from autoscaler.model.groups import NodeGroup, Pause
+from autoscaler.model.nodes import Node
+from autoscaler.model.pods import Owner, Pod
+from autoscaler.model.storage import Storage
+from autoscaler.model.units import Resources
+from autoscaler.model.value import Value
+from autoscaler.model.workloads import Budget, Controller, Headcount
+
+
+def total_requests(pods: Iterable[Pod]) -> dict[str, int]:
+    total: dict[str, int] = {}
+    for pod in pods:
+        for resource, amount in pod.shape.requests:
+            total[resource] = total.get(resource, 0) + amount
+    return total
+
+
+class Host(Value, frozen=True):
+    """A node with the pods that are bound to it. It is rebuilt only when one of them changes."""
+
+    node: Node
+    pods: tuple[Pod, ...]
+    requested: Resources
+    occupied: bool
+    """It holds a pod that would not simply end with the node."""
+
+    @classmethod
+    def of(cls, node: Node, pods: Iterable[Pod]) -> "Host":
+        pods = tuple(pods)
+        return cls(node, pods, total_requests(pods), not all(pod.stays_with_node for pod in pods))
+
+
+class Cluster(Value, frozen=True):
+    """The workload cluster. Mappings are keyed by name, or by namespace/name. Finished pods are left out."""
+
+    hosts: Mapping[str, Host] = {}
+    pending: Mapping[str, Pod] = {}
+    daemons: Mapping[str, Pod] = {}
+    """For each DaemonSet, the pod that it would make."""
+    controllers: Mapping[Owner, Controller] = {}
+    headcounts: Mapping[Owner, Headcount] = {}
+    budgets: Mapping[str, Budget] = {}
+    namespaces: Mapping[str, Mapping[str, str]] = {}
+    """Their labels."""
+    storage: Storage = Storage()
+    priorities: str | None = None
+    """The text of the priority expander's ConfigMap."""
+    pause: Pause = Pause.NONE
+    revision: int = 0
+    """Goes up with every change."""
+
+
+class Charge(Value, frozen=True):
+    """One eviction, as it counts against the eviction limits."""
+
+    pod: str
+    """Its UID."""
+    workload: str
+    namespace: str
+    at: float
+    """No earlier than the moment at which the API server can have accepted it."""
+
+
+class Activity(Value, frozen=True):
+    """Our own writes, which count before any watch shows them."""
+
+    growing: Mapping[str, int] = {}
+    """Targets that are on their way to the provider."""
+    busy_groups: frozenset[str] = frozenset()
+    busy_nodes: frozenset[str] = frozenset()
+    charges: tuple[Charge, ...] = ()
+    facts: tuple[Fact, ...] = ()
+    """How the writes ended that have ended since the last snapshot."""
+
+
+class Snapshot(Value, frozen=True):
+    cluster: Cluster = Cluster()
+    groups: tuple[NodeGroup, ...] = ()
+    activity: Activity = Activity()
+    out_of_reach: str = ""
+    """Names a cache that is not current. Nothing is bought or removed on such knowledge."""
+    own_pod: str = ""
+    """The namespace/name of the pod that this replica runs in."""

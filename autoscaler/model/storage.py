@@ -1,0 +1,66 @@
+"""What the scheduler knows of volumes."""
+
+from collections.abc import Mapping
+
+from autoscaler.model.selectors import EVERYWHERE, NodeTerms, Selector
+from autoscaler.model.value import Value
+
+
+class Claim(Value, frozen=True):
+    volume: str = ""
+    bound: bool = False
+    storage_class: str = ""
+    size: int = 0
+    access_modes: frozenset[str] = frozenset()
+    volume_mode: str = "Filesystem"
+    selector: Selector | None = ()
+    selected_node: str = ""
+    unusable: bool = False
+    """Lost, or being deleted."""
+
+
+class Volume(Value, frozen=True):
+    node_terms: NodeTerms = EVERYWHERE
+    labels: Mapping[str, str] = {}
+    driver: str = ""
+    handle: str = ""
+    storage_class: str = ""
+    size: int = 0
+    access_modes: frozenset[str] = frozenset()
+    volume_mode: str = "Filesystem"
+    claim: str = ""
+    """The namespace/name that it is bound to or reserved for."""
+    available: bool = False
+
+
+class StorageClass(Value, frozen=True):
+    provisioner: str = ""
+    """Empty when the class cannot make volumes."""
+    waits_for_pod: bool = False
+    node_terms: NodeTerms = EVERYWHERE
+
+
+class StorageCapacity(Value, frozen=True):
+    storage_class: str
+    nodes: Selector | None
+    largest_volume: int
+
+
+class Attachment(Value, frozen=True):
+    node: str
+    driver: str
+    volume: str
+
+
+class Storage(Value, frozen=True):
+    """Each mapping is keyed by the object's name, or by namespace/name."""
+
+    claims: Mapping[str, Claim] = {}
+    volumes: Mapping[str, Volume] = {}
+    classes: Mapping[str, StorageClass] = {}
+    capacities: Mapping[str, StorageCapacity] = {}
+    attachments: Mapping[str, Attachment] = {}
+    tracks_capacity: Mapping[str, bool] = {}
+    """By CSI driver."""
+    attach_limits: Mapping[str, Mapping[str, int]] = {}
+    """By node, then by CSI driver."""
