@@ -1,0 +1,63 @@
+{{/* The service's arguments, as a YAML list. */}}
+{{- define "nodetide.args" -}}
+{{- $v := .Values }}
+{{- $flags := dict
+  "address" (printf ":%d" (int $v.port))
+  "cloud-provider" $v.cloudProvider
+  "namespace" (include "nodetide.stateNamespace" .)
+  "leader-elect-resource-name" $v.leaseName
+  "status-config-map-name" $v.statusConfigMapName
+  "kube-api-qps" $v.kubeAPI.qps
+  "kube-api-burst" $v.kubeAPI.burst
+  "cluster-api-qps" $v.clusterAPI.qps
+  "cluster-api-burst" $v.clusterAPI.burst
+  "node-group-auto-discovery" $v.autoDiscovery
+  "nodes" $v.nodes
+}}
+{{- $switches := dict
+  "dry-run" $v.dryRun
+  "kueue-quota" $v.kueueQuota
+  "enable-provisioning-requests" $v.provisioningRequests
+  "capacity-buffer-controller-enabled" $v.capacityBuffers
+  "capacity-buffer-pod-injection-enabled" $v.capacityBuffers
+}}
+
+{{- /* The roles, probes and replicas follow the values, and would not follow the same flags in extraArgs. */}}
+{{- $reserved := concat (keys $flags $switches) (list "kube-client-qps" "kube-client-burst") }}
+{{- range $name, $value := $v.extraArgs }}
+  {{- $name = replace "_" "-" $name }}
+  {{- if has $name $reserved }}
+    {{- fail (printf "extraArgs.%s: this flag has a value of its own in values.yaml" $name) }}
+  {{- end }}
+  {{- if and (eq $name "leader-elect") (gt (int $v.replicas) 1) (not $v.dryRun) (has (lower (toString $value)) (list "false" "f" "0")) }}
+    {{- fail "extraArgs.leader-elect: without the Lease every replica would act; set replicas to 1" }}
+  {{- end }}
+  {{- $_ := set $flags $name $value }}
+{{- end }}
+
+{{- range $name, $on := $switches }}
+  {{- if $on }}{{ $_ := set $flags $name true }}{{ end }}
+{{- end }}
+{{- if and $v.cloudConfig $v.managementKubeconfig.secret }}
+  {{- fail "cloudConfig and managementKubeconfig.secret both set --cloud-config; give one" }}
+{{- else if $v.cloudConfig }}
+  {{- $_ := set $flags "cloud-config" "/etc/nodetide/cloud/config" }}
+{{- else if $v.managementKubeconfig.secret }}
+  {{- $_ := set $flags "cloud-config" "/etc/nodetide/management/kubeconfig" }}
+{{- end }}
+{{- if $v.workloadKubeconfig.secret }}
+  {{- $_ := set $flags "kubeconfig" "/etc/nodetide/workload/kubeconfig" }}
+  {{- $_ := set $flags "clusterapi-cloud-config-authoritative" true }}
+{{- end }}
+
+{{- $args := list }}
+{{- range $name, $value := $flags }}
+  {{- range ternary $value (list $value) (kindIs "slice" $value) }}
+    {{- if not (kindIs "invalid" .) }}
+      {{- /* Helm reads numbers as floats, and would print a million as 1e+06. */}}
+      {{- $args = append $args (printf "--%s=%s" $name (ternary . (toJson .) (kindIs "string" .))) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- toYaml $args }}
+{{- end }}

@@ -1,0 +1,23 @@
+{{- define "nodetide.name" -}}
+{{- ternary .Release.Name (printf "%s-nodetide" .Release.Name) (contains "nodetide" .Release.Name) -}}
+{{- end }}
+
+{{- define "nodetide.labels" -}}
+app.kubernetes.io/name: nodetide
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "nodetide.metadata" -}}
+name: {{ include "nodetide.name" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "nodetide.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "nodetide.serviceAccount" -}}
+{{- .Values.serviceAccount.name | default (include "nodetide.name" .) -}}
+{{- end }}
+
+{{- define "nodetide.stateNamespace" -}}
+{{- .Values.stateNamespace | default (ternary .Release.Namespace "kube-system" (empty .Values.workloadKubeconfig.secret)) -}}
+{{- end }}
