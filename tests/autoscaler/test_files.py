@@ -22,7 +22,9 @@ def read(text):
     return convert(document, Pool, "f.yaml")
 
 
-@pytest.mark.parametrize("word", ["true", "True", "no", "1.10", "1.5", "2024-01-02", "010", "0x1F", "1e3", "1:30", "-0"])
+@pytest.mark.parametrize(
+    "word", ["true", "True", "no", "1.10", "1.5", "2024-01-02", "010", "0x1F", "1e3", "1:30", "-0"]
+)
 def test_a_bare_label_is_taken_as_written(word):
     assert read(f"pools:\n- labels:\n    {word}: {word}").pools[0].labels == {word: word}
 
@@ -69,7 +71,7 @@ MISTAKES = {
     "<< takes a mapping": "<<: 3",
     "aliases stand for more than 8 MiB": DOUBLING,
     "line 100, column 12: nested more than 100": DEEPENING,
-    "column 101: nested more than 100": "[" * 500_000,
+    "column 201: nested more than 100": "- " * 500_000,
     "nested too deeply": '{"a":' * 500_000,
 }
 
