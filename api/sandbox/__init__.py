@@ -1,1 +1,1 @@
-"""A local control plane, for the demo and the tests."""
+"""A real Kubernetes control plane on loopback, for the demo and the tests. Machines and kubelets are simulated."""

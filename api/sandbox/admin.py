@@ -1,0 +1,151 @@
+"""The sandbox's administrator: objects by kind and name, as plain dictionaries.
+
+It stands for the rest of the cluster, so it shares nothing with the service's client and pays no limiter.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import urllib3
+
+Object = dict[str, Any]
+
+MERGE_PATCH = "application/merge-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+_DISCOVERY = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
+
+
+class AdminError(Exception):
+    """`status` is the HTTP status, or 0 when there was no answer."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass(frozen=True)
+class Resource:
+    api_version: str
+    kind: str
+    plural: str
+    namespaced: bool
+
+    def path(self, namespace: str | None = None, name: str = "", subresource: str = "") -> str:
+        root = "apis" if "/" in self.api_version else "api"
+        scope = ["namespaces", namespace] if namespace and self.namespaced else []
+        rest = (quote(part, safe="") for part in (*scope, self.plural, name, subresource) if part)
+        return "/".join(("", root, self.api_version, *rest))
+
+
+class Admin:
+    """Safe to share between threads. The namespace is ignored for kinds that have none."""
+
+    def __init__(self, server: str, token: str, authority: Path) -> None:
+        self._server = server
+        self._token = token
+        # A server that asks for patience, as it does while a new kind's cache fills, gets it. Nothing else is retried.
+        retries = urllib3.Retry(total=20, connect=0, read=0, other=0, allowed_methods=None, raise_on_status=False)
+        self._pool = urllib3.PoolManager(ca_certs=str(authority), maxsize=32, retries=retries)
+        self._resources: list[Resource] = []
+
+    def create(self, obj: Object) -> Object:
+        """`apiVersion` may be left out, for the server's preferred one."""
+        resource = self.resource(obj["kind"], obj.get("apiVersion"))
+        path = resource.path(obj["metadata"].get("namespace", "default"))
+        return self.call("POST", path, {"apiVersion": resource.api_version, **obj})
+
+    def get(self, kind: str, name: str, namespace: str = "default", subresource: str = "") -> Object:
+        return self.call("GET", self.resource(kind).path(namespace, name, subresource))
+
+    def find(self, kind: str, name: str, namespace: str = "default") -> Object | None:
+        return self._unless_gone("GET", self.resource(kind).path(namespace, name))
+
+    def items(self, kind: str, namespace: str | None = None, labels: str = "", fields: str = "") -> list[Object]:
+        query = urlencode({"labelSelector": labels, "fieldSelector": fields})
+        found: list[Object] = self.call("GET", f"{self.resource(kind).path(namespace)}?{query}")["items"]
+        return found
+
+    def patch(
+        self,
+        kind: str,
+        name: str,
+        change: Object,
+        namespace: str = "default",
+        subresource: str = "",
+        style: str = MERGE_PATCH,
+    ) -> Object:
+        path = self.resource(kind).path(namespace, name, subresource)
+        return self.call("PATCH", path, change, {"Content-Type": style})
+
+    def delete(self, kind: str, name: str, namespace: str = "default", **options: object) -> None:
+        """Succeeds if it is gone already. `options` are fields of DeleteOptions, such as `gracePeriodSeconds`."""
+        self._unless_gone("DELETE", self.resource(kind).path(namespace, name), options)
+
+    def call(
+        self, method: str, path: str, body: Object | None = None, headers: Mapping[str, str] | None = None
+    ) -> Object:
+        answer: Object = json.loads(self.send(method, path, body, headers).data)
+        return answer
+
+    def send(
+        self,
+        method: str,
+        path: str,
+        body: Object | None = None,
+        headers: Mapping[str, str] | None = None,
+        stream: bool = False,
+    ) -> urllib3.BaseHTTPResponse:
+        try:
+            reply = self._pool.request(
+                method,
+                self._server + path,
+                json=body,
+                headers={"Authorization": f"Bearer {self._token}", **(headers or {})},
+                preload_content=not stream,
+                timeout=None if stream else 60,
+            )
+        except urllib3.exceptions.HTTPError as error:
+            raise AdminError(0, f"{method} {path}: {error}") from error
+        if reply.status >= 300:
+            raise AdminError(reply.status, f"{method} {path}: {reply.status} {reply.data.decode()}")
+        return reply
+
+    def resource(self, kind: str, api_version: str | None = None) -> Resource:
+        def among(resources: list[Resource]) -> Resource | None:
+            return next((r for r in resources if r.kind == kind and api_version in (None, r.api_version)), None)
+
+        found = among(self._resources) or among(self.discover())
+        if found is None:
+            raise AdminError(404, f"the server does not serve {kind} {api_version or 'in any version'}")
+        return found
+
+    def discover(self) -> list[Resource]:
+        """Ask again which kinds there are. Core kinds and preferred versions come first."""
+        self._resources = [
+            Resource(
+                api_version=f"{group['metadata'].get('name', '')}/{version['version']}".lstrip("/"),
+                kind=entry["responseKind"]["kind"],
+                plural=entry["resource"],
+                namespaced=entry["scope"] == "Namespaced",
+            )
+            for root in ("/api", "/apis")
+            for group in self.call("GET", root, headers={"Accept": _DISCOVERY})["items"]
+            for version in group.get("versions", ())
+            for entry in version.get("resources", ())
+        ]
+        return self._resources
+
+    def close(self) -> None:
+        self._pool.clear()
+
+    def _unless_gone(self, method: str, path: str, body: Object | None = None) -> Object | None:
+        try:
+            return self.call(method, path, body)
+        except AdminError as error:
+            if error.status != 404:
+                raise
+            return None

@@ -1,0 +1,100 @@
+"""The two threads that a simulated controller is made of: one follows a kind, and one does the work that falls due."""
+
+import contextlib
+import json
+import threading
+import time
+from collections.abc import Callable, Hashable
+
+import urllib3
+
+from api.sandbox.admin import Admin, AdminError, Object
+
+_RETRY_SECONDS = 0.25
+
+
+class Watch:
+    """Calls `react(event_type, object)` for each object of a kind and each later change, across server restarts."""
+
+    def __init__(self, admin: Admin, kind: str, react: Callable[[str, Object], None]) -> None:
+        self._admin = admin
+        self._path = admin.resource(kind).path()
+        self._react = react
+        self._stopped = threading.Event()
+        self._reply: urllib3.BaseHTTPResponse | None = None
+        self._thread = threading.Thread(target=self._run, name=f"watch {kind}", daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        while self._thread.is_alive():
+            # The stream may be opening or may have just ended; either way, the next round settles it.
+            with contextlib.suppress(ValueError, RuntimeError, OSError):
+                if self._reply is not None:
+                    self._reply.shutdown()
+            self._thread.join(0.05)
+
+    def _run(self) -> None:
+        while True:
+            with contextlib.suppress(AdminError, urllib3.exceptions.HTTPError):
+                self._follow()
+            if self._stopped.wait(_RETRY_SECONDS):
+                return
+
+    def _follow(self) -> None:
+        # Version 0 opens with all objects. So would no version, but on etcd 3.4 that times out for a quiet kind.
+        self._reply = self._admin.send("GET", f"{self._path}?watch=true&resourceVersion=0", stream=True)
+        with contextlib.closing(self._reply):
+            for line in self._reply:
+                event = json.loads(line)
+                if event["type"] != "ERROR":
+                    self._react(event["type"], event["object"])
+
+
+class Agenda:
+    """Runs tasks one at a time, each when it is due. One that fails for a passing reason is tried again."""
+
+    def __init__(self) -> None:
+        self._tasks: dict[Hashable, tuple[float, Callable[[], None]]] = {}
+        self._changed = threading.Condition()
+        self._stopped = False
+        self._thread = threading.Thread(target=self._run, name="agenda", daemon=True)
+        self._thread.start()
+
+    def add(self, key: Hashable, task: Callable[[], None], delay: float = 0) -> None:
+        """Of two waiting tasks with one key, the one due first is kept."""
+        due = time.monotonic() + delay
+        with self._changed:
+            if key not in self._tasks or due < self._tasks[key][0]:
+                self._tasks[key] = due, task
+                self._changed.notify()
+
+    def stop(self) -> None:
+        with self._changed:
+            self._stopped = True
+            self._changed.notify()
+        self._thread.join()
+
+    def _run(self) -> None:
+        while (taken := self._take()) is not None:
+            key, task = taken
+            try:
+                task()
+            except AdminError as error:
+                if error.status == 0 or error.status >= 500:
+                    self.add(key, task, _RETRY_SECONDS)
+                elif error.status not in (404, 409):  # Those two mean that the object has moved on.
+                    raise
+
+    def _take(self) -> tuple[Hashable, Callable[[], None]] | None:
+        with self._changed:
+            while not self._stopped:
+                if not self._tasks:
+                    self._changed.wait()
+                    continue
+                key = min(self._tasks, key=lambda key: self._tasks[key][0])
+                remaining = self._tasks[key][0] - time.monotonic()
+                if remaining <= 0:
+                    return key, self._tasks.pop(key)[1]
+                self._changed.wait(min(remaining, threading.TIMEOUT_MAX))
+            return None

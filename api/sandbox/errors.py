@@ -1,0 +1,15 @@
+"""What can go wrong before a sandbox runs, in words that the user can act on."""
+
+import importlib.util
+
+
+class SandboxError(Exception):
+    """The message names the cause and, where there is one, the remedy."""
+
+
+def require_extra(module: str) -> None:
+    """The production install leaves the sandbox's libraries out, to stay small."""
+    if importlib.util.find_spec(module) is None:
+        raise SandboxError(
+            f"the sandbox needs {module}, from the demo extra: run pip install '.[demo]' in the checkout"
+        )

@@ -1,0 +1,67 @@
+"""A simulated kubelet for every node: bound pods become Running and Ready, and terminating ones go away.
+
+No container runs. A pod takes its time over either step if it has the annotation for it, in seconds.
+"""
+
+import logging
+from datetime import UTC, datetime
+
+from api.sandbox.admin import STRATEGIC_PATCH, Admin, AdminError, Object
+from api.sandbox.background import Agenda, Watch
+
+START_SECONDS = "sandbox.nodetide.io/start-seconds"
+STOP_SECONDS = "sandbox.nodetide.io/stop-seconds"
+
+log = logging.getLogger(__name__)
+
+
+def timestamp(age_seconds: float = 0) -> str:
+    return datetime.fromtimestamp(datetime.now(UTC).timestamp() - age_seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+class SimulatedKubelet:
+    def __init__(self, admin: Admin) -> None:
+        self._admin = admin
+        self._agenda = Agenda()
+        self._watch = Watch(admin, "Pod", self._notice)
+
+    def stop(self) -> None:
+        self._watch.stop()
+        self._agenda.stop()
+
+    def _notice(self, event: str, pod: Object) -> None:
+        meta = pod["metadata"]
+        if event == "DELETED" or not pod["spec"].get("nodeName"):
+            return
+        if "deletionTimestamp" in meta:
+            delay = min(_seconds(meta, STOP_SECONDS), meta["deletionGracePeriodSeconds"])
+            self._agenda.add(("stop", meta["uid"]), lambda: self._finish(meta), delay)
+        elif pod["status"]["phase"] == "Pending":
+            self._agenda.add(("start", meta["uid"]), lambda: self._run(meta), _seconds(meta, START_SECONDS))
+
+    def _run(self, meta: Object) -> None:
+        steps = ("PodScheduled", "Initialized", "ContainersReady", "Ready")
+        conditions = [{"type": step, "status": "True", "lastTransitionTime": timestamp()} for step in steps]
+        # The uid keeps this from starting a later pod of the same name, which the server refuses as invalid.
+        change = {
+            "metadata": {"uid": meta["uid"]},
+            "status": {"phase": "Running", "startTime": timestamp(), "conditions": conditions},
+        }
+        try:
+            self._admin.patch("Pod", meta["name"], change, meta["namespace"], "status", STRATEGIC_PATCH)
+        except AdminError as error:
+            if error.status != 422:
+                raise
+
+    def _finish(self, meta: Object) -> None:
+        only_this = {"uid": meta["uid"]}
+        self._admin.delete("Pod", meta["name"], meta["namespace"], gracePeriodSeconds=0, preconditions=only_this)
+
+
+def _seconds(meta: Object, annotation: str) -> float:
+    text = meta.get("annotations", {}).get(annotation, "0")
+    try:
+        return max(0.0, float(text))
+    except ValueError:
+        log.warning("pod %s/%s: ignoring %s=%r, not a number", meta["namespace"], meta["name"], annotation, text)
+        return 0.0

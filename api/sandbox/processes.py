@@ -1,0 +1,52 @@
+"""Child processes that never outlive their parent, however it ends, and ports for them to listen on."""
+
+import random
+import socket
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+LOOPBACK = "127.0.0.1"
+
+# The shell turns into the program, and leaves behind a reader of a pipe whose other end only the parent holds. The
+# kernel closes that end when the parent dies, even by SIGKILL, and the reader then ends the child's process group.
+_TETHER = 'exec 3<&0; { read -r _ <&3; kill -s KILL 0; } & exec "$@" </dev/null 3<&-'
+
+
+class Child:
+    def __init__(self, command: Sequence[str | Path], log: Path, env: Mapping[str, str]) -> None:
+        self.log = log
+        with log.open("ab") as output:
+            self.process = subprocess.Popen(
+                ["/bin/sh", "-c", _TETHER, "sh", *command],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                env=env,
+                cwd=log.parent,
+                start_new_session=True,
+            )
+
+    @property
+    def running(self) -> bool:
+        return self.process.poll() is None
+
+    def output(self) -> str:
+        return self.log.read_text(errors="replace")
+
+    def kill(self) -> None:
+        self.process.kill()
+        with self.process:  # Leaving it closes the pipe and waits.
+            pass
+
+
+def free_port() -> int:
+    """One below the range for outgoing connections, which could otherwise take it while its server restarts."""
+    for port in random.SystemRandom().sample(range(10_000, 32_000), 100):
+        with socket.socket() as probe:
+            try:
+                probe.bind((LOOPBACK, port))
+            except OSError:
+                continue
+            return port
+    raise OSError(f"no port is free on {LOOPBACK}")

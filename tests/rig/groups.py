@@ -1,0 +1,139 @@
+"""A node group of the simulated Cluster API: what it promises, how its machines behave, and what happened to it."""
+
+from dataclasses import dataclass, field
+
+from tests.rig.builders import GPU
+from tests.rig.crds import CAPI, INFRASTRUCTURE, TEMPLATE_KIND
+
+CAPACITY = "capacity.cluster-autoscaler.kubernetes.io"
+DELETE_MARK = f"{CAPI}/delete-machine"
+PAUSED = f"{CAPI}/paused"
+REVISION = "machinedeployment.clusters.x-k8s.io/revision"
+
+_MEMBER_LABELS = {"MachineDeployment": "deployment-name", "MachineSet": "set-name", "MachinePool": "pool-name"}
+
+
+@dataclass(eq=False)
+class Group:
+    name: str
+    size: int = 0
+    """Nodes that are ready from the start, whatever is set below about booting."""
+    min: int = 0
+    max: int = 10
+    kind: str = "MachineDeployment"
+    namespace: str = "default"
+    cluster: str = "workload"
+    object_labels: dict = field(default_factory=dict)
+    annotations: dict = field(default_factory=dict)
+    """On the scalable object, over the usual ones. None leaves one out."""
+    delete_order: str = "Random"
+    pool_machines: bool = True
+    """Whether a MachinePool has Machines, or only a list of provider ids."""
+
+    # What a new node is said to be.
+    cpu: int | str = 4
+    memory: str = "16Gi"
+    gpus: int = 0
+    arch: str = "amd64"
+    labels: dict = field(default_factory=dict)
+    taints: list = field(default_factory=list)
+    capacity_from: str | None = "annotations"
+    """Or "template", for the status of the machine template, or None if it is not told."""
+
+    # What happens when one is asked for.
+    real: dict = field(default_factory=dict)
+    """Options of `node()` in which real nodes differ, such as `{"cpu": 2, "labels": {"zone": "b"}}`."""
+    boot_seconds: float = 0.2
+    out_of_stock: bool = False
+    """Machines launched while it is set fail for good."""
+    never_joins: bool = False
+    """Machines launched while it is set get a provider id, but no Node."""
+    startup_taint: dict | None = None
+    startup_seconds: float = 2
+    gpu_seconds: float = 0
+    """How long after joining a node reports its GPUs."""
+    delete_seconds: float = 0.2
+
+    # The record.
+    history: list = field(default_factory=list, init=False)
+    """Each value that `spec.replicas` has had, starting with `size`."""
+    victims: list = field(default_factory=list, init=False)
+    """Machines that a lower count removed. A node has its Machine's name."""
+    unmarked_victims: list = field(default_factory=list, init=False)
+    """Those of them that had a node and no delete mark."""
+    pods_lost: list = field(default_factory=list, init=False)
+    """Pods that went with their node without having been evicted, DaemonSet, mirror and finished pods aside."""
+    pods_cut_short: list = field(default_factory=list, init=False)
+    """Likewise, but they were still terminating."""
+
+    @property
+    def id(self):
+        return f"{self.kind}/{self.namespace}/{self.name}"
+
+    @property
+    def replicas(self):
+        return self.history[-1]
+
+    @property
+    def member_labels(self):
+        return {f"{CAPI}/cluster-name": self.cluster, f"{CAPI}/{_MEMBER_LABELS[self.kind]}": self.name}
+
+    @property
+    def selector(self):
+        return ",".join(f"{key}={value}" for key, value in self.member_labels.items())
+
+    @property
+    def node_labels(self):
+        accelerator = {"cluster-api/accelerator": "simulated"} if self.gpus else {}
+        return {"pool": self.name, **accelerator, **self.labels}
+
+
+def scalable_object(group, version):
+    annotations = {
+        f"{CAPI}/cluster-api-autoscaler-node-group-min-size": group.min,
+        f"{CAPI}/cluster-api-autoscaler-node-group-max-size": group.max,
+        f"{CAPACITY}/labels": ",".join(f"{key}={value}" for key, value in group.node_labels.items()),
+        f"{CAPACITY}/taints": ",".join(map(_taint_text, group.taints)) or None,
+    }
+    if group.capacity_from == "annotations":
+        annotations |= {f"{CAPACITY}/cpu": group.cpu, f"{CAPACITY}/memory": group.memory}
+        if group.gpus:
+            annotations |= {f"{CAPACITY}/gpu-type": GPU, f"{CAPACITY}/gpu-count": group.gpus}
+    annotations = {key: str(value) for key, value in (annotations | group.annotations).items() if value is not None}
+    labels = group.member_labels | group.object_labels
+    meta = {"name": group.name, "namespace": group.namespace, "labels": labels, "annotations": annotations}
+    spec = scalable_spec(group, version, group.kind, group.member_labels, group.size)
+    return {"kind": group.kind, "metadata": meta, "spec": spec}
+
+
+def scalable_spec(group, version, kind, labels, replicas):
+    template = {"metadata": {"labels": labels}, "spec": machine_spec(group, version)}
+    spec = {"clusterName": group.cluster, "replicas": replicas, "template": template}
+    if kind == "MachinePool":
+        return spec
+    if version == "v1beta2":
+        spec["deletion"] = {"order": group.delete_order}
+    elif kind == "MachineSet":
+        spec["deletePolicy"] = group.delete_order
+    else:
+        spec["strategy"] = {"type": "RollingUpdate", "rollingUpdate": {"deletePolicy": group.delete_order}}
+    return spec | {"selector": {"matchLabels": labels}}
+
+
+def machine_spec(group, version):
+    reference = {"kind": TEMPLATE_KIND, "name": group.name}
+    if version == "v1beta1":
+        reference |= {"apiVersion": f"{INFRASTRUCTURE}/{version}", "namespace": group.namespace}
+    else:
+        reference["apiGroup"] = INFRASTRUCTURE
+    return {"clusterName": group.cluster, "bootstrap": {"dataSecretName": "simulated"}, "infrastructureRef": reference}
+
+
+def template_status(group):
+    capacity = {"cpu": str(group.cpu), "memory": group.memory, **({GPU: str(group.gpus)} if group.gpus else {})}
+    return {"capacity": capacity, "nodeInfo": {"architecture": group.arch, "operatingSystem": "linux"}}
+
+
+def _taint_text(taint):
+    value = f"={taint['value']}" if taint.get("value") else ""
+    return f"{taint['key']}{value}:{taint['effect']}"

@@ -1,0 +1,73 @@
+"""Starting a control plane takes seconds, so tests share one and put it back as it was.
+
+That is done in etcd, where no finalizer, grace period or forgotten kind can hold it up. The API server and the
+controllers see ordinary deletions.
+"""
+
+import base64
+import time
+
+import urllib3
+
+from tests.rig.crds import capi_crds, install_crd, update_crds, wait_for_crds
+from tests.rig.waiting import wait_for
+
+# The API server keeps these up by itself.
+_SERVER_OWNED = tuple(
+    f"/registry/{prefix}".encode()
+    for prefix in (
+        "apiregistration.k8s.io/",
+        "configmaps/kube-system/extension-apiserver-authentication",
+        "configmaps/kube-system/kube-apiserver-",
+        "flowschemas/",
+        "ipaddresses/10.96.0.1",
+        "leases/kube-system/apiserver-",
+        "prioritylevelconfigurations/",
+        "ranges/",
+        "servicecidrs/",
+        "services/specs/default/kubernetes",
+    )
+)
+_OPERATIONS_PER_TRANSACTION = 128
+_QUIET_SECONDS = 0.1
+
+
+class ReusablePlane:
+    def __init__(self, plane, capi_version):
+        self.plane = plane
+        self._capi_version = capi_version
+        install_crd(plane.admin, *capi_crds(capi_version))
+        self._baseline = self._read()
+
+    def reset(self, capi_version):
+        """Leaves no object of an earlier test, and this version of Cluster API served (none, for None)."""
+        self.plane.check()
+        wait_for(self._clean, step=0)
+        wait_for_crds(self.plane.admin, *capi_crds(self._capi_version))
+        if capi_version != self._capi_version:
+            update_crds(self.plane.admin, *capi_crds(capi_version))
+            self._capi_version = capi_version
+            self._baseline |= self._read(b"/registry/apiextensions.k8s.io/")
+
+    def _clean(self):
+        found = self._read()
+        changes = [{"request_delete_range": {"key": key}} for key in sorted(found.keys() - self._baseline.keys())]
+        changes += [
+            {"request_put": {"key": key, "value": value}} for key, value in self._baseline.items() - found.items()
+        ]
+        for start in range(0, len(changes), _OPERATIONS_PER_TRANSACTION):
+            self._etcd("txn", {"success": changes[start : start + _OPERATIONS_PER_TRANSACTION]})
+        if changes:
+            time.sleep(_QUIET_SECONDS)  # A controller may still act on what its cache holds.
+        return not changes
+
+    def _read(self, prefix=b"/registry/"):
+        """Keys and values stay in base64, as etcd gives and takes them."""
+        span = {"key": prefix, "range_end": prefix + b"\xff"}
+        entries = self._etcd("range", {name: base64.b64encode(key).decode() for name, key in span.items()})["kvs"]
+        return {e["key"]: e["value"] for e in entries if not base64.b64decode(e["key"]).startswith(_SERVER_OWNED)}
+
+    def _etcd(self, call, body):
+        reply = urllib3.request("POST", f"{self.plane.etcd}/v3/kv/{call}", json=body, timeout=60)
+        assert reply.status == 200, reply.data
+        return reply.json()

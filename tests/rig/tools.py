@@ -1,0 +1,18 @@
+"""The programs that check what is under deploy/, fetched as the control plane's are."""
+
+import os
+import shutil
+from pathlib import Path
+
+from api.sandbox.binaries import ASSETS_VARIABLE, fetch
+
+_PACKAGES = {
+    "helm": "kubernetes-helm",
+    "kubectl": "kubernetes-client=1.34",
+    "kustomize": "kustomize",
+    "prometheus": "prometheus",
+}
+
+
+def tool(name):
+    return Path(shutil.which(name, path=os.environ.get(ASSETS_VARIABLE, "")) or fetch([_PACKAGES[name]]) / name)
