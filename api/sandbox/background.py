@@ -1,7 +1,10 @@
 """The two threads that a simulated controller is made of: one follows a kind, and one does the work that falls due."""
 
 import contextlib
+import heapq
+import itertools
 import json
+import logging
 import threading
 import time
 from collections.abc import Callable, Hashable
@@ -11,6 +14,8 @@ import urllib3
 from api.sandbox.admin import Admin, AdminError, Object
 
 _RETRY_SECONDS = 0.25
+
+log = logging.getLogger(__name__)
 
 
 class Watch:
@@ -55,7 +60,9 @@ class Agenda:
     """Runs tasks one at a time, each when it is due. One that fails for a passing reason is tried again."""
 
     def __init__(self) -> None:
-        self._tasks: dict[Hashable, tuple[float, Callable[[], None]]] = {}
+        self._queue: list[tuple[float, int, Hashable, Callable[[], None]]] = []
+        self._due: dict[Hashable, float] = {}
+        self._serial = itertools.count()
         self._changed = threading.Condition()
         self._stopped = False
         self._thread = threading.Thread(target=self._run, name="agenda", daemon=True)
@@ -65,8 +72,9 @@ class Agenda:
         """Of two waiting tasks with one key, the one due first is kept."""
         due = time.monotonic() + delay
         with self._changed:
-            if key not in self._tasks or due < self._tasks[key][0]:
-                self._tasks[key] = due, task
+            if key not in self._due or due < self._due[key]:
+                self._due[key] = due
+                heapq.heappush(self._queue, (due, next(self._serial), key, task))
                 self._changed.notify()
 
     def stop(self) -> None:
@@ -81,20 +89,21 @@ class Agenda:
             try:
                 task()
             except AdminError as error:
-                if error.status == 0 or error.status >= 500:
+                if error.status in (0, 429) or error.status >= 500:
                     self.add(key, task, _RETRY_SECONDS)
                 elif error.status not in (404, 409):  # Those two mean that the object has moved on.
-                    raise
+                    log.error("a simulated controller gave up a task: %s", error)
 
     def _take(self) -> tuple[Hashable, Callable[[], None]] | None:
         with self._changed:
             while not self._stopped:
-                if not self._tasks:
+                if not self._queue:
                     self._changed.wait()
-                    continue
-                key = min(self._tasks, key=lambda key: self._tasks[key][0])
-                remaining = self._tasks[key][0] - time.monotonic()
-                if remaining <= 0:
-                    return key, self._tasks.pop(key)[1]
-                self._changed.wait(min(remaining, threading.TIMEOUT_MAX))
+                elif (remaining := self._queue[0][0] - time.monotonic()) > 0:
+                    self._changed.wait(min(remaining, threading.TIMEOUT_MAX))
+                else:
+                    due, _, key, task = heapq.heappop(self._queue)
+                    if self._due.get(key) == due:  # Otherwise one that was due sooner took its place.
+                        del self._due[key]
+                        return key, task
             return None

@@ -1,4 +1,7 @@
-"""A real etcd, API server, scheduler and controller manager in a temporary folder, listening on loopback only."""
+"""A real etcd, API server, scheduler and controller manager in a temporary folder, listening on loopback only.
+
+etcd asks for no credentials, so anyone on this machine can read a sandbox. Put nothing secret in one.
+"""
 
 import base64
 import json
