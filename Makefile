@@ -1,0 +1,40 @@
+# Each target sets up what it needs, given Python 3.11 or later. Versions come from requirements.lock.
+
+PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+INSTALL = .venv/bin/python -m pip install --quiet --disable-pip-version-check
+EXTRAS = aws,grpc,demo
+
+.PHONY: install demo test lint lock
+
+install: .venv/installed
+
+demo: .venv/installed
+	.venv/bin/nodetide demo
+
+# Each worker runs a control plane of its own, which is why their number has a bound.
+test: .venv/installed-dev
+	.venv/bin/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+
+lint: .venv/installed-dev
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+# Pins that still fit are kept. Delete requirements.lock first to move to the newest versions.
+lock: | .venv/bin/pip
+	$(INSTALL) uv
+	.venv/bin/uv pip compile pyproject.toml --quiet --all-extras --universal --python-version=3.11 \
+		--custom-compile-command='make lock' --no-annotate --output-file=requirements.lock
+
+.venv/bin/pip:
+	$(or $(PYTHON),$(error Python 3.11 or later was not found: name it with PYTHON=/path/to/python)) -m venv .venv
+
+.venv/installed: pyproject.toml requirements.lock | .venv/bin/pip
+	$(INSTALL) --constraint=requirements.lock --editable='.[$(EXTRAS)]'
+	@touch $@
+
+.venv/installed-dev: pyproject.toml requirements.lock | .venv/bin/pip
+	$(INSTALL) --constraint=requirements.lock --editable='.[$(EXTRAS),dev]'
+	@touch $@ .venv/installed
