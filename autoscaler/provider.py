@@ -6,7 +6,7 @@ A provider is found through the entry-point group `nodetide.providers`. The entr
 
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from autoscaler.client.api import ApiClient
 from autoscaler.client.limiter import Limiter
@@ -90,3 +90,14 @@ class Recovering(Protocol):
 
         Only the leader calls it: after a loop, beside the other writes, and never twice at once.
         """
+
+
+@runtime_checkable
+class Cleanable(Protocol):
+    """For a provider that leaves marks of its own on what it manages. `nodetide cleanup` calls it after `start`."""
+
+    def leftovers(self) -> Sequence[str]:
+        """The name of each object that carries a mark of ours. Sends no request."""
+
+    def clean(self, leftover: str) -> None:
+        """Take our mark, and no other, off one of them. Raises `Conflict` while that would do harm."""

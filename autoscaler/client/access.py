@@ -11,19 +11,21 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
 
+from autoscaler import files
 from autoscaler.client.errors import BadCredentials
 from autoscaler.model.value import Value
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 REREAD_AFTER = 30.0
-LARGEST_KUBECONFIG = 4 * 2**20
 
 
 class Route(Value, frozen=True):
@@ -78,7 +80,7 @@ class Credentials:
     def find(cls, kubeconfig: str = "", url: str = "", account: Path = SERVICE_ACCOUNT) -> "Credentials":
         """From `kubeconfig` if given, else from the service account, with `url` in place of the cluster's address."""
         if kubeconfig:
-            return cls(f"kubeconfig {kubeconfig}", _Kubeconfig(Path(kubeconfig)).read)
+            return cls(str(Path(kubeconfig)), _Kubeconfig(Path(kubeconfig)).read)
         return cls("--kubernetes" if url else "in-cluster configuration", lambda _: _in_cluster(url, account))
 
     def current(self) -> Access:
@@ -103,8 +105,9 @@ class Credentials:
     def _load(self) -> Access:
         try:
             return self._read(self._refused)
-        except (OSError, ValueError, RecursionError, msgspec.MsgspecError) as error:
-            raise BadCredentials(f"{self._source}: {' '.join(str(error).split())}") from error
+        except (OSError, ValueError) as error:
+            cause = " ".join(str(error).removeprefix(f"{self._source}: ").split())
+            raise BadCredentials(f"{self._source}: {cause}") from error
 
 
 def _in_cluster(url: str, account: Path) -> Access:
@@ -158,13 +161,6 @@ class _File(msgspec.Struct, rename="kebab"):
     users: list[dict[str, Any]] | None = None
 
 
-def _named(entries: list[dict[str, Any]] | None, what: str, name: str) -> object:
-    for entry in entries or ():
-        if entry.get("name") == name:
-            return entry.get(what) or {}
-    raise ValueError(f"it has no {what} named {name!r}")
-
-
 class _Kubeconfig:
     """Importing `kubernetes` takes 0.3 s and 30 MiB, so that is left to kubeconfigs with a credential plugin."""
 
@@ -173,13 +169,13 @@ class _Kubeconfig:
         self._plugin: tuple[_User, Any] | None = None
 
     def read(self, refused: bool) -> Access:
-        document = self._document()
-        file = msgspec.convert(document, _File)
+        document = files.load(self._path, dict[str, Any])
+        file = files.convert(document, _File, str(self._path))
         if not file.current_context:
             raise ValueError("it has no current-context")
-        context = msgspec.convert(_named(file.contexts, "context", file.current_context), _Context)
-        cluster = msgspec.convert(_named(file.clusters, "cluster", context.cluster), _Cluster)
-        user = msgspec.convert(_named(file.users, "user", context.user), _User) if context.user else _User()
+        context = self._entry(file.contexts, "context", file.current_context, _Context)
+        cluster = self._entry(file.clusters, "cluster", context.cluster, _Cluster)
+        user = self._entry(file.users, "user", context.user, _User) if context.user else _User()
         certificate = self._pem(user.client_certificate_data, user.client_certificate)
         key = self._pem(user.client_key_data, user.client_key)
         headers = [("Impersonate-User", user.as_user)] if user.as_user else []
@@ -208,20 +204,11 @@ class _Kubeconfig:
         )
         return Access(route, tuple(headers))
 
-    def _document(self) -> Any:
-        import yaml
-
-        with self._path.open("rb") as file:
-            content = file.read(LARGEST_KUBECONFIG + 1)
-        if len(content) > LARGEST_KUBECONFIG:
-            raise ValueError("it is larger than 4 MiB")
-        try:
-            return yaml.safe_load(content)
-        except yaml.YAMLError as error:
-            # The parser's own message quotes the line, which may hold a secret.
-            mark = getattr(error, "problem_mark", None)
-            where = f"see line {mark.line + 1}" if mark else "save it as UTF-8"
-            raise ValueError(f"it is not valid YAML: {where}") from None
+    def _entry(self, entries: list[dict[str, Any]] | None, what: str, name: str, kind: type[T]) -> T:
+        for entry in entries or ():
+            if str(entry.get("name")) == name:
+                return files.convert(entry.get(what) or {}, kind, f"{what} {name!r}")
+        raise ValueError(f"it has no {what} named {name!r}")
 
     def _pem(self, data: str, file: str) -> bytes:
         if data:

@@ -1,4 +1,4 @@
-"""The one way to a Kubernetes API server. Every attempt pays the limiter, and nothing is resent or redirected unseen."""
+"""The one way to a Kubernetes API server. Every attempt pays the limiter; nothing is resent or redirected unseen."""
 
 import contextlib
 import copy

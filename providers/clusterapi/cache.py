@@ -1,0 +1,214 @@
+"""Keeps the inventory current from watches, and lets our own writes show before the watches echo them."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from autoscaler.client.api import ApiClient, resource_path
+from autoscaler.client.watch import Kind, Pace, Unreadable, Watch
+from autoscaler.model.groups import NodeGroup
+from autoscaler.model.health import Freshness, Problem
+from providers.clusterapi.family import Family
+from providers.clusterapi.inventory import Inventory
+from providers.clusterapi.objects import DEPLOYMENT, MACHINE, PLURALS, SET, Key, Stored, reader
+from providers.clusterapi.scope import Scope
+
+log = logging.getLogger(__name__)
+
+REQUIRED = (MACHINE, SET, DEPLOYMENT)
+GIVE_UP_AFTER = 10.0
+"""Seconds for which an optional kind may fail, as behind a broken conversion webhook, before we go on without it."""
+AHEAD_FOR = 60.0
+"""Seconds for which what we wrote or read outranks an older version. Without an end, a restored store would lose."""
+
+
+@dataclass(frozen=True)
+class _Feed:
+    """The sink of one watch."""
+
+    cache: "Cache"
+    kind: str
+    namespace: str
+
+    def replace(self, items: dict[str, Stored | Unreadable]) -> None:
+        self.cache.receive({self._key(key): item for key, item in items.items()}, (self.kind, self.namespace))
+
+    def upsert(self, key: str, item: Stored | Unreadable) -> None:
+        self.cache.receive({self._key(key): item})
+
+    def delete(self, key: str) -> None:
+        self.cache.receive({self._key(key): None})
+
+    def _key(self, key: str) -> Key:
+        namespace, _, name = key.rpartition("/")
+        return Key(self.kind, namespace, name)
+
+
+class Cache:
+    """`groups` and `problems` are replaced whole, so they are read without the lock. `groups` is None until synced."""
+
+    def __init__(self, client: ApiClient, scope: Scope, changed: Callable[[], None], pace: Pace | None = None) -> None:
+        self.groups: tuple[NodeGroup, ...] | None = None
+        self.problems: tuple[Problem, ...] = ()
+        self._client, self._scope, self._changed, self._pace = client, scope, changed, pace
+        self._lock = threading.Condition()
+        self._inventory = Inventory(scope)
+        self._ahead: dict[Key, float] = {}
+        self._listed: set[tuple[str, str]] = set()
+        self._failing_since: dict[Kind, float] = {}
+        self._running = False
+        self._watches = {
+            (kind, namespace): self._watch(kind, namespace) for kind in PLURALS for namespace in scope.namespaces
+        }
+
+    def start(self) -> None:
+        with self._lock:
+            self._running = True
+            for watch in self._watches.values():
+                watch.start()
+
+    def stop(self) -> None:
+        with self._lock:
+            self._running = False
+            for watch in self._watches.values():
+                watch.stop()
+
+    def freshness(self) -> list[Freshness]:
+        """An optional kind holds up only the start. After that, trouble with it is a problem."""
+        started = self.groups is not None
+        return [
+            replace(watch.freshness(), synced=True, error="") if watch.kind.optional and started else watch.freshness()
+            for watch in self._watches.values()
+        ]
+
+    def path(self, kind: str, namespace: str, name: str = "", subresource: str = "") -> str:
+        api_version = self._watches[kind, self._watched(namespace)].api_version
+        return resource_path(api_version, PLURALS[kind], namespace, name, subresource)
+
+    def family(self, key: Key) -> Family | None:
+        with self._lock:
+            return self._inventory.families.get(key)
+
+    def families(self) -> list[Family]:
+        with self._lock:
+            return list(self._inventory.families.values()) if self.groups is not None else []
+
+    def get(self, key: Key) -> Stored | None:
+        with self._lock:
+            return self._inventory.get(key)
+
+    def echoed(self, key: Key) -> bool:
+        """Whether the watch has caught up with the last thing that we learned of an object."""
+        return key not in self._ahead
+
+    def wait_for(self, condition: Callable[[], bool], seconds: float) -> bool:
+        with self._lock:
+            return self._lock.wait_for(condition, seconds)
+
+    def wake(self) -> None:
+        with self._lock:
+            self._lock.notify_all()
+
+    def learn(self, item: Stored) -> None:
+        """Take in the answer to a request of ours. It adds no object: the watch may have told of its end already."""
+        with self._changing():
+            held = self._inventory.get(item.key)
+            if held and held.uid == item.uid and int(held.version) < int(item.version):
+                self._inventory.put(item)
+                self._ahead[item.key] = time.monotonic() + AHEAD_FOR
+
+    def receive(self, items: dict[Key, Stored | Unreadable | None], all_of: tuple[str, str] | None = None) -> None:
+        """Take in what a watch says. None is a deletion; so is being absent from `all_of` a kind and namespace."""
+        with self._changing():
+            if all_of:
+                items = dict.fromkeys(self._inventory.held(*all_of)) | items
+            for key, item in items.items():
+                if isinstance(item, Stored) and self._is_behind(item):
+                    continue
+                self._ahead.pop(key, None)
+                if item is None:
+                    self._inventory.drop(key)
+                elif isinstance(item, Unreadable):
+                    self._inventory.put_unreadable(key, item.error)
+                else:
+                    self._inventory.put(item)
+
+    def _is_behind(self, item: Stored) -> bool:
+        held = self._inventory.get(item.key) if time.monotonic() < self._ahead.get(item.key, 0) else None
+        return held is not None and int(item.version) < int(held.version)
+
+    def _watched(self, namespace: str) -> str:
+        return namespace if namespace in self._scope.namespaces else ""
+
+    def _watch(self, kind: str, namespace: str) -> Watch[Any, Stored]:
+        if kind in PLURALS:
+            name, group, version = PLURALS[kind], self._scope.group, self._scope.version
+        else:
+            (name, _, group), version = kind.partition("."), ""
+        wire, cut_down = reader(kind)
+        what = Kind(name, group, version, namespace, optional=kind not in REQUIRED)
+        feed = _Feed(self, kind, namespace)
+        return Watch(self._client, what, wire, partial(cut_down, self._scope), feed, self._watch_changed, self._pace)
+
+    def _watch_changed(self) -> None:
+        with self._changing(always_news=True):
+            for watch in self._watches.values():
+                if watch.kind.optional and watch.freshness().error and watch.kind not in self._failing_since:
+                    self._failing_since[watch.kind] = time.monotonic()
+                    timer = threading.Timer(GIVE_UP_AFTER, self._watch_changed)
+                    timer.daemon = True
+                    timer.start()
+                elif not watch.freshness().error:
+                    self._failing_since.pop(watch.kind, None)
+
+    def _given_up(self, watch: Watch[Any, Stored]) -> bool:
+        now = time.monotonic()
+        return now - self._failing_since.get(watch.kind, now) >= GIVE_UP_AFTER
+
+    def _settled(self, watch: Watch[Any, Stored]) -> bool:
+        return watch.freshness().synced or self._given_up(watch)
+
+    @contextmanager
+    def _changing(self, always_news: bool = False) -> Iterator[None]:
+        with self._lock:
+            groups, problems = self.groups, self.problems
+            yield
+            self._publish()
+            self._lock.notify_all()
+            news = self._running and (always_news or self.groups is not groups or self.problems != problems)
+            fresh = set(self.problems).difference(problems) if news else set()
+        for problem in fresh:
+            if problem in self._inventory.problems:
+                log.warning("%s: %s", problem.subject, problem.message)
+        if news:
+            self._changed()
+
+    def _publish(self) -> None:
+        inventory = self._inventory
+        inventory.rebuild(self._listed)
+        for kind, namespace in inventory.infrastructure_kinds - self._listed:
+            place = kind, self._watched(namespace)
+            if place not in self._watches and self._running:
+                self._watches = {**self._watches, place: self._watch(*place)}
+                self._watches[place].start()
+            if place in self._watches and self._settled(self._watches[place]):
+                self._listed.add((kind, namespace))
+                inventory.touch_awaiting()
+        inventory.rebuild(self._listed)
+        if self.groups is not None or all(map(self._settled, self._watches.values())):
+            self.groups = inventory.groups
+            self.problems = (*inventory.problems, *filter(None, map(self._problem, self._watches.values())))
+
+    def _problem(self, watch: Watch[Any, Stored]) -> Problem | None:
+        if self._given_up(watch):
+            return Problem(str(watch.kind), watch.freshness().error)
+        if watch.absent and not watch.problem() and watch.kind.group != self._scope.group:
+            return Problem(str(watch.kind), f"groups refer to this kind, but {self._client.host} does not serve it")
+        return watch.problem()

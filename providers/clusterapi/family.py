@@ -1,0 +1,166 @@
+"""One scalable object with all that belongs to it, and the node group that they amount to. No I/O and no clock."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+
+import msgspec
+
+from autoscaler.model.groups import PAUSE_ANNOTATION, PRICE_ANNOTATION, Instance, NodeGroup, Pause
+from autoscaler.model.health import Problem
+from providers.clusterapi.annotations import Annotations, amount, count, read_options
+from providers.clusterapi.objects import DEPLOYMENT, Cluster, Infrastructure, Key, Machine, Scalable
+from providers.clusterapi.scope import Scope
+from providers.clusterapi.template import CAPACITY, read_template
+
+GPU_LABEL = "cluster-api/accelerator"
+IDENTITY_LABELS = ("topology.ebs.csi.aws.com/zone", "topology.disk.csi.azure.com/zone", "topology.gke.io/zone")
+
+
+@dataclass(frozen=True)
+class Family:
+    scope: Scope
+    owner: Scalable
+    sets: tuple[Scalable, ...] = ()
+    machines: tuple[Machine, ...] = ()
+    cluster: Cluster | None = None
+    infrastructure: Infrastructure | None = None
+    awaits_infrastructure: bool = False
+    """Its kind is still being listed."""
+    unreadable: Key | None = None
+    """A Machine or MachineSet that could not be read, and may belong here."""
+
+    @cached_property
+    def live(self) -> list[Machine]:
+        """The Machines that Cluster API has not begun to delete."""
+        return [machine for machine in self.machines if not machine.deleting]
+
+    @cached_property
+    def marked(self) -> list[Machine]:
+        """The live Machines that carry our mark."""
+        return [machine for machine in self.live if machine.mark]
+
+    @cached_property
+    def undecided(self) -> list[Machine]:
+        """Those of them whose decrement has not been made, but still could be."""
+        owner = self.owner
+        return [
+            machine
+            for machine in self.marked
+            if machine.mark and machine.mark.generation >= owner.generation and machine.mark.before == owner.replicas
+        ]
+
+    @property
+    def target(self) -> int:
+        return max(0, self.owner.replicas - len(self.undecided))
+
+    @cached_property
+    def nameless(self) -> list[str]:
+        """The provider ids of a pool's instances that have no Machine."""
+        named = {machine.instance.provider_id for machine in self.machines} if self.owner.provider_ids else set()
+        return [provider_id for provider_id in dict.fromkeys(self.owner.provider_ids) if provider_id not in named]
+
+    @property
+    def counted(self) -> int:
+        """How much of the target has an instance."""
+        return len(self.live) - len(self.marked) + len(self.nameless)
+
+    @property
+    def shrinking(self) -> bool:
+        """Whether Cluster API is about to end a Machine. Taking a mark off now would let it choose another."""
+        wanted = min(self.owner.replicas, sum(one.replicas for one in self.sets)) if self.sets else self.owner.replicas
+        return len(self.live) + len(self.nameless) > wanted
+
+    @property
+    def rolling_out(self) -> bool:
+        if not self.sets:
+            return False
+        newest = max(self.sets, key=lambda one: (one.revision, one.replicas))
+        return (
+            any(one.replicas or one.reported_replicas for one in self.sets if one is not newest)
+            or any(machine.parent != newest.key for machine in self.live)
+            # The MachineSet for a new template is not there yet.
+            or (newest.infrastructure is not None and newest.launch != self.owner.launch)
+        )
+
+    @property
+    def choice_hold(self) -> str:
+        """Why lowering replicas could end a Machine that we did not mean."""
+        if self.unreadable:
+            return f"{self.unreadable} cannot be read"
+        if self.rolling_out:
+            return "a rollout is in progress"
+        if paused := next((one for one in self.sets if one.paused and one.replicas), None):
+            return f"MachineSet {paused.key.name} is paused"
+        if foreign := next((machine for machine in self.live if machine.marked and not machine.mark), None):
+            return f"someone else has marked Machine {foreign.key.name} for deletion"
+        return ""
+
+    @property
+    def removal_hold(self) -> str:
+        if hold := self.choice_hold:
+            return hold
+        if self.nameless:
+            return "the pool has instances without a Machine, so none can be named for removal"
+        if self.counted != self.target:
+            return f"it has {self.counted} Machines for {self.target} replicas"
+        if self.owner.key.kind == DEPLOYMENT and sum(one.replicas for one in self.sets) < self.owner.replicas:
+            return "its MachineSet has not reached its size"
+        return ""
+
+    @property
+    def group(self) -> NodeGroup | None:
+        return self._reading[0]
+
+    @property
+    def problems(self) -> tuple[Problem, ...]:
+        return tuple(Problem(str(self.owner.key), mistake) for mistake in self._reading[1])
+
+    @cached_property
+    def _reading(self) -> tuple[NodeGroup | None, list[str]]:
+        owner, annotations = self.owner, Annotations(self.owner.annotations)
+        mistakes = annotations.mistakes
+        least, most = (
+            annotations.read(self.scope.key(f"cluster-api-autoscaler-node-group-{end}-size"), count) or 0
+            for end in ("min", "max")
+        )
+        if not mistakes and least > most:
+            mistakes.append(f"the min-size annotation ({least}) is above the max-size annotation ({most or 'none'})")
+        if mistakes or not most:
+            return None, mistakes
+        template = read_template(owner, self.infrastructure, annotations, self.scope.arch)
+        if self.awaits_infrastructure:
+            template = None
+        elif not template and not mistakes and not owner.replicas:
+            mistakes.append(
+                f"it cannot grow from zero: neither the annotations {CAPACITY}/cpu and /memory nor a readable machine "
+                "template give its size"
+            )
+        pause = Pause.parse(owner.annotations.get(PAUSE_ANNOTATION, ""))
+        if self.cluster and (owner.key.kind, owner.topology_name) in self.cluster.pinned:
+            mistakes.append(f"it is left alone, because the topology of Cluster {owner.cluster.name} sets its replicas")
+            pause = Pause.ALL
+        if owner.paused or (self.cluster and self.cluster.paused):
+            pause = Pause.ALL
+        failures = (one.failure for one in (owner, *self.sets) if one.failure and one.replicas)
+        recipe = msgspec.json.encode((owner.launch, owner.node_labels, owner.taints, template), order="sorted")
+        group = NodeGroup(
+            id=str(owner.key),
+            min=least,
+            max=most,
+            target=self.target,
+            instances=(
+                *(machine.instance for machine in self.machines),
+                *(Instance(provider_id, provider_id=provider_id) for provider_id in self.nameless),
+            ),
+            template=template,
+            template_revision=hashlib.sha256(recipe).hexdigest()[:12],
+            price=annotations.read(PRICE_ANNOTATION, amount),
+            options=read_options(annotations, self.scope),
+            pause=pause,
+            removal_hold=self.removal_hold,
+            launch_failure=next(failures, None) if self.counted < self.target else None,
+            gpu_label=GPU_LABEL,
+            identity_labels=IDENTITY_LABELS,
+        )
+        return group, mistakes

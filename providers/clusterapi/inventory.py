@@ -1,0 +1,185 @@
+"""All known Cluster API objects, linked up, so that a change rebuilds only the groups that it touches. No I/O."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Set
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from autoscaler.files import BadFile, convert
+from autoscaler.model.groups import NodeGroup
+from autoscaler.model.health import Problem
+from providers.clusterapi.family import Family
+from providers.clusterapi.objects import (
+    MACHINE,
+    PLURALS,
+    SET,
+    Cluster,
+    Infrastructure,
+    Key,
+    Machine,
+    Scalable,
+    Stored,
+    reader,
+)
+from providers.clusterapi.scope import Scope
+
+S = TypeVar("S", bound=Stored)
+
+
+def read_groups(
+    objects: Iterable[Mapping[str, Any]], scope: Scope
+) -> tuple[tuple[NodeGroup, ...], tuple[Problem, ...]]:
+    """The node groups among plain objects, as in a file. Objects of other API groups and kinds are passed over."""
+    inventory = Inventory(scope)
+    for found in objects:
+        group, kind = str(found.get("apiVersion")).rpartition("/")[0], str(found.get("kind"))
+        if group != scope.group or kind not in PLURALS:
+            kind = f"{kind}.{group}"
+            if "Machine" not in kind:
+                continue
+        wire, cut_down = reader(kind)
+        try:
+            inventory.put(cut_down(scope, convert(found, wire, kind)))
+        except BadFile as error:
+            meta = found["metadata"] if isinstance(found.get("metadata"), dict) else {}
+            key = Key(kind, str(meta.get("namespace", "default")), str(meta.get("name")))
+            inventory.put_unreadable(key, str(error).removeprefix(f"{kind}: "))
+    inventory.rebuild()
+    return inventory.groups, inventory.problems
+
+
+class Inventory:
+    """Not thread-safe. `families`, `groups` and `problems` are as of the last `rebuild`."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.families: dict[Key, Family] = {}
+        self.groups: tuple[NodeGroup, ...] = ()
+        self.problems: tuple[Problem, ...] = ()
+        self.infrastructure_kinds: set[tuple[str, str]] = set()
+        """Each kind that a group has referred to, with the group's namespace."""
+        self._scope = scope
+        self._objects: dict[Key, Stored] = {}
+        self._unreadable: dict[Key, str] = {}
+        self._children: defaultdict[Key, set[Key]] = defaultdict(set)
+        self._users: defaultdict[Key, set[Key]] = defaultdict(set)
+        self._groups: dict[Key, NodeGroup] = {}
+        self._problems: dict[Key, tuple[Problem, ...]] = {}
+        self._dirty: set[Key] = set()
+        self._problems_dirty = False
+
+    def get(self, key: Key) -> Stored | None:
+        return self._objects.get(key)
+
+    def held(self, kind: str, namespace: str) -> list[Key]:
+        """The empty namespace stands for all."""
+        keys = (*self._objects, *self._unreadable)
+        return [key for key in keys if key.kind == kind and namespace in ("", key.namespace)]
+
+    def put(self, item: Stored) -> None:
+        old = self._objects.get(item.key)
+        # Most events change a status that we do not read. Only a group's own version matters, for the next write.
+        if old is None or isinstance(item, Scalable) or replace(old, version=item.version) != item:
+            self.drop(item.key)
+            for index, other in self._links(item):
+                index[other].add(item.key)
+            self._touch(item)
+        self._objects[item.key] = item
+
+    def put_unreadable(self, key: Key, error: str) -> None:
+        self.drop(key)
+        self._unreadable[key] = error
+        self._touch_all()
+
+    def drop(self, key: Key) -> None:
+        if self._unreadable.pop(key, None) is not None:
+            self._touch_all()
+        if old := self._objects.pop(key, None):
+            self._touch(old)
+            for index, other in self._links(old):
+                index[other].discard(key)
+                if not index[other]:
+                    del index[other]
+
+    def touch_awaiting(self) -> None:
+        """Have the groups rebuilt that were waiting for a kind to be listed."""
+        self._dirty.update(key for key, family in self.families.items() if family.awaits_infrastructure)
+
+    def rebuild(self, listed: Set[tuple[str, str]] | None = None) -> None:
+        """`listed` are those of `infrastructure_kinds` that need no more waiting for. By default, none does."""
+        groups_dirty = False
+        while self._dirty:
+            key = self._dirty.pop()
+            family = self._family(key, listed)
+            group, problems = (family.group, family.problems) if family else (None, ())
+            _set(self.families, key, family)
+            groups_dirty |= _set(self._groups, key, group)
+            self._problems_dirty |= _set(self._problems, key, problems or None)
+        if groups_dirty:
+            self.groups = tuple(self._groups[key] for key in sorted(self._groups))
+        if self._problems_dirty:
+            self._problems_dirty = False
+            self.problems = (
+                *(problem for key in sorted(self._problems) for problem in self._problems[key]),
+                *(Problem(str(key), f"cannot be read: {error}") for key, error in self._unreadable.items()),
+            )
+
+    def _family(self, key: Key, listed: Set[tuple[str, str]] | None) -> Family | None:
+        owner = self._find(key, Scalable)
+        if not owner or not owner.selected:
+            return None
+        sets = self._children_of([key], Scalable)
+        awaited = False
+        if owner.infrastructure:
+            kind = owner.infrastructure.kind, key.namespace
+            self.infrastructure_kinds.add(kind)
+            awaited = listed is not None and kind not in listed
+        return Family(
+            self._scope,
+            owner,
+            sets,
+            self._children_of([key, *(one.key for one in sets)], Machine),
+            self._find(owner.cluster, Cluster),
+            self._find(owner.infrastructure, Infrastructure) if owner.infrastructure else None,
+            awaited,
+            next(
+                (one for one in self._unreadable if one.kind in (MACHINE, SET) and one.namespace == key.namespace), None
+            ),
+        )
+
+    def _find(self, key: Key, kind: type[S]) -> S | None:
+        found = self._objects.get(key)
+        return found if isinstance(found, kind) else None
+
+    def _children_of(self, parents: list[Key], kind: type[S]) -> tuple[S, ...]:
+        keys = sorted(key for parent in parents for key in self._children.get(parent, ()))
+        return tuple(child for key in keys if isinstance(child := self._objects[key], kind))
+
+    def _links(self, item: Stored) -> list[tuple[defaultdict[Key, set[Key]], Key]]:
+        if isinstance(item, Scalable) and item.selected:
+            return [(self._users, used) for used in (item.cluster, item.infrastructure) if used]
+        return [(self._children, item.parent)] if isinstance(item, Scalable | Machine) and item.parent else []
+
+    def _touch(self, item: Stored) -> None:
+        self._dirty.update(self._users.get(item.key, ()))
+        if isinstance(item, Scalable):
+            self._dirty.add(item.key)
+        if isinstance(item, Scalable | Machine) and item.parent:
+            self._dirty.add(item.parent)
+            if (parent := self._find(item.parent, Scalable)) and parent.parent:
+                self._dirty.add(parent.parent)
+
+    def _touch_all(self) -> None:
+        self._dirty.update(self.families)
+        self._problems_dirty = True
+
+
+def _set(held: dict[Key, Any], key: Key, value: object) -> bool:
+    """Store a value, or remove it for None, and say whether that changed anything. An equal value stays as it is."""
+    if held.get(key) == value:
+        return False
+    if value is None:
+        del held[key]
+    else:
+        held[key] = value
+    return True

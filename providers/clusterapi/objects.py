@@ -1,0 +1,205 @@
+"""Cluster API objects, cut down to what decides a node group, and the same whichever API version they were read in."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from autoscaler.model.groups import Failure, Instance, InstanceState
+from autoscaler.model.nodes import Taint
+from autoscaler.model.value import Value
+from providers.clusterapi import wire
+from providers.clusterapi.marks import DELETE_MACHINE, Mark
+from providers.clusterapi.scope import Scope
+
+DEPLOYMENT, SET, POOL, MACHINE, CLUSTER = "MachineDeployment", "MachineSet", "MachinePool", "Machine", "Cluster"
+PLURALS = {kind: f"{kind.lower()}s" for kind in (MACHINE, SET, DEPLOYMENT, POOL, CLUSTER)}
+PAUSED = "cluster.x-k8s.io/paused"
+_REVISION = "machinedeployment.clusters.x-k8s.io/revision"
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+# Reasons are no part of Cluster API's contract, and a healthy boot is not ready either. These words are how its
+# infrastructure providers name a launch that failed. InternalError only says that a controller could not look.
+_FAILED = re.compile(r"Failed|Failure|(?<!Internal)Error|Insufficient|Quota|Exhausted|OutOf|Invalid")
+_LONGEST_MESSAGE = 300
+
+
+class Key(NamedTuple):
+    kind: str
+    """For a kind of an infrastructure provider, `Kind.group`."""
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return "/".join(self)
+
+
+class Stored(Value, frozen=True):
+    key: Key
+    uid: str
+    version: str
+
+
+class Scalable(Stored, frozen=True):
+    """A MachineDeployment, MachineSet or MachinePool."""
+
+    generation: int
+    replicas: int
+    reported_replicas: int
+    selected: bool
+    parent: Key | None
+    cluster: Key
+    infrastructure: Key | None
+    paused: bool
+    revision: int
+    topology_name: str
+    annotations: Mapping[str, str]
+    node_labels: Mapping[str, str]
+    taints: tuple[Taint, ...]
+    launch: tuple[str, ...]
+    """The parts of the spec that decide what a new machine is."""
+    provider_ids: tuple[str, ...]
+    failure: Failure | None
+
+
+class Machine(Stored, frozen=True):
+    parent: Key | None
+    instance: Instance
+    deleting: bool
+    marked: bool
+    """By anyone."""
+    mark: Mark | None
+    """Set if the mark is ours."""
+    rivals_marks: bool
+    """It has a Node, is unhealthy, and belongs to a Cluster API before 1.9, which may end it ahead of a marked one."""
+
+
+class Cluster(Stored, frozen=True):
+    paused: bool
+    pinned: frozenset[tuple[str, str]]
+    """The kind and topology name of each group whose replicas the Cluster dictates."""
+
+
+class Infrastructure(Stored, frozen=True):
+    """A machine template, or the infrastructure of a pool."""
+
+    capacity: Mapping[str, str]
+    arch: str
+    os: str
+
+
+def reader(kind: str) -> tuple[type[Any], Callable[[Scope, Any], Stored]]:
+    """The wire type of a kind, and the function that cuts it down."""
+    if kind in (DEPLOYMENT, SET, POOL):
+        return wire.Scalable, _scalable
+    if kind == MACHINE:
+        return wire.Machine, _machine
+    return (wire.Cluster, _cluster) if kind == CLUSTER else (wire.Infrastructure, _infrastructure)
+
+
+def _stored(kind: str, meta: wire.Meta) -> tuple[Key, str, str]:
+    return Key(kind, meta.namespace, meta.name), meta.uid, meta.resource_version
+
+
+def _parent(meta: wire.Meta, *kinds: str) -> Key | None:
+    return next((Key(ref.kind, meta.namespace, ref.name) for ref in meta.owner_references if ref.kind in kinds), None)
+
+
+def _scalable(scope: Scope, found: wire.Scalable) -> Scalable:
+    meta, spec, machine = found.metadata, found.spec, found.spec.template.spec
+    cluster = spec.cluster_name or meta.labels.get(scope.key("cluster-name"), "")
+    ref, parent = machine.infrastructure_ref, _parent(meta, DEPLOYMENT)
+    ref_group = ref.api_group or ref.api_version.rpartition("/")[0]
+    revision = meta.annotations.get(_REVISION, "")
+    topology_label = f"topology.cluster.x-k8s.io/{'pool' if found.kind == POOL else 'deployment'}-name"
+    selected = not parent and scope.selects(meta.namespace, cluster, meta.labels)
+    return Scalable(
+        *_stored(found.kind, meta),
+        generation=meta.generation,
+        replicas=1 if spec.replicas is None else spec.replicas,
+        reported_replicas=found.status.replicas,
+        selected=selected,
+        parent=parent,
+        cluster=Key(CLUSTER, meta.namespace, cluster),
+        infrastructure=Key(f"{ref.kind}.{ref_group}", meta.namespace, ref.name) if ref.kind and ref_group else None,
+        paused=spec.paused or PAUSED in meta.annotations or bool(meta.deletion_timestamp),
+        revision=int(revision) if revision.isdecimal() and len(revision) < 20 else 0,
+        topology_name=meta.labels.get(topology_label, ""),
+        annotations={key: text for key, text in meta.annotations.items() if selected and key != _LAST_APPLIED},
+        node_labels={key: text for key, text in spec.template.metadata.labels.items() if _reaches_nodes(key)},
+        taints=tuple(Taint(taint.key, taint.value, taint.effect) for taint in machine.taints),
+        launch=(
+            ref.kind,
+            ref.name,
+            machine.bootstrap.config_ref.name,
+            machine.version,
+            machine.failure_domain,
+            *spec.failure_domains,
+        ),
+        provider_ids=spec.provider_ids,
+        failure=_failure(found.status, "InfrastructureReady" if found.kind == POOL else "MachinesCreated"),
+    )
+
+
+def _reaches_nodes(label: str) -> bool:
+    domain = label.partition("/")[0]
+    return domain == "node-role.kubernetes.io" or f".{domain}".endswith(
+        (".node-restriction.kubernetes.io", ".node.cluster.x-k8s.io")
+    )
+
+
+def _machine(scope: Scope, found: wire.Machine) -> Machine:
+    meta, node = found.metadata, found.status.node_ref.name
+    text = meta.annotations.get(scope.key(DELETE_MACHINE))
+    mark = Mark.parse(text or "")
+    failure = None if node else _failure(found.status, "InfrastructureReady")
+    if meta.deletion_timestamp or mark:
+        state = InstanceState.DELETING
+    elif node:
+        state = InstanceState.RUNNING
+    else:
+        state = InstanceState.FAILED if failure else InstanceState.CREATING
+    # Conditions in the new style came with the release that put marked Machines ahead of unhealthy ones.
+    old = found.api_version.endswith("/v1beta1") and found.status.v1beta2 is None
+    return Machine(
+        *_stored(MACHINE, meta),
+        parent=_parent(meta, SET, POOL),
+        instance=Instance(f"{meta.namespace}/{meta.name}", state, found.spec.provider_id, node, failure),
+        deleting=bool(meta.deletion_timestamp),
+        marked=text is not None,
+        mark=mark,
+        rivals_marks=old and bool(node) and any(_false(found.status, "NodeHealthy", "HealthCheckSucceeded")),
+    )
+
+
+def _false(status: wire.Status, *types: str) -> Iterator[wire.Condition]:
+    for report in (status, status.deprecated.v1beta1, status.v1beta2):
+        yield from (one for one in (report.conditions if report else ()) if one.type in types and one.status == "False")
+
+
+def _failure(status: wire.Status, condition_type: str) -> Failure | None:
+    for report in (status, status.deprecated.v1beta1):
+        if report.failure_message or report.failure_reason:
+            return Failure(report.failure_reason or "ProvisioningFailed", report.failure_message[:_LONGEST_MESSAGE])
+    for condition in _false(status, condition_type):
+        if condition.severity == "Error" or _FAILED.search(condition.reason):
+            return Failure(condition.reason or "ProvisioningFailed", condition.message[:_LONGEST_MESSAGE])
+    return None
+
+
+def _cluster(_: Scope, found: wire.Cluster) -> Cluster:
+    meta, workers = found.metadata, found.spec.topology.workers
+    kinds = {DEPLOYMENT: workers.machine_deployments, POOL: workers.machine_pools}
+    return Cluster(
+        *_stored(CLUSTER, meta),
+        paused=found.spec.paused or PAUSED in meta.annotations or bool(meta.deletion_timestamp),
+        pinned=frozenset((kind, one.name) for kind, some in kinds.items() for one in some if one.replicas is not None),
+    )
+
+
+def _infrastructure(_: Scope, found: wire.Infrastructure) -> Infrastructure:
+    status = found.status
+    return Infrastructure(
+        *_stored(f"{found.kind}.{found.api_version.rpartition('/')[0]}", found.metadata),
+        capacity={resource: str(amount) for resource, amount in status.capacity.items()},
+        arch=status.node_info.architecture,
+        os=status.node_info.operating_system,
+    )

@@ -1,0 +1,169 @@
+"""The provider contract, on top of the cache, the writer and the removal protocol."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Iterator, Sequence, Set
+from contextlib import contextmanager
+
+from autoscaler.client.access import Credentials
+from autoscaler.client.api import ApiClient
+from autoscaler.client.errors import BadCredentials
+from autoscaler.client.limiter import Priority
+from autoscaler.client.watch import Pace
+from autoscaler.model.groups import NodeGroup
+from autoscaler.model.health import Freshness, Problem
+from autoscaler.provider import BadConfig, Conflict, ProviderContext, ProviderError, Refused, Unavailable
+from providers.clusterapi.cache import Cache
+from providers.clusterapi.family import Family
+from providers.clusterapi.objects import Key
+from providers.clusterapi.removal import Remover, current_group, expect_minimum, expect_target
+from providers.clusterapi.scope import Scope
+from providers.clusterapi.writer import Writer
+
+log = logging.getLogger(__name__)
+
+CLOSE_WITHIN = 1.8
+REMOVAL_HEAD_START = 2.0
+"""Seconds that a scale-up gives Cluster API to act on a decrement, which it would otherwise cancel out."""
+
+
+def connect(context: ProviderContext, pace: Pace | None = None) -> "ClusterApi":
+    settings = context.settings
+    try:
+        scope = Scope.parse(settings.node_group_auto_discovery, os.environ)
+        separate = settings.cloud_config or (settings.clusterapi_cloud_config_authoritative and settings.kubeconfig)
+        management = context.workload.for_provider(Credentials.find(settings.cloud_config) if separate else None)
+    except ValueError as error:
+        raise BadConfig(str(error)) from error
+    except BadCredentials as error:
+        raise BadConfig(f"the management cluster (--cloud-config): {error}") from error
+    return ClusterApi(management, context.workload, scope, Cache(management, scope, context.changed, pace))
+
+
+class ClusterApi:
+    """Implements `Provider`, `Recovering` and `Cleanable`."""
+
+    def __init__(self, management: ApiClient, workload: ApiClient, scope: Scope, cache: Cache) -> None:
+        self._cache, self._gate = cache, management.limiter.gate
+        self._writer = Writer(management, scope, cache)
+        self._remover = Remover(cache, self._writer, workload)
+        self._locks: dict[Key, threading.Lock] = {}
+        self._has_acted = False
+
+    def start(self) -> None:
+        self._cache.start()
+
+    def groups(self) -> Sequence[NodeGroup]:
+        if (groups := self._cache.groups) is None:
+            raise Unavailable(self._trouble() or "Cluster API objects have not been listed yet")
+        return groups
+
+    def freshness(self) -> Sequence[Freshness]:
+        return self._cache.freshness()
+
+    def problems(self) -> Sequence[Problem]:
+        return self._cache.problems
+
+    def grow(self, group: NodeGroup, target: int) -> None:
+        def needed(family: Family) -> bool:
+            if family.undecided:
+                raise Conflict(f"{group.id}: the outcome of a removal is still unknown")
+            if family.target >= target:
+                return False
+            expect_target(family, group.target)
+            if target > (most := current_group(family).max):
+                raise Refused(f"{group.id}: {target} is over the maximum, {most}")
+            return True
+
+        with self._writing(group) as key:
+            self._cache.wait_for(lambda: not self._writer.family(key).marked, REMOVAL_HEAD_START)
+            self._writer.scale(key, target, Priority.SCALE_UP, needed)
+
+    def cancel(self, group: NodeGroup, target: int) -> None:
+        def needed(family: Family) -> bool:
+            if family.undecided:
+                raise Conflict(f"{group.id}: the outcome of a removal is still unknown")
+            if family.target <= target:
+                return False
+            expect_target(family, group.target)
+            expect_minimum(current_group(family), target)
+            if target < family.counted:
+                raise Conflict(f"{group.id} has {family.counted} instances, so a target of {target} would end one")
+            if family.choice_hold:
+                raise Conflict(f"{group.id}: {family.choice_hold}")
+            return True
+
+        with self._writing(group) as key:
+            self._expect_current()
+            self._writer.scale(key, target, Priority.ACTION, needed)
+
+    def remove(self, group: NodeGroup, instances: Set[str]) -> None:
+        with self._writing(group) as key:
+            self._expect_current()
+            self._has_acted = True
+            self._remover.remove(key, group, instances)
+
+    def recover(self) -> None:
+        self._has_acted = True
+        self._settle_all(patience=0)
+
+    def leftovers(self) -> Sequence[str]:
+        self.groups()
+        return sorted(str(machine.key) for family in self._cache.families() for machine in family.marked)
+
+    def clean(self, leftover: str) -> None:
+        self._expect_current()
+        for family in self._cache.families():
+            for machine in family.marked:
+                if str(machine.key) == leftover:
+                    if self._writer.reread(family.owner.key, Priority.ACTION).shrinking:
+                        raise Conflict(f"{leftover} is about to be deleted; without its mark, another Machine might be")
+                    self._writer.unmark(machine.key)
+
+    def close(self) -> None:
+        self._remover.closing = True
+        self._writer.deadline = time.monotonic() + CLOSE_WITHIN
+        self._cache.wake()
+        if self._has_acted and self._gate.is_open:
+            # On a thread, because a request that has left may hang for longer than we have.
+            settling = threading.Thread(target=self._settle_all, args=(CLOSE_WITHIN,), daemon=True)
+            settling.start()
+            settling.join(CLOSE_WITHIN)
+            for family in self._cache.families():
+                if family.undecided:
+                    log.warning("%s keeps deletion marks; `nodetide cleanup` removes them", family.owner.key)
+        self._cache.stop()
+
+    def _settle_all(self, patience: float) -> None:
+        """`patience` is how long to wait for a write that is under way in a group."""
+        if self._trouble():
+            return
+        for family in self._cache.families():
+            key = family.owner.key
+            lock = self._locks.setdefault(key, threading.Lock())
+            if (family.marked or lock.locked()) and lock.acquire(timeout=patience):
+                try:
+                    self._remover.settle(key)
+                except ProviderError as error:
+                    log.warning("cannot settle deletion marks yet: %s", error)
+                finally:
+                    lock.release()
+
+    @contextmanager
+    def _writing(self, group: NodeGroup) -> Iterator[Key]:
+        self.groups()
+        if group.id.count("/") != 2:
+            raise Conflict(f"{group.id} is no group of Cluster API")
+        key = Key(*group.id.split("/"))
+        with self._locks.setdefault(key, threading.Lock()):
+            yield key
+
+    def _trouble(self) -> str:
+        return next((cache.error for cache in self.freshness() if cache.error), "")
+
+    def _expect_current(self) -> None:
+        """Which Machine ends is judged from the cache, and no condition on the write covers that."""
+        if trouble := self._trouble():
+            raise Unavailable(trouble)

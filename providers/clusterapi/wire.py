@@ -1,0 +1,143 @@
+"""The fields of Cluster API objects that we read. One set of types covers v1beta1 and v1beta2."""
+
+from typing import Any
+
+import msgspec
+
+
+class Wire(msgspec.Struct, rename="camel", frozen=True, gc=False):
+    pass
+
+
+class Reference(Wire, frozen=True):
+    kind: str = ""
+    name: str = ""
+    api_version: str = ""
+    api_group: str = ""
+
+
+class Meta(Wire, frozen=True):
+    name: str = ""
+    namespace: str = "default"
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    deletion_timestamp: str | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: tuple[Reference, ...] = ()
+
+
+class Condition(Wire, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    severity: str = ""
+
+
+class Report(Wire, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+    failure_reason: str = ""
+    failure_message: str = ""
+
+
+class Deprecated(Wire, frozen=True):
+    v1beta1: Report = Report()
+
+
+class Status(Report, frozen=True):
+    """Each API version keeps the other's conditions in a corner of its own."""
+
+    v1beta2: Report | None = None
+    deprecated: Deprecated = Deprecated()
+    replicas: int = 0
+    node_ref: Reference = Reference()
+
+
+class Taint(Wire, frozen=True):
+    key: str
+    effect: str
+    value: str = ""
+
+
+class Bootstrap(Wire, frozen=True):
+    config_ref: Reference = Reference()
+
+
+class MachineSpec(Wire, frozen=True):
+    provider_id: str = msgspec.field(default="", name="providerID")
+    infrastructure_ref: Reference = Reference()
+    bootstrap: Bootstrap = Bootstrap()
+    version: str = ""
+    failure_domain: str = ""
+    taints: tuple[Taint, ...] = ()
+
+
+class Template(Wire, frozen=True):
+    metadata: Meta = Meta()
+    spec: MachineSpec = MachineSpec()
+
+
+class ScalableSpec(Wire, frozen=True):
+    cluster_name: str = ""
+    replicas: int | None = None
+    paused: bool = False
+    template: Template = Template()
+    failure_domains: tuple[str, ...] = ()
+    provider_ids: tuple[str, ...] = msgspec.field(default=(), name="providerIDList")
+
+
+class Scalable(Wire, frozen=True):
+    kind: str
+    metadata: Meta
+    spec: ScalableSpec = ScalableSpec()
+    status: Status = Status()
+
+
+class Machine(Wire, frozen=True):
+    api_version: str
+    metadata: Meta
+    spec: MachineSpec = MachineSpec()
+    status: Status = Status()
+
+
+class Worker(Wire, frozen=True):
+    name: str = ""
+    replicas: int | None = None
+
+
+class Workers(Wire, frozen=True):
+    machine_deployments: tuple[Worker, ...] = ()
+    machine_pools: tuple[Worker, ...] = ()
+
+
+class Topology(Wire, frozen=True):
+    workers: Workers = Workers()
+
+
+class ClusterSpec(Wire, frozen=True):
+    paused: bool = False
+    topology: Topology = Topology()
+
+
+class Cluster(Wire, frozen=True):
+    metadata: Meta
+    spec: ClusterSpec = ClusterSpec()
+
+
+class NodeInfo(Wire, frozen=True):
+    architecture: str = ""
+    operating_system: str = ""
+
+
+class InfrastructureStatus(Wire, frozen=True):
+    capacity: dict[str, Any] = {}
+    node_info: NodeInfo = NodeInfo()
+
+
+class Infrastructure(Wire, frozen=True):
+    api_version: str
+    kind: str
+    metadata: Meta
+    status: InfrastructureStatus = InfrastructureStatus()
