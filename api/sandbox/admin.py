@@ -17,6 +17,19 @@ Object = dict[str, Any]
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 _DISCOVERY = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
+# The server answers 429 while a new kind's cache fills, which takes far less than the second that it asks us to wait.
+_RETRIES = urllib3.Retry(
+    total=60,
+    connect=0,
+    read=0,
+    other=0,
+    allowed_methods=None,
+    status_forcelist=[429],
+    respect_retry_after_header=False,
+    backoff_factor=0.005,
+    backoff_max=0.5,
+    raise_on_status=False,
+)
 
 
 class AdminError(Exception):
@@ -47,9 +60,7 @@ class Admin:
     def __init__(self, server: str, token: str, authority: Path) -> None:
         self._server = server
         self._token = token
-        # A server that asks for patience, as it does while a new kind's cache fills, gets it. Nothing else is retried.
-        retries = urllib3.Retry(total=20, connect=0, read=0, other=0, allowed_methods=None, raise_on_status=False)
-        self._pool = urllib3.PoolManager(ca_certs=str(authority), maxsize=32, retries=retries)
+        self._pool = urllib3.PoolManager(ca_certs=str(authority), maxsize=32, retries=_RETRIES)
         self._resources: list[Resource] = []
 
     def create(self, obj: Object) -> Object:

@@ -19,14 +19,17 @@ log = logging.getLogger(__name__)
 
 
 class Watch:
-    """Calls `react(event_type, object)` for each object of a kind and each later change, across server restarts."""
+    """Calls `react(event_type, object)` for each object of a kind and each later change.
+
+    It is open once made. After an outage it starts over, with each object as it then is.
+    """
 
     def __init__(self, admin: Admin, kind: str, react: Callable[[str, Object], None]) -> None:
         self._admin = admin
         self._path = admin.resource(kind).path()
         self._react = react
         self._stopped = threading.Event()
-        self._reply: urllib3.BaseHTTPResponse | None = None
+        self._reply = self._open()
         self._thread = threading.Thread(target=self._run, name=f"watch {kind}", daemon=True)
         self._thread.start()
 
@@ -35,21 +38,22 @@ class Watch:
         while self._thread.is_alive():
             # The stream may be opening or may have just ended; either way, the next round settles it.
             with contextlib.suppress(ValueError, RuntimeError, OSError):
-                if self._reply is not None:
-                    self._reply.shutdown()
+                self._reply.shutdown()
             self._thread.join(0.05)
 
+    def _open(self) -> urllib3.BaseHTTPResponse:
+        # Version 0 opens with all objects. So would no version, but on etcd 3.4 that times out for a quiet kind.
+        return self._admin.send("GET", f"{self._path}?watch=true&resourceVersion=0", stream=True)
+
     def _run(self) -> None:
-        while True:
-            with contextlib.suppress(AdminError, urllib3.exceptions.HTTPError):
+        self._follow()
+        while not self._stopped.wait(_RETRY_SECONDS):
+            with contextlib.suppress(AdminError):
+                self._reply = self._open()
                 self._follow()
-            if self._stopped.wait(_RETRY_SECONDS):
-                return
 
     def _follow(self) -> None:
-        # Version 0 opens with all objects. So would no version, but on etcd 3.4 that times out for a quiet kind.
-        self._reply = self._admin.send("GET", f"{self._path}?watch=true&resourceVersion=0", stream=True)
-        with contextlib.closing(self._reply):
+        with contextlib.suppress(urllib3.exceptions.HTTPError), contextlib.closing(self._reply):
             for line in self._reply:
                 event = json.loads(line)
                 if event["type"] != "ERROR":
