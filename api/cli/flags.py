@@ -38,12 +38,13 @@ class ServiceCommand(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         rest = super().parse_args(ctx, list(self._respell(ctx, iter(args))))
-        ctx.params["settings"], ctx.meta["nodetide.warnings"] = resolve(ctx.params.pop("service_flags"), os.environ)
+        ctx.params["settings"], warnings = resolve(ctx.params.pop("service_flags"), os.environ)
+        held_warnings(ctx).extend(warnings)
         return rest
 
     def invoke(self, ctx: click.Context) -> Any:
         configure_logging(ctx.params["settings"])
-        for warning in ctx.meta["nodetide.warnings"]:
+        for warning in held_warnings(ctx):
             log.warning("%s", warning)
         return super().invoke(ctx)
 
@@ -78,6 +79,12 @@ class ServiceCommand(click.Command):
                 typed = word.partition("=")[0][:100]
                 known = [*KINDS, *(long.removeprefix("--") for long in own if long.startswith("--"))]
                 raise click.UsageError(f"unknown flag {typed}{suggest(flag_name(typed.lstrip('-')), known, '--')}")
+
+
+def held_warnings(ctx: click.Context) -> list[str]:
+    """What parsing has to say. It waits here until the flags have settled where logs go."""
+    held: list[str] = ctx.meta.setdefault("nodetide.warnings", [])
+    return held
 
 
 def _split(word: str) -> tuple[str, str | None]:

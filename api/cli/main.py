@@ -3,21 +3,20 @@
 Whatever is slow to import is imported once it is known to be needed, so help and errors come at once.
 """
 
-import logging
+import shutil
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import Any
 
 import click
 
-from api.cli.flags import ServiceCommand
+from api.cli.flags import ServiceCommand, held_warnings
 from api.cli.logs import one_line
 from api.cli.options import suggest
 from api.cli.reference import write_help
 from api.cli.values import BOOLEANS
 from autoscaler.settings import Settings
-
-log = logging.getLogger(__name__)
 
 COMMANDS = {
     "demo": "Watch it scale a local control plane with simulated nodes.",
@@ -27,6 +26,7 @@ COMMANDS = {
     "plan": "Show what would be added and removed, from files alone.",
     "cleanup": "Preview, then remove, Nodetide's own taints, marks and state.",
 }
+_HELP: dict[str, Any] = {"help_option_names": ["-h", "--help"]}
 
 
 class _Root(ServiceCommand):
@@ -40,27 +40,25 @@ class _Root(ServiceCommand):
         write_help(formatter)
 
 
-def _refuse_misplaced_commands(ctx: click.Context, param: click.Parameter, words: tuple[str, ...]) -> tuple[str, ...]:
-    # Upstream ignores stray words, but whoever typed one of these did not mean to start an autoscaler.
+def _check_stray_words(ctx: click.Context, param: click.Parameter, words: tuple[str, ...]) -> None:
     for word in words:
-        if suggest(word, COMMANDS):
-            raise click.UsageError(f"unexpected {word!r}: a command comes first{suggest(word, COMMANDS, 'nodetide ')}")
-    return words
+        # Upstream ignores stray words, but whoever typed a command did not mean to start an autoscaler.
+        if meant := suggest(word, COMMANDS, "nodetide "):
+            raise click.UsageError(f"unexpected {word!r}: a command comes first{meant}")
+        hint = f"; a boolean flag takes its value as --name={word}, and alone means true" if word in BOOLEANS else ""
+        held_warnings(ctx).append(f"ignoring the stray argument {word!r}{hint}")
 
 
 @click.command(
     cls=_Root,
+    context_settings=_HELP,
     epilog="Flags are shown with their defaults. Each has a variable, such as NODETIDE_KUBE_API_QPS; the flag wins. "
     "docs/flags.md also lists the Cluster Autoscaler's flags that are ignored or refused.",
 )
 @click.version_option(package_name="nodetide", message="nodetide %(version)s")
-@click.argument("stray", nargs=-1, callback=_refuse_misplaced_commands)
-def service(settings: Settings, stray: tuple[str, ...]) -> int:
+@click.argument("stray", nargs=-1, expose_value=False, callback=_check_stray_words)
+def service(settings: Settings) -> int:
     """A Kubernetes node autoscaler. With only flags, it runs the service."""
-    for word in stray:
-        hint = f"; a boolean flag takes its value as --name={word}, and alone means true" if word in BOOLEANS else ""
-        log.warning("ignoring the stray argument %r%s", word, hint)
-
     from api.cli.serve import serve
 
     return serve(settings)
@@ -75,9 +73,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             if first not in COMMANDS:
                 raise click.UsageError(f"unknown command {first[:100]!r}{suggest(first, COMMANDS)}")
             command, name = import_module(f"api.cli.commands.{first}").command, f"nodetide {first}"
-        code: int | None = command.main(
-            words, name, standalone_mode=False, help_option_names=["-h", "--help"], max_content_width=140
-        )
+        # Into a pipe, a wide page keeps each flag's help on one line for grep.
+        width = shutil.get_terminal_size(fallback=(160, 0)).columns
+        code: int | None = command.main(words, name, standalone_mode=False, terminal_width=max(width, 80), **_HELP)
     except click.ClickException as error:
         print(f"nodetide: {one_line(error.format_message())}", file=sys.stderr)
         return error.exit_code

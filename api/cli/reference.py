@@ -23,7 +23,8 @@ misspelt, malformed or out of range ends the start with exit code 2 and one line
 
 | Topic | Rule |
 |---|---|
-| Values | `--name=value` or `--name value`. `_` in a name is the same as `-`. Verbosity is also `-v=4`, `-v 4` or `-v4`. |
+| Values | `--name=value` or `--name value`. `_` in a name is the same as `-`. |
+| Verbosity | Also `-v=4`, `-v 4` or `-v4`. |
 | `BOOL` | `--name` or `--name=false`. In `--name false` the flag is **true**, and the stray word gets a warning. |
 | `DURATION` | As in Go: `90s`, `1h30m`, `1.5h`, `0`. There is no unit for days. |
 | `COUNT`, `SHARE` | A whole number from 0 up; a number from 0 to 1. |
@@ -49,7 +50,7 @@ def write_help(formatter: click.HelpFormatter) -> None:
         with formatter.section(group.value):
             formatter.write_dl(
                 [(f"--{name}={default or kind.value}", meaning) for name, kind, default, meaning in _entries(group)],
-                col_max=44,
+                col_max=40,
             )
 
 

@@ -70,7 +70,7 @@
   verbs: [create, delete]
 - apiGroups: [""]
   resources: [nodes/status]
-  verbs: [update]
+  verbs: [patch]
 {{- end }}
 {{- end }}
 {{- end }}
@@ -81,7 +81,7 @@
   verbs: [list, watch]
 - apiGroups: [""]
   resources: [configmaps]
-  resourceNames: [{{ .Values.statusConfigMapName | quote }}]
+  resourceNames: [{{ .Values.statusConfigMapName | quote }}{{ if eq .Values.cloudProvider "stub" }}, nodetide-stub{{ end }}]
   verbs: [get{{ if not .Values.dryRun }}, update{{ end }}]
 {{- if not .Values.dryRun }}
 {{- /* RBAC cannot tie create to a name. */}}

@@ -1,0 +1,139 @@
+"""A real Prometheus loads the alerts, and answers them and the dashboard's queries about made-up replicas."""
+
+import json
+import re
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+import urllib3
+import yaml
+
+from api.sandbox.processes import Child, free_port
+from tests.deploy.chart import DEPLOY
+from tests.rig import tool, wait_for
+
+ALERTS = DEPLOY / "monitoring/alerts.yaml"
+RULES = {rule["alert"]: rule["expr"] for rule in yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]}
+PANELS = json.loads((DEPLOY / "monitoring/dashboard.json").read_text())["panels"]
+CA = "cluster_autoscaler_"
+
+
+def well(now):
+    return {
+        "nodetide_leader": 1,
+        "nodetide_limiter_qps": 100,
+        'nodetide_cache_age_seconds{cache="pods"}': 0,
+        'nodetide_group_size{node_group="a",kind="min"}': 0,
+        'nodetide_group_size{node_group="a",kind="target"}': 2,
+        'nodetide_group_size{node_group="a",kind="max"}': 5,
+        **{f'nodetide_group_size{{node_group="fixed",kind="{kind}"}}': 3 for kind in ("min", "target", "max")},
+        'nodetide_group_backoff{node_group="a"}': 0,
+        "nodetide_paused": 0,
+        "nodetide_problems": 0,
+        "nodetide_unserved_pods": 0,
+        f"{CA}cluster_safe_to_autoscale": 1,
+        f'{CA}last_activity{{activity="mainSuccessful"}}': now,
+        'rest_client_requests_total{code="200",method="GET",host="a"}': now,
+    }
+
+
+def troubled(now):
+    return well(now) | {
+        "nodetide_limiter_qps": 1e-6,
+        'nodetide_cache_age_seconds{cache="pods"}': 900,
+        'nodetide_group_size{node_group="a",kind="target"}': 5,
+        'nodetide_group_backoff{node_group="a"}': 1,
+        "nodetide_paused": 1,
+        "nodetide_problems": 1,
+        "nodetide_unserved_pods": 1,
+        f"{CA}cluster_safe_to_autoscale": 0,
+        f'{CA}last_activity{{activity="mainSuccessful"}}': 0,
+    }
+
+
+def standby(now):
+    return troubled(now) | {
+        "nodetide_leader": 0,
+        "nodetide_limiter_qps": -1,
+        'nodetide_cache_age_seconds{cache="pods"}': 0,
+    }
+
+
+def upstream(now):
+    return {name: value for name, value in troubled(now).items() if not name.startswith("nodetide_")}
+
+
+JOBS = {"well": [well, standby], "troubled": [troubled, standby], "leaderless": [standby], "upstream": [upstream]}
+
+
+class Replica(BaseHTTPRequestHandler):
+    def do_GET(self):
+        _, job, index = self.path.split("/")
+        self.send_response(200)
+        self.send_header("Content-Type", "text/plain; version=0.0.4")
+        self.end_headers()
+        self.wfile.write("".join(f"{k} {v}\n" for k, v in JOBS[job][int(index)](time.time()).items()).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(scope="module")
+def replicas():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Replica) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield [
+            {
+                "targets": [f"127.0.0.1:{server.server_port}"],
+                "labels": {"job": job, "instance": f"{job}-{index}", "__metrics_path__": f"/{job}/{index}"},
+            }
+            for job, members in JOBS.items()
+            for index in range(len(members))
+        ]
+        server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def query(replicas, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("prometheus")
+    scrape = {"job_name": "replicas", "scrape_interval": "1s", "static_configs": replicas}
+    (folder / "prometheus.yml").write_text(json.dumps({"rule_files": [str(ALERTS)], "scrape_configs": [scrape]}))
+    address = f"127.0.0.1:{free_port()}"
+    flags = [f"--config.file={folder}/prometheus.yml", f"--storage.tsdb.path={folder}/data"]
+    process = Child([tool("prometheus"), f"--web.listen-address={address}", *flags], folder / "log", {})
+
+    def ask(expression):
+        answer = urllib3.request("GET", f"http://{address}/api/v1/query", fields={"query": expression}).json()
+        assert answer["status"] == "success", (expression, answer)
+        return [series["metric"] for series in answer["data"]["result"]]
+
+    try:
+        wait_for(lambda: "ready to receive web requests" in process.output() or not process.running)
+        assert process.running, process.output()
+        wait_for(lambda: len(ask("rate(rest_client_requests_total[1m])")) == len(replicas))
+        yield ask
+    finally:
+        process.kill()
+
+
+def test_each_alert_fires_for_its_own_trouble_and_never_for_a_standby_or_upstream(query):
+    fired = {name: [each.get("instance", each["job"]) for each in query(rule)] for name, rule in RULES.items()}
+    assert fired == {name: ["troubled-0"] for name in RULES} | {
+        "NodetideNoLeader": ["leaderless"],
+        "NodetideAbsent": [],
+    }
+
+
+def test_prometheus_answers_every_dashboard_query_without_counting_standbys(query):
+    def filled(target):
+        return re.sub(r"\$(namespace|group)", ".*", target["expr"]).replace("$job", "troubled")
+
+    answers = {
+        panel["title"]: [query(filled(target).replace("$__rate_interval", "1m")) for target in panel["targets"]]
+        for panel in PANELS
+    }
+    assert answers["Groups in back-off"] == [[{"node_group": "a"}]]
+    (problems,) = (panel["targets"][0] for panel in PANELS if panel["title"] == "Problems")
+    assert query(f"({filled(problems)}) == 1")
