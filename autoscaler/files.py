@@ -7,6 +7,7 @@ or a boolean only if it can be spelled back exactly. Otherwise it stays text, an
 import json
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -101,7 +102,7 @@ def convert(document: Any, kind: type[T], source: str) -> T:
         raise BadFile(source, f"{place.strip('.`')}: {cause}" if cause else place) from error
 
 
-_type_info = lru_cache(maxsize=None)(inspect.type_info)
+_type_info: Callable[[Any], inspect.Type] = lru_cache(maxsize=None)(inspect.type_info)
 
 
 def _as_wanted(value: Any, wanted: inspect.Type) -> Any:

@@ -1,0 +1,225 @@
+"""From the stub's file to checked values. It needs no cluster and no clock, so a plan can be made from the file."""
+
+import dataclasses
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import asdict
+
+from autoscaler import files
+from autoscaler.model.groups import GroupOptions, NodeGroup, Pause
+from autoscaler.model.nodes import ARCH, HOSTNAME, INSTANCE_TYPE, OS, REGION, TAINT_EFFECTS, ZONE, NodeTemplate, Taint
+from autoscaler.model.units import CPU, GPU_RESOURCES, MEMORY, PODS, Resources, parse_duration, parse_quantity
+from providers.stub.flavours import FLAVOURS, Delays, Flavour
+from providers.stub.schema import MOST_MACHINES, CloudSection, GroupSection, Section
+
+SIMULATED = "nodetide.io/simulated"
+SIMULATED_TAINT = Taint(SIMULATED, "true", "NoSchedule")
+GROUP_LABEL = "nodetide.io/simulated-group"
+OWNER_LABEL = "nodetide.io/simulated-by"
+_FIXED_LABELS = {SIMULATED: "true", "node.kubernetes.io/exclude-from-external-load-balancers": "true"}
+
+_WORD = r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?"
+_DNS_LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
+_KEY = re.compile(rf"((?=[^/]{{1,253}}/){_DNS_LABEL}(\.{_DNS_LABEL})*/)?{_WORD}")
+_VALUE = re.compile(rf"({_WORD})?")
+_NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,43}[a-z0-9])?")
+
+
+@dataclass(frozen=True)
+class Pool:
+    """One simulated group: what the service sees of it at first, and how its machines behave."""
+
+    name: str
+    zone: str
+    group: NodeGroup
+    template: NodeTemplate
+    boot_delay: float
+    stock: int | None
+    slow_every: int
+    slow_boot_delay: float
+    never_join_every: int
+
+
+@dataclass(frozen=True)
+class Cloud:
+    flavour: Flavour
+    delays: Delays
+    pools: Mapping[str, Pool]
+    """By name."""
+    quota: Resources
+    allow_real_nodes: bool
+
+    def node_groups(self) -> tuple[NodeGroup, ...]:
+        """Each with its first size as the target, and no instances."""
+        return tuple(pool.group for pool in self.pools.values())
+
+
+def load_cloud(path: str | Path) -> Cloud:
+    """Raises `BadFile`."""
+    return _checked(files.load(path, CloudSection), str(path))
+
+
+def parse_cloud(document: object, source: str) -> Cloud:
+    """From a document of `autoscaler.files`. Raises `BadFile`."""
+    return _checked(files.convert(document, CloudSection, source), source)
+
+
+def _checked(file: CloudSection, source: str) -> Cloud:
+    try:
+        return _cloud(file)
+    except ValueError as error:
+        raise files.BadFile(source, str(error)) from error
+
+
+@contextmanager
+def _at(place: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{place}: {error}") from error
+
+
+def _cloud(file: CloudSection) -> Cloud:
+    if file.flavour not in FLAVOURS:
+        raise ValueError(f"flavour: {file.flavour!r} is none of {', '.join(FLAVOURS)}")
+    flavour = FLAVOURS[file.flavour]
+    with _at("delays"):
+        delays = dataclasses.replace(flavour.delays, **_given(file.delays))
+    pools: dict[str, Pool] = {}
+    for section in file.groups:
+        with _at(f"group {section.name!r}"):
+            if section.name in pools:
+                raise ValueError("the name is given twice")
+            pools[section.name] = _pool(section, flavour, delays)
+    if sum(pool.group.target for pool in pools.values()) > MOST_MACHINES:
+        raise ValueError(f"the groups begin with more than {MOST_MACHINES} machines")
+    with _at("quota"):
+        quota = _amounts(file.quota)
+        if unknown := quota.keys() - {name for pool in pools.values() for name in pool.template.capacity}:
+            raise ValueError(f"no group has the resource {min(unknown)!r}")
+    return Cloud(flavour, delays, pools, quota, file.allow_real_nodes)
+
+
+def _pool(section: GroupSection, flavour: Flavour, delays: Delays) -> Pool:
+    if not _NAME.fullmatch(section.name):
+        raise ValueError("a name has at most 45 lower-case letters, digits and inner dashes")
+    if section.min > section.max:
+        raise ValueError(f"min {section.min} is over max {section.max}")
+    size = section.min if section.size is None else section.size
+    if not section.min <= size <= section.max:
+        raise ValueError(f"size {size} is not between min {section.min} and max {section.max}")
+    zone = section.zone or flavour.zone
+    template = _template(section, flavour, zone)
+    with _at("options"):
+        options = GroupOptions(**_given(section.options))
+    group = NodeGroup(
+        id=flavour.group_id.format(name=section.name, zone=zone),
+        min=section.min,
+        max=section.max,
+        target=size,
+        template=template,
+        price=section.price,
+        options=options,
+        pause=Pause(section.pause),
+        gpu_label=flavour.gpu_label,
+        identity_labels=(GROUP_LABEL, *flavour.identity_labels),
+    )
+    return Pool(
+        name=section.name,
+        zone=zone,
+        group=group,
+        template=template,
+        boot_delay=delays.boot if section.boot_delay is None else _seconds("bootDelay", section.boot_delay),
+        stock=section.stock,
+        slow_every=section.slow_every,
+        slow_boot_delay=_seconds("slowBootDelay", section.slow_boot_delay),
+        never_join_every=section.never_join_every,
+    )
+
+
+def _template(section: GroupSection, flavour: Flavour, zone: str) -> NodeTemplate:
+    capacity = _amounts({CPU: section.cpu, MEMORY: section.memory}) | {PODS: section.pods}
+    if not capacity[CPU] or capacity[MEMORY] < files.MIB:
+        raise ValueError("a machine needs some cpu and at least 1Mi of memory; a bare number is bytes, so write 16Gi")
+    if section.gpus:
+        capacity[GPU_RESOURCES[0]] = section.gpus
+    with _at("resources"):
+        if twice := capacity.keys() & section.resources.keys():
+            raise ValueError(f"{min(twice)} has a field of its own")
+        capacity |= _amounts(section.resources)
+    allocatable = dict(capacity)
+    with _at("reserved"):
+        for name, amount in _amounts(section.reserved).items():
+            if amount > capacity.get(name, -1):
+                raise ValueError(f"a machine does not have that much {name}")
+            allocatable[name] -= amount
+    return NodeTemplate(capacity, allocatable, _labels(section, flavour, zone), _taints(section))
+
+
+def _labels(section: GroupSection, flavour: Flavour, zone: str) -> dict[str, str]:
+    fixed = _FIXED_LABELS | {GROUP_LABEL: section.name}
+    if taken := section.labels.keys() & {*fixed, OWNER_LABEL, HOSTNAME}:
+        raise ValueError(f"labels: {min(taken)} is set by the stub itself")
+    region = re.fullmatch(flavour.region, zone)
+    labels = {OS: "linux", ARCH: section.arch, ZONE: zone, REGION: region[1] if region else zone}
+    labels[INSTANCE_TYPE] = section.instance_type or "simulated"
+    labels |= {key: form.format(name=section.name, zone=zone) for key, form in flavour.identity_labels.items()}
+    if section.gpus:
+        labels[flavour.gpu_label] = section.gpu_type
+    labels |= section.labels | fixed
+    with _at("labels"):
+        for key, value in labels.items():
+            _check_pair(key, value)
+    return labels
+
+
+def _taints(section: GroupSection) -> tuple[Taint, ...]:
+    taints = {(SIMULATED, SIMULATED_TAINT.effect): SIMULATED_TAINT}
+    with _at("taints"):
+        for taint in section.taints:
+            _check_pair(taint.key, taint.value)
+            if taint.effect not in TAINT_EFFECTS:
+                raise ValueError(f"the effect {taint.effect!r} is none of {', '.join(TAINT_EFFECTS)}")
+            if (taint.key, taint.effect) in taints:
+                raise ValueError(f"the nodes already have {taint.key}:{taint.effect}")
+            taints[taint.key, taint.effect] = Taint(taint.key, taint.value, taint.effect)
+    return tuple(sorted(taints.values()))
+
+
+def _check_pair(key: str, value: str = "") -> None:
+    if not _KEY.fullmatch(key):
+        raise ValueError(f"{key!r} is not a Kubernetes name such as pool or example.com/pool")
+    if not _VALUE.fullmatch(value):
+        raise ValueError(f"{key}: {value!r} is not up to 63 letters and digits, with . _ or - between them")
+
+
+def _amounts(quantities: Mapping[str, str]) -> dict[str, int]:
+    amounts = {}
+    for name, text in quantities.items():
+        _check_pair(name)
+        with _at(name):
+            amounts[name] = parse_quantity(name, text)
+            if amounts[name] < 0:
+                raise ValueError(f"{text} is negative")
+    return amounts
+
+
+def _seconds(place: str, text: str) -> float:
+    with _at(place):
+        if (seconds := parse_duration(text)) < 0:
+            raise ValueError(f"{text} is negative")
+        return seconds
+
+
+def _given(section: Section) -> dict[str, Any]:
+    """The fields that are set, in a section whose only texts are durations."""
+    return {
+        name: _seconds(spelling, value) if isinstance(value, str) else value
+        for spelling, (name, value) in zip(section.__struct_encode_fields__, asdict(section).items(), strict=True)
+        if value is not None
+    }

@@ -1,0 +1,103 @@
+"""How the simulated clouds differ: names, labels, signs of failure and pace.
+
+Provider ids have the real shape, but under a scheme of their own and with parts that no real account has. A real
+cloud's controller, if one runs in the cluster, can then never take one for a machine of its own.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+
+class Signal(Enum):
+    GAP = auto()
+    """The target rises, no instance comes, and the group reports why. It tries again by itself."""
+    FAILED_INSTANCE = auto()
+    REJECTION = auto()
+    """The resize itself is refused."""
+
+
+@dataclass(frozen=True)
+class Shortage:
+    code: str
+    signal: Signal
+
+
+@dataclass(frozen=True)
+class Delays:
+    """In seconds. They are plausible, and not measured."""
+
+    call: float
+    boot: float
+    failure: float
+    shutdown: float
+
+
+@dataclass(frozen=True)
+class Flavour:
+    """The formats may use `name` and `zone`, and `provider_id` also a machine's `serial`."""
+
+    group_id: str
+    provider_id: str
+    zone: str
+    region: str
+    """A pattern whose first group is the region of a zone."""
+    gpu_label: str
+    stock_out: Shortage
+    over_quota: Shortage
+    delays: Delays
+    identity_labels: Mapping[str, str] = field(default_factory=dict)
+
+
+_UP_TO_LAST_DASH = r"(.+)-[^-]+"
+
+FLAVOURS = {
+    "generic": Flavour(
+        group_id="{name}",
+        provider_id="simulated:///{name}/{serial}",
+        zone="simulated-a",
+        region=_UP_TO_LAST_DASH,
+        gpu_label="nodetide.io/accelerator",
+        stock_out=Shortage("OutOfStock", Signal.GAP),
+        over_quota=Shortage("QuotaExceeded", Signal.GAP),
+        delays=Delays(call=0, boot=3, failure=1, shutdown=1),
+    ),
+    "aws": Flavour(
+        group_id="{name}",
+        provider_id="simulated-aws:///{zone}/i-sim{serial:014x}",
+        zone="us-east-1a",
+        region=r"(.+)[a-z]",
+        gpu_label="k8s.amazonaws.com/accelerator",
+        stock_out=Shortage("InsufficientInstanceCapacity", Signal.GAP),
+        over_quota=Shortage("VcpuLimitExceeded", Signal.GAP),
+        delays=Delays(call=0.2, boot=60, failure=10, shutdown=30),
+        identity_labels={"eks.amazonaws.com/nodegroup": "{name}", "topology.ebs.csi.aws.com/zone": "{zone}"},
+    ),
+    "gce": Flavour(
+        group_id="https://www.googleapis.com/compute/v1/projects/sim/zones/{zone}/instanceGroups/{name}",
+        provider_id="simulated-gce://sim/{zone}/{name}-{serial:04x}",
+        zone="us-central1-a",
+        region=_UP_TO_LAST_DASH,
+        gpu_label="cloud.google.com/gke-accelerator",
+        stock_out=Shortage("ZONE_RESOURCE_POOL_EXHAUSTED", Signal.FAILED_INSTANCE),
+        over_quota=Shortage("QUOTA_EXCEEDED", Signal.FAILED_INSTANCE),
+        delays=Delays(call=1, boot=45, failure=15, shutdown=45),
+        identity_labels={"cloud.google.com/gke-nodepool": "{name}", "topology.gke.io/zone": "{zone}"},
+    ),
+    "azure": Flavour(
+        group_id="{name}",
+        provider_id="simulated-azure:///subscriptions/simulated/resourceGroups/simulated"
+        "/providers/Microsoft.Compute/virtualMachineScaleSets/{name}/virtualMachines/{serial}",
+        zone="eastus-1",
+        region=_UP_TO_LAST_DASH,
+        gpu_label="kubernetes.azure.com/accelerator",
+        stock_out=Shortage("ZonalAllocationFailed", Signal.FAILED_INSTANCE),
+        over_quota=Shortage("OperationNotAllowed", Signal.REJECTION),
+        delays=Delays(call=1, boot=90, failure=30, shutdown=60),
+        identity_labels={
+            "agentpool": "{name}",
+            "kubernetes.azure.com/agentpool": "{name}",
+            "topology.disk.csi.azure.com/zone": "{zone}",
+        },
+    ),
+}

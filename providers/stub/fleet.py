@@ -1,0 +1,139 @@
+"""Plays the machines: gives those that have booted a Node, keeps it Ready, and takes it away when they end.
+
+It acts only while the limiter lets this replica write, and reads everything anew when it takes over.
+"""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from autoscaler.client.errors import GateClosed, Rejected
+from autoscaler.client.limiter import Gate, Priority
+from autoscaler.model.health import Problem
+from autoscaler.provider import Refused
+from providers.stub.config import Cloud, Pool
+from providers.stub.ledger import joined, next_event, provider_id, settle
+from providers.stub.nodes import Nodes, Registered
+from providers.stub.store import Store
+
+log = logging.getLogger(__name__)
+
+HEARTBEAT = 20.0
+"""Kubernetes calls a Node unready after 40 or 50 silent seconds, depending on its version."""
+_LOOK_AT_GATE_EVERY = 0.5
+_FIRST_RETRY = 0.25
+
+
+class Fleet:
+    """`moved` is called when a listing would show something new."""
+
+    def __init__(self, cloud: Cloud, store: Store, nodes: Nodes, gate: Gate, moved: Callable[[], None]) -> None:
+        self._cloud, self._store, self._nodes, self._gate, self._moved = cloud, store, nodes, gate, moved
+        self._registered: dict[str, Registered] | None = None
+        self._heartbeat_at: dict[str, float] = {}
+        self._next_event = math.inf
+        self._wake = threading.Event()
+        self._stopped = False
+        self._mishaps: list[str] = []
+        self.problems: tuple[Problem, ...] = ()
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name="simulated-machines", daemon=True).start()
+
+    def wake(self) -> None:
+        self._wake.set()
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._wake.set()
+
+    def refuse_real_cluster(self, priority: Priority) -> None:
+        """A taint does not keep off pods that tolerate everything, and on a simulated Node they would never run."""
+        if not self._cloud.allow_real_nodes and (name := self._nodes.a_real_one(priority)):
+            raise Refused(
+                f"no simulated node joins a cluster with real ones, such as {name}; "
+                "for a throwaway cluster, set allowRealNodes: true in the stub's file"
+            )
+
+    def _run(self) -> None:
+        retry = _FIRST_RETRY
+        while not self._stopped:
+            self._wake.clear()
+            self._mishaps, due = [], math.inf
+            try:
+                self._gate.check()
+                due = self._round()
+            except GateClosed:
+                self._registered, due = None, time.time() + _LOOK_AT_GATE_EVERY
+            except Exception as error:
+                self._mishaps.append(str(error) or repr(error))
+            if self._mishaps:
+                # After an unknown outcome, or someone else's change, our picture cannot be trusted.
+                self._registered, due = None, min(due, time.time() + retry)
+            retry = min(retry * 2, HEARTBEAT / 2) if self._mishaps else _FIRST_RETRY
+            self._report()
+            self._wake.wait(min(due - time.time(), HEARTBEAT))
+
+    def _round(self) -> float:
+        """Does what is due, and returns when there will be more."""
+        if self._registered is None:
+            self._store.load(Priority.ACTION)
+            self._registered = self._nodes.own()
+        registered, now, before = self._registered, time.time(), self._store.ledger
+        with self._alone("the simulated cloud"):
+            self._store.update(lambda ledger: settle(self._cloud, ledger, now), Priority.ACTION)
+        ledger = self._store.ledger
+        wanted = {
+            f"sim-{pool.name}-{machine.serial}": (pool, provider_id(self._cloud, pool, machine))
+            for pool, machine in joined(self._cloud, ledger, now)
+        }
+        if ledger != before or now >= self._next_event:
+            self._moved()
+        self._next_event = next_event(ledger, now)
+        for name, node in list(registered.items()):
+            if name not in wanted or node.provider_id != wanted[name][1]:
+                with self._alone(name):
+                    self._nodes.delete(name, node)
+                    del registered[name]
+        self._keep_ready(registered)
+        for name, machine in wanted.items():
+            if name not in registered:
+                self._join(name, *machine, registered)
+        self._heartbeat_at = {name: self._heartbeat_at.get(name, 0.0) for name in registered}
+        return min([self._next_event, *self._heartbeat_at.values()])
+
+    def _join(self, name: str, pool: Pool, machine: str, registered: dict[str, Registered]) -> None:
+        self.refuse_real_cluster(Priority.ACTION)
+        with self._alone(name):
+            registered[name] = self._nodes.register(name, machine, pool.template)
+            self._heartbeat_at[name] = time.time() + HEARTBEAT
+        # At a low rate limit, a long line of new machines must not let the older ones go unready.
+        self._keep_ready(registered)
+
+    def _keep_ready(self, registered: dict[str, Registered]) -> None:
+        now = time.time()
+        for name in [name for name in registered if self._heartbeat_at.get(name, 0.0) <= now]:
+            self._heartbeat_at[name] = time.time() + HEARTBEAT
+            with self._alone(name):
+                self._nodes.heartbeat(name, registered[name])
+
+    @contextmanager
+    def _alone(self, subject: str) -> Iterator[None]:
+        """One object that the server rejects stops no other."""
+        if self._stopped:
+            raise GateClosed("not sent: the provider is closed")
+        try:
+            yield
+        except Rejected as error:
+            self._mishaps.append(f"{subject}: {error}")
+
+    def _report(self) -> None:
+        problems = tuple(Problem("simulated machines", mishap) for mishap in self._mishaps[:1])
+        if problems != self.problems and not self._stopped:
+            for problem in problems:
+                log.warning("%s: %s", problem.subject, problem.message)
+            self.problems = problems
+            self._moved()

@@ -1,0 +1,101 @@
+"""The requests that simulated machines make for their Nodes. No other Node is ever changed."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+import msgspec
+
+from autoscaler.client.api import ApiClient, Json, resource_path
+from autoscaler.client.errors import Rejected
+from autoscaler.client.limiter import Priority
+from autoscaler.model.nodes import HOSTNAME, NodeTemplate
+from autoscaler.model.units import Resources, format_quantity
+from providers.stub.config import OWNER_LABEL, SIMULATED
+
+_NODES = resource_path("v1", "nodes")
+_STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+_PAGE = 200
+_LOOK_FOR_REAL_NODES_EVERY = 60.0
+
+
+class Registered(msgspec.Struct, frozen=True):
+    uid: str
+    provider_id: str
+
+
+class Nodes:
+    """`owner` keeps two simulated clouds in one cluster apart."""
+
+    def __init__(self, client: ApiClient, owner: str) -> None:
+        self._client, self._owner = client, owner
+        self._none_real_until = 0.0
+
+    def own(self) -> dict[str, Registered]:
+        found = self._list(f"{SIMULATED}=true,{OWNER_LABEL}={self._owner}", Priority.ACTION)
+        return {node["metadata"]["name"]: _registered(node) for node in found}
+
+    def a_real_one(self, priority: Priority) -> str:
+        """The name of a Node that runs containers, or empty if there is none."""
+        if time.monotonic() >= self._none_real_until:
+            for node in self._list(f"!{SIMULATED}", priority):
+                if node.get("status", {}).get("nodeInfo", {}).get("containerRuntimeVersion"):
+                    return str(node["metadata"]["name"])
+            self._none_real_until = time.monotonic() + _LOOK_FOR_REAL_NODES_EVERY
+        return ""
+
+    def register(self, name: str, provider_id: str, template: NodeTemplate) -> Registered:
+        ready = _ready()
+        node = {
+            "metadata": {"name": name, "labels": {**template.labels, HOSTNAME: name, OWNER_LABEL: self._owner}},
+            "spec": {"providerID": provider_id, "taints": [msgspec.structs.asdict(one) for one in template.taints]},
+            "status": {
+                "capacity": _quantities(template.capacity),
+                "allocatable": _quantities(template.allocatable),
+                "conditions": [ready | {"lastTransitionTime": ready["lastHeartbeatTime"]}],
+            },
+        }
+        return _registered(msgspec.json.decode(self._client.request("POST", _NODES, Priority.ACTION, node)))
+
+    def heartbeat(self, name: str, node: Registered) -> None:
+        """Not on a Lease, so that the same request revives a Node that went unready while we were down."""
+        path = resource_path("v1", "nodes", name=name, subresource="status")
+        change = {"metadata": {"uid": node.uid}, "status": {"conditions": [_ready()]}}
+        self._client.request("PATCH", path, Priority.REFRESH, change, content_type=_STRATEGIC_PATCH)
+
+    def delete(self, name: str, node: Registered) -> None:
+        with _unless_gone():
+            only_this = {"preconditions": {"uid": node.uid}}
+            self._client.request("DELETE", resource_path("v1", "nodes", name=name), Priority.ACTION, only_this)
+
+    def _list(self, selector: str, priority: Priority) -> Iterator[Json]:
+        query: dict[str, str | int] = {"labelSelector": selector, "limit": _PAGE}
+        while True:
+            page = msgspec.json.decode(self._client.request("GET", _NODES, priority, query=query, retry=False))
+            yield from page["items"]
+            if not page["metadata"].get("continue"):
+                return
+            query["continue"] = page["metadata"]["continue"]
+
+
+@contextmanager
+def _unless_gone() -> Iterator[None]:
+    try:
+        yield
+    except Rejected as error:
+        if error.status not in (404, 409):
+            raise
+
+
+def _registered(node: Json) -> Registered:
+    return Registered(node["metadata"]["uid"], node["spec"].get("providerID", ""))
+
+
+def _quantities(resources: Resources) -> dict[str, str]:
+    return {name: format_quantity(name, amount) for name, amount in resources.items()}
+
+
+def _ready() -> dict[str, str]:
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return {"type": "Ready", "status": "True", "reason": "Simulated", "message": "", "lastHeartbeatTime": now}

@@ -1,0 +1,75 @@
+"""The stub's file as it is written. docs/providers/stub.md explains each field."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+MOST_MACHINES = 5000
+"""With more, their state would outgrow one ConfigMap."""
+
+Size = Annotated[int, Meta(ge=0, le=MOST_MACHINES)]
+Count = Annotated[int, Meta(ge=0, le=10**9)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+
+
+class Section(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
+    """A mistyped field is an error: a rehearsal that silently lacks its stock-out proves nothing."""
+
+
+class DelaysSection(Section, frozen=True):
+    call: str | None = None
+    boot: str | None = None
+    failure: str | None = None
+    shutdown: str | None = None
+
+
+class TaintSection(Section, frozen=True):
+    key: str
+    value: str = ""
+    effect: str = "NoSchedule"
+
+
+class OptionsSection(Section, frozen=True):
+    scale_down_utilization_threshold: Share | None = None
+    scale_down_gpu_utilization_threshold: Share | None = None
+    scale_down_unneeded_time: str | None = None
+    scale_down_unready_time: str | None = None
+    max_node_provision_time: str | None = None
+    max_node_startup_time: str | None = None
+    ignore_daemonsets_utilization: bool | None = None
+
+
+class GroupSection(Section, frozen=True):
+    name: str
+    max: Size
+    cpu: str
+    memory: str
+    min: Size = 0
+    size: Size | None = None
+    pods: Count = 110
+    gpus: Count = 0
+    gpu_type: str = "simulated"
+    resources: dict[str, str] = {}
+    reserved: dict[str, str] = {}
+    instance_type: str = ""
+    zone: str = ""
+    arch: str = "amd64"
+    labels: dict[str, str] = {}
+    taints: tuple[TaintSection, ...] = ()
+    price: Annotated[float, Meta(ge=0, le=1e9)] | None = None
+    pause: Literal["", "scale-down", "all"] = ""
+    options: OptionsSection = OptionsSection()
+    boot_delay: str | None = None
+    stock: Count | None = None
+    slow_every: Count = 0
+    slow_boot_delay: str = "5m"
+    never_join_every: Count = 0
+
+
+class CloudSection(Section, frozen=True):
+    groups: Annotated[tuple[GroupSection, ...], Meta(min_length=1, max_length=1000)]
+    version: Literal[1] = 1
+    flavour: str = "generic"
+    delays: DelaysSection = DelaysSection()
+    quota: dict[str, str] = {}
+    allow_real_nodes: bool = False
