@@ -1,0 +1,115 @@
+"""Why a pod is pending and why a node stays, read off the plan's own reasons. These views name workloads."""
+
+import heapq
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Literal
+
+from api.http import schema
+from api.http.views import decision, reason_view
+from autoscaler.model.plan import Verdict
+from autoscaler.model.pods import Pod
+from autoscaler.model.reasons import Reason, Why
+from autoscaler.report import Report
+
+_NOT_EXAMINED = Reason(Why.NOT_EXAMINED)
+_WAITING = frozenset({Why.UNNEEDED, Why.COOLDOWN, Why.QUEUED})
+# With these a node is simply wanted, or none of our business. Every other reason stands in the way of its removal.
+_WANTED = frozenset(
+    {
+        Why.UNMANAGED,
+        Why.UTILIZED,
+        Why.GROUP_AT_MIN,
+        Why.CLUSTER_MINIMUM,
+        Why.STARTING,
+        Why.NOT_EXAMINED,
+        Why.NO_ROOM,
+        Why.RECEIVES,
+    }
+)
+
+
+@dataclass(slots=True)
+class _Alike:
+    pod: Pod
+    verdict: Verdict
+    count: int = 0
+
+
+def explain_pod(report: Report, namespace: str, name: str, dry_run: bool, now: float) -> schema.PodExplanation | None:
+    def is_among(pods: tuple[Pod, ...]) -> bool:
+        return any(pod.namespace == namespace for pod in pods if pod.name == name)
+
+    view = schema.PodExplanation(now, dry_run, f"{namespace}/{name}")
+    if verdict := next((verdict for verdict in report.plan.pods if is_among(verdict.pods)), None):
+        view.reason, view.ruled_out = reason_view(verdict.reason), _ruled_out(verdict, None)
+        if verdict.reason.why is Why.GROWING:
+            view.group = verdict.reason.subject
+            memory = report.memory.groups.get(view.group)
+            view.growing_since = memory.grown_at if memory and memory.grown_at else None
+        return view
+    if view.pod in report.snapshot.cluster.pending:
+        view.reason = reason_view(report.plan.halted or _NOT_EXAMINED)
+        return view
+    view.node = next((node for node, host in report.snapshot.cluster.hosts.items() if is_among(host.pods)), None)
+    return view if view.node else None
+
+
+def explain_node(report: Report, name: str, dry_run: bool, now: float) -> schema.NodeExplanation | None:
+    if not (host := report.snapshot.cluster.hosts.get(name)):
+        return None
+    group = next((state.id for state in report.plan.groups if name in state.members), "")
+    return schema.NodeExplanation(now, dry_run, _node(report, name, group), len(host.pods))
+
+
+def overview(report: Report, dry_run: bool, most: int | None = None, most_named: int | None = None) -> schema.Overview:
+    """At `most` so many workloads, each with `most_named` reasons, each with as many of its groups."""
+    found: dict[Hashable, _Alike] = {}
+    for verdict in report.plan.pods:
+        why = verdict.reason.why.name
+        for pod in verdict.pods:
+            key = pod.owner or pod.identity, pod.shape, why
+            alike = found.get(key) or found.setdefault(key, _Alike(pod, verdict))
+            alike.count += 1
+    chosen = heapq.nsmallest(
+        most or len(found), found.values(), key=lambda one: (one.verdict.reason.why is not Why.NO_GROUP, -one.count)
+    )
+    controllers = report.snapshot.cluster.controllers
+
+    def workload(pod: Pod) -> str:
+        if not pod.owner:
+            return f"Pod/{pod.key}"
+        return controllers[pod.owner].workload if pod.owner in controllers else str(pod.owner)
+
+    return schema.Overview(
+        dry_run=dry_run,
+        pending=[
+            schema.PendingWorkload(
+                workload(one.pod),
+                one.pod.key,
+                one.count,
+                reason_view(one.verdict.reason),
+                _ruled_out(one.verdict, most_named),
+            )
+            for one in chosen
+        ],
+        pending_left_out=len(found) - len(chosen),
+        nodes=[_node(report, name, state.id) for state in report.plan.groups for name in state.members],
+        decisions=[decision(fact, str(fact), dry_run) for fact in reversed(report.facts)],
+    )
+
+
+def _ruled_out(verdict: Verdict, most: int | None) -> list[schema.RuledOut]:
+    commonest = sorted(verdict.ruled_out, key=lambda entry: -len(entry[1]))[:most]
+    return [schema.RuledOut(reason_view(reason), len(groups), list(groups[:most])) for reason, groups in commonest]
+
+
+def _node(report: Report, name: str, group: str) -> schema.NodeView:
+    reason = report.plan.nodes.get(name) or report.plan.halted or _NOT_EXAMINED
+    return schema.NodeView(name, group, _state_of(reason.why), reason_view(reason), report.plan.unneeded.get(name))
+
+
+def _state_of(why: Why) -> Literal["leaving", "unneeded", "blocked", "staying"]:
+    if why is Why.LEAVING:
+        return "leaving"
+    return "unneeded" if why in _WAITING else "staying" if why in _WANTED else "blocked"

@@ -1,0 +1,134 @@
+"""Gauges, worked out from the latest report at each scrape, so that a group which is gone leaves no series behind."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from api.http.views import problems, unserved_pods
+from autoscaler.actions.census import count_cluster
+from autoscaler.model.groups import Pause
+from autoscaler.model.nodes import CORDON_TAINT, HARD_TAINT, SOFT_TAINT
+from autoscaler.model.pods import Stage
+from autoscaler.model.reasons import Why
+from autoscaler.model.units import CPU, GIB, MEMORY
+from autoscaler.report import Report
+from autoscaler.settings import Settings
+
+UPSTREAM = "cluster_autoscaler_"
+_KUBERNETES_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/")
+
+
+def gauge(name: str, text: str, value: float) -> Metric:
+    return GaugeMetricFamily(name, text, value)
+
+
+def gauges(name: str, text: str, label: str, values: Mapping[str, float]) -> Metric:
+    return _gauges_by(name, text, (label,), {(key,): value for key, value in values.items()})
+
+
+def _gauges_by(
+    name: str, text: str, labels: tuple[str, ...], values: Mapping[tuple[str, str] | tuple[str], float]
+) -> Metric:
+    family = GaugeMetricFamily(name, text, labels=labels)
+    for key, value in values.items():
+        family.add_metric(key, value)
+    return family
+
+
+def of_replica(report: Report, settings: Settings, now: float) -> Iterator[Metric]:
+    """What a standby knows too."""
+    ages = {cache.name: max(0.0, now - cache.heard_at) for cache in report.caches if cache.heard_at}
+    yield gauge("nodetide_leader", "1 on the replica that acts.", report.leading)
+    yield gauges("nodetide_cache_age_seconds", "Time since a cache was last known to be current.", "cache", ages)
+    yield gauge("nodetide_problems", "Problems that /status lists.", len(problems(report)))
+    paused = report.snapshot.cluster.pause is not Pause.NONE
+    yield gauge("nodetide_paused", "1 while an operator has paused the cluster's scaling or scale-down.", paused)
+    yield gauge(UPSTREAM + "max_nodes_count", "The value of --max-nodes-total.", settings.max_nodes_total)
+    for name, flag, (least, most), unit in (
+        ("cpu_limits_cores", "cores-total", settings.cores_total, 1),
+        ("memory_limits_bytes", "memory-total", settings.memory_total, GIB),
+    ):
+        bounds = {"minimum": least * unit, "maximum": most * unit}
+        yield gauges(UPSTREAM + name, f"The bounds of --{flag}.", "direction", bounds)
+
+
+def of_cluster(report: Report, settings: Settings) -> Iterator[Metric]:
+    plan, cluster, census = report.plan, report.snapshot.cluster, count_cluster(report)
+    nodes = [host.node for host in cluster.hosts.values()]
+    safe = not plan.halted or plan.halted.why is Why.PAUSED
+    for name, text, value in (
+        ("cluster_safe_to_autoscale", "0 while the cluster is unhealthy or out of reach.", safe),
+        ("cluster_cpu_current_cores", "Cores of all nodes.", sum(n.capacity.get(CPU, 0) for n in nodes) / 1000),
+        ("cluster_memory_current_bytes", "Memory of all nodes.", sum(n.capacity.get(MEMORY, 0) for n in nodes)),
+        ("unneeded_nodes_count", "Nodes that could go.", len(plan.unneeded)),
+        ("scale_down_in_cooldown", "1 while a delay holds scale-down.", plan.in_cooldown),
+        ("pending_node_deletions", "Nodes being removed.", len(report.memory.removals)),
+        ("overflowing_controllers_count", "Always 0: any number of pod shapes per controller is grouped.", 0),
+    ):
+        yield gauge(UPSTREAM + name, text, value)
+
+    states = {
+        "ready": census.ready,
+        "unready": census.unready,
+        "notStarted": census.starting,
+        "unregistered": census.awaited,
+        "longUnregistered": census.given_up,
+    }
+    yield gauges(UPSTREAM + "nodes_count", "Nodes, by state.", "state", states)
+    kinds = {"autoscaled": len(plan.groups), "autoprovisioned": 0}
+    yield gauges(UPSTREAM + "node_groups_count", "Node groups.", "node_group_type", kinds)
+    stages = Counter(
+        pod.stage
+        for pod in cluster.pending.values()
+        if pod.stage is not Stage.UNSEEN or pod.traits.scheduler in settings.bypassed_scheduler_names
+    )
+    pending = {"unschedulable": stages[Stage.UNSCHEDULABLE], "scheduler_unprocessed": stages[Stage.UNSEEN]}
+    yield gauges(UPSTREAM + "unschedulable_pods_count", "Pods without a node.", "type", pending)
+    taints = Counter(_taint_type(taint.key, settings) for node in nodes for taint in node.taints)
+    yield gauges(UPSTREAM + "node_taints_count", "Taints on nodes.", "type", taints)
+    kept = Counter(
+        reason.code
+        for name, reason in plan.nodes.items()
+        if name not in plan.unneeded and reason.why is not Why.LEAVING
+    )
+    yield gauges(UPSTREAM + "unremovable_nodes_count", "Nodes that stay, by what keeps them.", "reason", kept)
+    yield gauge("nodetide_unserved_pods", "Pending pods that no node group can take.", unserved_pods(plan))
+
+
+def of_groups(report: Report, settings: Settings) -> Iterator[Metric]:
+    groups = report.plan.groups
+    sizes = {
+        "min": {state.id: state.group.min for state in groups},
+        "max": {state.id: state.group.max for state in groups},
+        "target": {state.id: state.target for state in groups},
+        "ready": {state.id: len(state.ready) for state in groups},
+    }
+    yield _gauges_by(
+        "nodetide_group_size",
+        "A group's bounds, target and ready nodes.",
+        ("node_group", "kind"),
+        {(group, kind): size for kind, by_group in sizes.items() for group, size in by_group.items()},
+    )
+    backoffs = {state.id: state.backoff is not None for state in groups}
+    yield gauges("nodetide_group_backoff", "1 while a group is passed over after a failure.", "node_group", backoffs)
+    if not settings.emit_per_nodegroup_metrics:
+        return
+    for kind in ("min", "max", "target"):
+        yield gauges(f"{UPSTREAM}node_group_{kind}_count", f"A group's {kind} size.", "node_group", sizes[kind])
+    healthy = {state.id: state.healthy for state in groups}
+    yield gauges(UPSTREAM + "node_group_healthiness", "1 while a group is healthy.", "node_group", healthy)
+    yield _gauges_by(
+        UPSTREAM + "node_group_backoff_status",
+        "1 while a group is passed over, with the failure's code.",
+        ("node_group", "reason"),
+        {(state.id, state.backoff.failure.code if state.backoff else ""): backoffs[state.id] for state in groups},
+    )
+
+
+def _taint_type(key: str, settings: Settings) -> str:
+    if key in (HARD_TAINT, SOFT_TAINT, CORDON_TAINT) or key.startswith(_KUBERNETES_TAINTS):
+        return key
+    if key in settings.startup_taint or key.startswith(settings.startup_taint_prefix):
+        return "startup-taint"
+    return "status-taint" if key in settings.status_taint else "other"

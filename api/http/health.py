@@ -1,0 +1,29 @@
+"""The two probes. Liveness is about our own loop only, since a restart does not bring an API server back."""
+
+from autoscaler.model.units import format_duration
+from autoscaler.report import Report
+from autoscaler.settings import Settings
+
+
+def why_not_healthy(report: Report, settings: Settings, started_at: float, now: float) -> str:
+    if report.crashed:
+        return f"a thread has died: {report.crashed}"
+    if report.succeeded_at:
+        checks = [
+            (report.at, settings.max_inactivity, "no loop has run", "max-inactivity"),
+            (report.succeeded_at, settings.max_failing_time, "no loop has succeeded", "max-failing-time"),
+        ]
+    else:
+        checks = [(started_at, settings.max_startup_time, "the first loop has not succeeded", "max-startup-time")]
+    for since, allowed, fault, flag in checks:
+        if now - since > allowed:
+            return f"{fault} for {format_duration(now - since)}, which is over --{flag}"
+    return ""
+
+
+def why_not_ready(report: Report) -> str:
+    if errors := [f"{cache.name}: {cache.error}" for cache in report.caches if cache.error]:
+        return "; ".join(errors)
+    if report.synced:
+        return ""
+    return f"waiting for {', '.join(cache.name for cache in report.caches if not cache.synced) or 'the first lists'}"

@@ -1,0 +1,188 @@
+"""/metrics, under the Cluster Autoscaler's names. Counters are fed once per loop; gauges come from the last report."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, Metric
+
+from api.http.gauges import UPSTREAM, gauge, gauges, of_cluster, of_groups, of_replica
+from autoscaler.client.limiter import Limiter
+from autoscaler.model.facts import Did, Fact
+from autoscaler.model.plan import GroupState
+from autoscaler.model.reasons import Why
+from autoscaler.model.units import GPU_RESOURCES
+from autoscaler.report import LoopRecord, Report
+from autoscaler.settings import Settings
+
+DRY_RUN_PREFIX = "dry_run_"
+_FUNCTIONS = {"observe": "updateClusterState", "scale_up": "scaleUp", "scale_down": "scaleDown"}
+_LIMITS = {"cores-total": "CpuResourceLimit", "memory-total": "MemoryResourceLimit"}
+_ERRORS = {
+    Did.GROW_FAILED: "cloudProviderError",
+    Did.WITHDRAW_FAILED: "cloudProviderError",
+    Did.REMOVE_FAILED: "cloudProviderError",
+    Did.MARK_FAILED: "apiCallError",
+}
+_GPU = ("gpu_resource_name", "gpu_name")
+
+
+class Metrics:
+    """`publish` is for the loop's thread, and `collect` for any other."""
+
+    def __init__(self, settings: Settings, limiter: Limiter, dropped: Callable[[], int]) -> None:
+        self._settings, self._limiter, self._dropped = settings, limiter, dropped
+        self._report = Report()
+        self._number = -1
+        self._activity: dict[str, float] = {}
+        self._registry = CollectorRegistry()
+        ProcessCollector(registry=self._registry)
+
+        def counter(name: str, text: str, *labels: str, known: Sequence[str] = ()) -> Counter:
+            made = Counter(UPSTREAM + name, text, labels, registry=self._registry)
+            # A series that first appears at 1 shows no increase.
+            for value in known:
+                made.labels(value)
+            return made
+
+        causes, failures = ("empty", "underutilized", "unready"), ("cloudProviderError", "apiCallError")
+        self._up = counter("scaled_up_nodes_total", "Nodes added.")
+        self._down = counter("scaled_down_nodes_total", "Nodes removed.", "reason", known=causes)
+        self._failed = counter("failed_scale_ups_total", "Failed scale-ups.", "reason", known=(*failures, "timeout"))
+        self._gpu_up = counter("scaled_up_gpu_nodes_total", "GPU nodes added.", *_GPU)
+        self._gpu_down = counter("scaled_down_gpu_nodes_total", "GPU nodes removed.", "reason", *_GPU)
+        self._gpu_failed = counter("failed_gpu_scale_ups_total", "Failed scale-ups of GPU nodes.", "reason", *_GPU)
+        self._evicted = counter("evicted_pods_total", "Evictions.", "eviction_result", known=("succeeded", "failed"))
+        self._errors = counter("errors_total", "Errors.", "type", known=(*failures, "internalError"))
+        self._withdrawn = 0
+        self._skipped = {(direction, reason): 0 for direction in ("up", "down") for reason in _LIMITS.values()}
+        self._durations = Histogram(
+            UPSTREAM + "function_duration_seconds",
+            "Time taken by a loop and by its parts.",
+            ("function",),
+            registry=self._registry,
+            buckets=[0.01 * 1.5**step for step in range(30)],
+        )
+
+    def publish(self, report: Report) -> None:
+        before, self._report = self._report, report
+        if report.at != before.at and report.succeeded_at < report.at and report.succeeded_at == before.succeeded_at:
+            self._errors.labels("internalError").inc()
+        if not report.loops or report.loops[-1].number == self._number:
+            return
+        loop = report.loops[-1]
+        self._number = loop.number
+        for function, seconds in _durations(report.loops[-2:])[-1].items():
+            self._durations.labels(function).observe(seconds)
+        ran = [_FUNCTIONS[phase] for phase in ("scale_up", "scale_down") if phase in loop.phases]
+        self._activity = self._activity | dict.fromkeys(("autoscaling", *ran), loop.started_at)
+        if loop.facts:
+            groups = {state.id: state for state in report.plan.groups}
+            for fact in loop.facts:
+                self._count(fact, _gpu_of(groups.get(fact.group)))
+        self._count_skips(report)
+
+    def collect(self) -> Iterator[Metric]:
+        prefix = DRY_RUN_PREFIX if self._settings.dry_run else ""
+        for family in self._families():
+            renamed = Metric(prefix + family.name, family.documentation, family.type)
+            samples = [sample for sample in family.samples if sample.name != f"{family.name}_created"]
+            renamed.samples = [one._replace(name=prefix + one.name) for one in samples] if prefix else samples
+            yield renamed
+
+    def _families(self) -> Iterator[Metric]:
+        report, settings = self._report, self._settings
+        own = list(self._registry.collect())
+        yield from own
+        yield from self._limiter.registry.collect()
+        yield _quantiles(report.loops, next(family for family in own if family.type == "histogram"))
+        # Upstream's names for these two lack the _total that a counter's name must end in here.
+        yield _untyped(
+            "old_unregistered_nodes_removed_count", "Failed or overdue nodes withdrawn.", [({}, self._withdrawn)]
+        )
+        skipped = [({"direction": way, "reason": reason}, count) for (way, reason), count in self._skipped.items()]
+        yield _untyped("skipped_scale_events_count", "Loops in which a cluster limit held scaling back.", skipped)
+        yield CounterMetricFamily("nodetide_dropped_writes", "Events and status writes given up.", self._dropped())
+        yield gauge("nodetide_limiter_qps", "The value of --kube-api-qps; 0 or less is unlimited.", self._limiter.qps)
+        yield from of_replica(report, settings, time.time())
+        if report.leading and report.loops:
+            activity = {"main": report.at, "mainSuccessful": report.succeeded_at, **self._activity}
+            yield gauges(UPSTREAM + "last_activity", "When each part last ran, in Unix seconds.", "activity", activity)
+            yield from of_cluster(report, settings)
+            yield from of_groups(report, settings)
+
+    def _count(self, fact: Fact, gpu: tuple[str, str] | None) -> None:
+        def add(plain: Counter, of_gpus: Counter, amount: int, *labels: str) -> None:
+            (plain.labels(*labels) if labels else plain).inc(amount)
+            if gpu:
+                of_gpus.labels(*labels, *gpu).inc(amount)
+
+        match fact.did:
+            case Did.GREW:
+                add(self._up, self._gpu_up, max(0, fact.after - fact.before))
+            case Did.REMOVED | Did.REMOVAL_STARTED if self._settings.dry_run == (fact.did is Did.REMOVAL_STARTED):
+                # In a dry run a removal gets no further than its start.
+                add(self._down, self._gpu_down, len(fact.nodes), fact.cause)
+            case Did.TIMED_OUT:
+                add(self._failed, self._gpu_failed, 1, "timeout")
+            case Did.GROW_FAILED | Did.LAUNCH_FAILED:
+                add(self._failed, self._gpu_failed, 1, fact.failure.code if fact.failure else "cloudProviderError")
+            case Did.EVICTED | Did.EVICTION_FAILED:
+                self._evicted.labels("succeeded" if fact.did is Did.EVICTED else "failed").inc()
+            case Did.WITHDREW:
+                self._withdrawn += fact.count
+        if fact.did in _ERRORS:
+            self._errors.labels(_ERRORS[fact.did]).inc()
+
+    def _count_skips(self, report: Report) -> None:
+        plan, settings = report.plan, self._settings
+        up = {r.subject for verdict in plan.pods for r, _ in verdict.ruled_out if r.why is Why.CLUSTER_LIMIT}
+        reasons = plan.nodes.values() if settings.cores_total[0] or settings.memory_total[0] else ()
+        down = {reason.subject for reason in reasons if reason.why is Why.CLUSTER_MINIMUM}
+        for direction, flags in (("up", up), ("down", down)):
+            for flag in flags & _LIMITS.keys():
+                self._skipped[direction, _LIMITS[flag]] += 1
+
+
+def _durations(loops: Sequence[LoopRecord]) -> list[dict[str, float]]:
+    """For each loop, the seconds of each of upstream's functions."""
+    found = [
+        {"main": loop.duration} | {_FUNCTIONS[phase]: s for phase, s in loop.phases.items() if phase in _FUNCTIONS}
+        for loop in loops
+    ]
+    for before, loop, functions in zip(loops, loops[1:], found[1:], strict=False):
+        functions["loopWait"] = max(0.0, loop.started_at - before.started_at - before.duration)
+    return found
+
+
+def _quantiles(loops: Sequence[LoopRecord], histogram: Metric) -> Metric:
+    name = UPSTREAM + "function_duration_quantile_seconds"
+    family = Metric(name, "Time taken by a loop and by its parts, with quantiles over the recent loops.", "summary")
+    recent = defaultdict(list)
+    for functions in _durations(loops):
+        for function, seconds in functions.items():
+            recent[function].append(seconds)
+    for function, values in recent.items():
+        values.sort()
+        for share in (0.5, 0.9, 0.99):
+            family.add_sample(name, {"function": function, "quantile": str(share)}, values[int(share * len(values))])
+    for sample in histogram.samples:
+        if (suffix := sample.name.removeprefix(histogram.name)) in ("_sum", "_count"):
+            family.add_sample(name + suffix, sample.labels, sample.value)
+    return family
+
+
+def _untyped(name: str, text: str, samples: Sequence[tuple[dict[str, str], int]]) -> Metric:
+    family = Metric(UPSTREAM + name, text, "unknown")
+    for labels, value in samples:
+        family.add_sample(family.name, labels, value)
+    return family
+
+
+def _gpu_of(state: GroupState | None) -> tuple[str, str] | None:
+    if state and state.template:
+        for resource in GPU_RESOURCES:
+            if state.template.capacity.get(resource):
+                return resource, state.template.labels.get(state.group.gpu_label, "generic")
+    return None

@@ -1,0 +1,188 @@
+"""The JSON that the service answers with. The OpenAPI document and the commands are derived from these types.
+
+Moments are Unix seconds. Fields may be added in later releases, and none is removed.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Refusal(Struct):
+    detail: str
+
+
+class ReasonView(Struct):
+    code: str
+    text: str
+    remedy: str
+    until: float | None
+
+
+class LoopSummary(Struct):
+    count: int
+    last_started_at: float | None
+    last_duration_seconds: float
+    phases: dict[str, float]
+
+
+class HostUsage(Struct):
+    requests: int
+    waited_seconds: float
+
+
+class LimiterView(Struct):
+    """A qps of 0 or less is unlimited."""
+
+    qps: float
+    burst: int
+    provider_qps: float | None
+    provider_burst: int
+    requests: int
+    waited_seconds: float
+    hosts: dict[str, HostUsage]
+    dropped_writes: int
+
+
+class GroupView(Struct):
+    id: str
+    min: int
+    max: int
+    target: int
+    ready: int
+    starting: int
+    unready: int
+    deleting: int
+    awaited: int
+    given_up: int
+    unneeded: int
+    state: Literal["unhealthy", "backoff", "paused", "growing", "shrinking", "steady"]
+    pause: str
+    hourly_price: float
+    price_is_estimate: bool
+    cannot_grow: ReasonView | None
+
+
+class CacheView(Struct):
+    name: str
+    synced: bool
+    age_seconds: float | None
+    error: str
+
+
+class ProblemView(Struct):
+    subject: str
+    message: str
+
+
+class NodeCounts(Struct):
+    """With the nodes that are in no group."""
+
+    ready: int
+    starting: int
+    unready: int
+    deleting: int
+    awaited: int
+    unneeded: int
+
+
+class Status(Struct):
+    """Names groups, but no workload."""
+
+    now: float
+    reported_at: float
+    stale: bool
+    dry_run: bool
+    leading: bool
+    leader: str
+    not_ready: str
+    not_healthy: str
+    pause: str
+    halted: ReasonView | None
+    loop: LoopSummary
+    limiter: LimiterView
+    nodes: NodeCounts
+    pending_pods: dict[str, int]
+    unserved_pods: int
+    groups: list[GroupView]
+    caches: list[CacheView]
+    problems: list[ProblemView]
+
+
+class Decision(Struct):
+    at: float
+    kind: str
+    group: str
+    text: str
+    failed: bool
+
+
+class LoopView(Struct):
+    number: int
+    started_at: float
+    duration_seconds: float
+    phases: dict[str, float]
+    requests: dict[str, int]
+    limiter_wait_seconds: float
+    decisions: list[Decision]
+
+
+class Loops(Struct):
+    """Oldest first. In a dry run, decisions are what would have been done."""
+
+    dry_run: bool
+    loops: list[LoopView]
+
+
+class RuledOut(Struct):
+    reason: ReasonView
+    count: int
+    groups: list[str]
+
+
+class PendingWorkload(Struct):
+    """Pods of one owner and shape that share a fate. `pod` is one of them, and the reasons are its own."""
+
+    workload: str
+    pod: str
+    count: int
+    reason: ReasonView
+    ruled_out: list[RuledOut]
+
+
+class NodeView(Struct):
+    name: str
+    group: str
+    state: Literal["leaving", "unneeded", "blocked", "staying"]
+    reason: ReasonView
+    unneeded_since: float | None
+
+
+class Overview(Struct):
+    """Names workloads. Pods that no group can take come first, and the newest decision does."""
+
+    dry_run: bool
+    pending: list[PendingWorkload]
+    pending_left_out: int
+    nodes: list[NodeView]
+    decisions: list[Decision]
+
+
+class PodExplanation(Struct):
+    """A pod that is bound has a `node` and no `reason`."""
+
+    now: float
+    dry_run: bool
+    pod: str
+    node: str | None = None
+    reason: ReasonView | None = None
+    group: str | None = None
+    growing_since: float | None = None
+    ruled_out: list[RuledOut] = []
+
+
+class NodeExplanation(Struct):
+    now: float
+    dry_run: bool
+    node: NodeView
+    pods: int

@@ -1,0 +1,51 @@
+"""The HTTP side of the service: a socket bound at once, and uvicorn on a thread of its own."""
+
+import socket
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+
+from api.http.board import Board
+from autoscaler.client.limiter import Limiter
+from autoscaler.report import Report
+from autoscaler.settings import Settings
+
+CLOSE_WITHIN = 0.8
+
+
+class HttpSide:
+    def __init__(self, settings: Settings, limiter: Limiter, dropped: Callable[[], int]) -> None:
+        """Raises OSError when --address cannot be bound."""
+        self._board = Board(settings, limiter, dropped)
+        host, port = settings.listen_address
+        both = not host and socket.has_dualstack_ipv6()
+        family = socket.AF_INET6 if both or ":" in host else socket.AF_INET
+        self._socket = socket.create_server((host, port), family=family, dualstack_ipv6=both)
+        # Connections inherit it. Without it, a body waits 40 ms for the acknowledgement of its headers.
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.port: int = self._socket.getsockname()[1]
+        self._stop: Future[None] = Future()
+        self._thread = threading.Thread(target=self._serve, name="http", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def publish(self, report: Report) -> None:
+        self._board.publish(report)
+
+    def close(self) -> None:
+        if not self._stop.done():
+            self._stop.set_result(None)
+        if self._thread.is_alive():
+            self._thread.join(CLOSE_WITHIN)
+        else:
+            self._socket.close()
+
+    def _serve(self) -> None:
+        # If this fails the socket closes, so that probes fail rather than hang.
+        with self._socket:
+            # These imports are the slowest of the service. Here they overlap with the first lists.
+            from api.http.app import create_app
+            from api.http.quiet import QuietServer
+
+            QuietServer(create_app(self._board), self._stop).run([self._socket])

@@ -1,0 +1,170 @@
+"""A report as the views that anyone who reaches the port may read: they name groups and nodes, but no workload."""
+
+from collections import Counter
+from typing import Literal
+
+from api.http import schema
+from api.http.health import why_not_ready
+from autoscaler.actions.census import count_cluster, count_unneeded
+from autoscaler.client.limiter import Limiter
+from autoscaler.model.facts import Did, Fact
+from autoscaler.model.groups import Pause
+from autoscaler.model.health import Problem
+from autoscaler.model.plan import GroupState, Plan
+from autoscaler.model.reasons import Reason, Why
+from autoscaler.report import Report
+from autoscaler.settings import Settings
+
+STALE_AFTER_SCANS = 3
+# Their subjects are never workloads. Any other reason shows only its code to the public.
+_PUBLIC = frozenset(
+    {
+        Why.GROUP_AT_MAX,
+        Why.BACKED_OFF,
+        Why.GROUP_UNHEALTHY,
+        Why.NO_TEMPLATE,
+        Why.CLUSTER_LIMIT,
+        Why.PAUSED,
+        Why.OUT_OF_REACH,
+        Why.CLUSTER_UNHEALTHY,
+    }
+)
+_FAILURES = frozenset(
+    {
+        Did.GROW_FAILED,
+        Did.LAUNCH_FAILED,
+        Did.TIMED_OUT,
+        Did.WITHDRAW_FAILED,
+        Did.REMOVAL_ABORTED,
+        Did.REMOVE_FAILED,
+        Did.MARK_FAILED,
+        Did.EVICTION_FAILED,
+    }
+)
+
+
+def status(
+    report: Report, settings: Settings, limiter: schema.LimiterView, not_healthy: str, now: float
+) -> schema.Status:
+    last, census = report.loops[-1] if report.loops else None, count_cluster(report)
+    pending: Counter[Why] = Counter()
+    for verdict in report.plan.pods:
+        pending[verdict.reason.why] += len(verdict.pods)
+    return schema.Status(
+        now=now,
+        reported_at=report.at,
+        stale=bool(report.at) and now - report.at > STALE_AFTER_SCANS * max(settings.scan_interval, 10),
+        dry_run=settings.dry_run,
+        leading=report.leading,
+        leader=report.leader,
+        not_ready=why_not_ready(report),
+        not_healthy=not_healthy,
+        pause=report.snapshot.cluster.pause.value,
+        halted=_public_reason(report.plan.halted),
+        loop=schema.LoopSummary(last.number, last.started_at, last.duration, dict(last.phases))
+        if last
+        else schema.LoopSummary(0, None, 0.0, {}),
+        limiter=limiter,
+        nodes=schema.NodeCounts(
+            census.ready, census.starting, census.unready, census.deleting, census.awaited, len(report.plan.unneeded)
+        ),
+        pending_pods={Reason(why).code: count for why, count in pending.most_common()},
+        unserved_pods=unserved_pods(report.plan),
+        groups=groups(report),
+        caches=[
+            schema.CacheView(one.name, one.synced, max(0.0, now - one.heard_at) if one.heard_at else None, one.error)
+            for one in report.caches
+        ],
+        problems=[schema.ProblemView(problem.subject, problem.message) for problem in problems(report)],
+    )
+
+
+def groups(report: Report) -> list[schema.GroupView]:
+    return [
+        schema.GroupView(
+            id=state.id,
+            min=state.group.min,
+            max=state.group.max,
+            target=state.target,
+            ready=len(state.ready),
+            starting=len(state.starting),
+            unready=len(state.unready),
+            deleting=len(state.deleting),
+            awaited=state.awaited,
+            given_up=state.given_up,
+            unneeded=count_unneeded(state, report),
+            state=_state_of(state),
+            pause=state.group.pause.value,
+            hourly_price=state.price,
+            price_is_estimate=state.price_is_estimate,
+            cannot_grow=_public_reason(state.cannot_grow),
+        )
+        for state in report.plan.groups
+    ]
+
+
+def limiter_view(limiter: Limiter, dropped: int) -> schema.LimiterView:
+    total = limiter.usage.total
+    return schema.LimiterView(
+        qps=limiter.qps,
+        burst=limiter.burst,
+        provider_qps=limiter.provider_qps,
+        provider_burst=limiter.provider_burst,
+        requests=total.requests,
+        waited_seconds=total.waited_seconds,
+        hosts={host: schema.HostUsage(one.requests, one.waited_seconds) for host, one in limiter.usage.by_host.items()},
+        dropped_writes=dropped,
+    )
+
+
+def loops(report: Report, dry_run: bool) -> schema.Loops:
+    return schema.Loops(
+        dry_run,
+        [
+            schema.LoopView(
+                number=loop.number,
+                started_at=loop.started_at,
+                duration_seconds=loop.duration,
+                phases=dict(loop.phases),
+                requests=dict(loop.requests),
+                limiter_wait_seconds=loop.limiter_wait,
+                decisions=[decision(fact, fact.summary, dry_run) for fact in loop.facts],
+            )
+            for loop in report.loops
+        ],
+    )
+
+
+def decision(fact: Fact, text: str, dry_run: bool) -> schema.Decision:
+    text = f"dry run, not done: {text}" if dry_run else text
+    return schema.Decision(fact.at, fact.did.name.lower(), fact.group, text, fact.did in _FAILURES)
+
+
+def reason_view(reason: Reason) -> schema.ReasonView:
+    return schema.ReasonView(reason.code, str(reason), reason.remedy, reason.until or None)
+
+
+def problems(report: Report) -> list[Problem]:
+    return list(dict.fromkeys((*report.problems, *report.plan.problems)))
+
+
+def unserved_pods(plan: Plan) -> int:
+    return sum(len(verdict.pods) for verdict in plan.pods if verdict.reason.why is Why.NO_GROUP)
+
+
+def _public_reason(reason: Reason | None) -> schema.ReasonView | None:
+    if reason and reason.why not in _PUBLIC:
+        return schema.ReasonView(reason.code, reason.code, reason.remedy, reason.until or None)
+    return reason_view(reason) if reason else None
+
+
+def _state_of(state: GroupState) -> Literal["unhealthy", "backoff", "paused", "growing", "shrinking", "steady"]:
+    if not state.healthy:
+        return "unhealthy"
+    if state.backoff:
+        return "backoff"
+    if state.group.pause is not Pause.NONE:
+        return "paused"
+    if state.awaited or state.starting:
+        return "growing"
+    return "shrinking" if state.deleting else "steady"

@@ -1,0 +1,141 @@
+"""The `status` key of the status ConfigMap, in the Cluster Autoscaler's YAML form.
+
+It is filled into a template, because a YAML library takes a quarter of a second for 500 groups.
+"""
+
+import math
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import lru_cache
+
+import yaml
+
+from autoscaler.actions.census import Census, count_cluster, count_group, count_unneeded, rfc3339
+from autoscaler.model.groups import Failure
+from autoscaler.model.plan import GroupState
+from autoscaler.model.reasons import Why
+from autoscaler.model.value import Value
+from autoscaler.report import Report
+from autoscaler.settings import Settings
+
+REFRESH_EVERY = 60.0
+LONGEST_ERROR_BYTES = 500
+
+
+class _Section(Value, frozen=True):
+    """The cluster or one group, without the times."""
+
+    census: Census
+    healthy: bool
+    scale_up: str
+    candidates: int
+    sizes: tuple[int, int, int] | None = None
+    """A group's target, minimum and maximum."""
+    failure: Failure | None = None
+
+    @property
+    def statuses(self) -> tuple[str, str, str]:
+        """Of health, scaleDown and scaleUp."""
+        scale_down = "CandidatesPresent" if self.candidates else "NoCandidates"
+        return "Healthy" if self.healthy else "Unhealthy", scale_down, self.scale_up
+
+
+class StatusText:
+    def __init__(self, settings: Settings, clock: Callable[[], float] = time.time) -> None:
+        self._enabled, self._clock = settings.write_status_configmap, clock
+        self._content: object = None
+        self._rendered_at = -math.inf
+        self._transitions: dict[tuple[str | None, int, str], str] = {}
+
+    def render(self, report: Report) -> tuple[str, str] | None:
+        """The YAML and the value of the last-updated annotation, or None while the last ones will do."""
+        if not self._enabled:
+            return None
+        now, plan = self._clock(), report.plan
+        running, message = report.synced and bool(report.loops), str(plan.halted or "")
+        sections: dict[str | None, _Section] = {None: _cluster_section(report)}
+        sections.update((state.id, _group_section(state, report)) for state in plan.groups)
+        content = running, message, sections
+        if content == self._content and 0 <= now - self._rendered_at < REFRESH_EVERY:
+            return None
+        self._content, self._rendered_at = content, now
+
+        probe = rfc3339(now)
+        keys = [(name, *status) for name, section in sections.items() for status in enumerate(section.statuses)]
+        self._transitions = {key: self._transitions.get(key, probe) for key in keys}
+        cluster, *groups = (self._write(name, section, probe) for name, section in sections.items())
+        stamp = datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%d %H:%M:%S.%f +0000 UTC")
+        parts = (
+            f"autoscalerStatus: {'Running' if running else 'Initializing'}\nclusterWide:\n{cluster}",
+            f"message: {_scalar(message)}\n" if message else "",
+            "nodeGroups:\n" if groups else "",
+            *(f"- {group[2:]}" for group in groups),
+            f"time: {stamp}\n",
+        )
+        return "".join(parts), stamp
+
+    def _write(self, name: str | None, section: _Section, probe: str) -> str:
+        def optional(indent: int, key: str, value: object, present: object) -> str:
+            return f"{' ' * indent}{key}: {value}\n" if present else ""
+
+        census, sizes, statuses = section.census, section.sizes, section.statuses
+        target, least, most = sizes or (0, 0, 0)
+        health, down, up = (
+            f'    lastProbeTime: "{probe}"\n    lastTransitionTime: "{self._transitions[name, *status]}"\n'
+            for status in enumerate(statuses)
+        )
+        return (
+            "  health:\n"
+            f"{optional(4, 'cloudProviderTarget', target, sizes)}{health}"
+            f"{optional(4, 'maxSize', most, sizes)}{optional(4, 'minSize', least, sizes)}"
+            "    nodeCounts:\n"
+            f"      longUnregistered: {census.given_up}\n"
+            "      registered:\n"
+            f"{optional(8, 'beingDeleted', census.deleting, census.deleting)}"
+            f"        notStarted: {census.starting}\n"
+            f"        ready: {census.ready}\n"
+            f"        total: {census.registered}\n"
+            "        unready:\n"
+            "          resourceUnready: 0\n"
+            f"          total: {census.unready}\n"
+            f"      unregistered: {census.awaited}\n"
+            f"    status: {statuses[0]}\n"
+            f"{optional(2, 'name', _scalar(name or ''), sizes)}"
+            "  scaleDown:\n"
+            f"{optional(4, 'candidates', section.candidates, section.candidates)}{down}"
+            f"    status: {statuses[1]}\n"
+            "  scaleUp:\n"
+            f"{_backoff_info(section.failure) if sizes else ''}{up}"
+            f"    status: {statuses[2]}\n"
+        )
+
+
+def _cluster_section(report: Report) -> _Section:
+    census, halted = count_cluster(report), report.plan.halted
+    scale_up = "InProgress" if census.awaited or census.starting else "NoActivity"
+    return _Section(census, not (halted and halted.why is Why.CLUSTER_UNHEALTHY), scale_up, len(report.plan.unneeded))
+
+
+def _group_section(state: GroupState, report: Report) -> _Section:
+    if state.awaited or state.starting:
+        scale_up = "InProgress"
+    else:
+        scale_up = "Unhealthy" if not state.healthy else "Backoff" if state.backoff else "NoActivity"
+    sizes = state.target, state.group.min, state.group.max
+    failure = state.backoff.failure if state.backoff else None
+    return _Section(count_group(state), state.healthy, scale_up, count_unneeded(state, report), sizes, failure)
+
+
+def _backoff_info(failure: Failure | None) -> str:
+    if not failure:
+        return "    backoffInfo: {}\n"
+    message = failure.message.encode()[:LONGEST_ERROR_BYTES].decode(errors="ignore")
+    text = f"    backoffInfo:\n      errorCode: {_scalar(failure.code)}\n"
+    return f"{text}      errorMessage: {_scalar(message)}\n" if message else text
+
+
+@lru_cache(maxsize=4096)
+def _scalar(text: str) -> str:
+    """On one line, and quoted where YAML needs it."""
+    return yaml.safe_dump([" ".join(text.split())], width=math.inf)[2:-1]
