@@ -79,10 +79,11 @@ class Fleet:
 
     def _round(self) -> float:
         """Does what is due, and returns when there will be more."""
+        before = self._store.ledger
         if self._registered is None:
             self._store.load(Priority.ACTION)
             self._registered = self._nodes.own()
-        registered, now, before = self._registered, time.time(), self._store.ledger
+        registered, now = self._registered, time.time()
         with self._alone("the simulated cloud"):
             self._store.update(lambda ledger: settle(self._cloud, ledger, now), Priority.ACTION)
         ledger = self._store.ledger

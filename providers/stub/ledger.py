@@ -154,9 +154,9 @@ def _is_every(count: int, every: int) -> bool:
 
 
 def _shortage(cloud: Cloud, pool: Pool, alive: int, usage: Counter[str]) -> Shortage | None:
-    if not _within_quota(cloud, usage, pool, 1):
-        return cloud.flavour.over_quota
-    return cloud.flavour.stock_out if pool.stock is not None and alive >= pool.stock else None
+    if pool.stock is not None and alive >= pool.stock:
+        return cloud.flavour.stock_out
+    return None if _within_quota(cloud, usage, pool, 1) else cloud.flavour.over_quota
 
 
 def _usage(cloud: Cloud, ledger: Ledger) -> Counter[str]:
