@@ -102,6 +102,9 @@ class LeaderElection:
                 self._step(self._leads_until if self.leading else began + self._times.renew_deadline)
                 self.error = ""
             except Exception as error:
+                # A renewal that failed may mean that another replica leads, so look at once.
+                if self._current and self.leading:
+                    began = -math.inf
                 self._current = False
                 if not has_status(error, 409):
                     if not self.error:

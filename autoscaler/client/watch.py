@@ -5,7 +5,7 @@ import random
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, Protocol, TypeVar
 
 import msgspec
@@ -130,6 +130,8 @@ class Watch(Generic[W, T]):
         self._decode = msgspec.json.Decoder(wire).decode
         self._path = resource_path(self.api_version, kind.name, kind.namespace) if kind.version else ""
         self._selector = {"fieldSelector": kind.field_selector} if kind.field_selector else {}
+        self._resource = kind
+        """As a role would name it."""
         self._version = ""
         self._synced, self._error, self._heard_at = False, "", 0.0
         self._absent, self._refusal = False, ""
@@ -186,7 +188,7 @@ class Watch(Generic[W, T]):
             served = self._client.discovery.find(self.kind.group, self.kind.name, max_age)
             if not served:
                 raise Rejected("not in discovery", 404)
-            self.api_version = served.api_version
+            self.api_version, self._resource = served.api_version, replace(self.kind, name=served.plural)
             self._path = resource_path(served.api_version, served.plural, self.kind.namespace)
         if self._absent:
             self._knock()
@@ -270,7 +272,9 @@ class Watch(Generic[W, T]):
 
     def _denied(self, refused: bool) -> float:
         host = self._client.host
-        message = f"no permission to list and watch {self.kind} on {host}" if refused else f"{host} has no {self.kind}"
+        message = (
+            f"no permission to list and watch {self._resource} on {host}" if refused else f"{host} has no {self.kind}"
+        )
         if not refused:
             self._version = ""
             if not self.kind.version:

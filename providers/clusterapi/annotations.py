@@ -12,6 +12,7 @@ from providers.clusterapi.scope import Scope
 T = TypeVar("T")
 
 _LONGEST_SHOWN = 80
+_NUMBER = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
 
 class Annotations:
@@ -46,9 +47,7 @@ def count(text: str) -> int:
 
 
 def amount(text: str) -> float:
-    if not re.fullmatch(r"([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?", text[: _LONGEST_SHOWN + 1]) or (
-        len(text) > _LONGEST_SHOWN or not math.isfinite(float(text))
-    ):
+    if len(text) > _LONGEST_SHOWN or not _NUMBER.fullmatch(text) or not math.isfinite(float(text)):
         raise not_a("a number such as 0.25, and not negative", text)
     return float(text)
 

@@ -54,11 +54,10 @@ class Family:
     def target(self) -> int:
         return max(0, self.owner.replicas - len(self.undecided))
 
-    @cached_property
-    def nameless(self) -> list[str]:
-        """The provider ids of a pool's instances that have no Machine."""
-        named = {machine.instance.provider_id for machine in self.machines} if self.owner.provider_ids else set()
-        return [provider_id for provider_id in dict.fromkeys(self.owner.provider_ids) if provider_id not in named]
+    @property
+    def nameless(self) -> tuple[str, ...]:
+        """The provider ids of a pool without Machines. Where there are Machines, that list lags behind them."""
+        return () if self.machines else tuple(dict.fromkeys(self.owner.provider_ids))
 
     @property
     def counted(self) -> int:
@@ -66,10 +65,16 @@ class Family:
         return len(self.live) - len(self.marked) + len(self.nameless)
 
     @property
+    def most_instances(self) -> int:
+        """Like `counted`, but a pool may have instances whose Machines are still to come."""
+        ending = {machine.instance.provider_id for machine in self.machines if machine.deleting or machine.mark}
+        return max(self.counted, len(set(self.owner.provider_ids) - ending))
+
+    @property
     def shrinking(self) -> bool:
         """Whether Cluster API is about to end a Machine. Taking a mark off now would let it choose another."""
         wanted = min(self.owner.replicas, sum(one.replicas for one in self.sets)) if self.sets else self.owner.replicas
-        return len(self.live) + len(self.nameless) > wanted
+        return len(self.live) > wanted
 
     @property
     def rolling_out(self) -> bool:
@@ -101,7 +106,7 @@ class Family:
         if hold := self.choice_hold:
             return hold
         if self.nameless:
-            return "the pool has instances without a Machine, so none can be named for removal"
+            return "the pool has no Machines, so no instance can be named for removal"
         if self.counted != self.target:
             return f"it has {self.counted} Machines for {self.target} replicas"
         if self.owner.key.kind == DEPLOYMENT and sum(one.replicas for one in self.sets) < self.owner.replicas:

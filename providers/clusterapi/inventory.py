@@ -112,6 +112,8 @@ class Inventory:
             key = self._dirty.pop()
             family = self._family(key, listed)
             group, problems = (family.group, family.problems) if family else (None, ())
+            if family and group and family.owner.infrastructure:
+                self.infrastructure_kinds.add((family.owner.infrastructure.kind, key.namespace))
             _set(self.families, key, family)
             groups_dirty |= _set(self._groups, key, group)
             self._problems_dirty |= _set(self._problems, key, problems or None)
@@ -129,11 +131,9 @@ class Inventory:
         if not owner or not owner.selected:
             return None
         sets = self._children_of([key], Scalable)
-        awaited = False
-        if owner.infrastructure:
-            kind = owner.infrastructure.kind, key.namespace
-            self.infrastructure_kinds.add(kind)
-            awaited = listed is not None and kind not in listed
+        awaited = bool(
+            owner.infrastructure and listed is not None and (owner.infrastructure.kind, key.namespace) not in listed
+        )
         return Family(
             self._scope,
             owner,

@@ -1,7 +1,7 @@
 """What we write as the value of a Machine's delete-machine annotation.
 
-Cluster API looks only at the key. The value says that the mark is ours, and holds what a successor needs to tell whether
-the decrement that belongs to it was made.
+Cluster API looks only at the key. The value says that the mark is ours, and holds what a successor needs to tell
+whether the decrement that belongs to it was made.
 """
 
 import msgspec
@@ -27,7 +27,7 @@ class Mark(Value, frozen=True):
 
     @classmethod
     def parse(cls, text: str) -> "Mark | None":
-        """None for someone else's mark. One of ours that cannot be read matches no generation, so it is only removed."""
+        """None for someone else's mark. An unreadable one of ours matches no generation, so it is only removed."""
         if not text.startswith(_OURS):
             return None
         try:

@@ -89,8 +89,8 @@ class ClusterApi:
                 return False
             expect_target(family, group.target)
             expect_minimum(current_group(family), target)
-            if target < family.counted:
-                raise Conflict(f"{group.id} has {family.counted} instances, so a target of {target} would end one")
+            if target < (filled := family.most_instances):
+                raise Conflict(f"{group.id} has {filled} instances, so a target of {target} would end one")
             if family.choice_hold:
                 raise Conflict(f"{group.id}: {family.choice_hold}")
             return True

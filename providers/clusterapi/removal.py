@@ -106,7 +106,9 @@ class Remover:
         undecided = family.undecided
         if not undecided:
             self._doubts.pop(key, None)
-            self._unmark([] if family.shrinking else [machine.key for machine in family.marked])
+            if family.marked and not family.shrinking:
+                log.warning("%s keeps %d marked Machines after all; unmarking them", key, len(family.marked))
+                self._unmark([machine.key for machine in family.marked])
             return
         batch = undecided[0].mark
         assert batch
@@ -114,11 +116,13 @@ class Remover:
         if len(undecided) >= batch.before - batch.after:
             try:
                 if all(machine.instance.id in drained or self._is_held_empty(machine) for machine in undecided):
-                    return self._lower(key, batch)
+                    self._lower(key, batch)
+                    return
             except (Conflict, Refused) as error:
-                log.info("giving up a removal that was interrupted: %s", error)
+                log.info("cannot finish a removal that was interrupted: %s", error)
             if self._may_still_be_lowered(self._writer.family(key), batch):
                 return
+        log.info("%s: unmarking %d Machines of a removal that was interrupted", key, len(undecided))
         self._undo(key, [machine.key for machine in undecided], batch)
 
     def _victims(self, family: Family, instances: Set[str]) -> list[Machine]:
@@ -170,7 +174,6 @@ class Remover:
         for machine in machines:
             try:
                 self._writer.unmark(machine)
-                log.info("took the deletion mark off %s", machine)
             except ProviderError as error:
                 log.warning("the deletion mark stays for now: %s", error)
                 if isinstance(error, Unavailable):

@@ -82,7 +82,8 @@ class Writer:
                     return
                 with provider_errors(key):
                     try:
-                        return self._put_scale(family, replicas, priority)
+                        self._put_scale(family, replicas, priority)
+                        return
                     except OutcomeUnknown:
                         unanswered.append(family.owner.version)
                         if len(unanswered) == MOST_UNANSWERED:
@@ -117,7 +118,7 @@ class Writer:
 
         def change(found: Json) -> bool:
             annotations = found["metadata"].setdefault("annotations", {})
-            old = annotations.get(name)
+            old: str | None = annotations.get(name)
             new = value_for(self._machine(found), old)
             if new is None:
                 annotations.pop(name, None)

@@ -1,0 +1,173 @@
+import base64
+import json
+import socket
+import ssl
+import subprocess
+import sys
+import threading
+
+import pytest
+import yaml
+
+from api.sandbox.certificates import write_certificate
+from autoscaler.client.access import Credentials
+from autoscaler.client.api import ApiClient
+from autoscaler.client.errors import BadCredentials, NotSent
+from autoscaler.client.limiter import Limiter, Priority
+from tests.autoscaler.client.servers import Server
+
+
+def kubeconfig(folder, server, user, encoding="utf-8", **cluster):
+    document = {
+        "current-context": "here",
+        "contexts": [{"name": "here", "context": {"cluster": "c", "user": "u"}}],
+        "clusters": [{"name": "c", "cluster": {"server": server, **cluster}}],
+        "users": [{"name": "u", "user": user}],
+    }
+    (folder / "config").write_text(yaml.safe_dump(document), encoding, newline="\r\n")
+    return str(folder / "config")
+
+
+def only(token):
+    return lambda call: call.answer(200 if call.headers["Authorization"] == f"Bearer {token}" else 401, b"welcome")
+
+
+def greeting(client):
+    return client.request("GET", "/x", Priority.ACTION, retry=True)
+
+
+@pytest.fixture
+def tls(tmp_path):
+    write_certificate(tmp_path / "ca.crt", tmp_path / "key")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "ca.crt", tmp_path / "key")
+    return context
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_rewritten_kubeconfig_is_read_after_a_401(tmp_path, encoding):
+    with Server(only("old")) as first, Server(only("new")) as second:
+        client = ApiClient.connect(Limiter(), kubeconfig(tmp_path, first.url, {"token": "old"}, encoding))
+        assert greeting(client) == b"welcome"
+        first.respond = only("none")
+        kubeconfig(tmp_path, f"{second.url}/prefix/", {"token": "new"}, encoding)
+        assert greeting(client) == b"welcome"
+        assert [path for _, path, _ in second.seen] == ["/prefix/x"]
+
+
+def test_a_half_written_kubeconfig_leaves_the_last_good_one_in_use(tmp_path):
+    credentials = Credentials.find(kubeconfig(tmp_path, "https://127.0.0.1:1", {"token": "good"}))
+    (tmp_path / "config").write_text("clusters: [")
+    credentials.doubt(refused=True)
+    assert credentials.current().headers == (("Authorization", "Bearer good"),)
+
+
+def test_a_token_file_is_found_beside_the_kubeconfig_and_followed(tmp_path):
+    with Server(only("new")) as server:
+        (tmp_path / "token").write_text("old\n")
+        client = ApiClient.connect(Limiter(), kubeconfig(tmp_path, server.url, {"tokenFile": "token"}))
+        (tmp_path / "token").write_text("new\r\n")
+        assert greeting(client) == b"welcome"
+
+
+def test_in_a_pod_the_service_account_is_used_and_followed(tmp_path, tls, monkeypatch):
+    with Server(only("new"), tls) as server:
+        monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+        monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(server.server_port))
+        (tmp_path / "token").write_text("old")
+        client = ApiClient(Limiter(), Credentials.find(account=tmp_path))
+        (tmp_path / "token").write_text("new")
+        assert greeting(client) == b"welcome"
+
+
+def test_an_ambient_kubeconfig_is_never_used(tmp_path, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", kubeconfig(tmp_path, "https://127.0.0.1:1", {"token": "t"}))
+    with pytest.raises(BadCredentials, match="give --kubeconfig"):
+        Credentials.find()
+
+
+def test_a_client_certificate_in_the_kubeconfig_is_presented(tmp_path, tls):
+    presented = []
+    tls.verify_mode = ssl.CERT_REQUIRED
+    tls.load_verify_locations(tmp_path / "ca.crt")
+    certificate, key = (base64.b64encode((tmp_path / name).read_bytes()).decode() for name in ("ca.crt", "key"))
+    user = {"client-certificate-data": certificate, "client-key-data": key}
+    with Server(lambda call: (presented.append(call.connection.getpeercert()), call.answer(200)), tls) as server:
+        path = kubeconfig(tmp_path, server.url, user, **{"certificate-authority-data": certificate})
+        greeting(ApiClient.connect(Limiter(), path))
+    assert presented[0]["subject"]
+
+
+@pytest.mark.parametrize("cluster", [{}, {"certificate-authority": "ca.crt", "tls-server-name": "other.example"}])
+def test_a_server_that_cannot_prove_who_it_is_gets_no_token(tmp_path, tls, cluster):
+    with Server(tls=tls) as server, pytest.raises(NotSent, match="certificate verify failed"):
+        client = ApiClient.connect(Limiter(), kubeconfig(tmp_path, server.url, {"token": "t"}, **cluster))
+        client.request("GET", "/x", Priority.ACTION, retry=False)
+    assert not server.seen
+
+
+def test_the_proxy_of_a_kubeconfig_carries_a_tunnel(tmp_path, tls):
+    asked = []
+
+    def pump(source, sink):
+        while data := source.recv(65536):
+            sink.sendall(data)
+
+    def tunnel():
+        near, far = listener.accept()[0], socket.create_connection(server.server_address)
+        asked.append(near.recv(65536))
+        near.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+        threading.Thread(target=pump, args=(far, near), daemon=True).start()
+        pump(near, far)
+
+    with Server(only("t"), tls) as server, socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=tunnel, daemon=True).start()
+        cluster = {"certificate-authority": "ca.crt", "proxy-url": f"http://127.0.0.1:{listener.getsockname()[1]}"}
+        client = ApiClient.connect(Limiter(), kubeconfig(tmp_path, server.url, {"token": "t"}, **cluster))
+        assert greeting(client) == b"welcome"
+    assert asked[0].startswith(f"CONNECT 127.0.0.1:{server.server_port} ".encode())
+
+
+def test_a_credential_plugin_runs_again_only_after_a_401(tmp_path):
+    version = "client.authentication.k8s.io/v1"
+
+    def issue(token):
+        answer = {"apiVersion": version, "kind": "ExecCredential", "status": {"token": token}}
+        (tmp_path / "issued").write_text(json.dumps(answer))
+
+    issue("old")
+    user = {"exec": {"apiVersion": version, "command": "cat", "args": [str(tmp_path / "issued")]}}
+    with Server(only("new")) as server:
+        credentials = Credentials.find(kubeconfig(tmp_path, server.url, user))
+        issue("new")
+        credentials.doubt(refused=False)
+        assert credentials.current().headers == (("Authorization", "Bearer old"),)
+        assert greeting(ApiClient(Limiter(), credentials)) == b"welcome"
+
+
+@pytest.mark.parametrize(
+    ("server", "user", "cause"),
+    [
+        ("ftp://127.0.0.1", {}, "is not a URL"),
+        ("https://127.0.0.1:port", {}, "port"),
+        ("https://127.0.0.1:1", {"token": "secret\nX-Other: 1"}, "line break"),
+        ("https://127.0.0.1:1", {"tokenFile": "nowhere"}, "nowhere"),
+        ("https://127.0.0.1:1", {"client-certificate-data": "c2VjcmV0"}, "certificate or key"),
+        ("https://127.0.0.1:1", {"exec": {"apiVersion": "v1", "command": "false"}}, "credential plugin"),
+        ("https://127.0.0.1:1", {"token": ["secret"]}, "token"),
+    ],
+)
+def test_a_bad_kubeconfig_gets_one_line_without_its_secrets(tmp_path, server, user, cause):
+    with pytest.raises(BadCredentials, match=cause) as error:
+        ApiClient.connect(Limiter(), kubeconfig(tmp_path, server, user))
+    assert "\n" not in str(error.value)
+    assert "secret" not in str(error.value)
+
+
+def test_a_plain_kubeconfig_does_not_pay_for_importing_the_kubernetes_package(tmp_path):
+    program = (
+        "import sys; from autoscaler.client.api import *; ApiClient.connect(Limiter(), sys.argv[1]);"
+        "sys.exit('kubernetes' in sys.modules)"
+    )
+    path = kubeconfig(tmp_path, "https://127.0.0.1:1", {"token": "t"})
+    assert subprocess.run([sys.executable, "-c", program, path]).returncode == 0
