@@ -17,34 +17,34 @@ class Backoff(Value, frozen=True):
 
 
 class Lesson(Value, frozen=True):
-    """What a group's nodes turned out to be, and what the group declared when they were made."""
+    """What a group's nodes turned out to be, with the edits made to the group since."""
 
     template: NodeTemplate
-    declared: NodeTemplate | None
-    revision: str
-    seen_at: float
-    """When the group last had such a node. Zero while it has."""
-    outdated_at: float = 0.0
-    """When the group was edited, until a newer node replaces this lesson."""
-    born_after: float = 0.0
-    """Older nodes were made before an edit, and teach nothing."""
+    declared: NodeTemplate | None = None
+    revision: str = ""
+    edited_at: float = 0.0
+    """Older nodes teach nothing."""
+    alone_since: float = 0.0
+    """Since when no node has borne it out. Zero while one does."""
 
 
 class GroupMemory(Value, frozen=True):
     awaited: Mapping[str, float] = {}
-    """Since when each instance has been without a Node."""
+    """Since when each instance has been on its way to a usable Node."""
     unfilled: tuple[tuple[float, int], ...] = ()
     """Since when how many nodes have been asked for without an instance. Oldest first."""
     given_up: frozenset[str] = frozenset()
     """Instances whose failure has been counted."""
     given_up_unfilled: int = 0
     backoff: Backoff | None = None
+    withdraw_after: float = 0.0
     grown_at: float = 0.0
     removed_at: float = 0.0
     removal_failed_at: float = 0.0
     lesson: Lesson | None = None
     misses: Mapping[str, frozenset[str]] = {}
     """For each pending workload, the new nodes that should have taken it and did not."""
+    missed_at: float = 0.0
 
 
 class Replacement(Value, frozen=True):
@@ -102,5 +102,6 @@ class Memory(Value, frozen=True):
     # The rest is rebuilt from the cluster after a restart.
     removals: Mapping[str, Removal] = {}
     survey: Survey = Survey()
+    replacements_weighed_at: float = 0.0
     samples: Mapping[str, tuple[Node, ...]] = {}
     """The nodes that each group's lesson was drawn from, so that it is drawn again only when they change."""

@@ -19,6 +19,9 @@ BETA_LABELS = {
     OS: "beta.kubernetes.io/os",
 }
 
+UPSTREAM = "cluster-autoscaler.kubernetes.io/"
+"""The prefix of the upstream autoscaler's annotations."""
+
 TAINT_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 HARD_TAINT = "ToBeDeletedByClusterAutoscaler"
 SOFT_TAINT = "DeletionCandidateOfClusterAutoscaler"
@@ -26,8 +29,9 @@ CORDON_TAINT = "node.kubernetes.io/unschedulable"
 
 # What we keep on a Node, so that any replica can pick it up.
 UNNEEDED_SINCE = "nodetide.io/unneeded-since"
-REMOVING = "nodetide.io/removing"
+REMOVING = "nodetide.io/removing-since"
 CORDONED = "nodetide.io/cordoned"
+MARKED_BY = "nodetide.io/marked-by"
 
 
 class Taint(Value, frozen=True, order=True):

@@ -24,6 +24,10 @@ class Toleration(Value, frozen=True):
         )
 
 
+def repels(taint: Taint, tolerations: tuple[Toleration, ...]) -> bool:
+    return taint.effect != "PreferNoSchedule" and not any(one.tolerates(taint) for one in tolerations)
+
+
 class AffinityTerm(Value, frozen=True, cache_hash=True):
     topology_key: str
     selector: Selector | None

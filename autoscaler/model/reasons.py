@@ -60,6 +60,7 @@ class Why(Enum):
         "{have} of its new nodes did not take this workload",
         "Correct what the group declares about its nodes.",
     )
+    DISTURBS = ("the DaemonSet pods on its new node would break a topology rule of the pod", "Relax the rule.")
     CLUSTER_LIMIT = ("max cluster limit reached (--{subject} allows {have})", "Raise that flag.")
     PAUSED = ("paused: {subject}", "Lift the pause.")
     OUT_OF_REACH = ("{subject} is out of reach", "Work goes on once it answers.")
@@ -141,4 +142,6 @@ class Reason(Value, frozen=True):
         have: float | str = self.have
         if self.why is Why.INSUFFICIENT:
             need, have = describe_amount(self.subject, self.need), describe_amount(self.subject, self.have)
-        return str(self.why.value[0]).format(subject=self.subject, need=need, have=have, wait=format_duration(self.need))
+        return str(self.why.value[0]).format(
+            subject=self.subject, need=need, have=have, wait=format_duration(self.need)
+        )

@@ -1,5 +1,6 @@
 """All that planning may look at, at one moment."""
 
+import math
 from collections.abc import Iterable, Mapping
 
 from autoscaler.model.facts import Fact
@@ -10,6 +11,8 @@ from autoscaler.model.storage import Storage
 from autoscaler.model.units import Resources
 from autoscaler.model.value import Value
 from autoscaler.model.workloads import Budget, Controller, Headcount
+
+PRIORITY_CONFIG_MAP = "cluster-autoscaler-priority-expander"
 
 
 def total_requests(pods: Iterable[Pod]) -> dict[str, int]:
@@ -28,11 +31,13 @@ class Host(Value, frozen=True):
     requested: Resources
     occupied: bool
     """It holds a pod that would not simply end with the node."""
+    lowest_priority: float
 
     @classmethod
     def of(cls, node: Node, pods: Iterable[Pod]) -> "Host":
         pods = tuple(pods)
-        return cls(node, pods, total_requests(pods), not all(pod.stays_with_node for pod in pods))
+        lowest = min((pod.shape.priority for pod in pods if pod.shape.priority is not None), default=math.inf)
+        return cls(node, pods, total_requests(pods), not all(pod.stays_with_node for pod in pods), lowest)
 
 
 class Cluster(Value, frozen=True):

@@ -1,0 +1,74 @@
+"""Each kind of the workload cluster that planning reads, and how. Watches and files go through the same table."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from autoscaler.cluster import objects, pods, storage, wire
+from autoscaler.model.groups import PAUSE_ANNOTATION, Pause
+from autoscaler.model.value import Value
+from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP
+from autoscaler.settings import Settings
+
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    kind: str
+    plural: str
+    group: str
+    wire: type[Any]
+    read: Callable[[Any], Any]
+    """To the model, or None if the object does not matter."""
+    field_selector: str = ""
+    own_namespace: bool = False
+    optional: bool = False
+    """Some of upstream's roles lack it."""
+    version: str = "v1"
+
+
+class Configuration(Value, frozen=True):
+    """What we read of a ConfigMap in our namespace."""
+
+    priorities: str = ""
+    pause: Pause = Pause.NONE
+
+
+def _read_config_map(settings: Settings, config_map: wire.ConfigMap) -> Configuration | None:
+    meta = config_map.metadata
+    if meta.namespace != settings.namespace or meta.name not in (PRIORITY_CONFIG_MAP, settings.status_config_map_name):
+        return None
+    pause = Pause.parse((meta.annotations or {}).get(PAUSE_ANNOTATION, ""))
+    if meta.name == PRIORITY_CONFIG_MAP:
+        return Configuration(priorities=(config_map.data or {}).get("priorities", ""))
+    return Configuration(pause=pause) if pause else None
+
+
+def _controllers(kind: str, group: str) -> Source:
+    return Source(kind, f"{kind.lower()}s", group, wire.Controller, partial(objects.read_controller, kind))
+
+
+def sources(settings: Settings) -> tuple[Source, ...]:
+    csi = "storage.k8s.io"
+    return (
+        Source("Pod", "pods", "", wire.Pod, pods.read_pod, "status.phase!=Succeeded,status.phase!=Failed"),
+        Source("Node", "nodes", "", wire.Node, objects.read_node),
+        Source("Namespace", "namespaces", "", wire.Object, lambda namespace: namespace.metadata.labels or {}),
+        Source("ConfigMap", "configmaps", "", wire.ConfigMap, partial(_read_config_map, settings), own_namespace=True),
+        Source("DaemonSet", "daemonsets", "apps", wire.DaemonSet, pods.read_daemon_set),
+        _controllers("ReplicaSet", "apps"),
+        _controllers("StatefulSet", "apps"),
+        _controllers("ReplicationController", ""),
+        _controllers("Job", "batch"),
+        Source("PodDisruptionBudget", "poddisruptionbudgets", "policy", wire.Budget, objects.read_budget),
+        Source("PersistentVolumeClaim", "persistentvolumeclaims", "", storage.Claim, storage.read_claim),
+        Source("PersistentVolume", "persistentvolumes", "", storage.Volume, storage.read_volume),
+        Source("StorageClass", "storageclasses", csi, storage.StorageClass, storage.read_class),
+        Source("CSINode", "csinodes", csi, storage.CsiNode, storage.read_csi_node),
+        Source("CSIDriver", "csidrivers", csi, storage.Driver, storage.read_driver),
+        Source("CSIStorageCapacity", "csistoragecapacities", csi, storage.Capacity, storage.read_capacity),
+        Source(
+            "VolumeAttachment", "volumeattachments", csi, storage.Attachment, storage.read_attachment, optional=True
+        ),
+    )

@@ -1,0 +1,116 @@
+"""One watch for each kind. Their threads decode and enqueue; only the loop's thread changes the model."""
+
+import logging
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from autoscaler.client.api import ApiClient
+from autoscaler.client.watch import Kind, Unreadable, Watch
+from autoscaler.cluster import wire
+from autoscaler.cluster.kinds import Source, sources
+from autoscaler.cluster.pods import unreadable_pod
+from autoscaler.cluster.state import ClusterState
+from autoscaler.model.health import Freshness, Problem
+from autoscaler.model.pods import Pod, Stage
+from autoscaler.model.snapshot import Cluster
+from autoscaler.model.workloads import Budget
+from autoscaler.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+class _Place(wire.Wire, frozen=True):
+    node_name: str = ""
+
+
+class _Placed(wire.Wire, frozen=True):
+    spec: _Place = _Place()
+
+
+class Observer:
+    """`arrived` is called when there is something to `absorb`, and `changed` when a cache's health has changed."""
+
+    def __init__(
+        self, client: ApiClient, settings: Settings, arrived: Callable[[], None], changed: Callable[[], None]
+    ) -> None:
+        self._state = ClusterState()
+        self._bypassed = settings.bypassed_scheduler_names
+        self._queue: deque[Callable[[], bool]] = deque()
+        self._unreadable: set[tuple[str, str]] = set()
+        self._arrived = arrived
+        self._watches = [
+            Watch(client, _kind(source, settings), source.wire, source.read, _Feed(self, source.kind), changed)
+            for source in sources(settings)
+        ]
+
+    def start(self) -> None:
+        for watch in self._watches:
+            watch.start()
+
+    def stop(self) -> None:
+        for watch in self._watches:
+            watch.stop()
+
+    def freshness(self) -> list[Freshness]:
+        """Ask before `absorb`: a list is in the queue by the time that its cache counts as synced."""
+        return [watch.freshness() for watch in self._watches]
+
+    def problems(self) -> list[Problem]:
+        kinds = sorted({kind for kind, _ in self._unreadable})
+        unreadable = [Problem(kind, f"a {kind} could not be read; the log names it") for kind in kinds]
+        return [*filter(None, (watch.problem() for watch in self._watches)), *unreadable]
+
+    def absorb(self) -> bool:
+        """Apply the changes that have arrived. Returns whether one may call for a scale-up."""
+        return sum(self._queue.popleft()() for _ in range(len(self._queue))) > 0
+
+    def snapshot(self) -> Cluster:
+        return self._state.snapshot()
+
+    def enqueue(self, change: Callable[[], bool]) -> None:
+        self._queue.append(change)
+        self._arrived()
+
+    def put(self, kind: str, key: str, item: Any) -> bool:
+        item = self._readable(kind, key, item)
+        unseen = isinstance(item, Pod) and item.stage is Stage.UNSEEN and item.traits.scheduler in self._bypassed
+        return self._state.put(kind, key, item) or unseen
+
+    def replace(self, kind: str, items: dict[str, Any]) -> bool:
+        self._unreadable -= {(of, key) for of, key in self._unreadable if of == kind and key not in items}
+        return self._state.replace(kind, {key: self._readable(kind, key, item) for key, item in items.items()})
+
+    def _readable(self, kind: str, key: str, item: Any) -> Any:
+        """What is not understood is replaced by whatever removes nothing and buys nothing."""
+        if not isinstance(item, Unreadable):
+            self._unreadable.discard((kind, key))
+            return item
+        if (kind, key) not in self._unreadable:
+            self._unreadable.add((kind, key))
+            log.warning("cannot read %s %s: %s", kind, key, item.error)
+        if kind == "Pod":
+            return unreadable_pod(item.namespace, item.name, msgspec.json.decode(item.raw, type=_Placed).spec.node_name)
+        return Budget(item.namespace, item.name, (), 0) if kind == "PodDisruptionBudget" else None
+
+
+class _Feed:
+    def __init__(self, observer: Observer, kind: str) -> None:
+        self._observer, self._kind = observer, kind
+
+    def replace(self, items: dict[str, Any]) -> None:
+        self._observer.enqueue(partial(self._observer.replace, self._kind, items))
+
+    def upsert(self, key: str, item: Any) -> None:
+        self._observer.enqueue(partial(self._observer.put, self._kind, key, item))
+
+    def delete(self, key: str) -> None:
+        self.upsert(key, None)
+
+
+def _kind(source: Source, settings: Settings) -> Kind:
+    namespace = settings.namespace if source.own_namespace else ""
+    return Kind(source.plural, source.group, source.version, namespace, source.field_selector, source.optional)

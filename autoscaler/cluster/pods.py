@@ -1,0 +1,169 @@
+"""From pods and pod templates on the wire to the model's pods."""
+
+import sys
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from autoscaler.cluster import wire
+from autoscaler.cluster.shapes import shape_of
+from autoscaler.model.allowance import Allowance
+from autoscaler.model.nodes import UPSTREAM
+from autoscaler.model.pods import Owner, Pod, Shape, Stage, Toleration, Traits, identity_of
+from autoscaler.model.units import PODS, parse_duration
+
+T = TypeVar("T")
+
+SAFE_TO_EVICT = f"{UPSTREAM}safe-to-evict"
+LOCAL_VOLUMES = f"{UPSTREAM}safe-to-evict-local-volumes"
+DAEMON = f"{UPSTREAM}daemonset-pod"
+EVICT_DAEMON = f"{UPSTREAM}enable-ds-eviction"
+SCALE_UP_DELAY = f"{UPSTREAM}pod-scale-up-delay"
+CONSUMES = ("autoscaling.x-k8s.io/consume-provisioning-request", f"{UPSTREAM}consume-provisioning-request")
+MAX_EVICTIONS = "nodetide.io/max-evictions"
+MIRROR = "kubernetes.io/config.mirror"
+_TRAIT_KEYS = (SAFE_TO_EVICT, DAEMON, EVICT_DAEMON, SCALE_UP_DELAY, *CONSUMES, MAX_EVICTIONS)
+
+_BUILTIN_VERSIONS = ("", "v1", "apps/v1", "batch/v1")
+_NO_STATUS = wire.PodStatus()
+_DAEMONS_TOLERATE = tuple(
+    Toleration(f"node.kubernetes.io/{key}", "Exists", effect=effect)
+    for effect, keys in (
+        ("NoExecute", ("not-ready", "unreachable")),
+        ("NoSchedule", ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")),
+    )
+    for key in keys
+)
+_CRITICAL = {"system-node-critical": 2_000_001_000}
+
+
+def read_pod(pod: wire.Pod) -> Pod | None:
+    """None for one that has finished, or that is deleted before it got a node."""
+    meta, spec, status = pod.metadata, pod.spec, pod.status
+    if status.phase in ("Succeeded", "Failed") or (meta.deletion_timestamp and not spec.node_name):
+        return None
+    return _pod(meta, spec, status, controller_of(meta))
+
+
+def pod_from_template(template: wire.PodTemplate, owner: Owner, name: str) -> Pod:
+    """The pod that a controller would make, as it would be once the scheduler has found no room for it."""
+    meta = replace(template.metadata, name=name, namespace=owner.namespace, uid=f"{owner}/{name}")
+    return replace(_pod(meta, template.spec, _NO_STATUS, owner), stage=Stage.UNSCHEDULABLE, node="")
+
+
+def read_daemon_set(daemons: wire.DaemonSet) -> Pod | None:
+    meta, template = daemons.metadata, daemons.spec.template
+    if meta.deletion_timestamp or template.spec.node_name:
+        return None
+    spec = replace(
+        template.spec,
+        tolerations=(template.spec.tolerations or ()) + _DAEMONS_TOLERATE,
+        priority=_CRITICAL.get(template.spec.priority_class_name, template.spec.priority),
+    )
+    return pod_from_template(
+        replace(template, spec=spec), Owner("DaemonSet", meta.namespace, meta.name, meta.uid), meta.name
+    )
+
+
+def unreadable_pod(namespace: str, name: str, node: str) -> Pod:
+    """It buys no node, and keeps the one that it is on."""
+    what = "a field that could not be read"
+    return Pod(
+        name,
+        identity_of(namespace, {}),
+        Shape(((PODS, 1),), unmodelled=what),
+        Traits(bad_annotation=f"has {what}"),
+        uid=f"{namespace}/{name}",
+        stage=Stage.BOUND if node else Stage.UNSCHEDULABLE,
+        node=node,
+    )
+
+
+def controller_of(meta: wire.Meta) -> Owner | None:
+    for reference in meta.owner_references or ():
+        if reference.controller:
+            return _owner(reference, meta.namespace)
+    return None
+
+
+@lru_cache(maxsize=20_000)
+def _owner(reference: wire.OwnerReference, namespace: str) -> Owner:
+    return Owner(reference.kind, namespace, reference.name, reference.uid, reference.api_version in _BUILTIN_VERSIONS)
+
+
+def _pod(meta: wire.Meta, spec: wire.PodSpec, status: wire.PodStatus, owner: Owner | None) -> Pod:
+    identity = identity_of(meta.namespace, meta.labels or {})
+    annotations = meta.annotations or {}
+    claims, local_volume = _volumes(meta, spec, annotations) if spec.volumes else ((), "")
+    stage, ready = Stage.GATED if spec.scheduling_gates else Stage.UNSEEN, False
+    for condition in status.conditions or ():
+        if condition.type == "Ready":
+            ready = condition.status == "True"
+        elif condition.type == "PodScheduled" and condition.reason == "Unschedulable" and condition.status == "False":
+            stage = Stage.UNSCHEDULABLE
+    return Pod(
+        meta.name,
+        identity,
+        shape_of(spec, status, identity),
+        _traits(
+            tuple(map(annotations.get, _TRAIT_KEYS)) if annotations else (),
+            owner is not None and owner.kind == "DaemonSet",
+            MIRROR in annotations,
+            spec.scheduler_name,
+            local_volume,
+            spec.termination_grace_period_seconds,
+        ),
+        owner,
+        meta.uid,
+        wire.seconds(meta.creation_timestamp),
+        Stage.BOUND if spec.node_name else stage,
+        sys.intern(spec.node_name),
+        status.nominated_node_name,
+        claims,
+        ready,
+        wire.seconds(meta.deletion_timestamp),
+    )
+
+
+def _volumes(meta: wire.Meta, spec: wire.PodSpec, annotations: Mapping[str, str]) -> tuple[tuple[str, ...], str]:
+    claims: dict[str, None] = {}
+    local = ""
+    for volume in spec.volumes or ():
+        if volume.persistent_volume_claim:
+            claims[f"{meta.namespace}/{volume.persistent_volume_claim.claim_name}"] = None
+        elif volume.ephemeral:
+            claims[f"{meta.namespace}/{meta.name}-{volume.name}"] = None
+        elif volume.host_path or (volume.empty_dir and volume.empty_dir.medium != "Memory"):
+            expendable = map(str.strip, annotations.get(LOCAL_VOLUMES, "").split(","))
+            local = local if volume.name in expendable else volume.name
+    return tuple(claims), local
+
+
+@lru_cache(maxsize=4096)
+def _traits(
+    values: tuple[str | None, ...], daemon: bool, mirror: bool, scheduler: str, local_volume: str, grace_seconds: int
+) -> Traits:
+    given = {key: value.strip() for key, value in zip(_TRAIT_KEYS, values, strict=False) if value is not None}
+    limit = _parsed(Allowance.parse, given.get(MAX_EVICTIONS))
+    return Traits(
+        daemon=daemon or given.get(DAEMON) == "true",
+        mirror=mirror,
+        scheduler=scheduler,
+        safe_to_evict=given.get(SAFE_TO_EVICT, "").lower(),
+        local_volume=local_volume,
+        evict_daemon={"true": True, "false": False}.get(given.get(EVICT_DAEMON, "").lower()),
+        grace_seconds=grace_seconds,
+        scale_up_delay=_parsed(parse_duration, given.get(SCALE_UP_DELAY)) or 0.0,
+        max_evictions=limit,
+        provisioning_request=next((given[key] for key in CONSUMES if key in given), ""),
+        bad_annotation=f"has a {MAX_EVICTIONS} that is no count or percentage" * (MAX_EVICTIONS in given and not limit),
+    )
+
+
+def _parsed(parse: Callable[[str], T], text: str | None) -> T | None:
+    try:
+        return None if text is None else parse(text)
+    except ValueError:
+        return None

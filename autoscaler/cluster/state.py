@@ -1,0 +1,121 @@
+"""Folds changes into the model, and hands out snapshots of it. A snapshot costs what has changed since the last."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from autoscaler.cluster.kinds import Configuration
+from autoscaler.model.groups import Pause
+from autoscaler.model.pods import Owner, Pod, Stage
+from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP, Cluster, Host
+from autoscaler.model.storage import Storage
+from autoscaler.model.workloads import Controller, Headcount
+
+_CONTROLLERS = ("ReplicaSet", "StatefulSet", "ReplicationController", "Job")
+_URGENT = ("Node", "ConfigMap")
+_NOBODY = Headcount()
+
+
+class ClusterState:
+    """Only one thread may use it. Keys are names, or namespace/name."""
+
+    def __init__(self) -> None:
+        self._tables: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+        self._bound: defaultdict[str, dict[str, Pod]] = defaultdict(dict)
+        self._pending: dict[str, Pod] = {}
+        self._hosts: dict[str, Host] = {}
+        self._controllers: dict[Owner, Controller] = {}
+        self._headcounts: dict[Owner, Headcount] = {}
+        self._changed_kinds: set[str] = set()
+        self._changed_nodes: set[str] = set()
+        self._copies: dict[str, dict[str, Any]] = {}
+        self._last = Cluster()
+
+    def replace(self, kind: str, items: Mapping[str, Any]) -> bool:
+        gone = [(key, None) for key in self._tables[kind] if key not in items]
+        return sum(self.put(kind, key, item) for key, item in (*gone, *items.items())) > 0
+
+    def put(self, kind: str, key: str, item: Any) -> bool:
+        """Store an object, or with None forget it. Returns whether that may call for a scale-up at once."""
+        table = self._tables[kind]
+        old = table.get(key)
+        if item == old:
+            return False
+        if item is None:
+            del table[key]
+        else:
+            table[key] = item
+        self._changed_kinds.add(kind)
+        if kind == "Pod":
+            return self._put_pod(key, old, item)
+        if kind == "Node":
+            self._changed_nodes.add(key)
+        elif kind in _CONTROLLERS:
+            if old:
+                del self._controllers[old.owner]
+            if item:
+                self._controllers[item.owner] = item
+            return False
+        return kind in _URGENT or (bool(self._pending) and kind != "PodDisruptionBudget")
+
+    def snapshot(self) -> Cluster:
+        if not self._changed_kinds:
+            return self._last
+        last, changed = self._last, self._changed_kinds
+        for name in self._changed_nodes:
+            if node := self._tables["Node"].get(name):
+                self._hosts[name] = Host.of(node, self._bound.get(name, {}).values())
+            else:
+                self._hosts.pop(name, None)
+        configuration: dict[str, Configuration] = {
+            key.partition("/")[2]: one for key, one in self._tables["ConfigMap"].items()
+        }
+        priorities = configuration.get(PRIORITY_CONFIG_MAP)
+        self._last = Cluster(
+            hosts=dict(self._hosts) if self._changed_nodes else last.hosts,
+            pending=dict(self._pending) if "Pod" in changed else last.pending,
+            daemons=self._copy("DaemonSet"),
+            controllers=dict(self._controllers) if changed.intersection(_CONTROLLERS) else last.controllers,
+            headcounts=dict(self._headcounts) if "Pod" in changed else last.headcounts,
+            budgets=self._copy("PodDisruptionBudget"),
+            namespaces=self._copy("Namespace"),
+            storage=Storage(
+                claims=self._copy("PersistentVolumeClaim"),
+                volumes=self._copy("PersistentVolume"),
+                classes=self._copy("StorageClass"),
+                capacities=self._copy("CSIStorageCapacity"),
+                attachments=self._copy("VolumeAttachment"),
+                tracks_capacity=self._copy("CSIDriver"),
+                attach_limits=self._copy("CSINode"),
+            ),
+            priorities=priorities.priorities if priorities else None,
+            pause=next((one.pause for one in configuration.values() if one.pause), Pause.NONE),
+            revision=last.revision + 1,
+        )
+        self._changed_kinds, self._changed_nodes = set(), set()
+        return self._last
+
+    def _copy(self, kind: str) -> dict[str, Any]:
+        if kind in self._changed_kinds or kind not in self._copies:
+            self._copies[kind] = dict(self._tables[kind])
+        return self._copies[kind]
+
+    def _put_pod(self, key: str, old: Pod | None, new: Pod | None) -> bool:
+        if old:
+            self._count(old, -1)
+            del (self._bound[old.node] if old.node else self._pending)[key]
+            if old.node and not self._bound[old.node]:
+                del self._bound[old.node]
+        if new:
+            self._count(new, 1)
+            (self._bound[new.node] if new.node else self._pending)[key] = new
+        self._changed_nodes.update(pod.node for pod in (old, new) if pod and pod.node)
+        return any(pod and pod.stage is Stage.UNSCHEDULABLE for pod in (old, new))
+
+    def _count(self, pod: Pod, step: int) -> None:
+        if pod.owner and not pod.ends_at:
+            before = self._headcounts.get(pod.owner, _NOBODY)
+            if before.live + step:
+                self._headcounts[pod.owner] = Headcount(before.live + step, before.ready + step * pod.ready)
+            else:
+                del self._headcounts[pod.owner]

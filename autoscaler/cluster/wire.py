@@ -1,0 +1,259 @@
+"""The parts of Kubernetes objects that we read. Everything else is skipped while decoding, at next to no cost."""
+
+from datetime import datetime
+
+import msgspec
+
+from autoscaler.model.nodes import Taint
+from autoscaler.model.pods import Toleration
+
+Quantities = dict[str, str | int | float]
+
+
+class Wire(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True, gc=False):
+    pass
+
+
+class OwnerReference(Wire, frozen=True):
+    kind: str
+    name: str
+    api_version: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class Meta(Wire, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    generation: int = 0
+    labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
+    owner_references: tuple[OwnerReference, ...] | None = None
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+
+
+class Object(Wire, frozen=True):
+    metadata: Meta = Meta()
+
+
+class Expression(Wire, frozen=True):
+    key: str
+    operator: str = "In"
+    values: tuple[str, ...] | None = None
+
+
+class LabelSelector(Wire, frozen=True):
+    match_labels: dict[str, str] | None = None
+    match_expressions: tuple[Expression, ...] | None = None
+
+
+class NodeSelectorTerm(Wire, frozen=True):
+    match_expressions: tuple[Expression, ...] | None = None
+    match_fields: tuple[Expression, ...] | None = None
+
+
+class NodeSelector(Wire, frozen=True):
+    node_selector_terms: tuple[NodeSelectorTerm, ...] | None = None
+
+
+class Condition(Wire, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+
+
+class Requests(Wire, frozen=True):
+    requests: Quantities | None = None
+
+
+class Port(Wire, frozen=True):
+    container_port: int = 0
+    host_port: int = 0
+    protocol: str = ""
+    host_ip: str = msgspec.field(default="", name="hostIP")
+
+
+class Container(Wire, frozen=True):
+    name: str = ""
+    resources: Requests | None = None
+    ports: tuple[Port, ...] | None = None
+    restart_policy: str = ""
+
+
+class NodeAffinity(Wire, frozen=True):
+    required_during_scheduling_ignored_during_execution: NodeSelector | None = None
+
+
+class PodAffinityTerm(Wire, frozen=True):
+    topology_key: str = ""
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] | None = None
+    namespace_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] | None = None
+    mismatch_label_keys: tuple[str, ...] | None = None
+
+
+class PodAffinity(Wire, frozen=True):
+    required_during_scheduling_ignored_during_execution: tuple[PodAffinityTerm, ...] | None = None
+
+
+class Affinity(Wire, frozen=True):
+    node_affinity: NodeAffinity | None = None
+    pod_affinity: PodAffinity | None = None
+    pod_anti_affinity: PodAffinity | None = None
+
+
+class SpreadConstraint(Wire, frozen=True):
+    topology_key: str = ""
+    max_skew: int = 1
+    when_unsatisfiable: str = ""
+    label_selector: LabelSelector | None = None
+    min_domains: int = 1
+    node_affinity_policy: str = "Honor"
+    node_taints_policy: str = "Ignore"
+    match_label_keys: tuple[str, ...] | None = None
+
+
+class Source(Wire, frozen=True):
+    """The fields of several kinds of volume source, each of which has only its own."""
+
+    claim_name: str = ""
+    medium: str = ""
+    read_only: bool = False
+    volume_id: str = msgspec.field(default="", name="volumeID")
+    pd_name: str = ""
+    iqn: str = ""
+    pool: str = ""
+    image: str = ""
+
+
+class PodVolume(Wire, frozen=True):
+    name: str = ""
+    persistent_volume_claim: Source | None = None
+    ephemeral: Source | None = None
+    empty_dir: Source | None = None
+    host_path: Source | None = None
+    aws_elastic_block_store: Source | None = None
+    gce_persistent_disk: Source | None = None
+    iscsi: Source | None = None
+    rbd: Source | None = None
+
+
+class Named(Wire, frozen=True):
+    name: str = ""
+    namespace: str = ""
+
+
+class PodSpec(Wire, frozen=True):
+    node_name: str = ""
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] | None = None
+    resources: Requests | None = None
+    overhead: Quantities | None = None
+    node_selector: dict[str, str] | None = None
+    affinity: Affinity | None = None
+    tolerations: tuple[Toleration, ...] | None = None
+    topology_spread_constraints: tuple[SpreadConstraint, ...] | None = None
+    volumes: tuple[PodVolume, ...] | None = None
+    resource_claims: tuple[Named, ...] | None = None
+    scheduling_gates: tuple[Named, ...] | None = None
+    host_network: bool = False
+    priority: int | None = None
+    priority_class_name: str = ""
+    scheduler_name: str = "default-scheduler"
+    termination_grace_period_seconds: int = 30
+
+
+class ContainerStatus(Wire, frozen=True):
+    name: str = ""
+    resources: Requests | None = None
+    allocated_resources: Quantities | None = None
+
+
+class PodStatus(Wire, frozen=True):
+    phase: str = ""
+    nominated_node_name: str = ""
+    conditions: tuple[Condition, ...] | None = None
+    container_statuses: tuple[ContainerStatus, ...] | None = None
+    init_container_statuses: tuple[ContainerStatus, ...] | None = None
+
+
+class Pod(Object, frozen=True):
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+
+
+class LimitedRequests(Requests, frozen=True):
+    limits: Quantities | None = None
+
+
+class TemplateContainer(Container, frozen=True):
+    resources: LimitedRequests | None = None
+
+
+class TemplateSpec(PodSpec, frozen=True):
+    """Unlike a pod's, a template's requests have not been defaulted from its limits."""
+
+    containers: tuple[TemplateContainer, ...] = ()
+    init_containers: tuple[TemplateContainer, ...] | None = None
+
+
+class PodTemplate(Object, frozen=True):
+    spec: TemplateSpec = TemplateSpec()
+
+
+class DaemonSetSpec(Wire, frozen=True):
+    template: PodTemplate = PodTemplate()
+
+
+class DaemonSet(Object, frozen=True):
+    spec: DaemonSetSpec = DaemonSetSpec()
+
+
+class Replicas(Wire, frozen=True):
+    replicas: int = 1
+
+
+class Controller(Object, frozen=True):
+    spec: Replicas = Replicas()
+
+
+class NodeSpec(Wire, frozen=True):
+    provider_id: str = msgspec.field(default="", name="providerID")
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] | None = None
+
+
+class NodeStatus(Wire, frozen=True):
+    capacity: Quantities | None = None
+    allocatable: Quantities | None = None
+    conditions: tuple[Condition, ...] | None = None
+
+
+class Node(Object, frozen=True):
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+
+class BudgetSpec(Wire, frozen=True):
+    selector: LabelSelector | None = None
+
+
+class BudgetStatus(Wire, frozen=True):
+    disruptions_allowed: int = 0
+    observed_generation: int = 0
+
+
+class Budget(Object, frozen=True):
+    spec: BudgetSpec = BudgetSpec()
+    status: BudgetStatus = BudgetStatus()
+
+
+class ConfigMap(Object, frozen=True):
+    data: dict[str, str] | None = None
+
+
+def seconds(moment: datetime | None) -> float:
+    return moment.timestamp() if moment else 0.0

@@ -1,0 +1,39 @@
+"""Sets of slots as the bits of one integer, so that a rule is applied to thousands of nodes in one operation."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+Mask = int
+
+
+def lowest(mask: Mask) -> int:
+    return (mask & -mask).bit_length() - 1
+
+
+def members(mask: Mask) -> Iterator[int]:
+    while mask:
+        index = lowest(mask)
+        yield index
+        mask ^= 1 << index
+
+
+def mask_of(indexes: Iterable[int]) -> Mask:
+    return union(1 << index for index in indexes)
+
+
+def union(masks: Iterable[Mask]) -> Mask:
+    whole = 0
+    for mask in masks:
+        whole |= mask
+    return whole
+
+
+def from_flags(flags: NDArray[np.bool_]) -> Mask:
+    return int.from_bytes(np.packbits(flags, bitorder="little").tobytes(), "little")
+
+
+def to_flags(mask: Mask, size: int) -> NDArray[np.bool_]:
+    packed = np.frombuffer(mask.to_bytes(size // 8 + 1, "little"), np.uint8)
+    return np.unpackbits(packed, count=size, bitorder="little").view(np.bool_)

@@ -1,0 +1,186 @@
+"""The cluster as a scratch pad: nodes and pods are put on it and taken off, and a trial undoes itself."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial
+from operator import attrgetter
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autoscaler.model.pods import Disk, HostPort, Pod
+from autoscaler.model.snapshot import Cluster
+from autoscaler.scheduling.bits import Mask
+from autoscaler.scheduling.census import Census, Ledger, Repellers, Tally, Whereabouts, shift
+from autoscaler.scheduling.claims import Claims
+from autoscaler.scheduling.slots import Role, Slot, Slots
+
+L = TypeVar("L", bound=Ledger)
+Column = NDArray[np.float64]
+"""One number for each slot. Floats hold every real amount exactly, and cannot overflow on an absurd one."""
+
+
+@dataclass
+class Trial:
+    kept: bool = False
+
+
+class Board:
+    """Each index of pods is built when a rule first needs it, so a cluster pays only for the rules that it uses."""
+
+    def __init__(self, cluster: Cluster, slots: Iterable[Slot]) -> None:
+        self.cluster = cluster
+        self.slots = Slots(slots)
+        self.pods: list[tuple[Pod, ...]] = [slot.pods for slot in self.slots]
+        self.placed: list[tuple[int, Sequence[Pod]]] = []
+        """What was put where, in order."""
+        self.leaving: Mask = 0
+        self.taken_volumes: set[str] = set()
+        self._columns: dict[str, Column] = {}
+        self._first_values: dict[str, Callable[[Slot], float]] = {}
+        self._ledgers: list[Ledger] = []
+        self._undo: list[Callable[[], object]] = []
+
+    @property
+    def destinations(self) -> Mask:
+        roles = self.slots.roles
+        return self.slots.everything & ~(roles[Role.CLOSED] | roles[Role.PROBE] | self.leaving)
+
+    def free(self, resource: str) -> Column:
+        """It is longer than there are slots."""
+        column = self._columns.get(resource)
+        return self.column(resource, lambda slot: slot.room(resource)) if column is None else column
+
+    def column(self, name: str, first_value: Callable[[Slot], float]) -> Column:
+        if name not in self._columns:
+            self._first_values[name] = first_value
+            self._columns[name] = np.array([*map(first_value, self.slots), 0], np.float64)
+        return self._columns[name]
+
+    @contextmanager
+    def trial(self) -> Iterator[Trial]:
+        trial, depth = Trial(), len(self._undo)
+        yield trial
+        while not trial.kept and len(self._undo) > depth:
+            self._undo.pop()()
+
+    def add(self, slot: Slot) -> int:
+        index = len(self.pods)
+        self.slots.push(slot)
+        self.pods.append(slot.pods)
+        for name, column in self._columns.items():
+            if index >= len(column):
+                column = self._columns[name] = np.resize(column, 2 * index)
+            column[index] = self._first_values[name](slot)
+        for ledger in self._ledgers:
+            ledger.count(index, slot.pods, 1)
+        self._undo.append(self._drop_last)
+        return index
+
+    def bind(self, index: int, pods: Sequence[Pod]) -> None:
+        """Put pods of one shape on a slot, whether they fit or not."""
+        self._undo.append(partial(self._unbind, self.pods[index]))
+        self.placed.append((index, pods))
+        self._count(index, pods, 1)
+        self.pods[index] += tuple(pods)
+
+    def vacate(self, index: int, pods: Sequence[Pod]) -> None:
+        """Close a slot as a removal would, and take these of its pods off it."""
+        self._undo.append(partial(self._reopen, index, pods, self.pods[index], self.leaving))
+        self.leaving |= 1 << index
+        gone = set(map(id, pods))
+        for pod in pods:
+            self._count(index, (pod,), -1)
+        self.pods[index] = tuple(pod for pod in self.pods[index] if id(pod) not in gone)
+
+    def take_volume(self, name: str) -> None:
+        self.taken_volumes.add(name)
+        self.on_undo(partial(self.taken_volumes.discard, name))
+
+    def on_undo(self, step: Callable[[], object]) -> None:
+        self._undo.append(step)
+
+    @cached_property
+    def claims(self) -> Claims:
+        return Claims(self.cluster.storage)
+
+    @cached_property
+    def census(self) -> Census:
+        return self._open(Census())
+
+    @cached_property
+    def repellers(self) -> Repellers:
+        return self._open(Repellers())
+
+    @cached_property
+    def ports(self) -> Tally[HostPort]:
+        return self._open(Tally(attrgetter("shape.ports")))
+
+    @cached_property
+    def disks(self) -> Tally[Disk]:
+        return self._open(Tally(attrgetter("shape.disks")))
+
+    @cached_property
+    def claimants(self) -> Tally[str]:
+        return self._open(Tally(attrgetter("claims")))
+
+    @cached_property
+    def attached(self) -> "Attached":
+        return self._open(Attached(self))
+
+    def _open(self, ledger: L) -> L:
+        for index, pods in enumerate(self.pods):
+            ledger.count(index, pods, 1)
+        self._ledgers.append(ledger)
+        return ledger
+
+    def _count(self, index: int, pods: Sequence[Pod], step: int) -> None:
+        times = step * len(pods)
+        for resource, amount in pods[0].shape.requests:
+            self.free(resource)[index] -= amount * times
+        for ledger in self._ledgers:
+            ledger.count(index, pods, step)
+
+    def _unbind(self, before: tuple[Pod, ...]) -> None:
+        index, pods = self.placed.pop()
+        self._count(index, pods, -1)
+        self.pods[index] = before
+
+    def _reopen(self, index: int, pods: Sequence[Pod], before: tuple[Pod, ...], leaving: Mask) -> None:
+        for pod in pods:
+            self._count(index, (pod,), 1)
+        self.pods[index], self.leaving = before, leaving
+
+    def _drop_last(self) -> None:
+        pods = self.pods.pop()
+        for ledger in self._ledgers:
+            ledger.count(len(self.pods), pods, -1)
+        self.slots.pop()
+
+
+class Attached:
+    """How many more volumes each CSI driver can attach to each slot. A volume counts once, however many pods use it."""
+
+    def __init__(self, board: Board) -> None:
+        self.where: dict[tuple[str, str], Whereabouts] = {}
+        self._board = board
+
+    def spare(self, driver: str) -> Column:
+        def at_first(slot: Slot) -> float:
+            return slot.attach_limits.get(driver, np.inf) - len(self._board.claims.lingering(slot.name, driver))
+
+        return self._board.column(f"attach {driver}", at_first)
+
+    def count(self, index: int, pods: Iterable[Pod], step: int) -> None:
+        claims = self._board.claims
+        for keys in filter(None, map(attrgetter("claims"), pods)):
+            for driver, volume in filter(None, map(claims.attachment, keys)):
+                where = self.where.setdefault((driver, volume), {})
+                was_there = index in where
+                shift(where, index, step)
+                if was_there != (index in where) and volume not in claims.lingering(
+                    self._board.slots[index].name, driver
+                ):
+                    self.spare(driver)[index] -= step

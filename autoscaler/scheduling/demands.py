@@ -1,0 +1,60 @@
+"""Sorts pods into classes that every rule treats alike, so that work grows with the classes and not with the pods."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+
+from autoscaler.model.pods import Identity, Pod, Shape
+from autoscaler.model.value import Value
+from autoscaler.scheduling.board import Board
+from autoscaler.scheduling.claims import VolumeNeeds
+
+_NO_VOLUMES = VolumeNeeds()
+
+
+class Demand(Value, frozen=True):
+    pods: tuple[Pod, ...]
+    volumes: VolumeNeeds = _NO_VOLUMES
+
+    @property
+    def shape(self) -> Shape:
+        return self.pods[0].shape
+
+    @property
+    def topology_keys(self) -> set[str]:
+        shape = self.shape
+        return {rule.topology_key for rules in (shape.affinity, shape.anti_affinity, shape.spread) for rule in rules}
+
+    @property
+    def plain(self) -> bool:
+        """Only room decides how many of these pods a node takes."""
+        return not (self.topology_keys or self.shape.ports or self.shape.disks or self.volumes.exclusive)
+
+    def after(self, count: int) -> "Demand":
+        return Demand(self.pods[count:], self.volumes)
+
+
+def classify(board: Board, pods: Sequence[Pod]) -> list[Demand]:
+    """Labels that no rule mentions, such as a StatefulSet pod's own name, do not set a pod apart."""
+    own_keys = {
+        rule.key
+        for shape in {pod.shape for pod in pods}
+        for terms in (shape.affinity, shape.anti_affinity, shape.spread)
+        for term in terms
+        for rule in term.selector or ()
+    }
+    resident_keys = board.repellers.label_keys
+    users = Counter(claim for pod in pods for claim in pod.claims)
+
+    def is_shared(claim: str) -> bool:
+        return users[claim] > 1 or bool(board.claimants.where.get(claim))
+
+    visible: dict[Identity, Hashable] = {}
+    classes: dict[tuple[Shape, Hashable, VolumeNeeds, int], list[Pod]] = {}
+    for pod in pods:
+        identity = pod.identity
+        if identity not in visible:
+            labels = (item for item in identity.labels.items() if item[0] in own_keys or item[0] in resident_keys)
+            visible[identity] = (identity.namespace, frozenset(labels))
+        volumes = board.claims.needs(pod.claims, is_shared) if pod.claims else _NO_VOLUMES
+        classes.setdefault((pod.shape, visible[identity], volumes, pod.traits.rank), []).append(pod)
+    return [Demand(tuple(alike), volumes) for (_, _, volumes, _), alike in classes.items()]

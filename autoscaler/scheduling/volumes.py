@@ -1,0 +1,102 @@
+"""Rules about volumes: where they are, whether one can be had, and how many a node can attach."""
+
+from collections.abc import Iterator
+
+from autoscaler.model.pods import Pod
+from autoscaler.model.reasons import Reason, Why
+from autoscaler.model.selectors import describe_terms
+from autoscaler.scheduling.bits import Mask, from_flags, mask_of, members, union
+from autoscaler.scheduling.board import Board
+from autoscaler.scheduling.claims import Attach, Unbound, VolumeNeeds
+from autoscaler.scheduling.rule import Exclusion, Rule, itself
+
+
+def volume_rules(board: Board, pod: Pod, needs: VolumeNeeds) -> Iterator[Rule]:
+    for disk in pod.shape.disks:
+        clashes = (
+            where
+            for other, where in board.disks.where.items()
+            if other.id == disk.id and not (disk.shareable and other.shareable)
+        )
+        yield Exclusion(
+            union(map(mask_of, clashes)), Reason(Why.VOLUME_IN_USE, disk.id), None if disk.shareable else itself
+        )
+    for claim in needs.exclusive:
+        yield Exclusion(-1 if board.claimants.where.get(claim) else 0, Reason(Why.VOLUME_IN_USE, claim), lambda _: -1)
+    for terms in needs.node_terms:
+        yield Exclusion(~board.slots.matching(terms), Reason(Why.VOLUME_AFFINITY, describe_terms(terms[:1])))
+    if needs.unbound:
+        yield Binding(board, needs.unbound)
+    for attach in needs.attach:
+        yield AttachLimit(board, attach)
+
+
+class Binding(Rule):
+    """Each unbound claim needs a free volume of its own that the node can reach, or a class that makes one there."""
+
+    def __init__(self, board: Board, claims: tuple[Unbound, ...]) -> None:
+        slots, volumes = board.slots, board.cluster.storage.volumes
+        self._board, self._claims = board, claims
+        self._reach = {name: slots.matching(volumes[name].node_terms) for claim in claims for name in claim.volumes}
+        self._made_on: list[Mask] = []
+        for claim in claims:
+            mask = slots.everything
+            for terms in claim.provisioned_on:
+                mask &= slots.matching(terms)
+            self._made_on.append(mask)
+        self.moves = bool(self._reach)
+        self._update()
+
+    def reason(self, index: int) -> Reason:
+        return Reason(Why.VOLUME_UNAVAILABLE, ", ".join(dict.fromkeys(one.storage_class for one in self._claims)))
+
+    def placed(self, index: int) -> None:
+        for name in self._choose(index) or ():
+            self._board.take_volume(name)
+        self._update()
+
+    def _choose(self, index: int) -> set[str] | None:
+        chosen: set[str] = set()
+        for claim, made_on in zip(self._claims, self._made_on, strict=True):
+            found = next(
+                (name for name in self._free(claim) if name not in chosen and self._reach[name] >> index & 1), None
+            )
+            if found:
+                chosen.add(found)
+            elif not made_on >> index & 1:
+                return None
+        return chosen
+
+    def _free(self, claim: Unbound) -> Iterator[str]:
+        return (name for name in claim.volumes if name not in self._board.taken_volumes)
+
+    def _update(self) -> None:
+        self.allowed = certain = -1
+        for claim, made_on in zip(self._claims, self._made_on, strict=True):
+            self.allowed &= made_on | union(self._reach[name] for name in self._free(claim))
+            certain &= made_on
+        if len(self._claims) > 1:
+            # Two claims may have been counting on the same volume.
+            self.allowed &= ~mask_of(i for i in members(self.allowed & ~certain) if self._choose(i) is None)
+
+
+class AttachLimit(Rule):
+    moves = True
+
+    def __init__(self, board: Board, attach: Attach) -> None:
+        self._attach, self._attached = attach, board.attached
+        self._spare = board.attached.spare(attach.driver)
+        self._shared = [board.attached.where.setdefault((attach.driver, volume), {}) for volume in attach.shared]
+        self.allowed = from_flags(self._spare[: len(board.slots)] >= attach.own + len(attach.shared))
+        self.allowed |= mask_of(index for where in self._shared for index in where if self._fits(index))
+
+    def reason(self, index: int) -> Reason:
+        return Reason(Why.ATTACH_LIMIT, self._attach.driver)
+
+    def placed(self, index: int) -> None:
+        if not self._fits(index):
+            self.allowed &= ~(1 << index)
+
+    def _fits(self, index: int) -> bool:
+        new = self._attach.own + sum(index not in where for where in self._shared)
+        return not new or bool(self._spare[index] >= new)
