@@ -4,10 +4,12 @@ YAML guesses types, and loses what was written: `no` becomes false and `1.10` be
 or a boolean only if it can be spelled back exactly. Otherwise it stays text, and the wanted type decides in `convert`.
 """
 
+import gc
 import json
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -33,6 +35,12 @@ _SPACE = re.compile(r"\s*")
 _NUMBER = re.compile(r"0|-?[1-9][0-9]{0,18}|(-?[0-9]{1,19}\.[0-9]{1,19})")
 _WORDS = {"true": True, "false": False, "": None, "~": None, "null": None, "Null": None, "NULL": None}
 _SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
+_HINTS = {
+    "\t": "indent with spaces, not tabs",
+    "\xa0": "there is a no-break space nearby",
+    "```": "remove the Markdown fence",
+    "// ": "a comment begins with #, and JSON has none",
+}
 _TEXT_TAGS = ("!", "tag:yaml.org,2002:str")
 _TAGS = {*_TEXT_TAGS, *(f"tag:yaml.org,2002:{name}" for name in ("map", "seq", "int", "float", "bool", "null"))}
 
@@ -68,17 +76,15 @@ def parse_documents(data: bytes, source: str) -> list[Any]:
     """The documents that are not empty, as dicts, lists and scalars. Keys are always text."""
     try:
         text = data.decode(json.detect_encoding(data))
-        documents = _json_documents(text) if _JSON_START.match(text) else _yaml_documents(text)
+        with _collector_paused():
+            documents = _json_documents(text) if _JSON_START.match(text) else _yaml_documents(text)
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise BadFile(source, f"line {line}: not valid {error.encoding.upper()}; save the file as UTF-8") from error
     except json.JSONDecodeError as error:
         raise BadFile(source, f"line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}") from error
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
-        hint = " (indent with spaces, not tabs)" if mark and text[mark.index : mark.index + 1] == "\t" else ""
-        raise BadFile(source, f"{place}{error.problem}{hint}") from error
+        raise BadFile(source, _explain(error, text)) from error
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1
         raise BadFile(source, f"line {line}: {error.reason}") from error
@@ -127,6 +133,26 @@ def _as_wanted(value: Any, wanted: inspect.Type) -> Any:
     elif isinstance(wanted, inspect.BoolType) and isinstance(value, str):
         return _SWITCHES.get(value.lower(), value)
     return value
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Documents have no cycles, and looking for some takes longer than reading a large one."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
+    if not (mark := error.problem_mark):
+        return str(error.problem)
+    nearby = text[max(0, mark.index - 80) : mark.index + 3] if isinstance(error, yaml.scanner.ScannerError) else ""
+    hints = "".join(f" ({hint})" for sign, hint in _HINTS.items() if sign in nearby)
+    return f"line {mark.line + 1}, column {mark.column + 1}: {error.problem}{hints}"
 
 
 def _bare_word(text: str) -> Any:

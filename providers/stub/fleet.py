@@ -34,7 +34,7 @@ class Fleet:
         self._cloud, self._store, self._nodes, self._gate, self._moved = cloud, store, nodes, gate, moved
         self._registered: dict[str, Registered] | None = None
         self._heartbeat_at: dict[str, float] = {}
-        self._next_event = math.inf
+        self._seen, self._next_event = store.ledger, math.inf
         self._wake = threading.Event()
         self._stopped = False
         self._mishaps: list[str] = []
@@ -79,7 +79,6 @@ class Fleet:
 
     def _round(self) -> float:
         """Does what is due, and returns when there will be more."""
-        before = self._store.ledger
         if self._registered is None:
             self._store.load(Priority.ACTION)
             self._registered = self._nodes.own()
@@ -91,9 +90,9 @@ class Fleet:
             f"sim-{pool.name}-{machine.serial}": (pool, provider_id(self._cloud, pool, machine))
             for pool, machine in joined(self._cloud, ledger, now)
         }
-        if ledger != before or now >= self._next_event:
+        if ledger != self._seen or now >= self._next_event:
             self._moved()
-        self._next_event = next_event(ledger, now)
+        self._seen, self._next_event = ledger, next_event(ledger, now)
         for name, node in list(registered.items()):
             if name not in wanted or node.provider_id != wanted[name][1]:
                 with self._alone(name):
