@@ -1,0 +1,156 @@
+"""Auto Scaling groups as node groups: the listing, and the three writes."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from datetime import datetime
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from autoscaler.client.limiter import Priority
+from autoscaler.model.groups import NodeGroup, Pause
+from autoscaler.model.health import Problem
+from autoscaler.polling import Listing, PollingProvider
+from autoscaler.provider import Conflict, ProviderError, Refused
+from providers.aws.groups import LAUNCH_SUSPENDED, Reading, present, read_group, tags_of
+from providers.aws.launches import Launches, arriving, ended_at, finished
+from providers.aws.selection import Selection
+from providers.aws.session import Aws, replied_at
+from providers.aws.templates import Prediction, Templates
+
+if TYPE_CHECKING:
+    from types_boto3_autoscaling.type_defs import ActivityTypeDef, AutoScalingGroupTypeDef
+
+_ASKED_SINGLY = 5
+"""Up to this many groups are asked for their activities one by one, since AWS warns that the account's are slow."""
+_ACTIVITY_PAGES = 10
+
+
+class AwsProvider(PollingProvider):
+    def __init__(self, aws: Aws, selection: Selection, changed: Callable[[], None], *, busy: float) -> None:
+        super().__init__("aws", changed, busy=busy)
+        self._aws, self._selection = aws, selection
+        self._templates = Templates(aws)
+        self._launches = Launches()
+        self._predictions: Mapping[str, Prediction] = {}
+        self._unable_to_launch: set[str] = set()
+
+    def list_groups(self) -> Listing:
+        found: dict[str, AutoScalingGroupTypeDef] = {}
+        readings: dict[str, Reading] = {}
+        problems: list[Problem] = []
+        for query in self._selection.queries():
+            for name, description, at in self._describe(query, Priority.REFRESH):
+                found[name] = description
+                try:
+                    readings[name] = self._read(description, at)
+                except Refused as refusal:
+                    problems.append(Problem(name, f"not managed: {refusal}"))
+        problems += (Problem(name, "no such Auto Scaling group") for name in self._selection.named if name not in found)
+
+        try:
+            self._judge_launches([name for name, one in readings.items() if present(one.group) < one.group.target])
+        except ProviderError as error:
+            problems.append(Problem("aws", f"failed launches are noticed only when they time out: {error}"))
+        self._templates.prepare([found[name] for name in readings])
+        self._predictions = {
+            name: self._templates.predict(found[name], tags_of(found[name]), reading.declared)
+            for name, reading in readings.items()
+        }
+        for name, reading in readings.items():
+            problems += (Problem(name, fault) for fault in (*reading.faults, *self._predictions[name].faults))
+        return Listing([self._complete(reading) for reading in readings.values()], problems)
+
+    def read_group(self, group: NodeGroup) -> NodeGroup | None:
+        for _, description, at in self._describe({"AutoScalingGroupNames": [group.id]}, Priority.SCALE_UP):
+            return self._complete(self._read(description, at))
+        return None
+
+    def raise_target(self, group: NodeGroup, target: int) -> None:
+        if group.pause == Pause.ALL:
+            raise Conflict(f"{group.id} is paused")
+        if group.id in self._unable_to_launch:
+            raise Refused(f"{group.id}: {LAUNCH_SUSPENDED.message}", LAUNCH_SUSPENDED.code)
+        self._set_desired(group, target, Priority.SCALE_UP)
+
+    def lower_target(self, group: NodeGroup, target: int) -> None:
+        # AWS has no conditional write. If an instance has arrived since the group was read, AWS would pick one to end.
+        try:
+            unseen = arriving(self._activities(group.id, Priority.ACTION)) - {
+                instance.id for instance in group.instances
+            }
+        except Refused:
+            unseen = set()  # The listing reports the missing permission, and a dead request must still be given up.
+        if present(group) + len(unseen) > target:
+            raise Conflict(f"{group.id} is launching {min(unseen)}, so a target of {target} would end an instance")
+        self._set_desired(group, target, Priority.ACTION)
+
+    def end_instances(self, group: NodeGroup, instances: Set[str]) -> None:
+        for instance in sorted(instances):
+            self._aws.write(
+                "terminate_instance_in_auto_scaling_group",
+                Priority.ACTION,
+                InstanceId=instance,
+                ShouldDecrementDesiredCapacity=True,
+            )
+
+    def close(self) -> None:
+        super().close()
+        self._aws.close()
+
+    def _set_desired(self, group: NodeGroup, target: int, priority: Priority) -> None:
+        self._aws.write(
+            "set_desired_capacity", priority, AutoScalingGroupName=group.id, DesiredCapacity=target, HonorCooldown=False
+        )
+
+    def _describe(
+        self, query: Mapping[str, Any], priority: Priority
+    ) -> Iterator[tuple[str, "AutoScalingGroupTypeDef", datetime]]:
+        for page in self._aws.pages("autoscaling", "describe_auto_scaling_groups", priority, **query):
+            for description in page["AutoScalingGroups"]:
+                if self._selection.includes(name := description["AutoScalingGroupName"], tags_of(description)):
+                    yield name, description, replied_at(page)
+
+    def _read(self, description: "AutoScalingGroupTypeDef", at: datetime) -> Reading:
+        name = description["AutoScalingGroupName"]
+        reading = read_group(description, self._selection.named.get(name))
+        self._launches.observe(name, reading.group.target, present(reading.group), at)
+        if reading.can_launch:
+            self._unable_to_launch.discard(name)
+        else:
+            self._unable_to_launch.add(name)
+        return reading
+
+    def _complete(self, reading: Reading) -> NodeGroup:
+        group = reading.group
+        prediction = self._predictions.get(group.id, Prediction())
+        failure = self._launches.failure(group.id) if reading.can_launch else LAUNCH_SUSPENDED
+        return replace(
+            group,
+            template=prediction.template,
+            template_revision=prediction.revision,
+            launch_failure=failure if present(group) < group.target else None,
+        )
+
+    def _judge_launches(self, short: Sequence[str]) -> None:
+        if len(short) <= _ASKED_SINGLY:
+            activities = {name: self._activities(name, Priority.REFRESH) for name in short}
+        else:
+            activities = self._account_activities(min(map(self._launches.since, short)))
+        for name in short:
+            self._launches.judge(name, activities.get(name, ()))
+
+    def _activities(self, group: str, priority: Priority) -> Sequence["ActivityTypeDef"]:
+        reply = self._aws.read("autoscaling", "describe_scaling_activities", priority, AutoScalingGroupName=group)
+        return list(reply["Activities"])
+
+    def _account_activities(self, since: datetime) -> dict[str, Sequence["ActivityTypeDef"]]:
+        by_group: defaultdict[str, list[ActivityTypeDef]] = defaultdict(list)
+        for page in islice(self._aws.pages("autoscaling", "describe_scaling_activities"), _ACTIVITY_PAGES):
+            for activity in page["Activities"]:
+                by_group[activity["AutoScalingGroupName"]].append(activity)
+            # Those in progress come first, and then the others from the newest to the oldest.
+            if any(finished(last) and ended_at(last) < since for last in page["Activities"][-1:]):
+                break
+        return dict(by_group)

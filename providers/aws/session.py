@@ -1,0 +1,172 @@
+"""The one way to AWS. Each request pays the limiter, and errors leave here sorted by remedy."""
+
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
+from datetime import datetime
+from email.utils import parsedate_to_datetime
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+import boto3
+import botocore.session
+import tenacity
+from botocore.awsrequest import AWSPreparedRequest, AWSResponse
+from botocore.config import Config
+from botocore.credentials import ContainerProvider
+from botocore.exceptions import BotoCoreError, ClientError, ConnectionError, HTTPClientError
+from botocore.httpsession import URLLib3Session
+from botocore.utils import ContainerMetadataFetcher, get_environ_proxies
+from urllib3 import Timeout
+
+from autoscaler.client.errors import NotSent
+from autoscaler.client.limiter import SLOTS, Destination, Limiter, Priority
+from autoscaler.client.usage import NO_ANSWER
+from autoscaler.provider import BadConfig, Conflict, ProviderError, Refused, Unavailable
+from providers.aws.endpoints import Endpoint
+
+Service = Literal["autoscaling", "ec2", "eks"]
+Reply = Mapping[str, Any]
+
+ATTEMPTS = 3
+_TIMEOUT = Timeout(connect=5, read=30)
+_THROTTLED = {"RequestLimitExceeded", "TooManyRequestsException"}
+_PASSING = {"ScalingActivityInProgress", "ResourceContention", "InvalidNextToken", "RequestTimeout", "RequestExpired"}
+_STALE_CREDENTIALS = {"ExpiredToken", "ExpiredTokenException"}
+_WRITES = ("SetDesiredCapacity", "TerminateInstanceInAutoScalingGroup")
+
+# botocore passes nothing of a caller's to its hooks, and a credential call inherits the urgency of whoever needs it.
+_priority = ContextVar("priority", default=Priority.REFRESH)
+
+
+class _Wire:
+    """Sends in botocore's place, for every client of the session and so also for those that fetch credentials."""
+
+    def __init__(self, limiter: Limiter, ca_bundle: str | None) -> None:
+        self._limiter, self._ca_bundle = limiter, ca_bundle
+        self._pools: dict[str, URLLib3Session] = {}
+
+    def send(self, request: AWSPreparedRequest, event_name: str = "", **_: object) -> AWSResponse:
+        host = urlsplit(request.url).netloc
+        if host not in self._pools:
+            self._pools[host] = URLLib3Session(
+                verify=self._ca_bundle or True,  # type: ignore[arg-type]
+                proxies=get_environ_proxies(request.url),
+                timeout=_TIMEOUT,  # type: ignore[arg-type]
+                max_pool_connections=sum(SLOTS.values()),
+            )
+        write = event_name.endswith(_WRITES)
+        with self._limiter.request(Destination(host), request.method, _priority.get(), write=write) as ticket:
+            response: AWSResponse = self._pools[host].send(request)
+            ticket.answered(response.status_code)
+            return response
+
+
+class Aws:
+    """Thread-safe. Making one sends nothing. Calls raise `ProviderError`."""
+
+    def __init__(self, limiter: Limiter, endpoints: Mapping[tuple[str, str], Endpoint]) -> None:
+        self._limiter, self._endpoints = limiter, endpoints
+        core = botocore.session.Session()
+        try:
+            # botocore itself reads only AWS_DEFAULT_REGION.
+            self.region: str = os.environ.get("AWS_REGION") or core.get_config_variable("region")
+            if not self.region:
+                raise BadConfig("aws needs a region: set AWS_REGION")
+            self._session = boto3.Session(botocore_session=core, region_name=self.region)
+            wire = _Wire(limiter, core.get_config_variable("ca_bundle"))
+            core.register("before-send", wire.send)  # type: ignore[arg-type]
+            core.set_default_client_config(Config(retries={"total_max_attempts": 1}, user_agent_extra="nodetide"))
+            # EKS Pod Identity fetches its credentials without a client.
+            chain = core.get_component("credential_provider")
+            chain.remove(ContainerProvider.METHOD)
+            chain.insert_before("iam-role", ContainerProvider(fetcher=ContainerMetadataFetcher(wire)))  # type: ignore[arg-type]
+        except BotoCoreError as error:
+            raise BadConfig(f"aws: {error}") from error
+        self._clients: dict[Service, Any] = {}
+        self._making = threading.Lock()
+        self._closed = False
+
+    def read(self, service: Service, call: str, priority: Priority = Priority.REFRESH, **arguments: Any) -> Reply:
+        def note_retry(_: tenacity.RetryCallState) -> None:
+            self._limiter.usage.retried(urlsplit(self._clients[service].meta.endpoint_url).netloc, "POST", NO_ANSWER)
+
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_exception(lambda error: service in self._clients and _may_pass(error.__cause__)),
+            wait=tenacity.wait_random_exponential(multiplier=0.5, max=4),
+            stop=tenacity.stop_after_attempt(ATTEMPTS),
+            before_sleep=note_retry,
+            reraise=True,
+        )(self._call, service, call, priority, arguments)
+
+    def pages(
+        self, service: Service, call: str, priority: Priority = Priority.REFRESH, **arguments: Any
+    ) -> Iterator[Reply]:
+        """Unlike boto3's paginators, it repeats a throttled page and keeps the ones before it."""
+        while True:
+            yield (page := self.read(service, call, priority, **arguments))
+            if not page.get("NextToken"):
+                return
+            if page["NextToken"] == arguments.get("NextToken"):
+                raise Unavailable(f"{call} returned the same page twice")
+            arguments["NextToken"] = page["NextToken"]
+
+    def write(self, call: str, priority: Priority, **arguments: Any) -> None:
+        """One attempt. No write has a precondition or a token, so only a fresh read may lead to another."""
+        self._call("autoscaling", call, priority, arguments)
+
+    def close(self) -> None:
+        self._closed = True
+
+    def _call(self, service: Service, call: str, priority: Priority, arguments: Mapping[str, Any]) -> Reply:
+        if self._closed:
+            raise Unavailable("the provider is closed")
+        _priority.set(priority)
+        try:
+            reply: Reply = getattr(self._client(service), call)(**arguments)
+            return reply
+        except ClientError as error:
+            raise _sorted_by_remedy(error, call) from error
+        except (BotoCoreError, NotSent) as error:
+            raise Unavailable(str(error)) from error
+
+    def _client(self, service: Service) -> Any:
+        with self._making:
+            if service not in self._clients:
+                # A client that is made without credentials never looks for them again.
+                if self._session.get_credentials() is None:
+                    raise Unavailable("no AWS credentials were found; does the service account have a role?")
+                endpoint = self._endpoints.get((service, self.region))
+                self._clients[service] = self._session.client(
+                    service,
+                    region_name=endpoint.signing_region if endpoint else self.region,
+                    endpoint_url=endpoint.url if endpoint else None,
+                )
+            return self._clients[service]
+
+
+def replied_at(reply: Reply) -> datetime:
+    return parsedate_to_datetime(reply["ResponseMetadata"]["HTTPHeaders"]["date"])
+
+
+def _code(error: ClientError) -> str:
+    return error.response.get("Error", {}).get("Code", "")
+
+
+def _may_pass(error: BaseException | None) -> bool:
+    if not isinstance(error, ClientError):
+        return isinstance(error, ConnectionError | HTTPClientError)
+    status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+    return status >= 500 or status in (408, 429) or "Throttl" in _code(error) or _code(error) in _THROTTLED | _PASSING
+
+
+def _sorted_by_remedy(error: ClientError, call: str) -> ProviderError:
+    code, text = _code(error), error.response.get("Error", {}).get("Message", "")
+    message = f"{error.operation_name}: {code}: {text}"
+    # A refusal by STS says nothing about the group or the call that needed the credentials.
+    if _may_pass(error) or code in _STALE_CREDENTIALS or botocore.xform_name(error.operation_name) != call:
+        return Unavailable(message)
+    if error.operation_name in _WRITES and code == "ValidationError" and "not found" in text:
+        return Conflict(message)
+    return Refused(message, code)

@@ -1,0 +1,98 @@
+"""What an operator declares in the tags of an Auto Scaling group."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from autoscaler.model.groups import PRICE_ANNOTATION
+from autoscaler.model.nodes import TAINT_EFFECTS, Taint
+from autoscaler.model.units import parse_duration, parse_quantity
+
+_TEMPLATE = "k8s.io/cluster-autoscaler/node-template/"
+
+
+@dataclass
+class Declared:
+    labels: dict[str, str] = field(default_factory=dict)
+    taints: list[Taint] = field(default_factory=list)
+    resources: dict[str, int] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
+    """By field of `GroupOptions`."""
+    price: float | None = None
+    faults: list[str] = field(default_factory=list)
+    """One for each tag that could not be read."""
+    template_in_doubt: bool = False
+    options_in_doubt: bool = False
+
+
+def read_tags(tags: Mapping[str, str]) -> Declared:
+    declared = Declared(labels={key.removeprefix("eks:"): tags[key] for key in tags if key.startswith("eks:")})
+    for key, text in sorted(tags.items()):
+        kind, _, name = key.removeprefix(_TEMPLATE).partition("/") if key.startswith(_TEMPLATE) else ("", "", "")
+        text = text.strip()
+        try:
+            if key == PRICE_ANNOTATION:
+                declared.price = _number(text, math.inf)
+            elif kind == "label" and name:
+                declared.labels[name] = text
+            elif kind == "taint" and name:
+                declared.taints.append(_taint(name, text))
+            elif kind == "resources" and name:
+                declared.resources[name] = _amount(name, text)
+            elif kind == "autoscaling-options":
+                declared.options.update(_option(name, text))
+        except ValueError as error:
+            declared.faults.append(f"tag {key}: {error}")
+            declared.template_in_doubt |= kind in ("taint", "resources")
+            declared.options_in_doubt |= kind == "autoscaling-options"
+    return declared
+
+
+def _taint(key: str, text: str) -> Taint:
+    value, _, effect = text.rpartition(":")
+    if effect not in TAINT_EFFECTS:
+        raise ValueError(f"{text!r} is not VALUE:EFFECT, with one of {', '.join(TAINT_EFFECTS)}")
+    return Taint(key, value, effect)
+
+
+def _amount(resource: str, text: str) -> int:
+    if (amount := parse_quantity(resource, text)) < 0:
+        raise ValueError(f"{text!r} is negative")
+    return amount
+
+
+def _number(text: str, most: float = 1.0) -> float:
+    if not (0 <= (number := float(text)) <= most and math.isfinite(number)):
+        raise ValueError(f"{text!r} is not a number from 0 " + ("up" if math.isinf(most) else f"to {most:g}"))
+    return number
+
+
+def _time(text: str) -> float:
+    if (seconds := parse_duration(text)) < 0:
+        raise ValueError(f"{text!r} is negative")
+    return seconds
+
+
+def _switch(text: str) -> bool:
+    if text.lower() not in ("true", "t", "1", "false", "f", "0"):
+        raise ValueError(f"{text!r} is neither true nor false")
+    return text.lower() in ("true", "t", "1")
+
+
+_OPTIONS: dict[str, Callable[[str], float | bool]] = {
+    "scale_down_utilization_threshold": _number,
+    "scale_down_gpu_utilization_threshold": _number,
+    "scale_down_unneeded_time": _time,
+    "scale_down_unready_time": _time,
+    "max_node_provision_time": _time,
+    "max_node_startup_time": _time,
+    "ignore_daemonsets_utilization": _switch,
+}
+
+
+def _option(name: str, text: str) -> dict[str, float | bool]:
+    for option, parse in _OPTIONS.items():
+        if option.replace("_", "") == name.lower():
+            return {option: parse(text)}
+    raise ValueError("there is no such option")

@@ -1,0 +1,101 @@
+"""The one way to the provider's server. Each call pays the limiter and has a deadline, and gRPC repeats nothing."""
+
+import threading
+from contextlib import suppress
+from typing import TypeVar
+
+import grpc
+from google.protobuf.message import Message
+
+from autoscaler.client.errors import NotSent
+from autoscaler.client.limiter import Destination, Limiter, Priority
+from autoscaler.provider import Refused, Unavailable
+from providers.externalgrpc import externalgrpc_pb2 as wire
+from providers.externalgrpc.config import Config
+
+M = TypeVar("M", bound=Message)
+
+LARGEST_REPLY = 16 * 2**20
+_SERVICE = wire.DESCRIPTOR.services_by_name["CloudProvider"]
+_OPTIONS = (
+    ("grpc.enable_retries", 0),
+    ("grpc.service_config_disable_resolution", 1),
+    ("grpc.max_receive_message_length", LARGEST_REPLY),
+    # The default would leave us blind for up to two minutes after the server is back.
+    ("grpc.max_reconnect_backoff_ms", 5000),
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.primary_user_agent", "nodetide"),
+)
+_NO_VERDICT = (
+    grpc.StatusCode.ABORTED,
+    grpc.StatusCode.CANCELLED,
+    grpc.StatusCode.DATA_LOSS,
+    grpc.StatusCode.DEADLINE_EXCEEDED,
+    grpc.StatusCode.INTERNAL,
+    grpc.StatusCode.UNAVAILABLE,
+)
+
+
+class NoVerdict(Unavailable):
+    """The call left and its handler's answer did not arrive, so the server may still be working on it."""
+
+
+class Unimplemented(Refused):
+    pass
+
+
+class Client:
+    """Thread-safe. Making one sends nothing. Calls raise `Unavailable` or `Refused`."""
+
+    def __init__(self, config: Config, limiter: Limiter) -> None:
+        self._config, self._limiter = config, limiter
+        self._guard = threading.Lock()
+        self._certificates = config.certificates()
+        self._channel = self._open()
+        self._closed = False
+
+    def call(self, method: str, request: Message, reply: type[M], priority: Priority, *, write: bool = False) -> M:
+        try:
+            with self._limiter.request(Destination(self._config.address), "POST", priority, write=write) as ticket:
+                with self._guard:
+                    if self._closed:
+                        raise NotSent("the provider is closed")
+                    path = f"/{_SERVICE.full_name}/{_SERVICE.methods_by_name[method].name}"
+                    send = self._channel.unary_unary(path, type(request).SerializeToString, reply.FromString)
+                    pending = send.future(request, timeout=self._config.timeout)
+                ticket.answered(pending.code().name)
+                return pending.result()
+        except NotSent as error:
+            raise Unavailable(str(error)) from error
+        except grpc.FutureCancelledError as error:
+            raise NoVerdict(f"{method}: cancelled") from error
+        except grpc.RpcError as error:
+            raise self._sorted_by_remedy(method, error.code(), error.details() or "") from error
+
+    def close(self) -> None:
+        with self._guard:
+            self._closed = True
+            self._channel.close()
+
+    def _sorted_by_remedy(self, method: str, code: grpc.StatusCode, details: str) -> Refused | Unavailable:
+        message = f"{method}: {code.name}: {' '.join(details.split())[:500]}"
+        if code == grpc.StatusCode.UNAVAILABLE:
+            self._follow_rotation()
+        if code in _NO_VERDICT:
+            return NoVerdict(message)
+        if code == grpc.StatusCode.UNIMPLEMENTED:
+            return Unimplemented(message)
+        return Refused(message) if code == grpc.StatusCode.UNKNOWN else Refused(message, code.name)
+
+    def _follow_rotation(self) -> None:
+        """A connection outlives its certificates, so new ones matter only once it cannot be made again."""
+        with self._guard, suppress(OSError):
+            if not self._closed and (certificates := self._config.certificates()) != self._certificates:
+                self._certificates = certificates
+                self._channel.close()
+                self._channel = self._open()
+
+    def _open(self) -> grpc.Channel:
+        if not self._certificates:
+            return grpc.insecure_channel(self._config.address, _OPTIONS)
+        return grpc.secure_channel(self._config.address, grpc.ssl_channel_credentials(*self._certificates), _OPTIONS)

@@ -1,0 +1,193 @@
+"""Absolute, repeatable writes and a cached listing, on top of a contract that has only relative calls."""
+
+import time
+from collections.abc import Iterator, Set
+from contextlib import suppress
+from dataclasses import dataclass
+
+from google.protobuf.message import Message
+from msgspec.structs import replace
+
+from autoscaler.client.limiter import Priority
+from autoscaler.model.groups import InstanceState, NodeGroup, Pause
+from autoscaler.model.health import Problem
+from autoscaler.polling import Listing, PollingProvider
+from autoscaler.provider import ProviderContext, ProviderError, Refused, Unavailable
+from providers.externalgrpc import externalgrpc_pb2 as wire
+from providers.externalgrpc.client import Client, NoVerdict
+from providers.externalgrpc.config import Config
+from providers.externalgrpc.messages import default_options, instance_of
+from providers.externalgrpc.nodes import NodeDirectory
+from providers.externalgrpc.traits import Traits, read_traits
+
+IDLE = 60.0
+SETTLING = 12
+"""For this many time-outs, a write that got no verdict is taken to be still running on the server."""
+_SILENT_GROUPS = 3
+"""When this many groups in a row get no answer, the fault is the server's and the listing ends."""
+
+
+@dataclass(frozen=True)
+class _Doubt:
+    target: int
+    """What the group's target will be if the write lands."""
+    until: float
+
+
+class GrpcProvider(PollingProvider):
+    def __init__(self, config: Config, context: ProviderContext) -> None:
+        busy = min(5.0, max(1.0, context.settings.scan_interval))
+        super().__init__("externalgrpc", context.changed, idle=IDLE, busy=busy)
+        self._config = config
+        self._client = Client(config, context.limiter)
+        self._nodes = NodeDirectory(context.workload)
+        self._defaults = default_options(context.settings)
+        self._gpu_label: str | None = None
+        self._traits: dict[str, Traits] = {}
+        self._last: dict[str, NodeGroup] = {}
+        self._doubts: dict[str, _Doubt] = {}
+        self._deleted: dict[str, Set[str]] = {}
+        self._to_reread: set[str] = set()
+        self._all_read_at = -IDLE
+
+    def list_groups(self) -> Listing:
+        began = time.monotonic()
+        listed = self._listed(Priority.REFRESH)
+        if self._gpu_label is None:
+            self._gpu_label = self._read_gpu_label()
+        # A group costs two calls. So the listings that come early, for the sake of a few groups, read only those.
+        moving = self._to_reread | {name for name, group in self._last.items() if _in_motion(group)}
+        self._to_reread -= moving
+        everything = not moving or began - self._all_read_at >= IDLE
+        groups: dict[str, NodeGroup] = {}
+        problems = list(self._config_problems())
+        failures: list[ProviderError] = []
+        silent = 0
+        for name, bounds in listed.items():
+            held = self._last.get(name)
+            try:
+                traits = self._traits.get(name)
+                fresh = self._read(bounds, Priority.REFRESH) if everything or name in moving or not held else held
+                if not traits or traits.expired:
+                    traits = self._traits[name] = read_traits(self._client, name, self._defaults, traits)
+                groups[name], silent = self._complete(fresh, bounds), 0
+                problems += (Problem(name, fault) for fault in traits.faults)
+            except ProviderError as error:
+                failures.append(error)
+                silent += isinstance(error, Unavailable)
+                if silent >= _SILENT_GROUPS or len(failures) == len(listed):
+                    self._to_reread |= moving
+                    raise
+                problems.append(Problem(name, f"it is left alone until it can be read: {error}"))
+                self._to_reread.add(name)
+                if held:
+                    groups[name] = replace(held, pause=Pause.ALL)
+        self._last, self._traits = groups, {name: self._traits[name] for name in groups}
+        if everything:
+            self._all_read_at = began
+        return Listing(list(groups.values()), problems)
+
+    def read_group(self, group: NodeGroup) -> NodeGroup | None:
+        self._to_reread.add(group.id)
+        bounds = self._listed(Priority.SCALE_UP).get(group.id)
+        return self._complete(self._read(bounds, Priority.SCALE_UP), bounds) if bounds else None
+
+    def raise_target(self, group: NodeGroup, target: int) -> None:
+        request = wire.ResizeRequest(id=group.id, delta=target - group.target)
+        self._write("NodeGroupIncreaseSize", request, group, target, Priority.SCALE_UP)
+
+    def lower_target(self, group: NodeGroup, target: int) -> None:
+        request = wire.ResizeRequest(id=group.id, delta=target - group.target)
+        self._write("NodeGroupDecreaseTargetSize", request, group, target, Priority.ACTION)
+
+    def end_instances(self, group: NodeGroup, instances: Set[str]) -> None:
+        request = wire.DeleteNodesRequest(id=group.id, nodes=self._nodes.references(instances))
+        earlier = self._deleted.get(group.id, frozenset()) & {instance.id for instance in group.instances}
+        self._deleted[group.id] = earlier | instances
+        try:
+            self._write("NodeGroupDeleteNodes", request, group, group.target - len(instances), Priority.ACTION)
+        except Refused:
+            self._deleted[group.id] = earlier
+            raise
+
+    def close(self) -> None:
+        # Cleanup is not called: it is the server's signal to shut down, and other replicas still need the server.
+        super().close()
+        self._client.close()
+
+    def _write(self, method: str, request: Message, group: NodeGroup, target: int, priority: Priority) -> None:
+        # An unchanged target does not show that an earlier call failed: a server need not stop at our deadline.
+        if (doubt := self._doubts.get(group.id)) and time.monotonic() < doubt.until:
+            raise Unavailable(f"{group.id}: the server may still be working on a change to {doubt.target}")
+        try:
+            self._client.call(method, request, wire.Empty, priority, write=True)
+        except NoVerdict:
+            self._doubts[group.id] = _Doubt(target, time.monotonic() + SETTLING * self._config.timeout)
+            raise
+        except Refused as refusal:
+            # A Go server reports every error alike, also one that came after the change or a part of it.
+            self._refresh(priority)
+            if self._read_target(group.id, priority) != group.target:
+                raise Unavailable(f"{group.id} changed although the server said: {refusal}") from refusal
+            raise
+        finally:
+            self._to_reread.add(group.id)
+
+    def _refresh(self, priority: Priority) -> None:
+        """Servers answer from a cache, which this call lets them renew."""
+        self._client.call("Refresh", wire.Empty(), wire.Empty, priority)
+
+    def _listed(self, priority: Priority) -> dict[str, wire.Group]:
+        self._refresh(priority)
+        reply = self._client.call("NodeGroups", wire.Empty(), wire.NodeGroupsResponse, priority)
+        return {group.id: group for group in reply.groups}
+
+    def _read_gpu_label(self) -> str:
+        with suppress(Refused):
+            return self._client.call("GPULabel", wire.Empty(), wire.GPULabelResponse, Priority.REFRESH).label
+        return ""
+
+    def _read_target(self, name: str, priority: Priority) -> int:
+        request = wire.GroupRequest(id=name)
+        target = self._client.call("NodeGroupTargetSize", request, wire.TargetSizeResponse, priority).target_size
+        if (doubt := self._doubts.get(name)) and doubt.target == target:
+            self._doubts.pop(name, None)
+        return target
+
+    def _read(self, bounds: wire.Group, priority: Priority) -> NodeGroup:
+        name, target = bounds.id, self._read_target(bounds.id, priority)
+        if not name or target < 0 or not 0 <= bounds.min_size <= bounds.max_size:
+            raise Refused(f"{name!r} has a target of {target} and bounds of {bounds.min_size}:{bounds.max_size}")
+        reply = self._client.call("NodeGroupNodes", wire.GroupRequest(id=name), wire.NodesResponse, priority)
+        instances = {message.id: instance_of(message) for message in reply.instances if message.id}
+        # Servers that report no states list a deleted machine until it is gone. Deleting it again could lower the
+        # target again. Without a surplus, though, the deletion did not happen or the id has been used anew.
+        staying = {key for key, instance in instances.items() if instance.state != InstanceState.DELETING}
+        going = staying & self._deleted.get(name, frozenset())
+        if len(staying) > target:
+            instances |= {key: replace(instances[key], state=InstanceState.DELETING, failure=None) for key in going}
+        return NodeGroup(
+            name, bounds.min_size, bounds.max_size, target, tuple(map(instances.__getitem__, sorted(instances)))
+        )
+
+    def _complete(self, group: NodeGroup, bounds: wire.Group) -> NodeGroup:
+        traits = self._traits.get(group.id) or Traits()
+        return replace(
+            group,
+            min=bounds.min_size,
+            max=bounds.max_size,
+            template=traits.template,
+            price=traits.price,
+            options=traits.options,
+            pause=traits.pause,
+            removal_hold=traits.removal_hold,
+            gpu_label=self._gpu_label or "",
+        )
+
+    def _config_problems(self) -> Iterator[Problem]:
+        if not self._config.cert and (self._config.key or self._config.cacert):
+            yield Problem("externalgrpc", "the connection is not encrypted, because --cloud-config has no cert")
+
+
+def _in_motion(group: NodeGroup) -> bool:
+    return group.target != len(group.instances) or any(one.state != InstanceState.RUNNING for one in group.instances)
