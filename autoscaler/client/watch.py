@@ -14,6 +14,7 @@ from autoscaler.client.api import ApiClient, Stream, resource_path, status_error
 from autoscaler.client.discovery import MAX_AGE
 from autoscaler.client.errors import Rejected, RequestError, has_status
 from autoscaler.client.limiter import Priority
+from autoscaler.client.nesting import decode_shallow
 from autoscaler.model.health import Freshness, Problem
 from autoscaler.model.value import Value
 
@@ -163,23 +164,20 @@ class Watch(Generic[W, T]):
         return Problem(str(self.kind), self._refusal) if self._refusal else None
 
     def _run(self) -> None:
-        failures, pause = 0, 0.0
+        longest, failures, pause = self._pace.longest_backoff, 0, 0.0
         while not self._stopped.wait(pause):
-            began, pause = time.monotonic(), 0.0
+            began, resuming, asked = time.monotonic(), bool(self._version), None
             try:
                 self._follow()
             except RequestError as error:
                 if self._stopped.is_set():
                     return
-                pause = self._failed(error)
+                asked = self._failed(error, resuming)
             except Exception as error:
-                self._version, pause = "", self._pace.longest_backoff
+                self._version, asked = "", longest
                 self._fail(f"reading {self.kind} crashed: {error!r}", "crash", trace=True)
-            if time.monotonic() - began > self._pace.longest_backoff:
-                failures = 0
-            else:
-                failures = min(failures + 1, 20)
-                pause = max(pause, min(self._pace.longest_backoff, 0.05 * 2**failures) * random.uniform(0.5, 1))
+            failures = 0 if time.monotonic() - began > longest else min(failures + 1, 20)
+            pause = min(longest, 0.05 * 2**failures) * random.uniform(0.5, 1) if asked is None else asked
 
     def _follow(self) -> None:
         if not self._path:
@@ -207,9 +205,9 @@ class Watch(Generic[W, T]):
         while not self._stopped.is_set():
             # A later page is worth a few attempts, since giving up loses all the pages before it.
             body = self._client.request("GET", self._path, Priority.REFRESH, query=query, retry="continue" in query)
-            page = _page.decode(body)
+            page = decode_shallow(_page, body)
             for raw in page.items or ():
-                meta = _head.decode(raw).metadata
+                meta = decode_shallow(_head, raw).metadata
                 if (item := self._read(meta, raw)) is not None:
                     items[meta.key] = item
             if not page.metadata.next_page:
@@ -236,14 +234,14 @@ class Watch(Generic[W, T]):
             self._heard_at, self._denied_since, self._logged = time.time(), None, ""
             self._report(synced=True)
             for line in self._stream.lines():
-                self._apply(_event.decode(line))
+                self._apply(decode_shallow(_event, line))
 
     def _apply(self, event: _Event) -> None:
         if event.type == "ERROR":
             raise status_error(
                 self._client.host, msgspec.json.decode(event.object, type=_Failure).code, bytes(event.object)
             )
-        meta = _head.decode(event.object).metadata
+        meta = decode_shallow(_head, event.object).metadata
         if event.type != "BOOKMARK":
             item = None if event.type == "DELETED" else self._read(meta, event.object)
             if item is None:
@@ -258,19 +256,22 @@ class Watch(Generic[W, T]):
         except Exception as error:
             return Unreadable(meta.namespace, meta.name, str(error) or repr(error), bytes(raw))
 
-    def _failed(self, error: RequestError) -> float:
-        """Take note of an error, and return the least time to wait."""
+    def _failed(self, error: RequestError, resuming: bool) -> float | None:
+        """Take note of an error. Returns the time to wait, or None to back off."""
         # The second is what a server says whose store was restored to an earlier state.
         if has_status(error, 410) or "Too large resource version" in str(error):
             self._version = ""
             self._report(self._synced, f"{self.kind} fell behind and is being listed again")
-        elif has_status(error, 403, 404):
+            return 0.0 if resuming else None
+        if has_status(error, 403, 404):
             return self._denied(refused=has_status(error, 403))
-        else:
-            self._fail(f"cannot read {self.kind}: {error}", f"{type(error)} {getattr(error, 'status', 0)}")
-        return getattr(error, "retry_after", 0.0)
+        self._fail(f"cannot read {self.kind}: {error}", "credentials" if has_status(error, 401) else "outage")
+        if isinstance(error, Rejected) and not error.reason:
+            return error.retry_after or None
+        # Flow control answers in plain text. Any other Retry-After is that of a starting server, and far too long.
+        return self._pace.longest_backoff / 3 if getattr(error, "retry_after", 0) else None
 
-    def _denied(self, refused: bool) -> float:
+    def _denied(self, refused: bool) -> float | None:
         host = self._client.host
         message = (
             f"no permission to list and watch {self._resource} on {host}" if refused else f"{host} has no {self.kind}"
@@ -284,7 +285,7 @@ class Watch(Generic[W, T]):
         had_it = self._synced and not self._absent
         if not self.kind.optional or (had_it and time.monotonic() - self._denied_since < self._pace.grace):
             self._fail(message, message)
-            return 0.0
+            return None
         refusal = f"{message}; going on without them" if refused else ""
         if refusal and refusal != self._refusal:
             log.warning("%s", refusal)

@@ -118,6 +118,13 @@ def test_a_bad_object_is_handed_over_as_unreadable_and_stops_nothing(shelf):
     assert "by zero" in items["shelf/zero"].error
 
 
+def test_an_object_nested_deeper_than_python_follows_is_still_read(shelf):
+    deep = box("deep", 2) | {"text": '[{\\"', "extra": "DEEP"}
+    body = json.dumps(page(deep, box("next", 3))[1]).replace('"DEEP"', '{"]":[' * 4500 + "]}" * 4500)
+    shelf.watch((200, body.encode()))
+    wait_for(lambda: shelf.mirror.items == {"shelf/deep": 6, "shelf/next": 4})
+
+
 def test_a_crash_shows_as_an_error_until_a_new_list_heals_it(shelf):
     shelf.mirror.replace = lambda _: 1 / 0
     watch = shelf.watch(page(box("a", 1)))

@@ -1,0 +1,316 @@
+import contextlib
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from autoscaler.model.groups import InstanceState, Pause
+from autoscaler.model.nodes import ARCH, OS, Taint
+from autoscaler.model.units import GIB
+from providers.clusterapi.inventory import Inventory, read_groups
+from providers.clusterapi.marks import Mark
+from providers.clusterapi.objects import reader
+from providers.clusterapi.scope import Scope
+from tests.rig import CAPACITY, CAPI, DELETE_MARK, INFRASTRUCTURE, PAUSED
+
+MIN, MAX = (f"{CAPI}/cluster-api-autoscaler-node-group-{end}-size" for end in ("min", "max"))
+SIZED = {f"{CAPACITY}/cpu": "4", f"{CAPACITY}/memory": "16Gi"}
+REVISION = "machinedeployment.clusters.x-k8s.io/revision"
+REFERENCE = {"apiGroup": INFRASTRUCTURE, "kind": "ToyMachineTemplate", "name": "small"}
+JOINED = {"nodeRef": {"name": "node"}}
+
+
+def thing(kind, name, owner=None, annotations=None, spec=None, status=None, group=CAPI, **meta):
+    owners = [dict(zip(("kind", "name"), owner.split("/"), strict=True))] if owner else []
+    meta |= {"name": name, "annotations": annotations or {}, "ownerReferences": owners}
+    return {
+        "apiVersion": f"{group}/v1beta2",
+        "kind": kind,
+        "metadata": meta,
+        "spec": spec or {},
+        "status": status or {},
+    }
+
+
+def scalable(annotations=SIZED, replicas=0, name="a", kind="MachineDeployment", spec=None, **more):
+    spec = {"clusterName": "c", "replicas": replicas, "template": {"spec": {"infrastructureRef": REFERENCE}}} | (
+        spec or {}
+    )
+    return thing(kind, name, annotations={MAX: "10"} | annotations, spec=spec, **more)
+
+
+def machine_set(replicas, revision=1, annotations=None, **more):
+    annotations = {REVISION: str(revision)} | (annotations or {})
+    return scalable(annotations, replicas, f"a-{revision}", "MachineSet", owner="MachineDeployment/a", **more)
+
+
+def machine(name="m", status=JOINED, owner="MachineSet/a-1", **more):
+    return thing("Machine", name, owner, status=status, **more)
+
+
+def template(**status):
+    return thing("ToyMachineTemplate", "small", status=status, group=INFRASTRUCTURE)
+
+
+def read(*objects, flags=(), **environment):
+    return read_groups(objects, Scope.parse(flags, environment))
+
+
+def group_of(*objects, **environment):
+    (group,), _ = read(*objects, **environment)
+    return group
+
+
+def not_ready(reason, kind="InfrastructureReady", **more):
+    return {"conditions": [{"type": kind, "status": "False", "reason": reason, **more}]}
+
+
+def test_only_annotated_objects_without_a_deployment_above_them_are_groups():
+    plain = thing("MachineDeployment", "plain")
+    others = thing("Cluster", "c", group="other.example"), {"apiVersion": "v1", "kind": "Pod"}
+    kinds = scalable(), machine_set(0), scalable(kind="MachineSet"), scalable(kind="MachinePool")
+    groups, problems = read(plain, *others, *kinds)
+    assert [group.id for group in groups] == [f"Machine{kind}/default/a" for kind in ("Deployment", "Pool", "Set")]
+    assert not problems
+
+
+@pytest.mark.parametrize(
+    ("flags", "names"),
+    [
+        ((), "abc"),
+        (("clusterapi:",), "abc"),
+        (("clusterapi:namespace=x", "clusterapi:namespace=y"), "ab"),
+        (("clusterapi:clusterName=other",), "c"),
+        (("clusterapi:namespace=x,team=red",), "a"),
+        (("clusterapi:namespace=y,team=red",), ""),
+    ],
+)
+def test_pairs_of_a_flag_must_all_match_and_any_flag_may(flags, names):
+    groups, _ = read(
+        scalable(name="a", namespace="x", labels={"team": "red"}),
+        scalable(name="b", namespace="y"),
+        scalable(name="c", namespace="z", spec={"clusterName": "other"}),
+        flags=flags,
+    )
+    assert "".join(group.id[-1] for group in groups) == names
+
+
+@pytest.mark.parametrize("flag", ["asg:tag=x", "clusterapi", "clusterapi:a", "clusterapi:a=b=c", "clusterapi:a=1,a=2"])
+def test_a_bad_discovery_flag_is_named(flag):
+    with pytest.raises(ValueError, match=f"--node-group-auto-discovery='{flag}'"):
+        Scope.parse([flag], {})
+
+
+@pytest.mark.parametrize("bounds", [{MIN: "1.5"}, {MIN: "-1"}, {MIN: "11"}, {MAX: "9" * 5000}, {MIN: "1", MAX: ""}])
+def test_bad_bounds_cost_one_group_and_name_it(bounds):
+    groups, problems = read(scalable(SIZED | bounds, name="bad"), scalable(name="good"))
+    assert [group.id for group in groups] == ["MachineDeployment/default/good"]
+    assert [problem.subject for problem in problems] == ["MachineDeployment/default/bad"]
+    assert len(problems[0].message) < 300
+
+
+@pytest.mark.parametrize(("text", "amount"), [("16G", 16 * 10**9), ("16384Mi", 16 * GIB), (" 16Gi\n", 16 * GIB)])
+def test_memory_is_read_in_its_own_unit(text, amount):
+    group = group_of(scalable({f"{CAPACITY}/cpu": "4000m", f"{CAPACITY}/memory": text}))
+    assert group.template.allocatable == {"cpu": 4000, "memory": amount, "pods": 110}
+
+
+def test_an_unreadable_amount_is_not_replaced_by_a_guess():
+    sized = template(capacity={"cpu": 4, "memory": "8Gi"})
+    (group,), (problem,) = read(scalable({f"{CAPACITY}/memory": "16 gigs"}), sized)
+    assert group.template is None
+    assert (problem.subject, "'16 gigs'" in problem.message) == (group.id, True)
+
+
+def test_an_empty_group_of_unknown_size_says_so():
+    (group,), (problem,) = read(scalable({}))
+    assert (group.template, "cannot grow from zero" in problem.message) == (None, True)
+
+
+def test_annotations_win_over_the_machine_template_and_defaults_lose_to_it():
+    given = {f"{CAPACITY}/cpu": "2", f"{CAPACITY}/gpu-type": "nvidia.com/gpu", f"{CAPACITY}/gpu-count": "1"}
+    found = group_of(scalable(given), template(capacity={"cpu": "8", "memory": "1Gi", "pods": "29"})).template
+    assert found.capacity == {"cpu": 2000, "memory": GIB, "pods": 29, "nvidia.com/gpu": 1}
+    assert (found.labels[ARCH], found.labels[OS]) == ("amd64", "linux")
+
+
+def test_the_architecture_comes_from_annotation_then_template_then_environment():
+    arm, labelled = template(nodeInfo={"architecture": "arm64"}), SIZED | {f"{CAPACITY}/labels": f"{ARCH}=ppc64le"}
+    cases = (scalable(labelled), arm), (scalable(), arm), (scalable(),)
+    found = [group_of(*case, CAPI_SCALE_ZERO_DEFAULT_ARCH="s390x").template.labels[ARCH] for case in cases]
+    assert found == ["ppc64le", "arm64", "s390x"]
+
+
+def test_labels_taints_and_attach_limits_are_merged_and_bad_entries_named():
+    labels = {"node-role.kubernetes.io/worker": "", "a.node.cluster.x-k8s.io/b": "c", "xnode.cluster.x-k8s.io/d": "e"}
+    taints = [{"key": "k", "value": "old", "effect": "NoSchedule"}, {"key": "k", "effect": "NoExecute"}]
+    given = {"labels": "a=1, b=2,oops", "taints": "k=new:NoSchedule,t:Never", "csi-driver": "disk=25,any=0"}
+    (group,), problems = read(
+        scalable(
+            SIZED | {f"{CAPACITY}/{key}": text for key, text in given.items()},
+            spec={"template": {"metadata": {"labels": labels}, "spec": {"taints": taints}}},
+        )
+    )
+    own = {key for key in group.template.labels if not key.endswith(("/arch", "/os"))}
+    assert own == {"a", "b", "node-role.kubernetes.io/worker", "a.node.cluster.x-k8s.io/b"}
+    assert group.template.taints == (Taint("k", "new"), Taint("k", "", "NoExecute"))
+    assert group.template.attach_limits == {"disk": 25}
+    assert [problem.message.split("'")[1] for problem in problems] == ["oops", "t:Never"]
+
+
+def test_price_and_options_are_read_and_a_bad_one_leaves_the_default():
+    options = {"scaledownunneededtime": "5M", "scaledownutilizationthreshold": "nan", "maxnodeprovisiontime": "90s"}
+    given = {f"{CAPI}/autoscaling-options-{key}": text for key, text in options.items()}
+    (group,), (problem,) = read(scalable(SIZED | given | {"nodetide.io/hourly-price": "0.19"}))
+    assert (group.price, group.options.scale_down_unneeded_time, group.options.max_node_provision_time) == (
+        0.19,
+        300,
+        90,
+    )
+    assert (group.options.scale_down_utilization_threshold, "'nan'" in problem.message) == (None, True)
+
+
+def test_another_api_group_changes_the_prefix_of_the_bounds():
+    renamed = scalable(SIZED | {"x.example/cluster-api-autoscaler-node-group-max-size": "3"}, group="x.example")
+    assert group_of(renamed, CAPI_GROUP="x.example").max == 3
+
+
+@pytest.mark.parametrize(
+    ("objects", "pause"),
+    [
+        ([scalable(), thing("Cluster", "other", spec={"paused": True})], Pause.NONE),
+        ([scalable({"nodetide.io/pause": "scale-down"})], Pause.SCALE_DOWN),
+        ([scalable({PAUSED: ""})], Pause.ALL),
+        ([scalable(spec={"paused": True})], Pause.ALL),
+        ([scalable(), thing("Cluster", "c", spec={"paused": True})], Pause.ALL),
+        (
+            [
+                scalable(labels={"topology.cluster.x-k8s.io/deployment-name": "md"}),
+                thing(
+                    "Cluster",
+                    "c",
+                    spec={"topology": {"workers": {"machineDeployments": [{"name": "md", "replicas": 0}]}}},
+                ),
+            ],
+            Pause.ALL,
+        ),
+    ],
+)
+def test_what_pauses_a_group(objects, pause):
+    assert group_of(*objects).pause == pause
+
+
+@pytest.mark.parametrize(
+    ("status", "state"),
+    [
+        (not_ready("InstanceProvisionStarted"), "creating"),
+        (not_ready("WaitingForBootstrapData"), "creating"),
+        (not_ready("InternalError"), "creating"),
+        (not_ready("InstanceProvisionFailed"), "failed"),
+        (not_ready("NoRoom", severity="Error"), "failed"),
+        ({"failureMessage": "no stock"}, "failed"),
+        ({"deprecated": {"v1beta1": {"failureMessage": "no stock"}}}, "failed"),
+        ({"v1beta2": not_ready("CloningFailed")}, "failed"),
+        (JOINED | not_ready("InstanceProvisionFailed"), "running"),
+    ],
+)
+def test_a_failed_launch_is_told_from_a_healthy_boot(status, state):
+    (instance,) = group_of(scalable(replicas=1), machine_set(1), machine(status=status)).instances
+    assert (instance.id, instance.state, bool(instance.failure)) == ("default/m", state, state == "failed")
+
+
+def test_a_set_that_cannot_make_machines_fails_the_unfilled_part():
+    failing = machine_set(2, status=not_ready("MachineCreationFailed", "MachinesCreated"))
+    assert group_of(scalable(replicas=2), failing, machine()).launch_failure.code == "MachineCreationFailed"
+    assert not group_of(scalable(replicas=2), failing, machine(), machine("n")).launch_failure
+
+
+@pytest.mark.parametrize(
+    ("objects", "hold"),
+    [
+        ([machine_set(1), machine()], ""),
+        ([machine_set(0), machine_set(1, 2), machine(owner="MachineSet/a-2")], ""),
+        ([machine_set(1), machine(), machine("going", deletionTimestamp="now")], ""),
+        ([machine_set(1, 9), machine_set(1, 10), machine(owner="MachineSet/a-10")], "a rollout"),
+        ([machine_set(0, status={"replicas": 1}), machine_set(1, 2), machine(owner="MachineSet/a-2")], "a rollout"),
+        ([machine_set(1, spec={"template": {"spec": {"infrastructureRef": REFERENCE, "version": "v0"}}})], "a rollout"),
+        ([machine_set(1, annotations={PAUSED: ""}), machine()], "MachineSet a-1 is paused"),
+        ([machine_set(1), machine(annotations={DELETE_MARK: ""})], "someone else has marked Machine m"),
+        ([machine_set(1), machine(deletionTimestamp="now")], "it has 0 Machines for 1 replicas"),
+        ([machine_set(0), machine()], "its MachineSet has not reached"),
+        ([machine_set(1), machine(), machine("odd", status={"conditions": 3})], "Machine/default/odd cannot be read"),
+    ],
+)
+def test_what_holds_removals(objects, hold):
+    found = group_of(scalable(replicas=1), *objects).removal_hold
+    assert found.startswith(hold) if hold else not found
+
+
+def test_a_pool_without_machines_lists_its_instances_but_cannot_lose_one():
+    group = group_of(scalable(replicas=2, kind="MachinePool", spec={"providerIDList": ["x://1", "x://2"]}))
+    assert [instance.provider_id for instance in group.instances] == ["x://1", "x://2"]
+    assert "no Machines" in group.removal_hold
+
+
+@pytest.mark.parametrize(("generation", "replicas"), [(7, 2), (8, 1)])
+def test_a_machine_with_our_mark_is_out_of_the_target_before_and_after_the_decrement(generation, replicas):
+    marked = machine("n", annotations={DELETE_MARK: 'nodetide/v1 {"generation":7,"before":2,"after":1}'})
+    group = group_of(scalable(replicas=replicas, generation=generation), machine_set(2), machine(), marked)
+    assert [instance.state for instance in group.instances] == [InstanceState.RUNNING, InstanceState.DELETING]
+    assert (group.target, group.removal_hold) == (1, "")
+
+
+def test_a_mark_of_a_later_release_is_ours_but_leads_to_no_decrement():
+    assert Mark.parse('nodetide/v2 {"generation":7,"before":2,"after":1}').generation < 0
+
+
+def test_the_revision_follows_what_new_machines_are_and_not_how_many():
+    def revision(**changes):
+        return group_of(scalable(**changes)).template_revision
+
+    upgraded = {"template": {"spec": {"infrastructureRef": REFERENCE, "version": "v1.35.0"}}}
+    assert revision() == revision(replicas=3, generation=9) != revision(spec=upgraded)
+
+
+KEYS = [MIN, MAX, "nodetide.io/hourly-price", f"{CAPI}/autoscaling-options-scaledownunneededtime"] + [
+    f"{CAPACITY}/{name}" for name in ("cpu", "maxPods", "gpu-type", "gpu-count", "labels", "taints", "csi-driver")
+]
+TEXTS = st.text(st.characters(codec="utf-8")) | st.text("0159.,:=-+eEms \u0663")
+
+
+@given(st.dictionaries(st.sampled_from(KEYS), TEXTS), TEXTS)
+def test_no_annotation_stops_another_group(annotations, text):
+    odd = machine_set(1, annotations={REVISION: text}), machine(annotations={DELETE_MARK: f"nodetide/v1 {text}"})
+    assert read(scalable(SIZED | annotations), *odd, scalable(name="z"))[0][-1] == group_of(scalable(name="z"))
+    with contextlib.suppress(ValueError):
+        Scope.parse([f"clusterapi:{text}"], {})
+
+
+VARIANTS = [
+    *(scalable(replicas=count) for count in (1, 2)),
+    scalable({}, name="b"),
+    *(machine_set(count, revision) for count in (0, 1) for revision in (1, 2)),
+    scalable(name="a-1", kind="MachineSet"),
+    *(machine(owner=f"MachineSet/a-{revision}", status=status) for revision in (1, 2) for status in (JOINED, {})),
+    *(thing("Cluster", "c", spec={"paused": paused}) for paused in (True, False)),
+    template(capacity={"cpu": "1", "memory": "1Gi"}),
+]
+
+
+@given(st.lists(st.tuples(st.sampled_from(VARIANTS), st.sampled_from(["put", "put", "drop"])), max_size=25))
+def test_rebuilding_only_what_changed_gives_what_a_fresh_reading_does(events):
+    inventory, present = Inventory(Scope()), {}
+    for found, event in events:
+        wire, cut_down = reader(found["kind"])
+        item = cut_down(Scope(), msgspec.convert(found, wire))
+        before = {group.id: group for group in inventory.groups}
+        if event == "put":
+            inventory.put(item)
+            present[item.key] = found
+        else:
+            inventory.drop(item.key)
+            present.pop(item.key, None)
+        inventory.rebuild()
+        assert (inventory.groups, inventory.problems) == read(*present.values())
+        assert all(group is before[group.id] for group in inventory.groups if group == before.get(group.id))
