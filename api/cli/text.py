@@ -1,0 +1,129 @@
+"""The views as text for a terminal. Every line passes `lines`, so nothing from a cluster can drive the terminal."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from api.cli.logs import one_line
+from api.http import schema
+from autoscaler.model.units import format_duration
+
+DRY_RUN = "Dry run: nothing is written, and decisions are what would have been done."
+MOST_GROUPS_NAMED = 5
+
+
+def lines(parts: Iterable[str]) -> str:
+    return "\n".join(one_line(part).rstrip() for part in parts)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
+    """A blank line and then the table, or nothing if it has no rows."""
+    cells = [headings, *([one_line(str(cell)) for cell in row] for row in rows)]
+    if len(cells) > 1:
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        yield ""
+        yield from ("  ".join(map(str.ljust, row, widths)) for row in cells)
+
+
+def status(view: schema.Status) -> Iterator[str]:
+    if view.dry_run:
+        yield DRY_RUN
+    if view.leading:
+        role = f"this replica ({view.leader})" if view.leader else "this replica"
+    else:
+        role = f"{view.leader or 'none yet'}; this replica is a standby, and has no plan"
+    limiter, loop, nodes = view.limiter, view.loop, view.nodes
+    limit = _limit(limiter.qps, limiter.burst)
+    if limiter.provider_qps is not None:
+        limit += f" (provider: {_limit(limiter.provider_qps, limiter.provider_burst)})"
+    phases = ", ".join(f"{name} {format_duration(seconds)}" for name, seconds in loop.phases.items())
+    planned = view.leading and loop.count
+    facts = {
+        "Leader": role,
+        "Unhealthy": view.not_healthy,
+        "Not ready": view.not_ready,
+        "Stale": view.stale and f"the loop last came round {_span(view.now - view.reported_at)} ago",
+        "Halted": view.halted and view.halted.text,
+        "Paused": view.pause,
+        "Loop": planned and f"number {loop.count} took {format_duration(loop.last_duration_seconds)} ({phases})",
+        "Limiter": limit + (f"; {limiter.dropped_writes} writes dropped" if limiter.dropped_writes else ""),
+        "Nodes": planned
+        and f"{nodes.ready} ready, {nodes.starting + nodes.awaited} on their way, {nodes.unready} unready, "
+        f"{nodes.unneeded} unneeded, {nodes.deleting} leaving",
+        "Pending": planned and (", ".join(f"{count} {code}" for code, count in view.pending_pods.items()) or "none"),
+    }
+    yield from (f"{name + ':':<11}{text}" for name, text in facts.items() if text)
+    yield from groups(view.groups)
+    yield from table(
+        ("HOST", "REQUESTS", "WAITED"),
+        ((host, one.requests, format_duration(one.waited_seconds)) for host, one in limiter.hosts.items()),
+    )
+    yield from table(
+        ("CACHE", "AGE", "STATE"),
+        (
+            (
+                cache.name,
+                "-" if cache.age_seconds is None else _span(cache.age_seconds),
+                cache.error or ("current" if cache.synced else "filling"),
+            )
+            for cache in view.caches
+        ),
+    )
+    yield from table(("PROBLEM", "DETAIL"), ((problem.subject, problem.message) for problem in view.problems))
+
+
+def groups(views: Sequence[schema.GroupView]) -> Iterator[str]:
+    def row(group: schema.GroupView) -> Sequence[object]:
+        price = f"{group.hourly_price:.4g}{' (estimate)' * group.price_is_estimate}"
+        state = f"{group.state}: {group.cannot_grow.text}" if group.cannot_grow else group.state
+        return group.id, group.min, group.max, group.target, group.ready, price, state
+
+    return table(("GROUP", "MIN", "MAX", "TARGET", "READY", "NODE/HOUR", "STATE"), map(row, views))
+
+
+def pod(view: schema.PodExplanation) -> Iterator[str]:
+    if view.dry_run:
+        yield DRY_RUN
+    if not view.reason:
+        yield f"Pod {view.pod} is not waiting for a node: it is bound to {view.node}."
+        return
+    yield f"Pod {view.pod} is pending: {view.reason.text}."
+    if view.growing_since:
+        verb = "would have been" if view.dry_run else "was"
+        yield f"The group {verb} raised {_span(view.now - view.growing_since)} ago."
+    if view.ruled_out:
+        yield from ruled_out(view.ruled_out, view.now)
+    else:
+        yield from _outlook(view.reason, view.now)
+
+
+def ruled_out(entries: Iterable[schema.RuledOut], now: float) -> Iterator[str]:
+    for entry in entries:
+        named = entry.groups[:MOST_GROUPS_NAMED]
+        yield ""
+        yield ", ".join(named) + (f" and {entry.count - len(named)} more" if entry.count > len(named) else "")
+        yield from (f"  {line}" for line in (entry.reason.text, *_outlook(entry.reason, now)))
+
+
+def node(view: schema.NodeExplanation) -> Iterator[str]:
+    if view.dry_run:
+        yield DRY_RUN
+    one = view.node
+    yield f"Node {one.name} is {one.state}: {one.reason.text}."
+    yield f"It holds {view.pods} pod(s)" + (f", and is in group {one.group}." if one.group else ".")
+    if one.unneeded_since:
+        yield f"It has been unneeded for {_span(view.now - one.unneeded_since)}."
+    yield from _outlook(one.reason, view.now)
+
+
+def _outlook(reason: schema.ReasonView, now: float) -> Iterator[str]:
+    if reason.until and reason.until > now:
+        yield f"The wait ends in {_span(reason.until - now)}."
+    if reason.remedy:
+        yield reason.remedy
+
+
+def _limit(qps: float, burst: int) -> str:
+    return f"{qps:g} qps, burst {burst}" if qps > 0 else "unlimited"
+
+
+def _span(seconds: float) -> str:
+    return format_duration(max(0, round(seconds)))

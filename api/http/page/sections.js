@@ -1,0 +1,182 @@
+// What each part of the page says, given the service's answers.
+
+import { List, badge, clock, count, html, note, span, update } from "./dom.js";
+
+// In the order in which the person on call should see them.
+const GROUP_TONES = { unhealthy: "bad", backoff: "bad", paused: "warn", growing: "info", shrinking: "info", steady: "" };
+const NODE_TONES = { leaving: "info", unneeded: "info", blocked: "warn", staying: "" };
+
+function inOrder(items, tones) {
+  const states = Object.keys(tones);
+  return items.toSorted((a, b) => states.indexOf(a.state) - states.indexOf(b.state));
+}
+
+const outlook = (reason) => [reason.until && `Until ${clock(reason.until)}.`, reason.remedy].filter(Boolean).join(" ");
+const because = (reason) => reason && [reason.text, note(outlook(reason))];
+const listed = (parts) => parts.filter(([number]) => number).map(([number, what]) => `${count(number)} ${what}`).join(", ");
+
+function fate({ reason, ruled_out: ruledOut }) {
+  if (!ruledOut.length) return because(reason);
+  const entries = ruledOut.map(({ reason: why, groups, count: all }) => {
+    const rest = all > groups.length ? ` and ${count(all - groups.length)} more` : "";
+    return html("li", "", because(why), note(groups.join(", ") + rest));
+  });
+  const gist = html("summary", "", html("span", "bad", reason.text), `: ${ruledOut[0].reason.text}`);
+  if (ruledOut.length > 1) gist.append(", and other reasons");
+  return html("details", "", gist, html("ul", "", entries));
+}
+
+function range(group) {
+  const part = (classes, size) => {
+    const element = html("span", classes);
+    element.style.width = `${Math.min(100, (100 * size) / (group.max || 1))}%`;
+    return element;
+  };
+  const parts = [part("target", group.target), part("ready", group.ready), group.min > 0 && part("floor", group.min)];
+  return html("div", "range", html("span", "", group.min), html("span", "track", parts), html("span", "", group.max));
+}
+
+function groupNotes(group) {
+  const nodes = listed([
+    [group.awaited + group.starting, "on their way"],
+    [group.unready, "unready"],
+    [group.given_up, "failed"],
+    [group.unneeded, "unneeded"],
+    [group.deleting, "leaving"],
+  ]);
+  const remarks = [nodes, group.target >= group.max && "at its maximum", group.pause === "scale-down" && "scale-down paused"];
+  return [html("div", "quiet", remarks.filter(Boolean).join(", ")), ...(because(group.cannot_grow) ?? [])];
+}
+
+const problems = new List("problems", {
+  key: (problem) => problem.subject,
+  words: (problem) => [problem.subject, problem.message],
+  columns: [["Subject", "name", (problem) => problem.subject], ["What is wrong", "", (problem) => problem.message]],
+});
+
+const pending = new List("pending", {
+  key: (one) => `${one.workload} ${one.reason.code}`,
+  words: (one) => [one.workload, one.pod, one.reason.text, ...one.ruled_out.map((entry) => entry.reason.text)],
+  columns: [
+    ["Workload", "name", (one) => one.workload],
+    ["Pods", "number", (one) => count(one.count)],
+    ["Why", "", fate],
+  ],
+});
+
+const groups = new List("groups", {
+  key: (group) => group.id,
+  words: (group) => [group.id, group.state, group.cannot_grow?.text],
+  columns: [
+    ["Group", "name", (group) => group.id],
+    ["State", "short", (group) => badge(group.state, GROUP_TONES[group.state])],
+    ["Ready", "number", (group) => group.ready],
+    ["Target", "number", (group) => group.target],
+    ["Between min and max", "short", range],
+    ["Node-hour", "number", (group) => [
+      group.price_is_estimate && html("span", "quiet", "estimate "),
+      group.hourly_price.toFixed(3),
+    ]],
+    ["Notes", "", groupNotes],
+  ],
+});
+
+const nodes = new List("nodes", {
+  key: (node) => node.name,
+  words: (node) => [node.name, node.group, node.state, node.reason.text],
+  columns: [
+    ["Node", "name", (node) => [node.name, note(node.group)]],
+    ["State", "short", (node) => badge(node.state, NODE_TONES[node.state])],
+    ["Why", "", (node) => because(node.reason)],
+  ],
+});
+
+const decisions = new List("decisions", {
+  key: (one) => `${one.at} ${one.text}`,
+  words: (one) => [one.text],
+  columns: [
+    ["Time", "short quiet", (one) => clock(one.at)],
+    ["What", "", (one) => html("span", one.failed ? "bad" : "", one.text)],
+  ],
+});
+
+const caches = new List("caches", {
+  key: (cache) => cache.name,
+  words: (cache) => [cache.name, cache.error],
+  columns: [
+    ["Cache", "name", (cache) => cache.name],
+    ["Age", "number", ({ age_seconds: age }) => (age === null ? "–" : age < 1 ? "< 1 s" : span(Math.round(age)))],
+    ["State", "", (cache) =>
+      cache.error ? html("span", "bad", cache.error) : cache.synced ? badge("current", "good") : badge("filling", "warn")],
+  ],
+});
+
+const hosts = new List("hosts", {
+  key: ([host]) => host,
+  words: ([host]) => [host],
+  columns: [
+    ["Host", "", ([host]) => host],
+    ["Requests", "number", ([, usage]) => count(usage.requests)],
+    ["Limiter waits", "number", ([, usage]) => span(usage.waited_seconds)],
+  ],
+});
+
+export function showBanners(status, lostSince) {
+  const banners = [
+    lostSince && ["bad", "Stale.", `The service has not answered since ${clock(lostSince)}.`],
+    status?.stale && ["bad", "Stale.", `The loop last came round at ${clock(status.reported_at)}.`],
+    status?.not_healthy && ["bad", "Unhealthy:", status.not_healthy],
+    status?.not_ready && ["warn", "Not ready:", status.not_ready],
+    status?.halted && ["bad", "Nothing is added or removed:", `${status.halted.text}. ${status.halted.remedy}`],
+    status?.pause === "scale-down" && ["warn", "Scale-down is paused.", "Groups still grow."],
+    status?.dry_run && ["info", "Dry run.", "Nothing is written. Decisions are what would have been done."],
+    status && !status.leading && [
+      "info",
+      "Standby.",
+      status.leader ? `Groups, pods and decisions are shown by the leader, ${status.leader}.` : "No replica leads yet.",
+    ],
+  ].filter(Boolean);
+  const shown = banners.map(([tone, title, text]) => html("p", `banner ${tone}`, html("strong", "", title), " ", text));
+  update(document.getElementById("banners"), shown);
+}
+
+export function showTiles({ nodes: all, pending_pods: waiting, unserved_pods: unserved, groups: each, loop, limiter }) {
+  const ailing = each.filter((group) => GROUP_TONES[group.state] === "bad").length;
+  const growing = each.filter((group) => group.state === "growing").length;
+  const changing = [[all.awaited + all.starting, "on their way"], [all.unready, "unready"], [all.deleting, "leaving"]];
+  const pods = Object.values(waiting).reduce((total, number) => total + number, 0);
+  const limited = limiter.qps > 0;
+  const tiles = [
+    ["Pending pods", count(pods), unserved ? `${count(unserved)} that no group can take` : "none is stuck", unserved],
+    ["Ready nodes", count(all.ready), listed(changing) || "none is changing"],
+    ["Node groups", count(each.length), listed([[ailing, "failing"], [growing, "growing"]]) || "none is failing", ailing],
+    ["Last loop", span(loop.last_duration_seconds), `number ${count(loop.count)}`],
+    ["Request limit", limited ? `${limiter.qps} qps` : "none", limited ? `burst ${limiter.burst}` : "--kube-api-qps sets one"],
+  ];
+  const tile = ([name, value, detail, alarm]) =>
+    html("div", "", html("dt", "", name), html("dd", alarm ? "value bad" : "value", value), html("dd", "quiet", detail));
+  update(document.getElementById("tiles"), tiles.map(tile));
+}
+
+/** Without an overview, this connection may not see workloads: `withheld` says so, and counts stand in for names. */
+export function showLists({ status, loops, overview, withheld }, terms) {
+  problems.section.hidden = !status.problems.length;
+  problems.show(status.problems, terms, "");
+  groups.show(inOrder(status.groups, GROUP_TONES), terms, "No node group was found. Check --node-group-auto-discovery and --nodes.");
+  caches.show(status.caches, terms, "No cache has been started yet.");
+  const dropped = listed([[status.limiter.dropped_writes, "events or status writes were dropped."]]);
+  hosts.show(Object.entries(status.limiter.hosts), terms, "None has been sent yet.", dropped);
+
+  const recent = overview?.decisions ?? loops.flatMap((loop) => loop.decisions).reverse();
+  decisions.show(recent, terms, "Nothing has been decided yet.");
+  if (!overview) {
+    const counts = listed(Object.entries(status.pending_pods).map(([code, number]) => [number, code]));
+    pending.show([], terms, counts ? `${counts}. ${withheld}` : "No pod is pending.");
+    nodes.show([], terms, `${count(status.nodes.unneeded)} unneeded, ${count(status.nodes.deleting)} leaving. ${withheld}`);
+    return;
+  }
+  const leftOut = listed([[overview.pending_left_out, "smaller workloads are left out; nodetide explain covers every pod."]]);
+  pending.show(overview.pending, terms, "No pod is pending.", leftOut);
+  const notable = terms.length ? overview.nodes : overview.nodes.filter((node) => node.state !== "staying");
+  nodes.show(inOrder(notable, NODE_TONES), terms, "No node is leaving or blocked. Search for a node to see why it stays.");
+}

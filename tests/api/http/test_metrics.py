@@ -1,0 +1,94 @@
+import re
+from pathlib import Path
+
+from autoscaler.model.facts import Did, Fact
+from autoscaler.model.groups import Failure
+from autoscaler.model.nodes import NodeTemplate
+from tests.api.http.serving import Served
+from tests.reports import HOST, busy, grew, group, report, standby
+
+CA = "cluster_autoscaler_"
+ROOT = Path(__file__).parents[3]
+
+
+def test_gauges_describe_the_latest_report():
+    with Served(busy(), kube_api_qps=5, emit_per_nodegroup_metrics=True) as served:
+        found = served.metrics()
+    expected = {
+        (CA + "nodes_count", "ready"): 22,
+        (CA + "nodes_count", "unregistered"): 3,
+        (CA + "cluster_cpu_current_cores",): 23 * 8,
+        (CA + "unschedulable_pods_count", "unschedulable"): 26,
+        (CA + "unremovable_nodes_count", "Budget"): 1,
+        (CA + "unneeded_nodes_count",): 1,
+        (CA + "node_group_target_count", "general"): 9,
+        (CA + "node_group_backoff_status", "gpu", "OutOfStock"): 1,
+        ("nodetide_group_size", "max", "general"): 20,
+        ("nodetide_group_backoff", "gpu"): 1,
+        ("nodetide_unserved_pods",): 2,
+        ("nodetide_problems",): 1,
+        ("nodetide_limiter_qps",): 5,
+        ("nodetide_dropped_writes_total",): 7,
+        ("rest_client_requests_total", "200", HOST, "GET"): 1,
+    }
+    assert {key: found.get(key) for key in expected} == expected
+
+
+def test_a_loop_is_counted_once_however_often_it_is_published():
+    size = {"nvidia.com/gpu": 1}
+    facts = (
+        grew("gpu", 1, 4),
+        Fact(Did.REMOVAL_STARTED, 0, "a", ("a-0",), cause="empty"),
+        Fact(Did.REMOVED, 0, "a", ("a-0", "a-1"), cause="empty"),
+        Fact(Did.GROW_FAILED, 0, "a", failure=Failure("OutOfStock")),
+        Fact(Did.TIMED_OUT, 0, "a", count=2),
+        Fact(Did.WITHDREW, 0, "a", count=2),
+    )
+    once = report([group("gpu", template=NodeTemplate(size, size))], facts=facts)
+    with Served(once) as served:
+        served.publish(once)
+        served.publish(report(number=2))
+        found = served.metrics()
+    expected = {
+        (CA + "function_duration_seconds_count", "main"): 2,
+        (CA + "function_duration_quantile_seconds_count", "main"): 2,
+        (CA + "scaled_up_nodes_total",): 3,
+        (CA + "scaled_up_gpu_nodes_total", "generic", "nvidia.com/gpu"): 3,
+        (CA + "scaled_down_nodes_total", "empty"): 2,
+        (CA + "failed_scale_ups_total", "OutOfStock"): 1,
+        (CA + "failed_scale_ups_total", "timeout"): 1,
+        (CA + "old_unregistered_nodes_removed_count",): 2,
+        (CA + "errors_total", "internalError"): 0,
+    }
+    assert {key: found.get(key) for key in expected} == expected
+
+
+def test_a_group_that_is_gone_leaves_no_series():
+    with Served(report([group("old")]), emit_per_nodegroup_metrics=True) as served:
+        assert any("old" in key for key in served.metrics())
+        served.publish(report([group("new")], number=2))
+        assert not any("old" in key for key in served.metrics())
+
+
+def test_a_standby_reports_its_caches_but_no_loops_or_nodes():
+    with Served(standby()) as served:
+        found = served.metrics()
+    assert found["nodetide_leader",] == 0
+    assert found["nodetide_cache_age_seconds", "pods"] >= 2
+    assert not any(name.startswith((CA + "function_duration", CA + "nodes_count")) for name, *_ in found)
+
+
+def test_a_dry_run_shares_no_name_with_a_live_autoscaler():
+    would = report(facts=[grew("a", 0, 2), Fact(Did.REMOVAL_STARTED, 0, "b", ("b-0",), cause="empty")])
+    with Served(would, dry_run=True) as served:
+        found = served.metrics()
+    assert all(name.startswith("dry_run_") for name, *_ in found)
+    assert found[f"dry_run_{CA}scaled_up_nodes_total",] == 2
+    assert found[f"dry_run_{CA}scaled_down_nodes_total", "empty"] == 1
+
+
+def test_the_reference_page_lists_every_metric():
+    with Served(busy(), emit_per_nodegroup_metrics=True) as served:
+        names = re.findall(r"^# TYPE (\w+)", served.get("/metrics").data.decode(), re.MULTILINE)
+    page = (ROOT / "docs/metrics.md").read_text()
+    assert [name for name in names if f"`{name.removeprefix(CA)}" not in page and "process_" not in name] == []
