@@ -18,7 +18,6 @@ from botocore.credentials import ContainerProvider
 from botocore.exceptions import BotoCoreError, ClientError, ConnectionError, HTTPClientError
 from botocore.httpsession import URLLib3Session
 from botocore.utils import ContainerMetadataFetcher, get_environ_proxies
-from urllib3 import Timeout
 
 from autoscaler.client.errors import NotSent
 from autoscaler.client.limiter import SLOTS, Destination, Limiter, Priority
@@ -30,7 +29,8 @@ Service = Literal["autoscaling", "ec2", "eks"]
 Reply = Mapping[str, Any]
 
 ATTEMPTS = 3
-_TIMEOUT = Timeout(connect=5, read=30)
+_TIMEOUT = 5, 30
+"""Seconds to connect, and of silence."""
 _THROTTLED = {"RequestLimitExceeded", "TooManyRequestsException"}
 _PASSING = {"ScalingActivityInProgress", "ResourceContention", "InvalidNextToken", "RequestTimeout", "RequestExpired"}
 _STALE_CREDENTIALS = {"ExpiredToken", "ExpiredTokenException"}

@@ -67,7 +67,9 @@ class GrpcProvider(PollingProvider):
             held = self._last.get(name)
             try:
                 traits = self._traits.get(name)
-                fresh = self._read(bounds, Priority.REFRESH) if everything or name in moving or not held else held
+                # A group that could not be read is paused, and so is tried again.
+                at_rest = not everything and name not in moving
+                fresh = held if held and at_rest and not held.pause else self._read(bounds, Priority.REFRESH)
                 if not traits or traits.expired:
                     traits = self._traits[name] = read_traits(self._client, name, self._defaults, traits)
                 groups[name], silent = self._complete(fresh, bounds), 0
@@ -79,7 +81,6 @@ class GrpcProvider(PollingProvider):
                     self._to_reread |= moving
                     raise
                 problems.append(Problem(name, f"it is left alone until it can be read: {error}"))
-                self._to_reread.add(name)
                 if held:
                     groups[name] = replace(held, pause=Pause.ALL)
         self._last, self._traits = groups, {name: self._traits[name] for name in groups}

@@ -1,0 +1,49 @@
+import pytest
+
+from autoscaler.provider import Refused, Unavailable
+from providers.aws.memo import LIFETIME, RENEWALS, Memo
+
+
+class Source:
+    def __init__(self):
+        self.now, self.error, self.asked = 0.0, None, []
+        self.memo = Memo(self.fetch, lambda: self.now)
+
+    def fetch(self, key):
+        self.asked.append(key)
+        if self.error:
+            raise self.error
+        return self.now
+
+    def listing(self, keys):
+        self.memo.next_listing()
+        self.asked.clear()
+        return [self.memo.get(key) for key in keys]
+
+
+def test_a_listing_renews_only_a_few_entries_and_each_gets_its_turn():
+    source, keys = Source(), range(RENEWALS * 3)
+    source.listing(keys)
+    source.now = LIFETIME
+    for _ in range(3):
+        values = source.listing(keys)
+        assert len(source.asked) == RENEWALS
+    assert set(values) == {LIFETIME}
+
+
+@pytest.mark.parametrize("error", [Unavailable("down"), Refused("no")])
+def test_a_value_outlives_a_failure_to_renew_it(error):
+    source = Source()
+    source.listing("a")
+    source.now, source.error = LIFETIME, error
+    assert source.listing("a") == [0.0]
+
+
+@pytest.mark.parametrize(("error", "second"), [(Unavailable("down"), "b"), (Refused("no"), "a")])
+def test_neither_a_silent_service_nor_a_refused_key_is_asked_again_at_once(error, second):
+    source = Source()
+    source.error = error
+    for key in ("a", second):
+        with pytest.raises(type(error)):
+            source.memo.get(key)
+    assert source.asked == ["a"]

@@ -1,0 +1,102 @@
+import threading
+
+import pytest
+from grpc import StatusCode
+
+from autoscaler.client.limiter import Limiter
+from autoscaler.model.groups import InstanceState
+from autoscaler.provider import Refused, Unavailable
+from tests.providers.externalgrpc.server import decode
+from tests.rig.waiting import wait_for
+
+
+def only(provider):
+    [group] = provider.list_groups().groups
+    return group
+
+
+def test_an_increase_that_lands_after_its_deadline_is_not_sent_again(server):
+    name = server.add_group()
+    release = threading.Event()
+    server.before["NodeGroupIncreaseSize"] = lambda: release.wait(60)
+    provider = server.create(grpc_timeout="2s")
+    seen = only(provider)
+    with pytest.raises(Unavailable, match="DEADLINE_EXCEEDED"):
+        provider.grow(seen, 2)
+    with pytest.raises(Unavailable, match="may still be working"):
+        provider.grow(seen, 2)
+    release.set()
+    wait_for(lambda: server.target(name))
+    provider.grow(seen, 2)
+    assert (server.target(name), server.writes()) == (2, 1)
+    provider.grow(only(provider), 3)
+    assert server.target(name) == 3
+
+
+def test_an_increase_that_never_lands_is_sent_again_in_the_end(server):
+    name = server.add_group()
+    seen = only(server.create())
+    provider = server.create(grpc_timeout="200ms")
+    server.errors["NodeGroupIncreaseSize"] = StatusCode.UNAVAILABLE
+
+    def grown():
+        try:
+            provider.grow(seen, 2)
+        except Unavailable:
+            return False
+        return True
+
+    wait_for(lambda: grown() or server.writes())
+    server.errors.clear()
+    wait_for(grown)
+    assert (server.target(name), server.writes()) == (2, 2)
+
+
+def test_an_error_that_follows_the_change_is_no_refusal(server):
+    name = server.add_group()
+    server.late_errors["NodeGroupIncreaseSize"] = StatusCode.UNKNOWN
+    provider = server.create()
+    seen = only(provider)
+    with pytest.raises(Unavailable, match="changed although"):
+        provider.grow(seen, 2)
+    provider.grow(seen, 2)
+    assert (server.target(name), server.writes()) == (2, 1)
+
+
+def test_a_refusal_carries_the_servers_status(server):
+    server.add_group()
+    server.errors["NodeGroupIncreaseSize"] = StatusCode.RESOURCE_EXHAUSTED
+    provider = server.create()
+    with pytest.raises(Refused) as caught:
+        provider.grow(only(provider), 1)
+    assert caught.value.code == "RESOURCE_EXHAUSTED"
+
+
+def test_a_deleted_machine_that_is_still_listed_without_a_state_is_not_deleted_again(server):
+    name = server.add_group(running=2)
+    server.lists_deleted = True
+    provider, victim = server.create(), min(server.instances(name))
+    provider.remove(only(provider), {victim})
+    provider.remove(only(provider), {victim})
+    assert [one.state for one in only(provider).instances] == [InstanceState.DELETING, InstanceState.RUNNING]
+    assert (server.target(name), server.writes()) == (1, 1)
+
+
+def test_a_machine_that_never_joined_is_deleted_under_its_id(server):
+    server.add_group(running=1, out_of_stock=True)
+    provider = server.create()
+    [failed] = only(provider).instances
+    provider.remove(only(provider), {failed.id})
+    assert decode(server.calls[-1].fields[1][0]) == {1: [failed.id.encode()], 2: [failed.id.encode()]}
+
+
+def test_a_write_that_never_left_holds_up_no_later_one(server):
+    name = server.add_group()
+    provider = server.create(limiter := Limiter())
+    limiter.gate.close()
+    with pytest.raises(Unavailable, match="does not lead"):
+        provider.grow(only(provider), 1)
+    assert server.writes() == 0
+    limiter.gate.open_until(float("inf"))
+    provider.grow(only(provider), 1)
+    assert server.target(name) == 1
