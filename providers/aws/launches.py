@@ -53,6 +53,10 @@ class Launches:
             else:
                 known.desired, known.seen_at = desired, at
 
+    def keep_only(self, groups: Set[str]) -> None:
+        with self._guard:
+            self._groups = {name: known for name, known in self._groups.items() if name in groups}
+
     def since(self, group: str) -> datetime:
         """Activities that ended before this say nothing about what the group lacks now."""
         with self._guard:

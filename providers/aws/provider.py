@@ -47,6 +47,9 @@ class AwsProvider(PollingProvider):
                     readings[name] = self._read(description, at)
                 except Refused as refusal:
                     problems.append(Problem(name, f"not managed: {refusal}"))
+                except KeyError as field:
+                    problems.append(Problem(name, f"not managed: AWS's description of it lacks {field}"))
+        self._launches.keep_only(readings.keys())
         problems += (Problem(name, "no such Auto Scaling group") for name in self._selection.named if name not in found)
 
         try:

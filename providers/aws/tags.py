@@ -69,7 +69,7 @@ def _number(text: str, most: float = 1.0) -> float:
 
 
 def _time(text: str) -> float:
-    if (seconds := parse_duration(text)) < 0:
+    if (seconds := parse_duration(text.lower())) < 0:
         raise ValueError(f"{text!r} is negative")
     return seconds
 

@@ -1,7 +1,7 @@
 """Absolute, repeatable writes and a cached listing, on top of a contract that has only relative calls."""
 
 import time
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -58,35 +58,23 @@ class GrpcProvider(PollingProvider):
         # A group costs two calls. So the listings that come early, for the sake of a few groups, read only those.
         moving = self._to_reread | {name for name, group in self._last.items() if _in_motion(group)}
         self._to_reread -= moving
-        everything = not moving or began - self._all_read_at >= IDLE
-        groups: dict[str, NodeGroup] = {}
-        problems = list(self._config_problems())
-        failures: list[ProviderError] = []
-        silent = 0
-        for name, bounds in listed.items():
-            held = self._last.get(name)
-            try:
-                traits = self._traits.get(name)
-                # A group that could not be read is paused, and so is tried again.
-                at_rest = not everything and name not in moving
-                fresh = held if held and at_rest and not held.pause else self._read(bounds, Priority.REFRESH)
-                if not traits or traits.expired:
-                    traits = self._traits[name] = read_traits(self._client, name, self._defaults, traits)
-                groups[name], silent = self._complete(fresh, bounds), 0
-                problems += (Problem(name, fault) for fault in traits.faults)
-            except ProviderError as error:
-                failures.append(error)
-                silent += isinstance(error, Unavailable)
-                if silent >= _SILENT_GROUPS or len(failures) == len(listed):
-                    self._to_reread |= moving
-                    raise
-                problems.append(Problem(name, f"it is left alone until it can be read: {error}"))
-                if held:
-                    groups[name] = replace(held, pause=Pause.ALL)
-        self._last, self._traits = groups, {name: self._traits[name] for name in groups}
-        if everything:
+        whole = not moving or began - self._all_read_at >= IDLE
+        # A group that could not be read is paused, and so is tried again.
+        resting = {name for name, group in self._last.items() if not (whole or name in moving or group.pause)}
+        try:
+            listing = self._read_all(listed, resting)
+        except ProviderError:
+            self._to_reread |= moving
+            raise
+        self._last = {group.id: group for group in listing.groups}
+        self._traits = {name: self._traits[name] for name in self._last}
+        for gone in self._deleted.keys() - listed.keys():
+            self._deleted.pop(gone, None)
+        if whole:
             self._all_read_at = began
-        return Listing(list(groups.values()), problems)
+        else:
+            self.refresh_within(self._all_read_at + IDLE - time.monotonic())
+        return listing
 
     def read_group(self, group: NodeGroup) -> NodeGroup | None:
         self._to_reread.add(group.id)
@@ -142,6 +130,28 @@ class GrpcProvider(PollingProvider):
         self._refresh(priority)
         reply = self._client.call("NodeGroups", wire.Empty(), wire.NodeGroupsResponse, priority)
         return {group.id: group for group in reply.groups}
+
+    def _read_all(self, listed: Mapping[str, wire.Group], resting: Set[str]) -> Listing:
+        groups: list[NodeGroup] = []
+        problems = list(self._config_problems())
+        failed = silent = 0
+        for name, bounds in listed.items():
+            try:
+                group = self._last[name] if name in resting else self._read(bounds, Priority.REFRESH)
+                traits = self._traits.get(name)
+                if not traits or traits.expired:
+                    traits = self._traits[name] = read_traits(self._client, name, self._defaults, traits)
+                groups.append(self._complete(group, bounds))
+                problems += (Problem(name, fault) for fault in traits.faults)
+                silent = 0
+            except ProviderError as error:
+                failed, silent = failed + 1, silent + isinstance(error, Unavailable)
+                if silent >= _SILENT_GROUPS or failed == len(listed):
+                    raise
+                problems.append(Problem(name, f"it is left alone until it can be read: {error}"))
+                if name in self._last:
+                    groups.append(replace(self._last[name], pause=Pause.ALL))
+        return Listing(groups, problems)
 
     def _read_gpu_label(self) -> str:
         with suppress(Refused):

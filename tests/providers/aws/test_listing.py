@@ -195,3 +195,11 @@ def test_lifecycle_states_decide_what_counts(account, provider):
     instances = listed(provider)[0][name].instances
     assert [one.state for one in instances] == [InstanceState.CREATING, InstanceState.RUNNING, InstanceState.DELETING]
     assert instances[0].provider_id == f"aws:///us-east-1a/{ids[0]}"
+
+
+def test_a_description_that_lacks_a_field_fails_only_its_group(account, provider):
+    tags = f"<Tags><member><Key>{account.tag}</Key></member></Tags>"
+    group = f"<member><AutoScalingGroupName>odd</AutoScalingGroupName>{tags}</member>"
+    groups = f"<AutoScalingGroups>{group}</AutoScalingGroups>"
+    account.replies[LISTING] = f"<{LISTING}Response><{LISTING}Result>{groups}</{LISTING}Result></{LISTING}Response>"
+    assert "lacks 'MinSize'" in listed(provider)[1]["odd"]
