@@ -407,6 +407,11 @@ class Settings:
     )
 
     @property
+    def instance(self) -> str:
+        """What tells this installation, with all its replicas, from another in the same cluster."""
+        return f"{self.namespace}/{self.status_config_map_name}"
+
+    @property
     def listen_address(self) -> tuple[str, int]:
         """The host of `address`, without brackets and empty for every interface, and its port."""
         host, _, port = self.address.rpartition(":")

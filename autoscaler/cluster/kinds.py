@@ -7,10 +7,9 @@ from typing import Any
 
 from autoscaler.cluster import objects, pods, storage, wire
 from autoscaler.model.groups import PAUSE_ANNOTATION, Pause
-from autoscaler.model.value import Value
 from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP
+from autoscaler.model.value import Value
 from autoscaler.settings import Settings
-
 
 
 @dataclass(frozen=True, eq=False)

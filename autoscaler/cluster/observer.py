@@ -42,6 +42,8 @@ class Observer:
         self._queue: deque[Callable[[], bool]] = deque()
         self._unreadable: set[tuple[str, str]] = set()
         self._arrived = arrived
+        self.unschedulable_seen = 0
+        """Goes up whenever a pod is absorbed that the scheduler found no room for."""
         self._watches = [
             Watch(client, _kind(source, settings), source.wire, source.read, _Feed(self, source.kind), changed)
             for source in sources(settings)
@@ -64,6 +66,10 @@ class Observer:
         unreadable = [Problem(kind, f"a {kind} could not be read; the log names it") for kind in kinds]
         return [*filter(None, (watch.problem() for watch in self._watches)), *unreadable]
 
+    @property
+    def has_news(self) -> bool:
+        return bool(self._queue)
+
     def absorb(self) -> bool:
         """Apply the changes that have arrived. Returns whether one may call for a scale-up."""
         return sum(self._queue.popleft()() for _ in range(len(self._queue))) > 0
@@ -77,8 +83,11 @@ class Observer:
 
     def put(self, kind: str, key: str, item: Any) -> bool:
         item = self._readable(kind, key, item)
-        unseen = isinstance(item, Pod) and item.stage is Stage.UNSEEN and item.traits.scheduler in self._bypassed
-        return self._state.put(kind, key, item) or unseen
+        urgent = self._state.put(kind, key, item)
+        if isinstance(item, Pod):
+            self.unschedulable_seen += urgent and item.stage is Stage.UNSCHEDULABLE
+            return urgent or (item.stage is Stage.UNSEEN and item.traits.scheduler in self._bypassed)
+        return urgent
 
     def replace(self, kind: str, items: dict[str, Any]) -> bool:
         self._unreadable -= {(of, key) for of, key in self._unreadable if of == kind and key not in items}

@@ -1,7 +1,7 @@
 """Label selectors and node selector terms, in one form."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from autoscaler.model.value import Value
 
@@ -51,6 +51,12 @@ EVERYWHERE: NodeTerms = ((),)
 
 def matches(selector: Selector | None, labels: Mapping[str, str]) -> bool:
     return selector is not None and all(rule.admits(labels.get(rule.key)) for rule in selector)
+
+
+def telltales(selector: Selector | None) -> Iterable[tuple[str, str] | None]:
+    """Labels of which whatever matches must have one, to file the selector under. None if there is no such label."""
+    needed = next((rule for rule in selector or () if rule.operator == "In"), None)
+    return {(needed.key, value) for value in needed.values} if needed else [None]
 
 
 def equal_to(labels: Mapping[str, str]) -> Selector:

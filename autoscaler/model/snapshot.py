@@ -31,13 +31,16 @@ class Host(Value, frozen=True):
     requested: Resources
     occupied: bool
     """It holds a pod that would not simply end with the node."""
+    ending: bool
+    """It holds a pod that is being deleted."""
     lowest_priority: float
 
     @classmethod
     def of(cls, node: Node, pods: Iterable[Pod]) -> "Host":
         pods = tuple(pods)
         lowest = min((pod.shape.priority for pod in pods if pod.shape.priority is not None), default=math.inf)
-        return cls(node, pods, total_requests(pods), not all(pod.stays_with_node for pod in pods), lowest)
+        occupied = not all(pod.stays_with_node for pod in pods)
+        return cls(node, pods, total_requests(pods), occupied, any(pod.ends_at for pod in pods), lowest)
 
 
 class Cluster(Value, frozen=True):

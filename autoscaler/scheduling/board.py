@@ -62,9 +62,11 @@ class Board:
     @contextmanager
     def trial(self) -> Iterator[Trial]:
         trial, depth = Trial(), len(self._undo)
-        yield trial
-        while not trial.kept and len(self._undo) > depth:
-            self._undo.pop()()
+        try:
+            yield trial
+        finally:
+            while not trial.kept and len(self._undo) > depth:
+                self._undo.pop()()
 
     def add(self, slot: Slot) -> int:
         index = len(self.pods)

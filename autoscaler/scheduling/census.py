@@ -5,7 +5,7 @@ from operator import attrgetter
 from typing import Generic, Protocol, TypeVar
 
 from autoscaler.model.pods import AffinityTerm, Identity, Pod
-from autoscaler.model.selectors import Requirement, Selector, matches
+from autoscaler.model.selectors import Requirement, Selector, matches, telltales
 
 K = TypeVar("K", bound=Hashable)
 Whereabouts = dict[int, int]
@@ -59,8 +59,7 @@ class Repellers(Tally[AffinityTerm]):
 
     def _discover(self, key: AffinityTerm) -> None:
         self.label_keys.update(rule.key for rule in key.selector or ())
-        needed = next((rule for rule in key.selector or () if rule.operator == "In"), None)
-        for label in [(needed.key, value) for value in needed.values] if needed else [None]:
+        for label in telltales(key.selector):
             self._filed.setdefault(label, []).append(key)
 
 

@@ -1,0 +1,43 @@
+"""The eviction limits. Planning reserves with this arithmetic, and each eviction is charged with it."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from autoscaler.model.plan import Evict
+from autoscaler.model.reasons import Reason, Why
+from autoscaler.model.snapshot import Charge
+from autoscaler.settings import Settings
+
+
+class Allowances:
+    def __init__(self, charges: Iterable[Charge], settings: Settings, now: float) -> None:
+        self._per_namespace = settings.max_evictions_per_namespace
+        self.charges = [charge for charge in charges if now < charge.at + settings.eviction_window]
+        self._spent = Counter(key for one in self.charges for key in (one.workload, _scope(one.namespace)))
+
+    def applies(self, eviction: Evict) -> bool:
+        return eviction.workload_limit is not None or self._per_namespace is not None
+
+    def shortfall(self, evictions: Sequence[Evict]) -> Reason | None:
+        """Why they cannot all be made now. A limit that no window could meet is named first."""
+        needs = Counter(limit for eviction in evictions for limit in self._limits(eviction))
+        for (key, most), need in needs.items():
+            if need > most:
+                return Reason(Why.OVER_ALLOWANCE, key, need, most)
+        for (key, most), need in needs.items():
+            if need > most - self._spent[key]:
+                return Reason(Why.ALLOWANCE_SPENT, key, need, max(0, most - self._spent[key]))
+        return None
+
+    def reserve(self, evictions: Iterable[Evict]) -> None:
+        self._spent.update(key for one in evictions for key in (one.workload, _scope(one.pod.namespace)))
+
+    def _limits(self, eviction: Evict) -> Iterable[tuple[str, int]]:
+        if eviction.workload_limit is not None:
+            yield eviction.workload, eviction.workload_limit
+        if self._per_namespace is not None:
+            yield _scope(eviction.pod.namespace), self._per_namespace
+
+
+def _scope(namespace: str) -> str:
+    return f"namespace {namespace}"

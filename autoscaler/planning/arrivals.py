@@ -1,0 +1,109 @@
+"""Follows each node that a group was asked for, until it is usable or is given up."""
+
+from collections.abc import Sequence, Set
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from autoscaler.model.facts import Did, Fact
+from autoscaler.model.groups import Failure, Instance, InstanceState, NodeGroup
+from autoscaler.model.memory import Backoff, GroupMemory
+from autoscaler.model.plan import Withdraw
+from autoscaler.settings import Settings
+
+TIMEOUT = Failure("timeout", "the provision time ran out")
+_UNEXPLAINED = Failure("cloudProviderError")
+_CACHE_LAG = 60.0
+"""How long a Node may be missing from our cache when its provider says that it has joined."""
+
+
+@dataclass(frozen=True)
+class Arrivals:
+    memory: GroupMemory
+    awaited: int
+    lost: Sequence[Instance]
+    facts: Sequence[Fact] = ()
+    next_timeout: float | None = None
+
+
+def follow(
+    group: NodeGroup,
+    target: int,
+    absent: Sequence[Instance],
+    starting: Set[str],
+    memory: GroupMemory,
+    patience: float,
+    now: float,
+) -> Arrivals:
+    """`absent` are the instances without a Node, and `starting` the ids of those whose Node is not usable yet.
+
+    Every node has a clock of its own, so a later increase never buys time for an earlier one.
+    """
+    gap = max(0, target - sum(instance.state is not InstanceState.DELETING for instance in group.instances))
+    if not (absent or gap or memory.awaited or memory.unfilled):
+        return Arrivals(memory, 0, ())
+    since = {one.id: memory.awaited.get(one.id, now) for one in absent}
+    due = {one.id: since[one.id] + (min(patience, _CACHE_LAG) if one.node_name else patience) for one in absent}
+    lost = [one for one in absent if one.state is InstanceState.FAILED or now >= due[one.id]]
+    unfilled, filled = _reconcile(memory.unfilled, gap, now)
+    counted = max(0, memory.given_up_unfilled - filled)
+    overdue = sum(count for asked_at, count in unfilled if now >= asked_at + patience)
+    lost_unfilled = gap if group.launch_failure else max(counted, overdue)
+
+    news = [one for one in lost if one.id not in memory.given_up and not one.node_name]
+    failures = [one.failure or _UNEXPLAINED if one.state is InstanceState.FAILED else TIMEOUT for one in news]
+    failures += [group.launch_failure or TIMEOUT] * (lost_unfilled - counted)
+    facts = [
+        Fact(did, now, group.id, count=len(alike), failure=alike[0])
+        for did in (Did.LAUNCH_FAILED, Did.TIMED_OUT)
+        if (alike := [failure for failure in failures if (failure is TIMEOUT) == (did is Did.TIMED_OUT)])
+    ]
+    memory = replace(
+        memory,
+        awaited=since | {name: at for name, at in memory.awaited.items() if name in starting},
+        unfilled=unfilled,
+        given_up=frozenset(one.id for one in lost),
+        given_up_unfilled=lost_unfilled,
+    )
+    timeouts = (*due.values(), *(asked_at + patience for asked_at, _ in unfilled))
+    awaited = len(absent) - len(lost) + gap - lost_unfilled
+    return Arrivals(memory, awaited, lost, facts, min((at for at in timeouts if at > now), default=None))
+
+
+def withdrawal(group: NodeGroup, arrivals: Arrivals, settings: Settings) -> Withdraw | None:
+    """A machine that its provider has seen join is never among them: then it may be our view that is wrong."""
+    spare = max(0, group.target - group.min)
+    if unfilled := min(arrivals.memory.given_up_unfilled, spare):
+        return Withdraw(group, unfilled=unfilled)
+    chosen: set[str] = set()
+    for instance in () if group.removal_hold else arrivals.lost:
+        failed = instance.state is InstanceState.FAILED
+        forced = settings.force_delete_failed_nodes if failed else settings.force_delete_unregistered_nodes
+        if not instance.node_name and len(chosen) < (group.target if forced else spare):
+            chosen.add(instance.id)
+    return Withdraw(replace(group, min=0) if len(chosen) > spare else group, frozenset(chosen)) if chosen else None
+
+
+def backed_off(before: Backoff | None, failure: Failure, settings: Settings, now: float) -> Backoff:
+    """Failures during one back-off are one failure. Each one after it doubles the wait."""
+    if before and now < before.until:
+        return before
+    duration = settings.initial_node_group_backoff_duration
+    if before and now - before.failed_at < settings.node_group_backoff_reset_timeout:
+        duration = min(2 * before.duration, settings.max_node_group_backoff_duration)
+    return Backoff(replace(failure, message=failure.message[:500]), now, now + duration, duration)
+
+
+def _reconcile(
+    unfilled: tuple[tuple[float, int], ...], gap: int, now: float
+) -> tuple[tuple[tuple[float, int], ...], int]:
+    """Requests are filled oldest first. Returns those that are open, and how many were filled."""
+    filled = surplus = sum(count for _, count in unfilled) - gap
+    if surplus <= 0:
+        return unfilled + ((now, -surplus),) * (surplus < 0), 0
+    still_open = []
+    for asked_at, count in unfilled:
+        if count > surplus:
+            still_open.append((asked_at, count - surplus))
+        surplus = max(0, surplus - count)
+    return tuple(still_open), filled

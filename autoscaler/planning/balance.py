@@ -1,0 +1,47 @@
+"""Which groups are alike, apart from their zone."""
+
+from collections.abc import Mapping
+
+from autoscaler.model.nodes import BETA_LABELS, HOSTNAME, REGION, ZONE
+from autoscaler.model.units import MEMORY, Resources
+from autoscaler.planning.offers import Offer
+from autoscaler.settings import Settings
+
+_NEVER_COMPARED = (
+    HOSTNAME,
+    ZONE,
+    REGION,
+    BETA_LABELS[ZONE],
+    BETA_LABELS[REGION],
+    "beta.kubernetes.io/fluentd-ds-ready",
+    "kops.k8s.io/instancegroup",
+)
+
+
+def alike(one: Offer, other: Offer, settings: Settings) -> bool:
+    ours, theirs = one.template, other.template
+    if settings.balancing_label:
+        return all(
+            key in ours.labels and ours.labels[key] == theirs.labels.get(key) for key in settings.balancing_label
+        )
+    ignored = {
+        *_NEVER_COMPARED,
+        *settings.balancing_ignore_label,
+        *one.state.group.identity_labels,
+        *other.state.group.identity_labels,
+    }
+    return (
+        _close(ours.capacity, theirs.capacity, 0.0, {MEMORY: settings.memory_difference_ratio})
+        and {key for key, _ in ours.labels.items() ^ theirs.labels.items()} <= ignored
+        and _close(ours.allocatable, theirs.allocatable, settings.max_allocatable_difference_ratio, {})
+        and _close(_room(one), _room(other), settings.max_free_difference_ratio, {})
+    )
+
+
+def _room(offer: Offer) -> Resources:
+    return {name: offer.probe.room(name) for name in offer.probe.allocatable}
+
+
+def _close(one: Resources, other: Resources, tolerance: float, exceptions: Mapping[str, float]) -> bool:
+    pairs = ((name, one.get(name, 0), other.get(name, 0)) for name in {*one, *other})
+    return all(abs(a - b) <= exceptions.get(name, tolerance) * max(a, b) for name, a, b in pairs)

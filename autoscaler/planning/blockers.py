@@ -1,0 +1,103 @@
+"""What a node's pods mean for its removal: which must be evicted, and which keep it."""
+
+from collections.abc import Sequence
+
+from autoscaler.model.plan import Evict
+from autoscaler.model.pods import Pod
+from autoscaler.model.reasons import Reason, Why
+from autoscaler.model.snapshot import Host
+from autoscaler.planning.layout import passengers
+from autoscaler.planning.scene import Scene
+from autoscaler.planning.workloads import Workloads
+
+OVERSTAY = 30.0
+"""A pod that is still there this long after its grace period is stuck, and no longer holds its node."""
+_REPLACED_BY = ("ReplicaSet", "ReplicationController", "StatefulSet", "Job")
+
+
+class PodRules:
+    def __init__(self, scene: Scene) -> None:
+        self._scene, self._settings = scene, scene.settings
+        self.workloads = Workloads(scene.cluster)
+
+    def is_stuck(self, pod: Pod) -> bool:
+        return 0 < pod.ends_at < self._scene.now - OVERSTAY
+
+    def occupants(self, host: Host) -> list[Pod]:
+        """The pods that must be gone before the node goes."""
+        return [pod for pod in passengers(host.pods) if not self.is_stuck(pod)] if host.occupied else []
+
+    def evictions(self, pods: Sequence[Pod]) -> list[Evict]:
+        return [self._eviction(pod) for pod in pods if not pod.ends_at]
+
+    def stage_of(self, pod: Pod) -> tuple[int, int]:
+        """The priority band that a pod is drained in, and the longest grace period there."""
+        stages = sorted(self._settings.drain_priority_config) or [(0, self._settings.max_graceful_termination_sec)]
+        return max((stage for stage in stages if stage[0] <= (pod.shape.priority or 0)), default=stages[0])
+
+    def blocker(self, pods: Sequence[Pod]) -> Reason | None:
+        """What keeps the node until somebody changes something."""
+        return next(filter(None, map(self._blocks, pods)), None)
+
+    def obstacle(self, pods: Sequence[Pod]) -> Reason | None:
+        """What keeps a drain from starting just now."""
+        for pod in pods:
+            if pod.ends_at:
+                continue
+            for budget in self.workloads.budgets(pod):
+                if budget.allowed < 1:
+                    return Reason(Why.BUDGET, budget.key)
+            if self.guards_availability(pod) and self.workloads.ready(pod) <= 1:
+                return Reason(Why.LAST_READY, pod.key)
+        return None
+
+    def guards_availability(self, pod: Pod) -> bool:
+        """An expendable pod gets no new node, so a replacement might never come."""
+        return self.workloads.must_stay_available(pod) and not self._scene.is_expendable(pod)
+
+    def _eviction(self, pod: Pod) -> Evict:
+        limit = pod.traits.max_evictions or self._settings.max_evictions_per_workload
+        most = limit.of(self.workloads.replicas(pod)) if limit else None
+        return Evict(pod, min(pod.traits.grace_seconds, self.stage_of(pod)[1]), self.workloads.name(pod), most)
+
+    def _blocks(self, pod: Pod) -> Reason | None:
+        scene, traits = self._scene, pod.traits
+        if pod.ends_at:
+            outlasts_drain = pod.ends_at > scene.now + self.stage_of(pod)[1] + OVERSTAY
+            return Reason(Why.UNTIL_COMPLETION, pod.key) if outlasts_drain else None
+        if traits.safe_to_evict == "on-completion":
+            return Reason(Why.UNTIL_COMPLETION, pod.key)
+        # Any value but "true" was put there to protect the pod, however it is spelt.
+        if traits.safe_to_evict not in ("", "true"):
+            return Reason(Why.NOT_SAFE_TO_EVICT, pod.key)
+        if traits.bad_annotation:
+            return Reason(Why.BAD_ANNOTATION, f"{pod.key} {traits.bad_annotation}")
+        if len(self.workloads.budgets(pod)) > 1:
+            return Reason(Why.TWO_BUDGETS, pod.key)
+        if scene.is_expendable(pod):
+            return None
+        return self._unreplaced(pod) or (None if traits.safe_to_evict else self._unconsented(pod))
+
+    def _unreplaced(self, pod: Pod) -> Reason | None:
+        owner = pod.owner
+        if not (owner and owner.builtin and owner.kind in _REPLACED_BY):
+            return None
+        controller = self._scene.cluster.controllers.get(owner)
+        if controller is None:
+            return Reason(Why.CONTROLLER_MISSING, pod.key)
+        if owner.kind in _REPLACED_BY[:2] and controller.replicas < self._settings.min_replica_count:
+            return Reason(Why.FEW_REPLICAS, pod.key, have=controller.replicas)
+        return None
+
+    def _unconsented(self, pod: Pod) -> Reason | None:
+        """The rules that `safe-to-evict: "true"` waives."""
+        settings, owner = self._settings, pod.owner
+        is_custom = owner and not (owner.builtin and owner.kind in _REPLACED_BY)
+        if owner is None or (is_custom and settings.skip_nodes_with_custom_controller_pods):
+            return Reason(Why.NOT_REPLICATED, pod.key)
+        if settings.skip_nodes_with_local_storage and pod.traits.local_volume:
+            return Reason(Why.LOCAL_STORAGE, pod.key)
+        if settings.skip_nodes_with_system_pods and pod.namespace == "kube-system" and not self.workloads.budgets(pod):
+            until = pod.created + settings.blocking_system_pod_distruption_timeout
+            return Reason(Why.SYSTEM_POD, pod.key, until=until) if self._scene.now < until else None
+        return None

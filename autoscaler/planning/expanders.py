@@ -1,0 +1,115 @@
+"""Expanders: each scores the groups that could grow, and a chain keeps the best by one after the other."""
+
+import random
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+import re2
+import yaml
+
+from autoscaler.model.units import GPU_RESOURCES, gpu_count
+from autoscaler.planning.market import Flags, Market, Numbers
+
+CHEAPEST = "cheapest"
+Ranking = tuple[tuple[int, tuple[Any, ...]], ...]
+"""Priorities with their compiled patterns, highest first."""
+
+_LONGEST_RANKING = 100_000
+
+
+class Options:
+    """For each of a market's offers: what it would come to if that group alone grew."""
+
+    def __init__(self, market: Market, estimate: Callable[[], tuple[Numbers, Numbers]], ranking: Ranking) -> None:
+        self.market, self.ranking = market, ranking
+        self._estimate = estimate
+
+    @cached_property
+    def _estimates(self) -> tuple[Numbers, Numbers]:
+        return self._estimate()
+
+    @property
+    def nodes(self) -> Numbers:
+        return self._estimates[0]
+
+    @property
+    def served(self) -> Numbers:
+        """Pods, by demand and offer."""
+        return self._estimates[1]
+
+    @property
+    def worth(self) -> Numbers:
+        return np.maximum(self.market.sizes @ self.served, 1e-9)
+
+
+def narrow(options: Options, chain: Sequence[str], chance: random.Random, among: Flags | None = None) -> Flags:
+    kept = np.ones(len(options.market.offers), np.bool_) if among is None else among
+    for name in chain:
+        if kept.sum() > 1:
+            scores = np.array([chance.random() for _ in kept]) if name == "random" else _SCORES[name](options)
+            best = scores[kept].min()
+            kept = kept & (scores <= best + 1e-9 * (np.isfinite(best) and abs(best)))
+    return kept
+
+
+@lru_cache(maxsize=2)
+def parse_ranking(text: str) -> Ranking:
+    """Raises ValueError."""
+    if len(text) > _LONGEST_RANKING:
+        raise ValueError(f"it is longer than {_LONGEST_RANKING} characters")
+    quiet = re2.Options()
+    quiet.log_errors = False
+    try:
+        # Every scalar stays text, so that a pattern such as 1.10 or `no` is read as it was typed.
+        listed = yaml.load(text, yaml.BaseLoader)
+        if not listed or not isinstance(listed, dict):
+            raise ValueError("`priorities` must map integers to lists of patterns")
+        ranking = []
+        for priority, patterns in listed.items():
+            if not isinstance(patterns, list) or not all(isinstance(pattern, str) for pattern in patterns):
+                raise ValueError(f"priority {priority} must have a list of patterns")
+            ranking.append((int(priority), tuple(re2.compile(pattern, quiet) for pattern in patterns)))
+    except (yaml.YAMLError, re2.error, RecursionError) as error:
+        raise ValueError(" ".join(str(error).split())) from error
+    return tuple(sorted(ranking, key=lambda entry: -entry[0]))
+
+
+def _cost(options: Options) -> Numbers:
+    return np.where(options.nodes > 0, options.nodes * options.market.prices / options.worth, np.inf)
+
+
+def _price(options: Options) -> Numbers:
+    return np.where([offer.state.price_is_estimate for offer in options.market.offers], np.inf, _cost(options))
+
+
+def _waste(options: Options) -> Numbers:
+    """The idle shares of CPU, memory and GPUs, added up."""
+    market = options.market
+    requested = options.served.T @ market.need
+    gpus = [index for index, name in enumerate(market.resources) if name in GPU_RESOURCES]
+    used = np.column_stack((requested[:, :2], requested[:, gpus].sum(axis=1)))
+    capacities = (offer.template.capacity for offer in market.offers)
+    each = np.array([[*(one.get(name, 0) for name in market.resources[:2]), gpu_count(one)] for one in capacities])
+    bought = each * options.nodes[:, None]
+    return np.where(options.nodes > 0, ((bought - used) / np.maximum(bought, 1)).sum(axis=1), np.inf)
+
+
+def _priority(options: Options) -> Numbers:
+    return np.array([_rank(options.ranking, offer.state.id) for offer in options.market.offers])
+
+
+@lru_cache(maxsize=4096)
+def _rank(ranking: Ranking, group: str) -> float:
+    return next((-priority for priority, patterns in ranking if any(one.search(group) for one in patterns)), np.inf)
+
+
+_SCORES: dict[str, Callable[[Options], Numbers]] = {
+    CHEAPEST: _cost,
+    "price": _price,
+    "least-waste": _waste,
+    "least-nodes": lambda options: np.where(options.nodes > 0, options.nodes, np.inf),
+    "most-pods": lambda options: -options.served.sum(axis=0),
+    "priority": _priority,
+}

@@ -1,0 +1,24 @@
+"""Puts the cluster's present nodes on a board."""
+
+from collections.abc import Mapping, Sequence
+
+from autoscaler.model.nodes import HARD_TAINT
+from autoscaler.model.pods import Pod
+from autoscaler.model.snapshot import Host
+from autoscaler.planning.scene import Scene
+from autoscaler.scheduling.slots import Role, Slot
+
+
+def slot_of(scene: Scene, host: Host, nominated: Mapping[str, Sequence[Pod]]) -> Slot:
+    """Expendable pods are left out, since any other pod may preempt them."""
+    node = host.node
+    if node.name in nominated or host.lowest_priority < scene.settings.expendable_pods_priority_cutoff:
+        staying = (pod for pod in host.pods if not scene.is_expendable(pod))
+        host = Host.of(node, (*staying, *nominated.get(node.name, ())))
+    is_open = node.name in scene.usable and node.name not in scene.memory.removals and not node.taint(HARD_TAINT)
+    return Slot.of(host, Role.OPEN if is_open else Role.CLOSED, scene.cluster.storage)
+
+
+def passengers(pods: Sequence[Pod]) -> list[Pod]:
+    """Those that do not end with their node."""
+    return [pod for pod in pods if not pod.stays_with_node]

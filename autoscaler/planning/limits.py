@@ -1,0 +1,100 @@
+"""The bounds of groups, and of the cluster as a whole, as nodes are added to a plan or taken away."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from autoscaler.model.nodes import Node, NodeTemplate
+from autoscaler.model.plan import GroupState
+from autoscaler.model.reasons import Reason, Why
+from autoscaler.model.units import CPU, GIB, MEMORY, gpu_count
+from autoscaler.planning.scene import Scene
+
+_NODES, _CORES, _MEMORY = "max-nodes-total", "cores-total", "memory-total"
+_UNITS = {_CORES: 1000, _MEMORY: GIB}
+
+
+class Limits:
+    """Totals count every Node, managed or not, and every awaited one. Each is named after its flag."""
+
+    def __init__(self, scene: Scene) -> None:
+        settings = scene.settings
+        self._scene = scene
+        self._gpu_labels = {state.group.gpu_label for state in scene.groups.values()} if settings.gpu_total else set()
+        self._bounds = {
+            _NODES: (0, settings.max_nodes_total or sys.maxsize),
+            _CORES: settings.cores_total,
+            _MEMORY: settings.memory_total,
+        } | {f"gpu-total={kind}": (least, most) for kind, least, most in settings.gpu_total}
+        self._totals: Counter[str] = Counter()
+        self._of_template = {
+            state.id: self._amounts(state.template) if state.template else {_NODES: 1}
+            for state in scene.groups.values()
+        }
+        self.added: Counter[str] = Counter()
+        """By group. Negative for nodes taken away."""
+        for name, host in scene.cluster.hosts.items():
+            state = scene.group_of.get(name)
+            starting = state and state.template and name in state.starting
+            self._count(self._of_template[state.id] if state and starting else self._amounts(host.node), 1)
+        for state in scene.groups.values():
+            self._count(self._of_template[state.id], state.awaited)
+
+    def add(self, group: str, count: int) -> None:
+        self.added[group] += count
+        self._count(self._of_template[group], count)
+
+    def headroom(self, state: GroupState) -> int:
+        """How many more nodes the group can have."""
+        return 0 if state.cannot_grow else max(0, min(room for room, _ in self._ceilings(state)))
+
+    def cluster_headroom(self, state: GroupState) -> int:
+        return max(0, min(room for room, _ in self._cluster_ceilings(state)))
+
+    def why_full(self, state: GroupState) -> Reason | None:
+        return state.cannot_grow or next((reason for room, reason in self._ceilings(state) if room <= 0), None)
+
+    def take(self, state: GroupState, node: Node, step: int = 1) -> None:
+        self.added[state.id] -= step
+        self._count(self._amounts(node), -step)
+
+    def discount(self, nodes: Iterable[Node]) -> None:
+        """Nodes that are being deleted: their groups' targets no longer count them, and minimums should not."""
+        for node in nodes:
+            self._count(self._amounts(node), -1)
+
+    def why_needed(self, state: GroupState, node: Node) -> Reason | None:
+        """The minimum that taking this node away would break. Nodes that will never come do not help to meet one."""
+        if state.group.target - state.given_up + self.added[state.id] <= state.group.min:
+            return Reason(Why.GROUP_AT_MIN, have=state.group.min)
+        for name, amount in self._amounts(node).items():
+            if amount and self._totals[name] - amount < self._bounds[name][0] * _UNITS.get(name, 1):
+                return Reason(Why.CLUSTER_MINIMUM, name)
+        return None
+
+    def _ceilings(self, state: GroupState) -> Iterable[tuple[int, Reason]]:
+        added = self.added[state.id]
+        yield state.group.max - state.target - added, Reason(Why.GROUP_AT_MAX, have=state.group.max)
+        yield from self._cluster_ceilings(state)
+        if step := self._scene.settings.max_nodes_per_scaleup:
+            yield step - added, Reason(Why.STEP_LIMIT, have=step)
+
+    def _cluster_ceilings(self, state: GroupState) -> Iterable[tuple[int, Reason]]:
+        for name, amount in self._of_template[state.id].items():
+            most = self._bounds[name][1]
+            if amount:
+                room = (most * _UNITS.get(name, 1) - self._totals[name]) // amount
+                yield room, Reason(Why.CLUSTER_LIMIT, name, have=most)
+
+    def _amounts(self, node: Node | NodeTemplate) -> Mapping[str, int]:
+        if node.labels.get("type") == "virtual-kubelet":
+            return {_NODES: 1}
+        amounts = {_NODES: 1, _CORES: node.capacity.get(CPU, 0), _MEMORY: node.capacity.get(MEMORY, 0)}
+        for label in self._gpu_labels:
+            if (name := f"gpu-total={node.labels.get(label)}") in self._bounds:
+                amounts[name] = gpu_count(node.capacity)
+        return amounts
+
+    def _count(self, amounts: Mapping[str, int], times: int) -> None:
+        for name, amount in amounts.items():
+            self._totals[name] += amount * times

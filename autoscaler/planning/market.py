@@ -1,0 +1,80 @@
+"""Classes of pods against groups, as matrices, for estimates that cover all groups at once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autoscaler.model.nodes import HOSTNAME
+from autoscaler.model.units import CPU, MEMORY
+from autoscaler.planning.offers import Offer
+from autoscaler.planning.prices import WEIGHTS
+from autoscaler.scheduling.census import selects
+from autoscaler.scheduling.demands import Demand
+
+Numbers = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Market:
+    """Resources are the last axis, and begin with CPU and memory."""
+
+    demands: Sequence[Demand]
+    offers: Sequence[Offer]
+    fits: Flags
+    """By demand and offer."""
+    headroom: Numbers
+
+    @cached_property
+    def resources(self) -> list[str]:
+        return list(dict.fromkeys((CPU, MEMORY, *(name for one in self.demands for name, _ in one.shape.requests))))
+
+    @cached_property
+    def need(self) -> Numbers:
+        return np.array([[one.shape.request(name) for name in self.resources] for one in self.demands], np.float64)
+
+    @cached_property
+    def counts(self) -> Numbers:
+        return np.array([len(one.pods) for one in self.demands], np.float64)
+
+    @cached_property
+    def sizes(self) -> Numbers:
+        """Of one pod. Even one that requests nothing is worth something."""
+        sizes: Numbers = self.need @ np.array([WEIGHTS.get(name, 0.0) for name in self.resources]) + 1e-3
+        return sizes
+
+    @cached_property
+    def room(self) -> Numbers:
+        return np.array([[max(0, one.probe.room(name)) for name in self.resources] for one in self.offers], np.float64)
+
+    @cached_property
+    def prices(self) -> Numbers:
+        return np.array([one.state.price for one in self.offers], np.float64)
+
+    @cached_property
+    def per_node(self) -> Numbers:
+        """By demand and offer: how many such pods alone a node holds. At least one, even where they do not fit."""
+        most = np.array([[1.0 if _one_per_node(one) else np.inf] for one in self.demands])
+        for need, room in zip(self.need.T, self.room.T, strict=True):
+            most = np.minimum(most, np.where(need[:, None] > 0, room / np.maximum(need, 1)[:, None], np.inf))
+        return np.array(np.floor(most).clip(min=1.0), np.float64)
+
+    def rough_node_counts(self) -> Numbers:
+        """For each offer, a lower bound on the nodes that would hold all the pods that fit it."""
+        pods = self.fits * self.counts[:, None]
+        by_volume = (pods.T @ self.need / np.maximum(self.room, 1)).max(axis=1)
+        by_class = (pods / self.per_node).max(axis=0)
+        over_half = 2 * self.need[:, None, :2] > self.room[None, :, :2]
+        by_bulk = (pods[:, :, None] * over_half).sum(axis=0).max(axis=1)
+        nodes: Numbers = np.ceil(np.maximum(np.maximum(by_volume, by_class), by_bulk) - 1e-9)
+        return nodes
+
+
+def _one_per_node(demand: Demand) -> bool:
+    shape, identity = demand.shape, demand.pods[0].identity
+    return bool(shape.ports) or any(
+        term.topology_key == HOSTNAME and selects(term, identity, {}) for term in shape.anti_affinity
+    )

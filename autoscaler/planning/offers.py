@@ -1,0 +1,94 @@
+"""What each group has to offer: a new node, with the pods on it that every such node runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from autoscaler.model.nodes import HOSTNAME, NodeTemplate
+from autoscaler.model.plan import GroupState
+from autoscaler.model.pods import Pod, Shape
+from autoscaler.model.snapshot import Host, total_requests
+from autoscaler.model.units import gpu_count
+from autoscaler.planning.prices import size_of
+from autoscaler.planning.scene import Scene
+from autoscaler.scheduling.bits import members
+from autoscaler.scheduling.board import Board
+from autoscaler.scheduling.demands import Demand
+from autoscaler.scheduling.fit import Fit
+from autoscaler.scheduling.slots import Role, Slot
+
+
+@dataclass(frozen=True)
+class Offer:
+    state: GroupState
+    template: NodeTemplate
+    probe: Slot
+
+    def node(self, role: Role, number: int) -> Slot:
+        name = f"{self.state.id} {number}"
+        return replace(self.probe, name=name, role=role, labels={**self.probe.labels, HOSTNAME: name})
+
+    def finished(self, host: Host) -> Slot:
+        """A node that is still starting, as it will be."""
+        node, probe = host.node, self.probe
+        present = {pod.owner for pod in host.pods if pod.traits.daemon}
+        pods = host.pods + tuple(pod for pod in probe.pods if pod.traits.daemon and pod.owner not in present)
+        return replace(
+            probe,
+            name=node.name,
+            role=Role.AWAITED,
+            labels={**probe.labels, HOSTNAME: node.name, **node.labels},
+            allocatable={**probe.allocatable, **{name: amount for name, amount in node.allocatable.items() if amount}},
+            pods=pods,
+            requested=total_requests(pods),
+            cordoned=node.cordoned,
+        )
+
+
+def offers_of(scene: Scene) -> list[Offer]:
+    """Large nodes first, and those with GPUs last: the order in which new nodes are filled."""
+    templates = [(state, state.template) for state in scene.groups.values() if state.template]
+    templates.sort(key=lambda pair: (gpu_count(pair[1].capacity), -size_of(pair[1].capacity)))
+    probes = with_daemons(scene, [_probe(scene, state, template) for state, template in templates])
+    return [Offer(state, template, probe) for (state, template), probe in zip(templates, probes, strict=True)]
+
+
+def with_daemons(scene: Scene, slots: Sequence[Slot]) -> list[Slot]:
+    """The slots, each with a pod of every DaemonSet that would run there."""
+    board = Board(scene.cluster, slots)
+    for pod in sorted(scene.cluster.daemons.values(), key=lambda pod: (-(pod.shape.priority or 0), pod.key)):
+        shape = pod.shape
+        own_needs = replace(pod, shape=Shape(shape.requests, shape.node_terms, shape.tolerations, shape.ports))
+        for index in () if scene.is_expendable(pod) else members(Fit(board, Demand((own_needs,))).allowed):
+            board.bind(index, (pod,))
+    return [
+        replace(slot, pods=pods, requested=total_requests(pods)) for slot, pods in zip(slots, board.pods, strict=True)
+    ]
+
+
+def static_pods(host: Host) -> tuple[Pod, ...]:
+    """The pods that come with a node, and that no DaemonSet accounts for."""
+    return tuple(
+        pod
+        for pod in host.pods
+        if pod.stays_with_node and not (pod.owner and pod.owner.kind == "DaemonSet" and pod.owner.builtin)
+    )
+
+
+def _probe(scene: Scene, state: GroupState, template: NodeTemplate) -> Slot:
+    samples = sorted((static_pods(scene.cluster.hosts[name]) for name in state.ready[:3]), key=len)
+    pods = samples[len(samples) // 2] if samples else ()
+    # With a space in it, the name is none that a pod could select.
+    name = f"{state.id} next"
+    return Slot(
+        name,
+        Role.PROBE,
+        {**template.labels, HOSTNAME: name},
+        template.taints,
+        template.allocatable,
+        pods,
+        total_requests(pods),
+        template.attach_limits,
+        group=state.id,
+    )

@@ -1,0 +1,82 @@
+"""Places pods on the nodes that a board has.
+
+The result depends only on the pods and the nodes, and not on whether a node is planned, awaited or ready and empty.
+So a plan that has been checked with it is not bought again while its nodes boot, or after a restart.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from autoscaler.model.units import CPU, MEMORY
+from autoscaler.planning.prices import WEIGHTS, size_of
+from autoscaler.scheduling.bits import to_flags
+from autoscaler.scheduling.board import Board
+from autoscaler.scheduling.demands import Demand
+from autoscaler.scheduling.fit import Fit
+
+MOST_RANKINGS = 1500
+"""With more pods than this, one ranking of the nodes serves several."""
+
+
+def count_pods(demands: Sequence[Demand]) -> int:
+    return sum(len(demand.pods) for demand in demands)
+
+
+def pod_size(demand: Demand) -> float:
+    return size_of(dict(demand.shape.requests))
+
+
+def precedence(demand: Demand) -> tuple[int, int]:
+    return demand.pods[0].traits.rank, -(demand.shape.priority or 0)
+
+
+def first_fit(board: Board, demands: Sequence[Demand], preferred: int = -1) -> list[Demand]:
+    """Returns the pods that are left over."""
+    return _rounds(demands, lambda demand: Fit(board, demand).fill(preferred).fill().left)
+
+
+def pack(board: Board, demands: Sequence[Demand], could_do_better: Callable[[list[Demand]], bool]) -> list[Demand]:
+    """First fit is quick, and best when one resource is scarce. When both are, it strands the other."""
+    with board.trial() as trial:
+        left = first_fit(board, demands)
+        trial.kept = not left or not could_do_better(left)
+    if trial.kept:
+        return left
+    with board.trial() as trial:
+        aligned = _rounds(demands, partial(_align, board, 1 + count_pods(demands) // MOST_RANKINGS))
+        trial.kept = _shortfall(aligned) < _shortfall(left)
+    return aligned if trial.kept else first_fit(board, demands)
+
+
+def _rounds(demands: Sequence[Demand], place: Callable[[Demand], Demand]) -> list[Demand]:
+    """A pod with affinity may fit only once a later one has been placed."""
+    left = [rest for rest in map(place, demands) if rest.pods]
+    before = count_pods(demands)
+    while any(demand.shape.affinity for demand in left) and count_pods(left) < before:
+        before = count_pods(left)
+        left = [rest for demand in left if (rest := place(demand) if demand.shape.affinity else demand).pods]
+    return left
+
+
+def _align(board: Board, at_once: int, demand: Demand) -> Demand:
+    """Each pod goes where the free room has the proportions most like its own."""
+    fit, destinations = Fit(board, demand), board.destinations
+    cpu_need, memory_need = (demand.shape.request(name) * WEIGHTS[name] for name in (CPU, MEMORY))
+    while fit.wanting and (allowed := fit.allowed & destinations):
+        indexes = np.flatnonzero(to_flags(allowed, len(board.slots)))
+        cpu, memory = (board.free(name)[indexes] * WEIGHTS[name] for name in (CPU, MEMORY))
+        likeness = (cpu * cpu_need + memory * memory_need) / (np.hypot(cpu, memory) + 1e-9)
+        best = [likeness.argmax()] if at_once == 1 else np.argsort(-likeness, kind="stable")[:at_once]
+        for index in indexes[best].tolist():
+            fit.offer(index)
+    return fit.left
+
+
+def _shortfall(left: Sequence[Demand]) -> list[float]:
+    """Compares by the most important pods first."""
+    sizes: dict[tuple[int, int], float] = {}
+    for demand in left:
+        sizes[precedence(demand)] = sizes.get(precedence(demand), 0.0) + len(demand.pods) * (pod_size(demand) + 1e-3)
+    return [number for (rank, priority), size in sorted(sizes.items()) for number in (-rank, -priority, size)]

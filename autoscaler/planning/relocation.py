@@ -1,0 +1,70 @@
+"""Simulates moving the pods of one node after another, so that no room is counted twice."""
+
+from collections.abc import Sequence
+
+from autoscaler.model.memory import Step
+from autoscaler.model.pods import Pod
+from autoscaler.model.reasons import Reason, Why
+from autoscaler.model.snapshot import Host
+from autoscaler.model.units import CPU, MEMORY
+from autoscaler.planning.layout import passengers, slot_of
+from autoscaler.planning.packing import first_fit, pod_size, precedence
+from autoscaler.planning.pending import Pending
+from autoscaler.planning.scene import Scene
+from autoscaler.scheduling.bits import Mask, mask_of
+from autoscaler.scheduling.board import Board
+from autoscaler.scheduling.demands import Demand, classify
+
+
+class Relocation:
+    """Pending pods keep their room, and so do the pods of drains under way. Fuller nodes are filled first."""
+
+    def __init__(self, scene: Scene, pending: Pending) -> None:
+        hosts = sorted(scene.cluster.hosts.values(), key=lambda host: (-_fullness(host), host.node.name))
+        self.board = Board(scene.cluster, [slot_of(scene, host, pending.nominated) for host in hosts])
+        self._index = {host.node.name: index for index, host in enumerate(hosts)}
+        self._spared: Mask = 0
+        self.spare(list(scene.memory.survey.unneeded))
+        draining = (name for name, removal in scene.memory.removals.items() if removal.step is Step.DRAINING)
+        displaced = [pod for name in draining if name in self._index for pod in self._vacate(name)]
+        self._place([*displaced, *pending.wanted])
+        settling = [name for name, one in scene.memory.removals.items() if one.step in (Step.TAINTING, Step.SETTLING)]
+        self.stranded = {name: self.move(name) for name in settling}
+        """For each removal that has yet to evict: why its pods no longer have room, if so."""
+
+    def spare(self, nodes: Sequence[str]) -> None:
+        """These may go themselves, so they get pods only when no other node has room."""
+        self._spared = mask_of(self._index[name] for name in nodes if name in self._index)
+
+    def prefer(self, node: str) -> None:
+        """It stays after all."""
+        self._spared &= ~(1 << self._index[node])
+
+    def move(self, node: str) -> Reason | None:
+        """Move a node's pods elsewhere, or leave all as it was and say why not."""
+        board, index = self.board, self._index[node]
+        if guest := next((pod for pod in reversed(board.pods[index]) if pod.node != node), None):
+            return Reason(Why.RECEIVES, guest.key)
+        with board.trial() as trial:
+            left = self._place(self._vacate(node))
+            trial.kept = not left
+        return Reason(Why.NO_ROOM, left[0].key) if left else None
+
+    def _vacate(self, node: str) -> list[Pod]:
+        """Returns the pods that need room elsewhere."""
+        index = self._index[node]
+        pods = passengers(self.board.pods[index])
+        self.board.vacate(index, pods)
+        return [pod for pod in pods if not pod.ends_at]
+
+    def _place(self, pods: Sequence[Pod]) -> list[Pod]:
+        demands = sorted(classify(self.board, pods), key=_large_first) if pods else []
+        return [pod for demand in first_fit(self.board, demands, ~self._spared) for pod in demand.pods]
+
+
+def _large_first(demand: Demand) -> tuple[tuple[int, int], bool, float, str]:
+    return precedence(demand), demand.plain, -pod_size(demand), demand.pods[0].key
+
+
+def _fullness(host: Host) -> float:
+    return max(host.requested.get(name, 0) / (host.node.allocatable.get(name) or 1) for name in (CPU, MEMORY))

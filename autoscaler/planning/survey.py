@@ -1,0 +1,119 @@
+"""Finds the nodes that the cluster could do without, all at the same time."""
+
+from collections.abc import Callable, Generator, Mapping
+
+from autoscaler.model.memory import Survey
+from autoscaler.model.nodes import SOFT_TAINT, UNNEEDED_SINCE
+from autoscaler.model.reasons import Reason, Why
+from autoscaler.model.snapshot import Host
+from autoscaler.planning.examiner import Examiner
+from autoscaler.planning.marks import moment_in
+from autoscaler.planning.scene import Scene
+
+ALWAYS_EXAMINED = 20
+"""Nodes that a survey gets through before it gives way, so that steady scale-ups cannot stop scale-down."""
+AFTERMATH = 300.0
+"""For so long after a removal, a spent budget or an unsettled group is taken for its doing, and resets no timer."""
+
+
+def is_due(scene: Scene) -> bool:
+    last, settings = scene.memory.survey, scene.settings
+    age = scene.now - last.at
+    changed = not last.complete or last.revision != scene.cluster.revision or last.groups != scene.snapshot.groups
+    # Loops come a little early or late, and one that is just early should not skip a whole interval.
+    return age >= 0.9 * settings.scan_interval and (changed or age >= settings.unremovable_node_recheck_timeout)
+
+
+def survey(examiner: Examiner, give_way: Callable[[], bool]) -> Survey:
+    scene = examiner.scene
+    last, now = scene.memory.survey, scene.now
+    timers = last.unneeded if last.at else _timers_on_nodes(scene)
+    kept: dict[str, Reason] = {}
+    candidates = []
+    for name, host in scene.cluster.hosts.items():
+        if reason := examiner.exclusion(host) or examiner.in_use(host, scene.group_of[name]):
+            kept[name] = reason
+        elif examiner.is_marked_for_removal(host):
+            kept[name] = Reason(Why.LEAVING, "it has the deletion taint")
+        else:
+            candidates.append(host)
+    if not candidates:
+        return Survey(now, scene.cluster.revision, scene.snapshot.groups, {}, kept, complete=True)
+
+    replaced = scene.memory.replacement.nodes if scene.memory.replacement else ()
+    rank = {name: position for position, name in enumerate(timers)}
+
+    def turn(host: Host) -> tuple[bool, bool, int, float, float, str]:
+        name = host.node.name
+        share = examiner.utilization(host, scene.group_of[name])[0]
+        return (
+            name not in replaced,
+            host.occupied,
+            rank.get(name, len(rank)),
+            last.examined_at.get(name, 0),
+            share,
+            name,
+        )
+
+    candidates.sort(key=turn)
+    examined_at = dict(last.examined_at)
+    verdicts = _examine(examiner, timers, candidates)
+    complete = True
+    for position, host in enumerate(candidates):
+        name = host.node.name
+        complete = complete and (position < ALWAYS_EXAMINED or not give_way())
+        if complete:
+            reason, examined_at[name] = next(verdicts), now
+        else:
+            reason = None if name in timers else last.kept.get(name, Reason(Why.NOT_EXAMINED))
+        if reason:
+            kept[name] = reason
+    verdicts.close()
+    unneeded = {name: timers.get(name, now) for host in candidates if (name := host.node.name) not in kept}
+    return Survey(
+        now, scene.cluster.revision, scene.snapshot.groups, unneeded, kept, {} if complete else examined_at, complete
+    )
+
+
+def _examine(
+    examiner: Examiner, timers: Mapping[str, float], hosts: list[Host]
+) -> Generator[Reason | None, None, None]:
+    """What keeps each node, given that the earlier ones which nothing keeps are gone."""
+    scene, floors, replacement = examiner.scene, examiner.floors(), examiner.scene.memory.replacement
+    last_removal = max(scene.recall(group).removed_at for group in scene.groups)
+    excused = timers if scene.memory.removals or scene.now - last_removal < AFTERMATH else {}
+
+    def held(host: Host) -> Reason | None:
+        name, state = host.node.name, scene.group_of[host.node.name]
+        if replacement and name not in replacement.nodes and state.id in replacement.groups:
+            return Reason(Why.REPLACEMENT)
+        reason = floors.why_needed(state, host.node) or examiner.blocker(host)
+        return reason or (None if name in excused else examiner.obstacle(host, state))
+
+    holds = {host.node.name: held(host) for host in hosts}
+    if all(holds.values()):
+        yield from holds.values()
+        return
+    relocation = examiner.relocation
+    relocation.spare([name for name, reason in holds.items() if not reason])
+    with relocation.board.trial():
+        for host in hosts:
+            name, state = host.node.name, scene.group_of[host.node.name]
+            reason = holds[name] or floors.why_needed(state, host.node) or relocation.move(name)
+            if reason:
+                relocation.prefer(name)
+            else:
+                floors.take(state, host.node)
+            yield reason
+
+
+def _timers_on_nodes(scene: Scene) -> dict[str, float]:
+    """After a restart. With `--node-deletion-candidate-ttl`, the upstream autoscaler's taints count too."""
+    ttl = scene.settings.node_deletion_candidate_ttl
+    timers = {}
+    for name, host in scene.cluster.hosts.items():
+        taint = host.node.taint(SOFT_TAINT) if ttl else None
+        since = moment_in(host.node.annotations.get(UNNEEDED_SINCE, taint.value if taint else ""))
+        if since and since <= scene.now and not (ttl and scene.now - since > ttl):
+            timers[name] = since
+    return dict(sorted(timers.items(), key=lambda timer: timer[::-1]))

@@ -1,0 +1,29 @@
+"""Which of a node's taints say something about its group, and which only about the moment."""
+
+from autoscaler.model.nodes import HARD_TAINT, UPSTREAM, Taint
+from autoscaler.settings import Settings
+
+_STARTUP_PREFIXES = (f"startup-taint.{UPSTREAM}", f"ignore-taint.{UPSTREAM}")
+_STARTUP_KEYS = ("node.cloudprovider.kubernetes.io/uninitialized", "node.cluster.x-k8s.io/uninitialized")
+_PASSING_PREFIXES = (f"status-taint.{UPSTREAM}", "node.kubernetes.io/", "node.cloudprovider.kubernetes.io/")
+_PASSING_KEYS = (HARD_TAINT, "cloud.google.com/impending-node-termination", "NodeWithImpairedVolumes")
+
+
+def is_startup(taint: Taint, settings: Settings) -> bool:
+    return (
+        taint.key in _STARTUP_KEYS
+        or taint.key in settings.startup_taint
+        or taint.key.startswith(_STARTUP_PREFIXES + settings.startup_taint_prefix)
+    )
+
+
+def lasting(taints: tuple[Taint, ...], settings: Settings) -> tuple[Taint, ...]:
+    """Those that would keep pods off a new node for good."""
+    return tuple(
+        taint
+        for taint in taints
+        if taint.effect != "PreferNoSchedule"
+        and taint.key not in _PASSING_KEYS + settings.status_taint
+        and not taint.key.startswith(_PASSING_PREFIXES)
+        and not is_startup(taint, settings)
+    )

@@ -1,0 +1,110 @@
+"""What a group's next node will be like: what the group declares, corrected by a vote among its nodes."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import median_high
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from autoscaler.model.groups import NodeGroup
+from autoscaler.model.memory import Lesson
+from autoscaler.model.nodes import BETA_LABELS, HOSTNAME, Node, NodeTemplate
+from autoscaler.model.units import Resources
+from autoscaler.planning.taints import lasting
+from autoscaler.settings import Settings
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+MOST_VOTERS = 15
+
+
+def follow_edits(lesson: Lesson | None, group: NodeGroup, now: float) -> Lesson | None:
+    """Whatever an edit changed in the declaration, it changes in the lesson. The rest still holds."""
+    if lesson is None or (lesson.declared, lesson.revision) == (group.template, group.template_revision):
+        return lesson
+    old, new, learned = lesson.declared, group.template, lesson.template
+    if new is None or (old is None and lesson.revision == group.template_revision):
+        edited_at = lesson.edited_at if lesson.revision == group.template_revision else now
+        return replace(lesson, declared=new, revision=group.template_revision, edited_at=edited_at)
+    old = old or NodeTemplate({}, {})
+    amended = NodeTemplate(
+        _amend(learned.capacity, old.capacity, new.capacity),
+        _amend(learned.allocatable, old.allocatable, new.allocatable),
+        _amend(learned.labels, _with_aliases(old.labels), _with_aliases(new.labels)),
+        tuple(_amend(*(dict.fromkeys(one.taints, True) for one in (learned, old, new)))),
+        _amend(learned.attach_limits, old.attach_limits, new.attach_limits),
+    )
+    return Lesson(amended, new, group.template_revision, now, lesson.alone_since)
+
+
+def learn(
+    group: NodeGroup, voters: Sequence[Node], attach_limits: Mapping[str, Resources], settings: Settings
+) -> NodeTemplate:
+    declared = group.template or NodeTemplate({}, {})
+    votes = [_shared_labels(node) for node in voters]
+    labels = _elect(votes, _with_aliases(declared.labels), unlisted_is_absent=False)
+    taints = _elect(
+        [dict.fromkeys(lasting(node.taints, settings), True) for node in voters],
+        dict.fromkeys(declared.taints, True),
+        unlisted_is_absent=group.template is not None,
+    )
+    return NodeTemplate(
+        _typical([node.capacity for node in voters], declared.capacity),
+        _typical([node.allocatable for node in voters], declared.allocatable),
+        {key: value for key, value in labels.items() if key in declared.labels or not _differs_on_all(key, votes)},
+        tuple(sorted(taints)),
+        _typical([attach_limits[node.name] for node in voters if node.name in attach_limits], declared.attach_limits),
+    )
+
+
+def template_of(group: NodeGroup, lesson: Lesson | None, settings: Settings) -> NodeTemplate | None:
+    template = lesson.template if lesson else group.template
+    if template is None:
+        return None
+    labels = template.labels if lesson else _with_aliases(template.labels)
+    return replace(template, labels=labels, taints=lasting(template.taints, settings))
+
+
+def _elect(votes: Sequence[Mapping[K, V]], declared: Mapping[K, V], unlisted_is_absent: bool) -> dict[K, V]:
+    """The declaration has a vote and wins ties, so that one odd node changes nothing that the group declares."""
+    elected: dict[K, V] = {}
+    for key in dict.fromkeys(key for vote in (declared, *votes) for key in vote):
+        voting = [declared, *votes] if key in declared or unlisted_is_absent else votes
+        values = [vote[key] for vote in voting if key in vote]
+        if 2 * len(values) + (key in declared) > len(voting):
+            elected[key] = Counter(values).most_common(1)[0][0]
+    return elected
+
+
+def _typical(votes: Sequence[Resources], declared: Resources) -> dict[str, int]:
+    """A declaration rarely knows what the kubelet reserves, so here it only settles a tie."""
+    typical = {}
+    for name in dict.fromkeys(name for vote in (declared, *votes) for name in vote):
+        amounts = [vote.get(name, 0) for vote in votes]
+        if name in declared and (len(amounts) % 2 == 0 or amounts == [0]):
+            amounts.append(declared[name])
+        if amount := median_high(amounts):
+            typical[name] = amount
+    return typical
+
+
+def _shared_labels(node: Node) -> dict[str, str]:
+    own = (node.name, node.labels.get(HOSTNAME))
+    return {key: value for key, value in node.labels.items() if value not in own}
+
+
+def _differs_on_all(key: str, votes: Iterable[Mapping[str, str]]) -> bool:
+    """Such a label names the machine. Zones are the exception: a small group may have one node in each."""
+    values = [vote[key] for vote in votes if key in vote]
+    return "zone" not in key and len(set(values)) == len(values) > 2
+
+
+def _with_aliases(labels: Mapping[str, str]) -> dict[str, str]:
+    return {beta: labels[stable] for stable, beta in BETA_LABELS.items() if stable in labels} | dict(labels)
+
+
+def _amend(learned: Mapping[K, V], old: Mapping[K, V], new: Mapping[K, V]) -> dict[K, V]:
+    kept = {key: value for key, value in learned.items() if old.get(key) == new.get(key)}
+    return kept | {key: value for key, value in new.items() if old.get(key) != value}

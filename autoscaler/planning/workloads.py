@@ -1,0 +1,67 @@
+"""What protects a pod's workload: its replicas and its disruption budgets."""
+
+from collections import Counter
+from functools import cached_property
+
+from autoscaler.model.pods import Identity, Pod
+from autoscaler.model.selectors import matches, telltales
+from autoscaler.model.snapshot import Cluster
+from autoscaler.model.workloads import Budget
+
+
+class Workloads:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._budgets_of: dict[Identity, list[Budget]] = {}
+
+    def name(self, pod: Pod) -> str:
+        """As kind/namespace/name. A Deployment's ReplicaSets are one workload."""
+        if pod.owner is None:
+            return f"Pod/{pod.key}"
+        controller = self._cluster.controllers.get(pod.owner)
+        return controller.workload if controller else str(pod.owner)
+
+    def replicas(self, pod: Pod) -> int:
+        return max(1, self._counts[0][self.name(pod)])
+
+    def ready(self, pod: Pod) -> int:
+        return self._counts[1][self.name(pod)]
+
+    def must_stay_available(self, pod: Pod) -> bool:
+        """A Job's pods do work rather than serve, and its last one would never get a partner."""
+        is_job = pod.owner is not None and pod.owner.kind == "Job"
+        return pod.ready and not is_job and not pod.traits.daemon and self.replicas(pod) > 1
+
+    def budgets(self, pod: Pod) -> list[Budget]:
+        identity = pod.identity
+        if identity not in self._budgets_of:
+            filed = self._filed
+            suspects = (
+                one for label in (None, *identity.labels.items()) for one in filed.get((identity.namespace, label), ())
+            )
+            self._budgets_of[identity] = [one for one in suspects if matches(one.selector, identity.labels)]
+        return self._budgets_of[identity]
+
+    @cached_property
+    def _filed(self) -> dict[tuple[str, tuple[str, str] | None], list[Budget]]:
+        filed: dict[tuple[str, tuple[str, str] | None], list[Budget]] = {}
+        for budget in self._cluster.budgets.values():
+            for label in telltales(budget.selector):
+                filed.setdefault((budget.namespace, label), []).append(budget)
+        return filed
+
+    @cached_property
+    def _counts(self) -> tuple[Counter[str], Counter[str]]:
+        """Replicas and ready pods. Where we cannot read a controller, its pods stand for its replicas."""
+        controllers = self._cluster.controllers
+        replicas: Counter[str] = Counter()
+        ready: Counter[str] = Counter()
+        for controller in controllers.values():
+            if controller.owner.kind != "Job":
+                replicas[controller.workload] += controller.replicas
+        for owner, headcount in self._cluster.headcounts.items():
+            name = controllers[owner].workload if owner in controllers else str(owner)
+            ready[name] += headcount.ready
+            if owner not in controllers or owner.kind == "Job":
+                replicas[name] += headcount.live
+        return replicas, ready
