@@ -82,6 +82,15 @@ class Provider(Protocol):
         """Stop, within two seconds."""
 
 
+@runtime_checkable
+class Refreshing(Protocol):
+    """For a provider that polls. A new leader plans only once the listing has caught up with the old one's writes."""
+
+    def refresh_within(self, seconds: float) -> None:
+        """Bring the next listing forward, and return at once."""
+
+
+@runtime_checkable
 class Recovering(Protocol):
     """For a provider whose writes take several steps, and so can be left half done."""
 

@@ -1,0 +1,158 @@
+"""Carries actions out beside the loop, so that one slow group or drain delays nothing else."""
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from autoscaler.actions.evictions import Evictor
+from autoscaler.actions.nodes import write_mark
+from autoscaler.actions.resizes import Resizer
+from autoscaler.client.api import ApiClient
+from autoscaler.client.errors import RequestError, has_status
+from autoscaler.model.facts import Did, Fact
+from autoscaler.model.groups import Failure
+from autoscaler.model.memory import Memory, Step
+from autoscaler.model.plan import Action, Evict, Grow, Mark, Remove, Withdraw
+from autoscaler.model.snapshot import Activity
+from autoscaler.provider import Provider, Recovering
+from autoscaler.settings import Settings
+from autoscaler.state.store import Store
+
+log = logging.getLogger(__name__)
+
+GROUP_WRITERS = 256
+NODE_WRITERS = 32
+MARK_WITHIN = 60.0
+MARK_RETRY = 3.0
+ECHO_TIME = 1.0
+"""After a Node was written, the same write is not repeated while its echo is on the way."""
+
+
+class Executor:
+    """One term of leadership. `finished` is called, on a worker's thread, when an action has ended."""
+
+    def __init__(
+        self,
+        client: ApiClient,
+        provider: Provider,
+        store: Store,
+        settings: Settings,
+        clock: Callable[[], float],
+        finished: Callable[[], None],
+    ) -> None:
+        self._client, self._provider, self._store, self._settings = client, provider, store, settings
+        self._clock, self._finished = clock, finished
+        self._stopping = threading.Event()
+        self._resizer = Resizer(provider, client, clock, self._stopping)
+        self._evictor = Evictor(client, store, settings, clock)
+        self._group_writers = ThreadPoolExecutor(GROUP_WRITERS, "resize")
+        self._node_writers = ThreadPoolExecutor(NODE_WRITERS, "drain")
+        self._changed = threading.Condition()
+        self._growing: dict[str, int] = {}
+        self._groups: Counter[str] = Counter()
+        self._nodes: Counter[str] = Counter()
+        self._facts: list[Fact] = []
+        self._not_before: dict[Mark, float] = {}
+        self._given_up: frozenset[str] = frozenset()
+        self._recovering = threading.Lock()
+
+    def activity(self) -> Activity:
+        """Ask before asking the provider: a write that ends in between then shows in both, rather than in neither."""
+        with self._changed:
+            facts, self._facts = tuple(self._facts), []
+            busy = frozenset(self._groups), frozenset(self._nodes)
+            return Activity(dict(self._growing), *busy, self._store.charges, facts)
+
+    def carry_out(self, actions: Sequence[Action]) -> None:
+        now = time.monotonic()
+        with self._changed:
+            self._not_before = {mark: moment for mark, moment in self._not_before.items() if moment > now}
+            for action in actions:
+                match action:
+                    case Grow():
+                        self._growing[action.group.id] = action.target
+                        self._for_group(action.group.id, partial(self._resizer.grow, action))
+                    case Withdraw():
+                        self._for_group(action.group.id, partial(self._resizer.withdraw, action))
+                    case Remove():
+                        self._for_group(action.group.id, partial(self._resizer.remove, action))
+                    case Evict():
+                        self._for_node(action.pod.node, partial(self._evict, action))
+                    case Mark() if action not in self._not_before:
+                        self._for_node(action.node, partial(self._mark, action))
+
+    def follow(self, memory: Memory, facts: Sequence[Fact]) -> Sequence[Fact]:
+        """Call it after each plan. Returns those of the plan's facts that are news."""
+        self._given_up = frozenset(name for name, one in memory.removals.items() if one.step is Step.RELEASING)
+        if isinstance(self._provider, Recovering) and self._recovering.acquire(blocking=False):
+            self._group_writers.submit(self._recover, self._provider)
+        return facts
+
+    def close(self, memory: Memory, deadline: float) -> None:
+        """Until the monotonic deadline: let writes under way end, and return half-drained nodes to service."""
+        self._stopping.set()
+        self._group_writers.shutdown(wait=False, cancel_futures=True)
+        self._await(lambda: not self._nodes, (time.monotonic() + deadline) / 2)
+        unfinished = (one for one in memory.removals.values() if one.step is not Step.DELETING)
+        self.carry_out([Mark(one.node, one.uid) for one in unfinished])
+        self._node_writers.shutdown(wait=False)
+        self._await(lambda: not (self._groups or self._nodes), deadline)
+
+    def _await(self, condition: Callable[[], bool], deadline: float) -> None:
+        with self._changed:
+            self._changed.wait_for(condition, deadline - time.monotonic())
+
+    def _for_group(self, group: str, work: Callable[[], Sequence[Fact]]) -> None:
+        self._groups[group] += 1
+        self._group_writers.submit(self._run, self._groups, group, work)
+
+    def _for_node(self, node: str, work: Callable[[], Sequence[Fact]]) -> None:
+        self._nodes[node] += 1
+        self._node_writers.submit(self._run, self._nodes, node, work)
+
+    def _run(self, busy: Counter[str], key: str, work: Callable[[], Sequence[Fact]]) -> None:
+        facts: Sequence[Fact] = ()
+        try:
+            facts = work()
+        except Exception:
+            log.exception("an action on %s crashed", key)
+        with self._changed:
+            self._facts += facts
+            busy -= Counter([key])
+            if busy is self._groups:
+                self._growing.pop(key, None)
+            self._changed.notify_all()
+        self._finished()
+
+    def _evict(self, eviction: Evict) -> list[Fact]:
+        node = eviction.pod.node
+        return [self._evictor.evict(eviction, lambda: node not in self._given_up and not self._stopping.is_set())]
+
+    def _mark(self, mark: Mark) -> list[Fact]:
+        facts, rest = [], ECHO_TIME
+        try:
+            if write_mark(self._client, mark, self._settings, self._clock(), time.monotonic() + MARK_WITHIN):
+                facts.append(Fact(Did.RELEASED, self._clock(), nodes=(mark.node,)))
+        except RequestError as error:
+            if not has_status(error, 404):
+                rest = MARK_RETRY
+                facts.append(
+                    Fact(
+                        Did.MARK_FAILED, self._clock(), nodes=(mark.node,), failure=Failure("apiCallError", str(error))
+                    )
+                )
+        with self._changed:
+            self._not_before[mark] = time.monotonic() + rest
+        return facts
+
+    def _recover(self, provider: Recovering) -> None:
+        try:
+            provider.recover()
+        except Exception as error:
+            log.warning("could not settle an interrupted write; trying again: %s", error)
+        finally:
+            self._recovering.release()

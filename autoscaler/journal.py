@@ -1,0 +1,128 @@
+"""Turns each turn of the loop into the report that everyone else reads, and into log lines."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from autoscaler.client.limiter import Limiter
+from autoscaler.client.usage import Totals
+from autoscaler.leadership import Leadership
+from autoscaler.model.facts import Did, Fact
+from autoscaler.model.health import Freshness, Problem
+from autoscaler.model.memory import Memory
+from autoscaler.model.plan import Plan
+from autoscaler.model.snapshot import Snapshot
+from autoscaler.report import LoopRecord, Report
+from autoscaler.settings import Settings
+
+log = logging.getLogger(__name__)
+
+KEPT_LOOPS = 360
+KEPT_FACTS = 200
+LONG_WAIT = 2.0
+"""Seconds that the average request may wait on the limiter before the log says so."""
+COMPLAIN_EVERY = 60.0
+_ROUTINE = (Did.CONFLICT, Did.EVICTED)
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self.started_at = time.time()
+        self.laps: dict[str, float] = {}
+        self._last = time.perf_counter()
+
+    def lap(self, phase: str) -> None:
+        now = time.perf_counter()
+        self.laps[phase], self._last = now - self._last, now
+
+
+class Journal:
+    def __init__(
+        self,
+        settings: Settings,
+        limiter: Limiter,
+        leadership: Leadership,
+        listeners: Sequence[Callable[[Report], None]],
+    ) -> None:
+        self._settings, self._usage, self._leadership, self._listeners = settings, limiter.usage, leadership, listeners
+        self._sent = self._usage.by_host
+        self._complained_at = -COMPLAIN_EVERY
+        self.report = Report()
+
+    def stood_by(self, caches: Sequence[Freshness], problems: Sequence[Problem]) -> None:
+        self._publish(replace(self.report, snapshot=Snapshot(), plan=Plan(), memory=Memory()), caches, problems)
+
+    def planned(
+        self,
+        caches: Sequence[Freshness],
+        problems: Sequence[Problem],
+        snapshot: Snapshot,
+        plan: Plan,
+        memory: Memory,
+        facts: tuple[Fact, ...],
+        watch: Stopwatch,
+    ) -> Report:
+        last = self.report
+        for fact in facts:
+            level = logging.DEBUG if fact.did in _ROUTINE else logging.WARNING if fact.failure else logging.INFO
+            log.log(level, "%s%s", "dry run, not done: " * self._settings.dry_run, fact)
+        if plan.halted and (not last.plan.halted or plan.halted.why is not last.plan.halted.why):
+            log.warning("not scaling: %s", plan.halted)
+        requests, waited = self._traffic()
+        number = last.loops[-1].number + 1 if last.loops else 1
+        record = LoopRecord(number, watch.started_at, sum(watch.laps.values()), watch.laps, requests, waited, facts)
+        # Only the newest record needs a fact's pods, which can be thousands.
+        older = (*last.loops[-KEPT_LOOPS + 1 : -1], *(replace(one, facts=_slim(one.facts)) for one in last.loops[-1:]))
+        recent = (*last.facts, *_slim(facts))[-KEPT_FACTS:]
+        report = replace(last, snapshot=snapshot, plan=plan, memory=memory, loops=(*older, record), facts=recent)
+        return self._publish(report, caches, (*problems, *plan.problems))
+
+    def failed(self) -> None:
+        self._tell(replace(self.report, at=time.time()))
+
+    def crashed(self, thread: str) -> None:
+        self._tell(replace(self.report, crashed=thread))
+
+    def _traffic(self) -> tuple[dict[str, int], float]:
+        before, self._sent = self._sent, self._usage.by_host
+        pairs = {host: (before.get(host, Totals()), now) for host, now in self._sent.items()}
+        requests = {host: now.requests - then.requests for host, (then, now) in pairs.items() if now != then}
+        waited = sum((now.waited_seconds - then.waited_seconds for then, now in pairs.values()), 0.0)
+        count = sum(requests.values())
+        if waited > LONG_WAIT * count and time.monotonic() - self._complained_at >= COMPLAIN_EVERY:
+            self._complained_at = time.monotonic()
+            flags = "--kube-api-qps" + " or --cluster-api-qps" * (self._settings.cluster_api_qps is not None)
+            log.warning(
+                "%d requests waited %.1fs each on the limiter; raise %s to be quicker", count, waited / count, flags
+            )
+        return requests, waited
+
+    def _publish(self, report: Report, caches: Sequence[Freshness], problems: Sequence[Problem]) -> Report:
+        for problem in set(problems) - set(self.report.problems):
+            log.warning("%s: %s", problem.subject, problem.message)
+        now, leadership = time.time(), self._leadership
+        return self._tell(
+            replace(
+                report,
+                at=now,
+                succeeded_at=now,
+                leading=leadership.leading,
+                leader=leadership.holder,
+                synced=all(cache.synced for cache in caches),
+                caches=tuple(caches),
+                problems=tuple(problems),
+                crashed=self.report.crashed,
+            )
+        )
+
+    def _tell(self, report: Report) -> Report:
+        self.report = report
+        for listener in self._listeners:
+            listener(report)
+        return report
+
+
+def _slim(facts: Sequence[Fact]) -> tuple[Fact, ...]:
+    return tuple(replace(fact, pods=fact.pods[:1]) for fact in facts)

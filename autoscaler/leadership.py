@@ -1,0 +1,119 @@
+"""What exists only while this replica leads: its memory, its writes under way, and the store for both."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from autoscaler.actions.executor import Executor
+from autoscaler.actions.rehearsal import Rehearsal
+from autoscaler.actions.status import StatusText
+from autoscaler.client.api import ApiClient
+from autoscaler.client.errors import RequestError
+from autoscaler.client.lease import LeaderElection
+from autoscaler.model.facts import Fact
+from autoscaler.model.health import Problem
+from autoscaler.model.memory import Memory
+from autoscaler.provider import Provider, Refreshing
+from autoscaler.report import Report
+from autoscaler.settings import Settings
+from autoscaler.state.store import Store
+
+CATCH_UP_POLL = 0.1
+RETRY = 2.0
+
+
+class Term:
+    """Making one reads what earlier leaders have stored. It raises `RequestError`."""
+
+    def __init__(
+        self,
+        number: int,
+        client: ApiClient,
+        provider: Provider,
+        settings: Settings,
+        clock: Callable[[], float],
+        finished: Callable[[], None],
+    ) -> None:
+        self.number, self._settings = number, settings
+        self.store = Store(client, settings, clock)
+        self._status = StatusText(settings)
+        self.executor: Executor | Rehearsal
+        if settings.dry_run:
+            self.memory, self.executor = Memory(), Rehearsal(clock)
+        else:
+            self.memory = self.store.load()
+            self.executor = Executor(client, provider, self.store, settings, clock, finished)
+            self.store.start()
+
+    def remember(self, memory: Memory, facts: Sequence[Fact]) -> Sequence[Fact]:
+        """Returns those of a plan's facts that are news."""
+        if self._settings.dry_run:
+            # No removal was begun, so each is planned again, with its timer running on.
+            timers = {**self.memory.survey.unneeded, **memory.survey.unneeded}
+            timers = {name: timers.get(name, memory.survey.at) for name in (*memory.removals, *memory.survey.unneeded)}
+            groups = {name: replace(known, removed_at=0.0) for name, known in memory.groups.items()}
+            survey = replace(memory.survey, unneeded=timers)
+            memory = replace(memory, groups=groups, removals={}, replacement=None, survey=survey)
+        self.memory = memory
+        return self.executor.follow(memory, facts)
+
+    def save(self, report: Report) -> None:
+        writes_status = self._settings.write_status_configmap
+        self.store.save(self.memory, lambda: self._status.render(report) if writes_status else None)
+
+    def close(self, deadline: float) -> None:
+        self.executor.close(self.memory, deadline - 0.3)
+        if not self._settings.dry_run:
+            self.store.close(deadline)
+
+
+class Leadership:
+    """Begins a term when this replica gains the Lease, and ends it when it loses it. Without an election it leads."""
+
+    def __init__(self, election: LeaderElection | None, provider: Provider, begin: Callable[[int], Term]) -> None:
+        self._election, self._provider, self._begin = election, provider, begin
+        self._term: Term | None = None
+        self._leads_since: tuple[int, float] = (-1, 0.0)
+        self._trouble: Problem | None = None
+
+    @property
+    def leading(self) -> bool:
+        return self._election is None or self._election.leading
+
+    @property
+    def holder(self) -> str:
+        return self._election.holder if self._election else ""
+
+    @property
+    def look_again(self) -> float:
+        """Seconds after which `term` may have another answer without anything having announced it."""
+        return float("inf") if not self.leading else RETRY if self._trouble else CATCH_UP_POLL
+
+    def problems(self) -> list[Problem]:
+        lease = Problem("Lease", self._election.error) if self._election and self._election.error else None
+        return list(filter(None, (lease, self._trouble, self._term.store.problem if self._term else None)))
+
+    def term(self) -> Term | None:
+        number = self._election.term if self._election else 0
+        if self._term and not (self.leading and self._term.number == number):
+            self.close(time.monotonic())
+        if self._term is None and self.leading and self._has_caught_up(number):
+            try:
+                self._term, self._trouble = self._begin(number), None
+            except RequestError as error:
+                self._trouble = Problem("status ConfigMap", f"nothing is scaled until it can be read: {error}")
+        return self._term
+
+    def close(self, deadline: float) -> None:
+        term, self._term = self._term, None
+        if term:
+            term.close(deadline)
+
+    def _has_caught_up(self, number: int) -> bool:
+        if self._election is None or not isinstance(self._provider, Refreshing):
+            return True
+        if self._leads_since[0] != number:
+            self._leads_since = (number, time.time())
+            self._provider.refresh_within(0)
+        return all(cache.heard_at >= self._leads_since[1] for cache in self._provider.freshness())

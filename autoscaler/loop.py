@@ -1,0 +1,97 @@
+"""The loop: observe, plan, act, report."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Sequence
+
+from autoscaler.cluster.observer import Observer
+from autoscaler.journal import Journal, Stopwatch
+from autoscaler.leadership import Leadership, Term
+from autoscaler.model.health import Freshness
+from autoscaler.model.snapshot import Snapshot
+from autoscaler.planning.planner import Planner
+from autoscaler.provider import Provider
+from autoscaler.settings import Settings
+from autoscaler.wakeup import Wakeup
+
+log = logging.getLogger(__name__)
+
+AFTER_FAULT = 2.0
+
+
+class Loop:
+    def __init__(
+        self,
+        settings: Settings,
+        observer: Observer,
+        provider: Provider,
+        leadership: Leadership,
+        journal: Journal,
+        wakeup: Wakeup,
+        clock: Callable[[], float],
+        own_pod: str,
+    ) -> None:
+        self._settings, self._observer, self._provider = settings, observer, provider
+        self._leadership, self._journal, self._wakeup = leadership, journal, wakeup
+        self._clock, self._own_pod = clock, own_pod
+        self._draining = False
+
+    def run(self) -> None:
+        while not self._wakeup.stopping:
+            began = time.monotonic()
+            try:
+                pause = self._turn()
+            except Exception:
+                log.exception("the loop failed; it goes on")
+                self._journal.failed()
+                pause = AFTER_FAULT
+            now = time.monotonic()
+            eager = self._settings.frequent_loops_enabled or self._draining or not self._journal.report.loops
+            self._wakeup.wait(min(began + self._settings.scan_interval, now + pause), now - began, self._absorb, eager)
+
+    def _turn(self) -> float:
+        """Returns the seconds until a timer needs the next turn."""
+        caches = (*self._observer.freshness(), *self._provider.freshness())
+        self._observer.absorb()
+        synced = all(cache.synced for cache in caches)
+        term = self._leadership.term() if synced else None
+        watch = Stopwatch()
+        problems = (*self._observer.problems(), *self._provider.problems(), *self._leadership.problems())
+        if term is None:
+            self._draining = False
+            self._journal.stood_by(caches, problems)
+            return self._leadership.look_again if synced else math.inf
+
+        snapshot = self._observe(term, caches)
+        planner = Planner(snapshot, term.memory, self._settings, self._clock())
+        watch.lap("observe")
+        term.executor.carry_out(planner.scale_up())
+        watch.lap("scale_up")
+        actions = planner.scale_down(give_way=self._is_called_for)
+        watch.lap("scale_down")
+        plan, memory = planner.outcome()
+        facts = (*snapshot.activity.facts, *term.remember(memory, plan.facts))
+        term.executor.carry_out(actions)
+        self._draining = bool(term.memory.removals)
+        watch.lap("act")
+        term.save(self._journal.planned(caches, problems, snapshot, plan, memory, facts, watch))
+        return math.inf if plan.wake_at is None else plan.wake_at - self._clock()
+
+    def _observe(self, term: Term, caches: Sequence[Freshness]) -> Snapshot:
+        activity = term.executor.activity()
+        groups = tuple(self._provider.groups())
+        self._observer.absorb()
+        stale = next((cache.name for cache in caches if cache.error), "")
+        return Snapshot(self._observer.snapshot(), groups, activity, stale, self._own_pod)
+
+    def _absorb(self) -> bool:
+        """A drain waits for pods and budgets, so meanwhile every change matters."""
+        waiting = self._observer.has_news
+        return self._observer.absorb() or (waiting and self._draining)
+
+    def _is_called_for(self) -> bool:
+        before = self._observer.unschedulable_seen
+        if self._observer.absorb():
+            self._wakeup.poke()
+        return self._wakeup.stopping or self._observer.unschedulable_seen > before

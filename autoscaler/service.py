@@ -1,0 +1,118 @@
+"""Puts the service together, starts it and stops it."""
+
+import logging
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from autoscaler.actions.events import Events
+from autoscaler.client.api import ApiClient
+from autoscaler.client.lease import LeaderElection, LeaseTimes
+from autoscaler.client.limiter import Limiter
+from autoscaler.cluster.observer import Observer
+from autoscaler.journal import Journal
+from autoscaler.leadership import Leadership, Term
+from autoscaler.loop import Loop
+from autoscaler.plugins import load_provider
+from autoscaler.provider import ProviderContext
+from autoscaler.report import Report
+from autoscaler.settings import Settings
+from autoscaler.wakeup import Wakeup
+
+log = logging.getLogger(__name__)
+
+LAST_WRITES_WITHIN = 1.3
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
+
+def connect(settings: Settings) -> ApiClient:
+    """Makes the one limiter, and a client of the workload cluster. Raises `BadCredentials`."""
+    limiter = Limiter(
+        settings.kube_api_qps,
+        settings.kube_api_burst,
+        settings.cluster_api_qps,
+        settings.cluster_api_burst,
+        dry_run=settings.dry_run,
+    )
+    return ApiClient.connect(limiter, settings.kubeconfig, settings.kubernetes)
+
+
+def steady_clock() -> Callable[[], float]:
+    """Unix time that never jumps, so that setting the machine's clock runs no timer out."""
+    offset = time.time() - time.monotonic()
+    return lambda: time.monotonic() + offset
+
+
+class Service:
+    """Making one sends nothing. It raises `BadCredentials` or `BadConfig`."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._wakeup, clock = settings, Wakeup(), steady_clock()
+        poke = self._wakeup.poke
+        create_provider = load_provider(settings.cloud_provider)
+        self.client = client = connect(settings)
+        self._election = None
+        if settings.leader_elect and not settings.dry_run:
+            times = LeaseTimes(
+                settings.leader_elect_lease_duration,
+                settings.leader_elect_renew_deadline,
+                settings.leader_elect_retry_period,
+            )
+            self._election = LeaderElection(
+                client, settings.namespace, settings.leader_elect_resource_name, times, poke
+            )
+        self._provider = provider = create_provider(ProviderContext(settings, client.limiter, client, poke))
+        self._observer = Observer(client, settings, self._wakeup.arrived, poke)
+        self.events = Events(client, settings)
+        self.listeners: list[Callable[[Report], None]] = [] if settings.dry_run else [self.events.observe]
+        begin = partial(Term, client=client, provider=provider, settings=settings, clock=clock, finished=poke)
+        self._leadership = Leadership(self._election, provider, begin)
+        self._journal = Journal(settings, client.limiter, self._leadership, self.listeners)
+        loop = Loop(
+            settings, self._observer, provider, self._leadership, self._journal, self._wakeup, clock, _own_pod(settings)
+        )
+        self._thread = threading.Thread(target=loop.run, name="loop", daemon=True)
+
+    def start(self) -> None:
+        settings = self._settings
+        log.info(
+            "provider %s%s; %s", settings.cloud_provider, ", dry run" * settings.dry_run, _limits(self.client.limiter)
+        )
+        for part in (self._election, self._observer, self._provider, self.events, self._thread):
+            if part:
+                part.start()
+
+    def crashed(self, thread: str) -> None:
+        self._journal.crashed(thread)
+
+    def stop(self) -> None:
+        """The Lease is handed over only after the last write."""
+        deadline = time.monotonic() + LAST_WRITES_WITHIN
+        self._wakeup.stop()
+        self.events.close()
+        self._thread.join(LAST_WRITES_WITHIN / 3)
+        self._leadership.close(deadline)
+        self._provider.close()
+        if self._election:
+            self._election.stop()
+        self._observer.stop()
+
+
+def _limits(limiter: Limiter) -> str:
+    def describe(qps: float, burst: int) -> str:
+        return f"{qps:g} a second, burst {burst}" if qps > 0 else "unlimited"
+
+    text = f"requests: {describe(limiter.qps, limiter.burst)} (--kube-api-qps), the Lease included"
+    if limiter.provider_qps is None:
+        return f"{text}, and the provider too"
+    return f"{text}; the provider's: {describe(limiter.provider_qps, limiter.provider_burst)} (--cluster-api-qps)"
+
+
+def _own_pod(settings: Settings) -> str:
+    """Upstream's Deployment does not pass the pod's name, but a pod's host name is the same."""
+    mounted = _OWN_NAMESPACE.read_text().strip() if _OWN_NAMESPACE.exists() else settings.namespace
+    return f"{os.environ.get('POD_NAMESPACE', mounted)}/{os.environ.get('POD_NAME', socket.gethostname())}"
