@@ -46,7 +46,7 @@ def status(view: schema.Status) -> Iterator[str]:
         "Loop": planned and f"number {loop.count} took {format_duration(loop.last_duration_seconds)} ({phases})",
         "Limiter": limit + (f"; {limiter.dropped_writes} writes dropped" if limiter.dropped_writes else ""),
         "Nodes": planned
-        and f"{nodes.ready} ready, {nodes.starting + nodes.awaited} on their way, {nodes.unready} unready, "
+        and f"{nodes.ready} ready, {nodes.starting + nodes.awaited} on the way, {nodes.unready} unready, "
         f"{nodes.unneeded} unneeded, {nodes.deleting} leaving",
         "Pending": planned and (", ".join(f"{count} {code}" for code, count in view.pending_pods.items()) or "none"),
     }

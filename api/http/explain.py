@@ -13,6 +13,8 @@ from autoscaler.model.reasons import Reason, Why
 from autoscaler.report import Report
 
 _NOT_EXAMINED = Reason(Why.NOT_EXAMINED)
+# The pod would fit a group that is held back like this, which makes it the reason to read first.
+_HELD_BACK = (Why.GROUP_AT_MAX, Why.CLUSTER_LIMIT, Why.BACKED_OFF, Why.GROUP_UNHEALTHY, Why.PAUSED, Why.FRUITLESS)
 _WAITING = frozenset({Why.UNNEEDED, Why.COOLDOWN, Why.QUEUED})
 # With these a node is simply wanted, or none of our business. Every other reason stands in the way of its removal.
 _WANTED = frozenset(
@@ -100,8 +102,8 @@ def overview(report: Report, dry_run: bool, most: int | None = None, most_named:
 
 
 def _ruled_out(verdict: Verdict, most: int | None) -> list[schema.RuledOut]:
-    commonest = sorted(verdict.ruled_out, key=lambda entry: -len(entry[1]))[:most]
-    return [schema.RuledOut(reason_view(reason), len(groups), list(groups[:most])) for reason, groups in commonest]
+    ordered = sorted(verdict.ruled_out, key=lambda entry: (entry[0].why not in _HELD_BACK, -len(entry[1])))[:most]
+    return [schema.RuledOut(reason_view(reason), len(groups), list(groups[:most])) for reason, groups in ordered]
 
 
 def _node(report: Report, name: str, group: str) -> schema.NodeView:

@@ -21,7 +21,6 @@ class QuietServer(uvicorn.Server):
                 proxy_headers=False,
                 server_header=False,
                 date_header=False,
-                timeout_graceful_shutdown=0,
             )
         )
         self._stop = stop

@@ -10,13 +10,12 @@ from autoscaler.model.facts import Did, Fact
 from autoscaler.model.plan import Verdict
 from autoscaler.model.pods import Pod, Rank
 from autoscaler.model.reasons import Reason, Why
+from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP
 from autoscaler.model.value import Value
 from autoscaler.report import Report
 from autoscaler.settings import Settings
 
 T = TypeVar("T")
-
-PRIORITY_CONFIG_MAP = "cluster-autoscaler-priority-expander"
 
 
 class Subject(Value, frozen=True):
@@ -101,7 +100,7 @@ def standing(report: Report, settings: Settings) -> Iterator[Notice]:
     """Conditions, which hold for a while rather than happen."""
     plan = report.plan
     for problem in (*plan.problems, *report.problems):
-        if PRIORITY_CONFIG_MAP in problem.subject:
+        if problem.subject == PRIORITY_CONFIG_MAP:
             subject = _config_map(settings, PRIORITY_CONFIG_MAP)
             yield Notice(subject, "PriorityConfigMapInvalid", problem.message, True, problem.message)
     if not settings.write_status_configmap:

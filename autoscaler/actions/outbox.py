@@ -58,7 +58,7 @@ class Outbox:
         self._standing = set(standing)
 
         if self._told:
-            pending = {pod.uid for verdict in report.plan.pods for pod in verdict.pods}
+            pending = {pod.uid for pod in report.snapshot.cluster.pending.values()}
             self._told = {uid: told for uid, told in self._told.items() if uid in pending}
         refused = [verdict for verdict in report.plan.pods if verdict.reason.why is Why.NO_GROUP]
         self._refusals = self._untold(refused, now)

@@ -14,7 +14,7 @@ const legend = (entries) => html("div", "legend", entries.map(([name, classes]) 
 /** For each slice: its slowest loop, and the requests and waits, each spread over the time since the loop before. */
 function slice(loops) {
   const end = endOf(loops.at(-1));
-  const step = Math.max(SHORTEST_SLICE, (end - loops[0].started_at) / SLICES);
+  const step = Math.max(SHORTEST_SLICE, Math.ceil((end - loops[0].started_at) / SLICES));
   const start = end - step * SLICES;
   const indexOf = (moment) => Math.max(0, Math.min(SLICES - 1, Math.floor((moment - start) / step)));
   const slices = Array.from({ length: SLICES }, (_, at) => ({ from: start + at * step, waited: 0, rates: new Map() }));
@@ -38,7 +38,7 @@ function slice(loops) {
 
 function roundUp(value) {
   const power = 10 ** Math.floor(Math.log10(value));
-  return power * [1, 2, 4, 6, 8, 10].find((factor) => factor * power >= value);
+  return power * [1, 1.2, 2, 3, 4, 6, 8, 10].find((factor) => factor * power >= value);
 }
 
 /** Stacked bars. Each series is [name, class, slice => value], and each limit is drawn as a line. */

@@ -1,7 +1,5 @@
 // Elements, lists and formats. Strings only ever become text nodes, so nothing from a cluster is read as markup.
 
-const FIRST_ROWS = 15;
-
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
   element.append(...children.flat().filter((child) => child || child === 0));
@@ -43,8 +41,8 @@ export function update(parent, children) {
 /** A table in a section. Rows that have not changed are left alone, and keep their focus and open details. */
 export class List {
   /** Each column is [heading, class, item => content]. `key` names an item, and `words` is what search looks at. */
-  constructor(id, { columns, key, words }) {
-    Object.assign(this, { columns, key, words, rows: new Map(), all: false });
+  constructor(id, { columns, key, words, first = 15 }) {
+    Object.assign(this, { columns, key, words, first, rows: new Map(), all: false });
     this.section = document.getElementById(id);
     this.total = html("span", "quiet");
     this.body = html("tbody");
@@ -69,9 +67,9 @@ export class List {
     this.total.textContent = items.length ? total : "";
     this.table.hidden = !found.length;
     this.remark.textContent = !items.length ? whenEmpty : found.length ? remark : `Nothing matches. ${remark}`;
-    this.more.hidden = found.length <= FIRST_ROWS;
-    this.more.textContent = this.all ? `Show the first ${FIRST_ROWS}` : `Show all ${count(found.length)}`;
-    this.#place(this.all ? found : found.slice(0, FIRST_ROWS));
+    this.more.hidden = found.length <= this.first;
+    this.more.textContent = this.all ? `Show the first ${this.first}` : `Show all ${count(found.length)}`;
+    this.#place(this.all ? found : found.slice(0, this.first));
   }
 
   #place(items) {

@@ -22,7 +22,7 @@ function fate({ reason, ruled_out: ruledOut }) {
     return html("li", "", because(why), note(groups.join(", ") + rest));
   });
   const gist = html("summary", "", html("span", "bad", reason.text), `: ${ruledOut[0].reason.text}`);
-  if (ruledOut.length > 1) gist.append(", and other reasons");
+  if (ruledOut.length > 1) gist.append(html("span", "quiet", ` +${ruledOut.length - 1} more`));
   return html("details", "", gist, html("ul", "", entries));
 }
 
@@ -38,7 +38,7 @@ function range(group) {
 
 function groupNotes(group) {
   const nodes = listed([
-    [group.awaited + group.starting, "on their way"],
+    [group.awaited + group.starting, "on the way"],
     [group.unready, "unready"],
     [group.given_up, "failed"],
     [group.unneeded, "unneeded"],
@@ -101,6 +101,7 @@ const decisions = new List("decisions", {
 });
 
 const caches = new List("caches", {
+  first: 5,
   key: (cache) => cache.name,
   words: (cache) => [cache.name, cache.error],
   columns: [
@@ -143,18 +144,18 @@ export function showBanners(status, lostSince) {
 export function showTiles({ nodes: all, pending_pods: waiting, unserved_pods: unserved, groups: each, loop, limiter }) {
   const ailing = each.filter((group) => GROUP_TONES[group.state] === "bad").length;
   const growing = each.filter((group) => group.state === "growing").length;
-  const changing = [[all.awaited + all.starting, "on their way"], [all.unready, "unready"], [all.deleting, "leaving"]];
+  const changing = [[all.awaited + all.starting, "on the way"], [all.unready, "unready"], [all.deleting, "leaving"]];
   const pods = Object.values(waiting).reduce((total, number) => total + number, 0);
   const limited = limiter.qps > 0;
   const tiles = [
-    ["Pending pods", count(pods), unserved ? `${count(unserved)} that no group can take` : "none is stuck", unserved],
+    ["Pending pods", count(pods), unserved ? `${count(unserved)} that no group can take` : "none is refused", unserved],
     ["Ready nodes", count(all.ready), listed(changing) || "none is changing"],
     ["Node groups", count(each.length), listed([[ailing, "failing"], [growing, "growing"]]) || "none is failing", ailing],
     ["Last loop", span(loop.last_duration_seconds), `number ${count(loop.count)}`],
     ["Request limit", limited ? `${limiter.qps} qps` : "none", limited ? `burst ${limiter.burst}` : "--kube-api-qps sets one"],
   ];
   const tile = ([name, value, detail, alarm]) =>
-    html("div", "", html("dt", "", name), html("dd", alarm ? "value bad" : "value", value), html("dd", "quiet", detail));
+    html("div", "", html("dt", "", name), html("dd", "value", value), html("dd", alarm ? "bad" : "quiet", detail));
   update(document.getElementById("tiles"), tiles.map(tile));
 }
 
@@ -163,7 +164,9 @@ export function showLists({ status, loops, overview, withheld }, terms) {
   problems.section.hidden = !status.problems.length;
   problems.show(status.problems, terms, "");
   groups.show(inOrder(status.groups, GROUP_TONES), terms, "No node group was found. Check --node-group-auto-discovery and --nodes.");
-  caches.show(status.caches, terms, "No cache has been started yet.");
+  const trouble = (cache) => (cache.error ? 2 : cache.synced ? 0 : 1);
+  const byTrouble = status.caches.toSorted((a, b) => trouble(b) - trouble(a));
+  caches.show(byTrouble, terms, "No cache has been started yet.");
   const dropped = listed([[status.limiter.dropped_writes, "events or status writes were dropped."]]);
   hosts.show(Object.entries(status.limiter.hosts), terms, "None has been sent yet.", dropped);
 

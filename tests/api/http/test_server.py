@@ -96,7 +96,7 @@ def test_a_growing_pod_is_told_its_group_and_since_when(served):
 
 
 def test_a_refused_pod_is_told_the_numbers_and_the_remedy_for_each_group(served):
-    too_big, backed_off = served.get("/explain/pods/shop/train-0").json()["ruled_out"]
+    backed_off, too_big = served.get("/explain/pods/shop/train-0").json()["ruled_out"]
     assert too_big["groups"] == ["general", "small", "batch", "legacy"]
     assert too_big["reason"]["text"] == "Insufficient cpu: needs 12; a node has 7.4 left after DaemonSets"
     assert "Lower the request" in too_big["reason"]["remedy"]
@@ -121,8 +121,8 @@ def test_the_overview_is_bounded_and_says_what_it_leaves_out():
         overview = served.get("/explain").json()
         whole = served.get("/explain/pods/shop/job399-19").json()
     assert (len(overview["pending"]), overview["pending_left_out"]) == (200, 200)
-    assert [(one["count"], len(one["groups"])) for one in overview["pending"][0]["ruled_out"]] == [(400, 8), (100, 8)]
-    assert [len(one["groups"]) for one in whole["ruled_out"]] == [400, 100]
+    assert [(one["count"], len(one["groups"])) for one in overview["pending"][0]["ruled_out"]] == [(100, 8), (400, 8)]
+    assert [len(one["groups"]) for one in whole["ruled_out"]] == [100, 400]
 
 
 def test_a_standby_is_ready_and_names_the_leader():

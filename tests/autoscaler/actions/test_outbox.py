@@ -1,12 +1,13 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autoscaler.actions.notices import PRIORITY_CONFIG_MAP, refusal
+from autoscaler.actions.notices import refusal
 from autoscaler.actions.outbox import QUIET_FOR, ROOM, Outbox
 from autoscaler.model.facts import Did, Fact
 from autoscaler.model.health import Problem
 from autoscaler.model.pods import Rank, Traits
 from autoscaler.model.reasons import Reason, Why
+from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP
 from autoscaler.settings import Settings
 from tests.reports import AT_MAX, TOO_BIG, grew, group, pods, refused, report
 
