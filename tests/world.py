@@ -132,7 +132,7 @@ class World:
         owner, key = None, f"{namespace}/{app}"
         if kind:
             meta = {"name": app, "namespace": namespace, "uid": f"uid-{key}"}
-            replicas = self.objects.get((kind, key), {"spec": {"replicas": 0}})["spec"]["replicas"] + count
+            replicas = self.objects.get((kind, key), {"spec": {"replicas": 0}})["spec"].get("replicas", 0) + count
             owner = {"apiVersion": "apps/v1", "kind": kind, "metadata": meta, "spec": {"replicas": replicas}}
             if kind in self._sources and kind != "DaemonSet":
                 self.add(owner)
@@ -140,6 +140,9 @@ class World:
         names = list(itertools.islice(free, count))
         for name in names:
             pod = builders.pod(name, namespace, owner, node=node, **options)
+            resources = pod["spec"]["containers"][0]["resources"]
+            # The API server takes a missing request from the limit.
+            resources["requests"] = resources.get("limits", {}) | resources.get("requests", {})
             pod["metadata"]["labels"] = {"app": app, **options.get("labels", {})}
             self.add(pod | {"status": _status(node, ready)}, age=age)
         return names
