@@ -1,6 +1,6 @@
 """The sandbox's administrator: objects by kind and name, as plain dictionaries.
 
-It stands for the rest of the cluster, so it shares nothing with the service's client and pays no limiter.
+It stands for the rest of the cluster, so it has connections of its own and pays no limiter.
 """
 
 import json
@@ -11,6 +11,10 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 import urllib3
+
+from autoscaler.client.access import Credentials
+from autoscaler.client.connections import tls_context
+from autoscaler.client.errors import BadCredentials
 
 Object = dict[str, Any]
 
@@ -57,10 +61,16 @@ class Resource:
 class Admin:
     """Safe to share between threads. The namespace is ignored for kinds that have none."""
 
-    def __init__(self, server: str, token: str, authority: Path) -> None:
-        self._server = server
-        self._token = token
-        self._pool = urllib3.PoolManager(ca_certs=str(authority), maxsize=32, retries=_RETRIES)
+    def __init__(self, kubeconfig: Path) -> None:
+        """Raises `BadCredentials`."""
+        self._credentials = Credentials.find(str(kubeconfig))
+        route = self._credentials.last.route
+        if route.proxy:
+            raise BadCredentials(f"{kubeconfig}: it has a proxy-url, and a sandbox has to be reached directly")
+        self._server = route.server.rstrip("/")
+        self._pool = urllib3.PoolManager(
+            ssl_context=tls_context(route), server_hostname=route.server_name or None, maxsize=32, retries=_RETRIES
+        )
         self._resources: list[Resource] = []
 
     def create(self, obj: Object) -> Object:
@@ -115,7 +125,7 @@ class Admin:
                 method,
                 self._server + path,
                 json=body,
-                headers={"Authorization": f"Bearer {self._token}", **(headers or {})},
+                headers={**dict(self._credentials.current().headers), **(headers or {})},
                 preload_content=not stream,
                 timeout=None if stream else 60,
             )

@@ -64,9 +64,9 @@ class ControlPlane:
         self.audit_log = self.folder / "audit.log"
         self.certificate = self.folder / "server.crt"
         self.private_key = self.folder / "server.key"
-        self.admin = Admin(self.server, self._tokens[ADMIN], self.certificate)
         try:
             self._write_files()
+            self.admin = Admin(self.kubeconfig())
             self._start_etcd()
             self.start_api_server()
             if self._controllers:
@@ -79,7 +79,8 @@ class ControlPlane:
     def __exit__(self, *_: object) -> None:
         while self._children:
             self._children.popitem()[1].kill()
-        self.admin.close()
+        if hasattr(self, "admin"):
+            self.admin.close()
         shutil.rmtree(self.folder)
 
     def kubeconfig(self, user: str = ADMIN) -> Path:

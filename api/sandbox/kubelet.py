@@ -1,9 +1,10 @@
-"""A simulated kubelet for every node: bound pods become Running and Ready, and terminating ones go away.
+"""A simulated kubelet: bound pods become Running and Ready, and terminating ones go away.
 
 No container runs. A pod takes its time over either step if it has the annotation for it, in seconds.
 """
 
 import logging
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 
 from api.sandbox.admin import STRATEGIC_PATCH, Admin, AdminError, Object
@@ -20,8 +21,10 @@ def timestamp(age_seconds: float = 0) -> str:
 
 
 class SimulatedKubelet:
-    def __init__(self, admin: Admin) -> None:
-        self._admin = admin
+    """It serves every node, or with `node_labels` only the nodes that have them all."""
+
+    def __init__(self, admin: Admin, node_labels: Mapping[str, str] | None = None) -> None:
+        self._admin, self._node_labels = admin, node_labels
         self._agenda = Agenda()
         self._watch = Watch(admin, "Pod", self._notice)
 
@@ -33,11 +36,24 @@ class SimulatedKubelet:
         meta = pod["metadata"]
         if event == "DELETED" or not pod["spec"].get("nodeName"):
             return
+
+        def later(step: Callable[[Object], None], delay: float) -> None:
+            def task() -> None:
+                if self._serves(pod["spec"]["nodeName"]):
+                    step(meta)
+
+            self._agenda.add((step, meta["uid"]), task, delay)
+
         if "deletionTimestamp" in meta:
-            delay = min(_seconds(meta, STOP_SECONDS), meta["deletionGracePeriodSeconds"])
-            self._agenda.add(("stop", meta["uid"]), lambda: self._finish(meta), delay)
+            later(self._finish, min(_seconds(meta, STOP_SECONDS), meta["deletionGracePeriodSeconds"]))
         elif pod["status"]["phase"] == "Pending":
-            self._agenda.add(("start", meta["uid"]), lambda: self._run(meta), _seconds(meta, START_SECONDS))
+            later(self._run, _seconds(meta, START_SECONDS))
+
+    def _serves(self, node: str) -> bool:
+        if self._node_labels is None:
+            return True
+        found = self._admin.find("Node", node)
+        return found is not None and self._node_labels.items() <= found["metadata"].get("labels", {}).items()
 
     def _run(self, meta: Object) -> None:
         steps = ("PodScheduled", "Initialized", "ContainersReady", "Ready")

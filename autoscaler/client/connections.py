@@ -36,7 +36,7 @@ class Connections:
         self.route = route
         self._server = urlsplit(route.server)
         self.prefix = self._server.path.rstrip("/")
-        self._tls = _tls_context(route) if self._server.scheme == "https" else None
+        self._tls = tls_context(route) if self._server.scheme == "https" else None
         self._lock = threading.Lock()
         self._idle: list[tuple[float, HTTPConnection]] = []
 
@@ -102,7 +102,7 @@ def is_dropped(connection: HTTPConnection) -> bool:
     return True
 
 
-def _tls_context(route: Route) -> ssl.SSLContext:
+def tls_context(route: Route) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     # As in Go, any certificate of the bundle is trusted, be it a root or not.
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN

@@ -3,7 +3,6 @@
 It acts only while the limiter lets this replica write, and reads everything anew when it takes over.
 """
 
-import logging
 import math
 import threading
 import time
@@ -18,8 +17,6 @@ from providers.stub.config import Cloud, Pool
 from providers.stub.ledger import joined, next_event, provider_id, settle
 from providers.stub.nodes import Nodes, Registered
 from providers.stub.store import Store
-
-log = logging.getLogger(__name__)
 
 HEARTBEAT = 20.0
 """Kubernetes calls a Node unready after 40 or 50 silent seconds, depending on its version."""
@@ -133,7 +130,5 @@ class Fleet:
     def _report(self) -> None:
         problems = tuple(Problem("simulated machines", mishap) for mishap in self._mishaps[:1])
         if problems != self.problems and not self._stopped:
-            for problem in problems:
-                log.warning("%s: %s", problem.subject, problem.message)
             self.problems = problems
             self._moved()

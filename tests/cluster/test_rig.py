@@ -1,7 +1,5 @@
 """Every other cluster test takes the rig's word for what happened, so the rig is held to what it claims."""
 
-import json
-
 import pytest
 
 from api.sandbox.admin import Admin, AdminError
@@ -28,10 +26,6 @@ from tests.rig import (
 
 def names(objects):
     return sorted(obj["metadata"]["name"] for obj in objects)
-
-
-def client(plane, kubeconfig):
-    return Admin(plane.server, json.loads(kubeconfig.read_text())["users"][0]["user"]["token"], plane.certificate)
 
 
 def mark(cluster, machine, key=DELETE_MARK, value="yes"):
@@ -115,7 +109,7 @@ def test_pods_are_slow_to_start_and_stop_on_request(cluster):
 
 def test_the_service_user_has_upstreams_permissions_and_is_audited(cluster):
     cluster.create(node("a"))
-    user = client(cluster.plane, cluster.kubeconfig)
+    user = Admin(cluster.kubeconfig)
     user.get("Node", "a")
     with pytest.raises(AdminError, match="403"):
         user.patch("Node", "a", {})
@@ -130,7 +124,7 @@ def test_the_service_user_has_upstreams_permissions_and_is_audited(cluster):
 
 def test_a_service_account_can_sign_in(cluster):
     cluster.create({"kind": "ServiceAccount", "metadata": {"name": "robot"}})
-    robot = client(cluster.plane, cluster.plane.service_account_kubeconfig("robot", "default"))
+    robot = Admin(cluster.plane.service_account_kubeconfig("robot", "default"))
     review = robot.create({"kind": "SelfSubjectReview", "metadata": {}})
     assert review["status"]["userInfo"]["username"] == "system:serviceaccount:default:robot"
 

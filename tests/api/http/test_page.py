@@ -1,12 +1,10 @@
 """The page, in a real Chromium."""
 
 import contextlib
-import os
-import shutil
 import time
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from autoscaler.model.facts import Did, Fact
 from autoscaler.model.health import Freshness, Problem
@@ -15,16 +13,6 @@ from tests.api.http.serving import Served
 from tests.reports import busy, grew, group, large, pods, refused, report, standby
 
 expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("there is no chromium on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=program, args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        )
 
 
 @pytest.fixture

@@ -1,0 +1,140 @@
+"""What the demo does to the cluster, and what it waits to see. All that it tells is read from the running service."""
+
+import shlex
+import time
+from collections.abc import Callable, Iterable
+from typing import NoReturn, TypeVar
+
+import click
+
+from api.cli import text
+from api.demo.cast import BATCH, BURST, GIANT, NAMESPACE
+from api.demo.stage import Stage
+from api.http import explain, schema, views
+from api.sandbox.admin import Object
+from autoscaler.model.facts import Did, Fact
+from autoscaler.model.health import Problem
+from autoscaler.model.plan import GroupState
+
+T = TypeVar("T")
+
+PATIENCE = 90.0
+_LOOK_EVERY = 0.1
+_NOT_WORTH_TELLING = (Did.CONFLICT, Did.EVICTED)
+
+
+class NotSeen(Exception):
+    """Something that the story needs did not happen. The message says what."""
+
+
+class Story:
+    def __init__(self, stage: Stage) -> None:
+        self._stage, self._admin = stage, stage.admin
+        self._began = time.monotonic()
+        self._facts: list[Fact] = []
+        self._problems: set[Problem] = set()
+
+    def tell(self, pause: float) -> None:
+        """`pause` is the time to read, in seconds, before each part. Raises `NotSeen`."""
+        self._await("the service to start on its first node", lambda: self._has_nodes({"general": 1}))
+        for part in (self._burst, self._stock_out, self._misfit, self._scale_down):
+            self._idle(pause)
+            part()
+
+    def follow(self) -> NoReturn:
+        while True:
+            self._idle(60)
+
+    def invite(self) -> None:
+        kubectl = f"kubectl --kubeconfig={shlex.quote(str(self._stage.kubeconfig))} -n {NAMESPACE}"
+        _heading("Your turn. Decisions go on being shown here, and Ctrl-C ends the demo and cleans up.")
+        _say([f"Open {self._stage.url}/", f"{kubectl} scale deployment web --replicas=40", f"{kubectl} get nodes,pods"])
+
+    def _burst(self) -> None:
+        _heading("1. A burst: 18 pods that need three kinds of node. All three groups grow at once.")
+        self._run(*BURST)
+
+    def _stock_out(self) -> None:
+        _heading("2. A stock-out: a batch needs four nodes, and the cheap group can supply only two.")
+        self._run(BATCH)
+        self._await("a launch to fail", lambda: any(fact.did is Did.LAUNCH_FAILED for fact in self._facts))
+        self._show_groups()
+
+    def _misfit(self) -> None:
+        _heading("3. A pod that fits nowhere: it asks for 12 CPUs. Nothing is bought, and the service says why.")
+        self._admin.create(GIANT)
+        view = self._await("the pod to be explained", self._explain_giant)
+        _say([f"$ nodetide explain pod {view.pod} --url {self._stage.url}", *text.pod(view)])
+
+    def _scale_down(self) -> None:
+        _heading("4. A scale-down: batch and train end, and web shrinks to 3 pods. Timers are cut to seconds.")
+        for name in ("batch", "train"):
+            self._admin.delete("Deployment", name, NAMESPACE)
+        self._admin.patch("Deployment", "web", {"spec": {"replicas": 3}}, NAMESPACE)
+        needed = {"general": 1, "gpu": 0, "batch-spot": 0, "batch-on-demand": 0}
+        self._await("the unneeded nodes to go", lambda: self._has_nodes(needed) and self._running("web") == 3)
+        self._show_groups()
+
+    def _run(self, *deployments: Object) -> None:
+        wanted = {one["metadata"]["name"]: one["spec"]["replicas"] for one in map(self._admin.create, deployments)}
+        self._await("the pods to run", lambda: all(self._running(app) >= count for app, count in wanted.items()))
+        self._note(f"all {sum(wanted.values())} pods of {', '.join(wanted)} are running")
+
+    def _running(self, app: str) -> int:
+        pods = (pod for host in self._stage.report.snapshot.cluster.hosts.values() for pod in host.pods)
+        return sum(pod.ready and pod.identity.labels.get("app") == app for pod in pods if pod.namespace == NAMESPACE)
+
+    def _has_nodes(self, sizes: dict[str, int]) -> bool:
+        def settled(state: GroupState) -> bool:
+            return state.target == len(state.ready) == len(state.members) == sizes[state.id]
+
+        return sum(settled(state) for state in self._stage.report.plan.groups if state.id in sizes) == len(sizes)
+
+    def _explain_giant(self) -> schema.PodExplanation | None:
+        report = self._stage.report
+        for verdict in report.plan.pods:
+            pod = verdict.pods[0]
+            if verdict.ruled_out and pod.namespace == NAMESPACE and pod.identity.labels.get("app") == "giant":
+                return explain.explain_pod(report, NAMESPACE, pod.name, dry_run=False, now=time.time())
+        return None
+
+    def _show_groups(self) -> None:
+        _say(text.groups(views.groups(self._stage.report)))
+
+    def _await(self, what: str, check: Callable[[], T | None]) -> T:
+        deadline = time.monotonic() + PATIENCE
+        while not (found := check()):
+            if time.monotonic() > deadline:
+                trouble = "".join(f"; {cache.error}" for cache in self._stage.report.caches if cache.error)
+                raise NotSeen(f"waited {PATIENCE:g} s in vain for {what}{trouble}")
+            self._idle(_LOOK_EVERY)
+        self._narrate()
+        return found
+
+    def _idle(self, seconds: float) -> None:
+        for _ in range(round(seconds / _LOOK_EVERY)):
+            time.sleep(_LOOK_EVERY)
+            self._narrate()
+
+    def _narrate(self) -> None:
+        stage = self._stage
+        stage.check()
+        while stage.news:
+            fact = stage.news.popleft()
+            self._facts.append(fact)
+            if fact.did not in _NOT_WORTH_TELLING:
+                self._note(str(fact))
+        before, self._problems = self._problems, set(stage.report.problems)
+        for problem in self._problems - before:
+            self._note(f"{problem.subject}: {problem.message}")
+
+    def _note(self, line: str) -> None:
+        _say([f"{time.monotonic() - self._began:5.1f}s  {line}"])
+
+
+def _heading(line: str) -> None:
+    click.secho(f"\n{line}", bold=True)
+
+
+def _say(lines: Iterable[str]) -> None:
+    click.echo(text.lines(f"   {line}" for line in lines))
