@@ -1,26 +1,21 @@
-"""The `cheapest` expander's search for a mix of groups.
-
-The scheduler does not follow our plan. It takes pods in the order of its queue, and gives each the emptiest of the
-nodes that are there by then. So a mix is judged by its expected bill: its own price, and the price of the pods that
-the scheduler would then leave over. Many mixes are played through at once, as the rows of one matrix.
-"""
+"""The `cheapest` expander's search for a mix of groups, by the bill that each mix is expected to lead to."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from autoscaler.planning.forecast import Counts, Forecast, queue_order
 from autoscaler.planning.market import Market, Numbers
-
-Counts = NDArray[np.int64]
 
 MOST_GROUPS = 12
 MOST_PODS = 400
 MOST_NODES = 40
 """A larger job is solved on a sample, and the answer is scaled up."""
-MIXES_PER_MOVE = 120
-TOP_UP_MARKUP = 1.1
+MIXES_PER_MOVE = 60
+FINALISTS = 10
+FUTURES_PER_MOVE, FUTURES_IN_FINAL = 16, 48
+TOP_UP_MARKUP = 1.05
 """A second purchase makes pods wait, and is small, so it packs worse."""
 SLACK = 0.97
 """Of a scaled answer, this much is bought. The rest is then a small job, and is solved exactly."""
@@ -30,7 +25,7 @@ SLACK = 0.97
 class Steps:
     """The budget of all searches in one plan. A step is one pod tried on one node."""
 
-    left: int = 40_000_000
+    left: int = 60_000_000
 
     def spend(self, steps: int) -> None:
         self.left = max(0, self.left - steps)
@@ -68,135 +63,93 @@ def _shortlist(market: Market) -> list[int]:
 
 
 class _Search:
+    """Climbs from the best of some plain mixes, a few nodes at a time."""
+
     def __init__(self, market: Market, most_nodes: int, steps: Steps) -> None:
         self._market, self._steps = market, steps
         alone = np.where(market.fits, market.prices / market.per_node, np.inf)
         self._pod_price: Numbers = alone.min(axis=1)
         self._node_price: Numbers = np.where(market.fits, market.prices, np.inf).min(axis=1)
-        # Of offers that are equally good for a class, the largest is its favourite.
+        # Of offers that are about equally good for a class, the largest is its favourite.
         self._favourite = (alone <= 1.1 * self._pod_price[:, None]).argmax(axis=1)
         self._share = 1 / market.per_node[np.arange(len(alone)), self._favourite]
-        queue = _queue_order(market)
+        queue = queue_order(market)
         self._scale = max(1.0, len(queue) / MOST_PODS, market.counts @ self._share / MOST_NODES)
-        self._queue = queue[np.linspace(0, len(queue) - 1, math.ceil(len(queue) / self._scale)).round().astype(int)]
-        self._counts = np.bincount(self._queue, minlength=len(alone))
+        queue = queue[np.linspace(0, len(queue) - 1, math.ceil(len(queue) / self._scale)).round().astype(int)]
+        self._forecast = Forecast(market, queue)
+        self._counts = np.bincount(queue, minlength=len(alone))
         self._volume: Numbers = self._counts @ market.need
         self._headroom = np.ceil(market.headroom / self._scale)
-        self._most_nodes = min(3 * MOST_NODES, math.ceil(most_nodes / self._scale), len(self._queue))
-        self._size = np.array(
-            [[one.probe.allocatable.get(name, 1) for name in market.resources[:2]] for one in market.offers], np.float32
-        )
-        self._tried: set[bytes] = set()
+        self._most_nodes = min(3 * MOST_NODES, math.ceil(most_nodes / self._scale), len(queue))
+        self._tried: dict[tuple[int, ...], float] = {}
 
     def run(self) -> Counts:
-        best, bill = np.zeros(len(self._market.offers), np.int64), math.inf
+        bill = math.inf
         mixes = self._worth_trying(self._starts(), bill)
         while len(mixes) and self._steps.left:
-            bills = self._bills(mixes)
+            bills = self._bills(mixes, FUTURES_PER_MOVE)
+            self._tried.update(zip(map(tuple, mixes.tolist()), bills.tolist(), strict=True))
             if bills.min() >= bill * (1 - 1e-6):
                 break
-            best, bill = mixes[bills.argmin()], bills.min()
-            mixes = self._worth_trying(self._neighbours(best), bill)
-        if self._scale == 1 or not best.any():
+            bill = bills.min()
+            leaders = [neighbours for mix in self._leaders(2) for neighbours in self._neighbours(mix)]
+            mixes = self._worth_trying(np.array(leaders), bill)
+        if not self._tried:
+            return np.zeros(len(self._market.offers), np.int64)
+        # Among many mixes, one looks best by luck. The leaders are told apart on more futures.
+        finalists = self._leaders(FINALISTS)
+        contested = len(finalists) > 1 and self._steps.left
+        best: Counts = finalists[self._bills(finalists, FUTURES_IN_FINAL).round(9).argmin() if contested else 0]
+        if self._scale == 1:
             return best
         fullness = (self._volume / np.maximum(best @ self._market.room, 1)).max()
-        scaled: Counts = np.floor(best * self._scale * fullness * SLACK).astype(np.int64)
-        return scaled
+        return np.array(best * self._scale * fullness * SLACK, np.int64)
+
+    def _leaders(self, count: int) -> Counts:
+        return np.array(sorted(self._tried, key=lambda mix: (round(self._tried[mix], 9), sum(mix)))[:count])
 
     def _starts(self) -> Counts:
-        """Each class on its favourite, and each offer alone or in even company with another."""
+        """Each class on its favourite, and each offer alone or in company with another."""
         room = self._market.room
-        size = len(room)
+        size, unit = len(room), np.eye(len(room))
         apart = np.ceil(np.bincount(self._favourite, self._counts * self._share, size))
-        unit = np.eye(size)
-        blends = np.array([unit[one] + unit[other] for one in range(size) for other in range(one, size)])
-        needed = (self._volume / np.maximum(blends @ room, 1)).max(axis=1, keepdims=True)
+        blends = np.array([parts * one + other for one in unit for other in unit for parts in (1, 4)])
+        blends *= (self._volume / np.maximum(blends @ room, 1)).max(axis=1, keepdims=True)
         alone = np.ceil((self._counts / self._market.per_node.T).sum(axis=1))
-        starts = np.vstack((apart, np.ceil(blends * needed), np.ceil(blends * needed * 1.08), unit * alone))
+        starts = np.vstack((apart, np.ceil(blends - 1e-9), np.ceil(blends * 1.08), unit * alone))
         return np.array(starts.clip(max=1e9), np.int64)
 
-    def _neighbours(self, mix: Counts) -> Counts:
-        """Up to two nodes of one offer go. Whatever would make up for them, a little more or less, comes."""
+    def _neighbours(self, mix: Counts) -> list[Counts]:
+        """Up to two nodes of one offer go. Whatever would make up for them comes, or one node more."""
         room, unit = self._market.room, np.eye(len(mix), dtype=np.int64)
-        bases = [
-            mix,
-            *(mix - count * unit[one] for one in np.flatnonzero(mix) for count in (1, 2) if mix[one] >= count),
-        ]
+        bases = [mix, *(mix - count * unit[one] for one in range(len(mix)) for count in (1, 2) if mix[one] >= count)]
         found = list(bases)
         for base in bases:
             lacking = np.maximum(self._volume - base @ room, 0)
             needed = np.minimum(np.ceil((lacking / np.maximum(room, 1)).max(axis=1)), 1e9).astype(np.int64)
             for extra in (0, 1):
                 found.extend(base + unit * (needed + extra))
-        return np.array(found)
+        return found
 
     def _worth_trying(self, mixes: Counts, bill: float) -> Counts:
-        market = self._market
-        prices = mixes @ market.prices
+        """Those that are new and could hold all the pods. The cheapest come first, and few nodes beat many."""
+        market, mixes = self._market, np.unique(mixes, axis=0)
+        prices, nodes = mixes @ market.prices, mixes.sum(axis=1)
         possible = (
-            (prices < bill)
+            (prices <= bill)
             & (mixes <= self._headroom).all(axis=1)
-            & (mixes.sum(axis=1) <= self._most_nodes)
+            & (nodes <= self._most_nodes)
             & (mixes @ market.room >= self._volume).all(axis=1)
             & (mixes @ (market.fits * market.per_node).T >= self._counts).all(axis=1)
         )
-        fresh: list[int] = []
-        for index in sorted(np.flatnonzero(possible).tolist(), key=lambda index: (prices[index], mixes[index].sum())):
-            if len(fresh) < MIXES_PER_MOVE and (key := mixes[index].tobytes()) not in self._tried:
-                self._tried.add(key)
-                fresh.append(index)
-        return mixes[fresh]
+        promise = prices * (1 + 0.1 * nodes / self._most_nodes)
+        ranked = (index for index in np.argsort(promise, kind="stable") if possible[index])
+        return mixes[[index for index in ranked if tuple(mixes[index]) not in self._tried][:MIXES_PER_MOVE]]
 
-    def _bills(self, mixes: Counts) -> Numbers:
-        left = self._left_over(mixes)
+    def _bills(self, mixes: Counts, futures: int) -> Numbers:
+        left, steps = self._forecast.left_over(mixes, futures)
+        self._steps.spend(steps)
         whole_node = (self._node_price * (left > 0)).max(axis=2)
         top_up = np.maximum(left @ self._pod_price + whole_node / 2, whole_node)
         bills: Numbers = mixes @ self._market.prices + TOP_UP_MARKUP * top_up.mean(axis=0)
         return bills
-
-    def _left_over(self, mixes: Counts) -> Numbers:
-        """By way of arriving, mix and class. Nodes arrive all together, or one by one from either end of the mix."""
-        market, width = self._market, int(mixes.sum(axis=1).max())
-        kinds = np.full((len(mixes), width), -1)
-        for row, mix in zip(kinds, mixes, strict=True):
-            row[: mix.sum()] = np.repeat(np.arange(len(mix)), mix)
-        kinds = np.vstack((kinds, kinds, kinds[:, ::-1]))
-        together, rows = len(mixes), np.arange(len(kinds))
-        scarce = [0, 1, *(index for index in range(2, len(market.resources)) if self._can_run_out(index))]
-        free = [np.where(kinds < 0, -1, market.room[kinds, index]) for index in scarce]
-        size = [self._size[kinds[:together], index] for index in (0, 1)]
-        left = np.zeros((len(kinds), len(market.demands)))
-        last, suits = -1, kinds >= 0
-        for demand in self._queue.tolist():
-            need = market.need[demand, scarce]
-            if demand != last:
-                last, suits = demand, market.fits[demand][kinds]
-            fits = suits.copy()
-            for column, amount in zip(free, need, strict=True):
-                fits &= column >= amount
-            chosen = fits.argmax(axis=1)
-            # The default scores, least allocated and balanced allocation, add up to the smaller free share.
-            score = np.minimum((free[0][:together] - need[0]) / size[0], (free[1][:together] - need[1]) / size[1])
-            chosen[:together] = np.where(fits[:together], score, -1).argmax(axis=1)
-            placed = fits[rows, chosen]
-            for column, amount in zip(free, need, strict=True):
-                column[rows, chosen] -= amount * placed
-            left[:, demand] += ~placed
-        self._steps.spend(len(self._queue) * (kinds.size + 5000))
-        return left.reshape(-1, len(mixes), len(market.demands))
-
-    def _can_run_out(self, resource: int) -> bool:
-        market = self._market
-        return bool(
-            (market.per_node * (market.fits * market.need[:, [resource]]) * 1.5 > market.room[:, resource]).any()
-        )
-
-
-def _queue_order(market: Market) -> Counts:
-    """The class of each pod, in the order in which the scheduler takes them."""
-    entries = sorted(
-        (-(pod.shape.priority or 0), pod.created, pod.name, index)
-        for index, demand in enumerate(market.demands)
-        for pod in demand.pods
-    )
-    return np.array([entry[-1] for entry in entries], np.int64)
