@@ -68,7 +68,7 @@ class Loop:
         watch.lap("observe")
         term.executor.carry_out(planner.scale_up())
         watch.lap("scale_up")
-        actions = planner.scale_down(give_way=self._is_called_for)
+        actions = planner.scale_down(give_way=lambda: self._absorb() or self._wakeup.stopping)
         watch.lap("scale_down")
         plan, memory = planner.outcome()
         facts = (*snapshot.activity.facts, *term.remember(memory, plan.facts))
@@ -86,12 +86,12 @@ class Loop:
         return Snapshot(self._observer.snapshot(), groups, activity, stale, self._own_pod)
 
     def _absorb(self) -> bool:
-        """A drain waits for pods and budgets, so meanwhile every change matters."""
-        waiting = self._observer.has_news
-        return self._observer.absorb() or (waiting and self._draining)
-
-    def _is_called_for(self) -> bool:
-        before = self._observer.unschedulable_seen
+        """Returns whether a pod has come that needs room."""
+        seen, any_news = self._observer.unschedulable_seen, self._observer.has_news
         if self._observer.absorb():
+            self._wakeup.nudge()
+        new_pods = self._observer.unschedulable_seen > seen
+        # A drain waits for pods and budgets, so meanwhile every change matters.
+        if new_pods or (any_news and self._draining):
             self._wakeup.poke()
-        return self._wakeup.stopping or self._observer.unschedulable_seen > before
+        return new_pods

@@ -65,7 +65,9 @@ class Service:
             self._election = LeaderElection(
                 client, settings.namespace, settings.leader_elect_resource_name, times, poke
             )
-        self._provider = provider = create_provider(ProviderContext(settings, client.limiter, client, poke))
+        self._provider = provider = create_provider(
+            ProviderContext(settings, client.limiter, client, self._groups_changed)
+        )
         self._observer = Observer(client, settings, self._wakeup.arrived, poke)
         self.events = Events(client, settings)
         self.listeners: list[Callable[[Report], None]] = [] if settings.dry_run else [self.events.observe]
@@ -85,6 +87,9 @@ class Service:
         for part in (self._election, self._observer, self._provider, self.events, self._thread):
             if part:
                 part.start()
+
+    def _groups_changed(self) -> None:
+        (self._wakeup.nudge if self._journal.report.synced else self._wakeup.poke)()
 
     def crashed(self, thread: str) -> None:
         self._journal.crashed(thread)

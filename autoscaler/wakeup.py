@@ -1,21 +1,38 @@
 """When the loop runs: soon after something relevant has happened, but once for a whole burst."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
-QUIET = 0.05
-"""A burst is over when nothing relevant has come for this long."""
-LONGEST_GATHER = 0.75
 ABSORB_EVERY = 0.02
-DUTY = 0.5
-"""Events alone never keep the loop's thread planning for more than this share of the time."""
+LONGEST_REST = 0.75
+"""After a turn the loop rests for as long as the turn took, up to this, so that events cannot keep it spinning."""
+
+
+@dataclass
+class _Burst:
+    """It is over after `quiet` seconds without a call, or `longest` seconds after its first."""
+
+    quiet: float
+    longest: float
+    first: float = math.inf
+    last: float = math.inf
+
+    def call(self) -> None:
+        self.last = time.monotonic()
+        self.first = min(self.first, self.last)
+
+    @property
+    def over_at(self) -> float:
+        return min(self.last + self.quiet, self.first + self.longest)
 
 
 class Wakeup:
     def __init__(self) -> None:
         self._signal = threading.Event()
-        self._poked = False
+        self._prompt, self._patient = _Burst(0.05, 0.75), _Burst(0.3, 2.0)
         self.stopping = False
 
     def arrived(self) -> None:
@@ -24,27 +41,30 @@ class Wakeup:
             self._signal.set()
 
     def poke(self) -> None:
-        """Something that matters has happened."""
-        self._poked = True
-        self._signal.set()
+        """Somebody is waiting: a pod has turned out to need room, or a write has ended."""
+        self._prompt.call()
+        self.arrived()
+
+    def nudge(self) -> None:
+        """Nodes are arriving, or the scheduler is filling them. What is then left over is best bought in one go."""
+        self._patient.call()
+        self.arrived()
 
     def stop(self) -> None:
         self.stopping = True
         self._signal.set()
 
-    def wait(self, until: float, last_took: float, absorb: Callable[[], bool], eager: bool) -> None:
-        """Returns at the monotonic time `until` or, if `eager`, after a burst. `absorb` says if a change matters."""
-        rested = time.monotonic() + min(last_took * (1 - DUTY) / DUTY, LONGEST_GATHER)
-        first = due = None
+    def wait(self, until: float, last_took: float, absorb: Callable[[], object], eager: bool) -> None:
+        """Returns at the monotonic time `until` or, if `eager`, when a burst is over."""
+        rested = time.monotonic() + min(last_took, LONGEST_REST)
         while not self.stopping:
             self._signal.clear()
-            poked, self._poked = self._poked, False
-            now = time.monotonic()
-            if (absorb() or poked) and eager:
-                first = first or now
-                due = max(rested, min(now + QUIET, first + LONGEST_GATHER))
-            if (left := min(until, due or until) - time.monotonic()) <= 0:
-                return
+            absorb()
+            called = max(rested, min(self._prompt.over_at, self._patient.over_at)) if eager else math.inf
+            if (left := min(until, called) - time.monotonic()) <= 0:
+                break
             if self._signal.wait(left):
                 # Letting changes pile up for a moment spares a thread switch for each.
                 time.sleep(min(ABSORB_EVERY, left))
+        for burst in (self._prompt, self._patient):
+            burst.first = burst.last = math.inf

@@ -84,9 +84,9 @@ class Observer:
     def put(self, kind: str, key: str, item: Any) -> bool:
         item = self._readable(kind, key, item)
         urgent = self._state.put(kind, key, item)
-        if isinstance(item, Pod):
-            self.unschedulable_seen += urgent and item.stage is Stage.UNSCHEDULABLE
-            return urgent or (item.stage is Stage.UNSEEN and item.traits.scheduler in self._bypassed)
+        if isinstance(item, Pod) and not item.node:
+            bypassed = item.stage is Stage.UNSEEN and item.traits.scheduler in self._bypassed
+            self.unschedulable_seen += bypassed or (urgent and item.stage is Stage.UNSCHEDULABLE)
         return urgent
 
     def replace(self, kind: str, items: dict[str, Any]) -> bool:
