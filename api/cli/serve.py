@@ -20,15 +20,20 @@ STOP_WITHIN = 4.0
 _SIGNALS = {signal.SIGTERM, signal.SIGINT}
 
 
-def serve(settings: Settings) -> NoReturn:
-    # Threads inherit the mask, so both signals wait for the main thread to ask for them.
-    signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+def tune_interpreter() -> None:
+    """Call it before numpy is imported."""
     # Our matrices are small. A pool of BLAS threads would only cost memory, and spin under a CPU limit.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # While a plan is computed, a request needs the interpreter many times over, and waits this long for it each time.
     sys.setswitchinterval(0.001)
     # The caches hold many objects and no cycles, so frequent collections find nothing.
     gc.set_threshold(50_000, 20, 20)
+
+
+def serve(settings: Settings) -> NoReturn:
+    # Threads inherit the mask, so both signals wait for the main thread to ask for them.
+    signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+    tune_interpreter()
 
     from api.http.server import HttpSide
     from autoscaler.service import Service
