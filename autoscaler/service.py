@@ -11,7 +11,8 @@ from pathlib import Path
 
 from autoscaler.actions.events import Events
 from autoscaler.client.api import ApiClient
-from autoscaler.client.lease import LeaderElection, LeaseTimes
+from autoscaler.client.lease import LeaderElection
+from autoscaler.client.lease_times import LeaseTimes
 from autoscaler.client.limiter import Limiter
 from autoscaler.cluster.observer import Observer
 from autoscaler.journal import Journal
@@ -56,12 +57,7 @@ class Service:
         create_provider = load_provider(settings.cloud_provider)
         self.client = client = connect(settings)
         self._election = None
-        if settings.leader_elect and not settings.dry_run:
-            times = LeaseTimes(
-                settings.leader_elect_lease_duration,
-                settings.leader_elect_renew_deadline,
-                settings.leader_elect_retry_period,
-            )
+        if times := LeaseTimes.of(settings):
             self._election = LeaderElection(
                 client, settings.namespace, settings.leader_elect_resource_name, times, poke
             )

@@ -212,12 +212,6 @@ class Settings:
     status_taint: tuple[str, ...] = _flag(
         (), Kind.REPEATED, Group.TEMPLATES, "Key of a passing taint that new nodes will not have."
     )
-    force_ds: bool = _flag(
-        False,
-        Kind.BOOL,
-        Group.TEMPLATES,
-        "Expect every matching DaemonSet on a new node, even if present nodes lack it.",
-    )
     node_info_cache_expire_time: float = _flag(
         87_600 * 3600.0, Kind.DURATION, Group.TEMPLATES, "How long to trust what was learnt from a group's last node."
     )
@@ -367,7 +361,6 @@ class Settings:
     leader_elect_retry_period: float = _flag(
         2.0, Kind.DURATION, Group.LEASE, "Time between attempts to take or renew the Lease.", positive=True
     )
-    leader_elect_resource_lock: str = _flag("leases", Kind.TEXT, Group.LEASE, "The kind of lock.", choices=("leases",))
     leader_elect_resource_name: str = _flag("cluster-autoscaler", Kind.TEXT, Group.LEASE, "Name of the Lease.")
 
     address: str = _flag(

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from autoscaler.client.lease_times import LeaseTimes, qps_too_low
 from autoscaler.settings import FLAGS, Flag, Kind, Settings
 
 _Rule = tuple[str, bool, str]
@@ -75,12 +76,13 @@ def _combination_rules(s: Settings) -> Iterator[_Rule]:
 
 
 def _lease_rules(s: Settings) -> Iterator[_Rule]:
-    if not s.leader_elect or s.dry_run:
+    """The Lease never pays the provider's bucket, so --cluster-api-qps has no floor."""
+    if not (times := LeaseTimes.of(s)):
         return
-    lease, deadline, retry = s.leader_elect_lease_duration, s.leader_elect_renew_deadline, s.leader_elect_retry_period
-    yield "leader_elect_renew_deadline", deadline < lease, "must be shorter than --leader-elect-lease-duration"
+    deadline, retry = times.renew_deadline, times.retry_period
+    yield "leader_elect_renew_deadline", deadline < times.duration, "must be shorter than --leader-elect-lease-duration"
     yield "leader_elect_retry_period", retry < deadline, "must be shorter than --leader-elect-renew-deadline"
-    if retry < deadline and s.kube_api_qps > 0:
-        # Renewals go first, so they must leave tokens for the work; and one that conflicts takes a GET and a PUT.
-        floor = max(1 / retry, 2 / (deadline - retry))
-        yield "kube_api_qps", s.kube_api_qps > floor, f"is too low to keep the Lease: it must be above {floor:.3g}"
+    if retry < deadline:
+        floor = math.ceil(times.lowest_qps() * 100) / 100
+        rule = f"is too low to keep the Lease: it must be at least {floor:g}"
+        yield "kube_api_qps", not qps_too_low(s.kube_api_qps, times), rule

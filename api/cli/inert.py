@@ -25,11 +25,13 @@ INERT: dict[str, Inert] = {
     "grpc-expander-url": Inert(Kind.TEXT, "external expanders are not supported", only=""),
     "grpc-expander-cert": Inert(Kind.PATH, "external expanders are not supported", only=""),
     "scheduler-config-file": Inert(Kind.PATH, "only the default scheduler's rules are simulated", only=""),
+    "leader-elect-resource-lock": Inert(Kind.TEXT, "the lock is always a Lease", only="leases"),
     "capacity-quotas-enabled": Inert(Kind.BOOL, "CapacityQuota objects are not enforced", only="false"),
     **_ignored(
         "resource claims are not simulated: a pod with one buys no node, and keeps its own",
         bool="enable-dynamic-resource-allocation",
     ),
+    **_ignored("a new node is always expected to run every DaemonSet that matches it", bool="force-ds"),
     **_ignored("CSI attach limits always count", bool="enable-csi-node-aware-scheduling"),
     **_ignored("a new node is never expected to be cordoned", bool="scale-from-unschedulable"),
     **_ignored("the simulated scheduler has fixed rules, whatever gates the real one has", text="feature-gates"),

@@ -13,8 +13,8 @@ from urllib.parse import quote, urlencode
 import urllib3
 
 from autoscaler.client.access import Credentials
-from autoscaler.client.connections import tls_context
 from autoscaler.client.errors import BadCredentials
+from autoscaler.client.transport import tls_context
 
 Object = dict[str, Any]
 

@@ -1,17 +1,20 @@
 """Where an API server is and who we are to it, from a kubeconfig or the pod's service account.
 
-Files are read again and again, because tokens, certificates and whole kubeconfigs are rotated under a running pod.
-Only what a flag names is read: never $KUBECONFIG or ~/.kube.
+The `kubernetes` package's loaders do the reading. They run again and again, because tokens, certificates and whole
+kubeconfigs are rotated under a running pod. Only what a flag names is read: never $KUBECONFIG or ~/.kube.
+The package is imported on first use, so that commands which reach no cluster do not wait for it.
 """
 
-import base64
+import contextlib
+import copy
 import logging
 import os
+import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
@@ -22,10 +25,11 @@ from autoscaler.model.value import Value
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
-
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 REREAD_AFTER = 30.0
+_MEMORY = "/dev/shm"
+# The loaders share one table of the files that they have written, and these are gone once a load has ended.
+_one_load_at_a_time = threading.Lock()
 
 
 class Route(Value, frozen=True):
@@ -71,9 +75,9 @@ class Credentials:
 
     def __init__(self, source: str, read: Callable[[bool], Access]) -> None:
         self._source, self._read = source, read
-        self._lock = threading.Lock()
         self._refused, self._error = False, ""
-        self.last = self._load()
+        with _one_load_at_a_time:
+            self.last = self._load()
         self._read_at = time.monotonic()
 
     @classmethod
@@ -85,7 +89,7 @@ class Credentials:
 
     def current(self) -> Access:
         # One slow credential plugin holds up one request; the others go on with what there is.
-        if time.monotonic() - self._read_at >= REREAD_AFTER and self._lock.acquire(blocking=False):
+        if time.monotonic() - self._read_at >= REREAD_AFTER and _one_load_at_a_time.acquire(blocking=False):
             try:
                 self.last, self._refused, self._error = self._load(), False, ""
             except BadCredentials as error:
@@ -94,7 +98,7 @@ class Credentials:
                 self._error = str(error)
             finally:
                 self._read_at = time.monotonic()
-                self._lock.release()
+                _one_load_at_a_time.release()
         return self.last
 
     def doubt(self, *, refused: bool) -> None:
@@ -110,122 +114,120 @@ class Credentials:
             raise BadCredentials(f"{self._source}: {cause}") from error
 
 
+@contextlib.contextmanager
+def key_folder() -> Iterator[Path]:
+    """For the moment that a key has to be a file. Every pod has /dev/shm, even with a read-only root filesystem."""
+    with tempfile.TemporaryDirectory(prefix="nodetide-", dir=_MEMORY if os.access(_MEMORY, os.W_OK) else None) as name:
+        yield Path(name)
+
+
 def _in_cluster(url: str, account: Path) -> Access:
-    if not url:
-        host, port = os.environ.get("KUBERNETES_SERVICE_HOST"), os.environ.get("KUBERNETES_SERVICE_PORT")
-        if not host or not port:
-            raise ValueError("this is not a pod (KUBERNETES_SERVICE_HOST is not set), so give --kubeconfig")
-        url = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
-    elif url.startswith("http://") or not account.exists():
+    from kubernetes.config.incluster_config import SERVICE_HOST_ENV_NAME, SERVICE_PORT_ENV_NAME, InClusterConfigLoader
+
+    if url and (url.startswith("http://") or not account.exists()):
         return Access(Route(url))
-    return Access(Route(url, (account / "ca.crt").read_bytes()), (_bearer((account / "token").read_text("utf-8-sig")),))
-
-
-def _bearer(token: str) -> tuple[str, str]:
-    return "Authorization", f"Bearer {token.strip()}"
-
-
-class _Cluster(msgspec.Struct, rename="kebab"):
-    server: str
-    certificate_authority: str = ""
-    certificate_authority_data: str = ""
-    tls_server_name: str = ""
-    insecure_skip_tls_verify: bool = False
-    proxy_url: str = ""
+    if not url and not os.environ.get(SERVICE_HOST_ENV_NAME):
+        raise ValueError(f"this is not a pod ({SERVICE_HOST_ENV_NAME} is not set), so give --kubeconfig")
+    # The loader insists on an address, even where `url` replaces it.
+    environ = {SERVICE_HOST_ENV_NAME: "replaced", SERVICE_PORT_ENV_NAME: "443"} if url else os.environ
+    with _loading() as (loaded, _):
+        InClusterConfigLoader(account / "token", account / "ca.crt", False, environ).load_and_set(loaded)
+        loaded.host = url or loaded.host
+        return Access(_route(loaded), _authorization(loaded))
 
 
 class _User(msgspec.Struct, rename="kebab"):
+    """What the loader passes over, or takes without a look at its type."""
+
     token: str = ""
     token_file: str = msgspec.field(default="", name="tokenFile")
-    client_certificate: str = ""
-    client_certificate_data: str = ""
-    client_key: str = ""
-    client_key_data: str = ""
-    username: str = ""
-    password: str = ""
     exec: dict[str, Any] | None = None
     auth_provider: dict[str, Any] | None = None
     as_user: str = msgspec.field(default="", name="as")
     as_groups: list[str] | None = None
 
 
-class _Context(msgspec.Struct):
-    cluster: str
-    user: str = ""
+class _Cluster(msgspec.Struct, rename="kebab"):
+    """To the loader, any word at all here would turn the check of the server off."""
 
-
-class _File(msgspec.Struct, rename="kebab"):
-    current_context: str = ""
-    contexts: list[dict[str, Any]] | None = None
-    clusters: list[dict[str, Any]] | None = None
-    users: list[dict[str, Any]] | None = None
+    server: str
+    insecure_skip_tls_verify: bool = False
 
 
 class _Kubeconfig:
-    """Importing `kubernetes` takes 0.3 s and 30 MiB, so that is left to kubeconfigs with a credential plugin."""
-
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._plugin: tuple[_User, Any] | None = None
+        self._issued: tuple[dict[str, Any], Any, Route] | None = None
+        """The document for which a credential plugin last ran, and what came of it."""
 
     def read(self, refused: bool) -> Access:
-        document = files.load(self._path, dict[str, Any])
-        file = files.convert(document, _File, str(self._path))
-        if not file.current_context:
-            raise ValueError("it has no current-context")
-        context = self._entry(file.contexts, "context", file.current_context, _Context)
-        cluster = self._entry(file.clusters, "cluster", context.cluster, _Cluster)
-        user = self._entry(file.users, "user", context.user, _User) if context.user else _User()
-        certificate = self._pem(user.client_certificate_data, user.client_certificate)
-        key = self._pem(user.client_key_data, user.client_key)
-        headers = [("Impersonate-User", user.as_user)] if user.as_user else []
-        headers += [("Impersonate-Group", group) for group in user.as_groups or ()]
-        if user.token_file:
-            headers.append(_bearer((self._path.parent / user.token_file).read_text("utf-8-sig")))
-        elif user.token:
-            headers.append(_bearer(user.token))
-        elif user.username:
-            secret = base64.b64encode(f"{user.username}:{user.password}".encode()).decode()
-            headers.append(("Authorization", f"Basic {secret}"))
-        elif user.exec or user.auth_provider:
-            issued = self._run_plugin(document, user, refused)
-            if token := issued.get_api_key_with_prefix("BearerToken"):
-                headers.append(("Authorization", token))
-            if issued.cert_file:
-                certificate, key = Path(issued.cert_file).read_bytes(), Path(issued.key_file).read_bytes()
-        route = Route(
-            cluster.server if "://" in cluster.server else f"https://{cluster.server}",
-            self._pem(cluster.certificate_authority_data, cluster.certificate_authority),
-            certificate,
-            key,
-            cluster.tls_server_name,
-            cluster.insecure_skip_tls_verify,
-            cluster.proxy_url,
-        )
-        return Access(route, tuple(headers))
-
-    def _entry(self, entries: list[dict[str, Any]] | None, what: str, name: str, kind: type[T]) -> T:
-        for entry in entries or ():
-            if str(entry.get("name")) == name:
-                return files.convert(entry.get(what) or {}, kind, f"{what} {name!r}")
-        raise ValueError(f"it has no {what} named {name!r}")
-
-    def _pem(self, data: str, file: str) -> bytes:
-        if data:
-            return base64.b64decode(data)
-        return (self._path.parent / file).read_bytes() if file else b""
-
-    def _run_plugin(self, document: Any, user: _User, refused: bool) -> Any:
-        from kubernetes.client import Configuration
         from kubernetes.config.kube_config import KubeConfigLoader
 
-        if refused or not self._plugin or self._plugin[0] != user:
-            issued = Configuration()
-            try:
-                KubeConfigLoader(document, config_base_path=str(self._path.parent)).load_and_set(issued)
-            except Exception as error:
-                raise ValueError(f"its credential plugin failed: {error}") from error
-            if not issued.api_key and not issued.cert_file:
-                raise ValueError("its credential plugin gave no credentials")
-            self._plugin = user, issued
-        return self._plugin[1]
+        document = files.load(self._path, dict[str, Any])
+        with _loading() as (loaded, folder):
+            working = copy.deepcopy(document)
+            loader = KubeConfigLoader(working, config_base_path=str(self._path.parent), temp_file_path=str(folder))
+            context = loader.current_context["context"]
+            cluster = files.convert(_entry(working, "cluster", context), _Cluster, "its cluster")
+            entry = _entry(working, "user", context) if context.get("user") else {}
+            user = files.convert(entry, _User, "its user")
+            if user.token_file:
+                entry.pop("token", None)  # As in Go, the file wins: it is the one that gets rotated.
+            if self._issued and self._issued[0] == document and not refused:
+                _, loaded, route = self._issued
+            else:
+                loader.load_and_set(loaded)
+                loaded.verify_ssl = not cluster.insecure_skip_tls_verify
+                route = _route(loaded)
+            if user.exec or user.auth_provider:
+                if not loaded.api_key and not route.certificate:
+                    raise ValueError("its credential plugin gave no credentials")
+                self._issued = document, loaded, route
+            headers = [("Impersonate-User", user.as_user)] if user.as_user else []
+            headers += [("Impersonate-Group", group) for group in user.as_groups or ()]
+            return Access(route, (*headers, *_authorization(loaded)))
+
+
+def _entry(document: dict[str, Any], what: str, context: dict[str, Any]) -> dict[str, Any]:
+    """A user that the file lacks is an error here. The loader would go on as nobody."""
+    from kubernetes.config.kube_config import ConfigNode
+
+    return ConfigNode("kube-config", document)[f"{what}s"].get_with_name(context[what]).safe_get(what) or {}
+
+
+@contextlib.contextmanager
+def _loading() -> Iterator[tuple[Any, Path]]:
+    """An empty `Configuration`, and a folder for a loader's files. Whatever goes wrong becomes a ValueError."""
+    from kubernetes.client import Configuration
+
+    # A loader tells of a failed credential plugin only through the root logger.
+    complaints: list[str] = []
+
+    def note(record: logging.LogRecord) -> bool:
+        complaints.append(record.getMessage())
+        return False
+
+    with key_folder() as folder:
+        logging.root.addFilter(note)
+        try:
+            yield Configuration(proxy="", no_proxy=""), folder
+        except Exception as error:
+            raise ValueError("; ".join((str(error), *complaints))) from error
+        finally:
+            logging.root.removeFilter(note)
+    if complaints:
+        raise ValueError(f"its credential plugin failed: {'; '.join(complaints)}")
+
+
+def _route(loaded: Any) -> Route:
+    names = (loaded.ssl_ca_cert, loaded.cert_file, loaded.key_file)
+    authority, certificate, key = (Path(name).read_bytes() if name else b"" for name in names)
+    name, proxy = str(loaded.tls_server_name or ""), str(loaded.proxy or "")
+    return Route(loaded.host, authority, certificate, key, name, not loaded.verify_ssl, proxy)
+
+
+def _authorization(loaded: Any) -> tuple[tuple[str, str], ...]:
+    """Asking runs a credential plugin again if its token is about to expire."""
+    scheme, _, secret = (loaded.get_api_key_with_prefix("BearerToken") or "").partition(" ")
+    secret = secret.removeprefix("\ufeff").strip()
+    return (("Authorization", f"{scheme.capitalize()} {secret}"),) if secret else ()

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import http.client
 import math
 import socket
 import time
@@ -13,22 +12,12 @@ from urllib.parse import quote, urlencode
 import msgspec
 import tenacity
 import urllib3
-from urllib3.connection import HTTPConnection
 
 from autoscaler.client.access import Credentials
-from autoscaler.client.connections import Connections, is_dropped
 from autoscaler.client.discovery import Discovery
-from autoscaler.client.errors import (
-    BadCredentials,
-    GateClosed,
-    NotSent,
-    OutcomeUnknown,
-    Rejected,
-    RequestError,
-    TooLate,
-    has_status,
-)
-from autoscaler.client.limiter import Destination, Limiter, Priority
+from autoscaler.client.errors import BadCredentials, NotSent, OutcomeUnknown, Rejected, RequestError, has_status
+from autoscaler.client.limiter import Destination, Limiter, Priority, Ticket
+from autoscaler.client.transport import WIRE_ERRORS, Transport
 from autoscaler.client.usage import NO_ANSWER
 
 T = TypeVar("T")
@@ -38,11 +27,9 @@ Query = Mapping[str, str | int]
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
 TIMEOUT = 30.0
-CONNECT_TIMEOUT = 5.0
 ATTEMPTS = 4
 EDIT_ATTEMPTS = 8
 LONGEST_RETRY_AFTER = 60.0
-_WIRE_ERRORS = (OSError, http.client.HTTPException, urllib3.exceptions.HTTPError)
 _jitter = tenacity.wait_random_exponential(multiplier=0.2, max=3)
 
 
@@ -77,13 +64,15 @@ class Stream:
                 yield from lines
         except urllib3.exceptions.ReadTimeoutError:
             return
-        except _WIRE_ERRORS as error:
+        except WIRE_ERRORS as error:
             raise OutcomeUnknown(f"lost the connection to {self._host}") from error
 
     def interrupt(self) -> None:
         """Make `lines` end or fail, from any thread."""
-        with contextlib.suppress(OSError):
-            socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
+        # Once the body has ended, the socket is back in the pool and may carry another request.
+        if self._response.connection:
+            with contextlib.suppress(OSError):
+                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
 
 
 class ApiClient:
@@ -94,7 +83,7 @@ class ApiClient:
         self._credentials = credentials
         self._workload: ApiClient | None = None
         try:
-            self._connections = Connections(credentials.last.route)
+            self._transport = Transport(credentials.last.route)
         except (OSError, ValueError) as error:
             raise BadCredentials(f"a certificate or key for {self.host} cannot be read: {error}") from error
         self.discovery = Discovery(self._discover)
@@ -137,8 +126,7 @@ class ApiClient:
         headers = {"Accept": accept, "Accept-Encoding": "gzip"} | ({"Content-Type": content_type} if content else {})
 
         def attempt() -> bytes:
-            with self._send(method, path, priority, query, headers, content, deadline, timeout) as (_, response):
-                return response.data
+            return self._send(method, path, priority, query, headers, content, deadline, timeout)[1].data
 
         def may_pass(error: BaseException) -> bool:
             if isinstance(error, OutcomeUnknown):
@@ -179,13 +167,14 @@ class ApiClient:
     @contextlib.contextmanager
     def stream(self, path: str, query: Query, silence: float) -> Iterator[Stream]:
         """One attempt to open a watch. It holds no slot once it is open."""
-        send = self._send("GET", path, Priority.REFRESH, query, {"Accept": JSON}, None, math.inf, TIMEOUT, stream=True)
-        with send as (sock, response):
+        headers = {"Accept": JSON}
+        sock, response = self._send("GET", path, Priority.REFRESH, query, headers, None, math.inf, TIMEOUT, stream=True)
+        with contextlib.closing(response):
             sock.settimeout(silence)
             yield Stream(self.host, sock, response)
 
     def close(self) -> None:
-        self._connections.close()
+        self._transport.close()
 
     def _discover(self, path: str, accept: str) -> bytes:
         return self.request("GET", path, Priority.REFRESH, accept=accept, retry=False)
@@ -206,7 +195,6 @@ class ApiClient:
             reraise=True,
         )(attempt)
 
-    @contextlib.contextmanager
     def _send(
         self,
         method: str,
@@ -218,59 +206,42 @@ class ApiClient:
         deadline: float,
         timeout: float,
         stream: bool = False,
-    ) -> Iterator[tuple[socket.socket, urllib3.BaseHTTPResponse]]:
-        route, host, workload = self._credentials.current().route, self.host, self._workload
+    ) -> tuple[socket.socket, urllib3.BaseHTTPResponse]:
+        access, workload = self._credentials.current(), self._workload
+        host = access.route.host
         destination = Destination(host, provider=workload is not None, workload=not workload or workload.host == host)
-        connection: HTTPConnection | None = None
-        reusable = False
+        target = path + (f"?{urlencode(query)}" if query else "")
+        sent = urllib3.HTTPHeaderDict([*access.headers, *headers.items(), ("User-Agent", "nodetide")])
+        left: list[tuple[socket.socket, Ticket]] = []
 
-        def connect() -> None:
-            nonlocal connection
+        with self.limiter.slot(destination, method, priority, write=method != "GET", deadline=deadline) as take_token:
             try:
-                if self._connections.route != route:
-                    self._connections.close()
-                    self._connections = Connections(route)
-                connection = self._connections.take(min(timeout, CONNECT_TIMEOUT))
-            except (*_WIRE_ERRORS, ValueError) as error:
+                if (transport := self._transport).route != access.route:
+                    transport = self._transport = Transport(access.route)
+                response = transport.send(
+                    method, target, sent, content, timeout, lambda sock: left.append((sock, take_token()))
+                )
+                ((sock, ticket),) = left
+                ticket.answered(response.status)
+                if not stream or response.status >= 300:
+                    response.read(cache_content=True)
+            except (*WIRE_ERRORS, ValueError) as error:
+                # With TLS 1.3, a refused client certificate shows only after the request has left.
                 self._credentials.doubt(refused=False)
-                raise NotSent(f"cannot reach {host}: {error.__cause__ or error}") from error
+                if left:
+                    raise OutcomeUnknown(f"no answer from {host}: {_root_cause(error)}") from error
+                raise NotSent(f"cannot reach {host}: {_root_cause(error)}") from error
+        if response.status == 401:
+            self._credentials.doubt(refused=True)
+        if response.status >= 300:
+            raise status_error(host, response.status, response.data, response.headers.get("Retry-After", ""))
+        return sock, response
 
-        try:
-            with self.limiter.request(
-                destination, method, priority, write=method != "GET", deadline=deadline, connect=connect
-            ) as ticket:
-                assert connection
-                if is_dropped(connection):
-                    raise NotSent(f"{host} closed the connection")
-                target = self._connections.prefix + path + (f"?{urlencode(query)}" if query else "")
-                sent = urllib3.HTTPHeaderDict([*self._credentials.last.headers, *headers.items()])
-                sent["User-Agent"] = "nodetide"
-                sock, connection.timeout = connection.sock, timeout
-                try:
-                    connection.request(method, target, content, sent, preload_content=False)
-                    response = connection.getresponse()
-                    ticket.answered(response.status)
-                    if not stream or response.status >= 300:
-                        response.read(cache_content=True)
-                        reusable = True
-                except _WIRE_ERRORS as error:
-                    # With TLS 1.3, this is also how a refused client certificate shows.
-                    self._credentials.doubt(refused=False)
-                    raise OutcomeUnknown(f"no answer from {host}: {error}") from error
-            if response.status == 401:
-                self._credentials.doubt(refused=True)
-            if response.status >= 300:
-                raise status_error(host, response.status, response.data, response.headers.get("Retry-After", ""))
-            with contextlib.closing(response) if stream else contextlib.nullcontext():
-                yield sock, response
-        except (GateClosed, TooLate):
-            reusable = True
-            raise
-        finally:
-            if connection and reusable and self._connections.route == route:
-                self._connections.give_back(connection)
-            elif connection:
-                connection.close()
+
+def _root_cause(error: BaseException) -> BaseException:
+    """urllib3 wraps what the system said in the names of its own objects."""
+    inner = error.__cause__ or next((part for part in error.args if isinstance(part, BaseException)), None)
+    return _root_cause(inner) if inner else error
 
 
 class _Cause(msgspec.Struct):

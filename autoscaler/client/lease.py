@@ -10,37 +10,19 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import msgspec
 
 from autoscaler.client.api import ApiClient, Json, resource_path
-from autoscaler.client.bucket import LONGEST_HOLD
 from autoscaler.client.errors import RequestError, has_status
+from autoscaler.client.lease_times import LeaseTimes
 from autoscaler.client.limiter import Priority
 
 log = logging.getLogger(__name__)
 
 API_VERSION = "coordination.k8s.io/v1"
 RELEASE_WITHIN = 2.5
-
-
-@dataclass(frozen=True)
-class LeaseTimes:
-    duration: float = 15.0
-    renew_deadline: float = 10.0
-    retry_period: float = 2.0
-
-    def lowest_qps(self) -> float:
-        """Renewals may take two tokens in three, and a failed one must leave time for a read and another write."""
-        spare = self.renew_deadline - self.retry_period
-        return max(1.5 / self.retry_period, 3 / max(spare - LONGEST_HOLD, spare / 2))
-
-
-def qps_too_low(qps: float, times: LeaseTimes) -> bool:
-    """Whether a leader could not both keep the Lease and do its work. The deadline must exceed the retry period."""
-    return 0 < qps < times.lowest_qps()
 
 
 class LeaderElection:
@@ -107,9 +89,8 @@ class LeaderElection:
                     began = -math.inf
                 self._current = False
                 if not has_status(error, 409):
-                    if not self.error:
-                        unexpected = not isinstance(error, RequestError)
-                        log.warning("cannot use the Lease %s: %s", self._name, error, exc_info=unexpected)
+                    if not self.error and not isinstance(error, RequestError):
+                        log.exception("leader election failed; it goes on")
                     self.error = f"cannot use the Lease {self._namespace}/{self._name}: {error}"
             self._tell()
             wake = began + self._times.retry_period

@@ -113,21 +113,24 @@ class Limiter:
 
     @contextmanager
     def request(
-        self,
-        destination: Destination,
-        method: str,
-        priority: Priority,
-        *,
-        write: bool,
-        deadline: float = math.inf,
-        connect: Callable[[], object] | None = None,
+        self, destination: Destination, method: str, priority: Priority, *, write: bool, deadline: float = math.inf
     ) -> Iterator[Ticket]:
         """Wait for a slot and a token. The body must send one request, at once.
 
         Raises `TooLate` after the monotonic `deadline`, and `GateClosed` for a write that may not leave; then the body
-        does not run. `connect` runs between slot and token, so that no handshake comes between token and request.
+        does not run.
         """
+        with self.slot(destination, method, priority, write=write, deadline=deadline) as take_token:
+            yield take_token()
+
+    @contextmanager
+    def slot(
+        self, destination: Destination, method: str, priority: Priority, *, write: bool, deadline: float = math.inf
+    ) -> Iterator[Callable[[], Ticket]]:
+        """`request` in two steps, for a sender that connects in between. It then calls what it is given, once."""
         host = destination.host
+        # A failure to connect counts as a request without an answer. One that we held back (None) does not count.
+        since: float | None = None
 
         def check() -> None:
             if write and priority is not Priority.LEASE:
@@ -135,25 +138,24 @@ class Limiter:
             if time.monotonic() >= deadline:
                 raise TooLate(f"not sent: a request to {host} did not get its turn in time")
 
+        def take_token() -> Ticket:
+            nonlocal since
+            since = None
+            waited = self._await_token(ticket, deadline, check) if ticket.buckets else 0.0
+            check()
+            self.usage.sent(host, method, waited)
+            since = time.monotonic()
+            return ticket
+
         check()
         with self._slot(host, priority, deadline, check):
             ticket = Ticket(priority, self._buckets_for(destination), self._spend)
-            if connect:
-                try:
-                    connect()
-                except Exception:
-                    self.usage.ended(host, method, NO_ANSWER, time.monotonic() - ticket.since)
-                    raise
+            since = ticket.since
             try:
-                waited = self._await_token(ticket, deadline, check) if ticket.buckets else 0.0
-                check()
-                self.usage.sent(host, method, waited)
-                left = time.monotonic()
-                try:
-                    yield ticket
-                finally:
-                    self.usage.ended(host, method, ticket.code, time.monotonic() - left)
+                yield take_token
             finally:
+                if since is not None:
+                    self.usage.ended(host, method, ticket.code, time.monotonic() - since)
                 self._spend(ticket)
 
     def _buckets_for(self, destination: Destination) -> tuple[Bucket, ...]:

@@ -287,8 +287,6 @@ class Watch(Generic[W, T]):
             self._fail(message, message)
             return None
         refusal = f"{message}; going on without them" if refused else ""
-        if refusal and refusal != self._refusal:
-            log.warning("%s", refusal)
         if not self._absent:
             self._sink.replace({})
         self._absent, self._version, self._heard_at = True, "", time.time()

@@ -302,7 +302,6 @@ spec:
             - name: tmp
               mountPath: /tmp
       volumes:
-        # The Kubernetes client writes a kubeconfig's inline certificates to files. In memory, they stay off the
-        # node's disk, and do not count as local storage that keeps the node.
+        # For credential plugins and snapshots. In memory, it does not count as local storage that keeps the node.
         - name: tmp
           emptyDir: {medium: Memory, sizeLimit: 16Mi}

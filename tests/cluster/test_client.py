@@ -5,7 +5,8 @@ import pytest
 
 from autoscaler.client.api import ApiClient, Json, resource_path
 from autoscaler.client.errors import GateClosed
-from autoscaler.client.lease import LeaderElection, LeaseTimes, qps_too_low
+from autoscaler.client.lease import LeaderElection
+from autoscaler.client.lease_times import LeaseTimes, qps_too_low
 from autoscaler.client.limiter import Limiter, Priority
 from autoscaler.client.watch import Kind, Pace, Watch
 from autoscaler.provider import ProviderContext

@@ -98,7 +98,10 @@ def test_a_client_certificate_in_the_kubeconfig_is_presented(tmp_path, tls):
     assert presented[0]["subject"]
 
 
-@pytest.mark.parametrize("cluster", [{}, {"certificate-authority": "ca.crt", "tls-server-name": "other.example"}])
+@pytest.mark.parametrize(
+    "cluster",
+    [{}, {"insecure-skip-tls-verify": "no"}, {"certificate-authority": "ca.crt", "tls-server-name": "other.example"}],
+)
 def test_a_server_that_cannot_prove_who_it_is_gets_no_token(tmp_path, tls, cluster):
     with Server(tls=tls) as server, pytest.raises(NotSent, match="certificate verify failed"):
         client = ApiClient.connect(Limiter(), kubeconfig(tmp_path, server.url, {"token": "t"}, **cluster))
@@ -164,10 +167,59 @@ def test_a_bad_kubeconfig_gets_one_line_without_its_secrets(tmp_path, server, us
     assert "secret" not in str(error.value)
 
 
-def test_a_plain_kubeconfig_does_not_pay_for_importing_the_kubernetes_package(tmp_path):
-    program = (
-        "import sys; from autoscaler.client.api import *; ApiClient.connect(Limiter(), sys.argv[1]);"
-        "sys.exit('kubernetes' in sys.modules)"
-    )
-    path = kubeconfig(tmp_path, "https://127.0.0.1:1", {"token": "t"})
-    assert subprocess.run([sys.executable, "-c", program, path]).returncode == 0
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("kind: Config", "current-context"),
+        ("{current-context: a, contexts: [{name: b}]}", "name a"),
+        ("{current-context: a, contexts: [{name: a, context: {cluster: c}}], clusters: 3}", "config: "),
+        (
+            "{current-context: a, contexts: [{name: a, context: {cluster: c, user: lost}}], users: [{name: u}],"
+            " clusters: [{name: c, cluster: {server: 'https://127.0.0.1:1'}}]}",
+            "name lost",
+        ),
+    ],
+)
+def test_a_kubeconfig_that_lacks_a_part_is_refused(tmp_path, text, cause):
+    (tmp_path / "config").write_text(text)
+    with pytest.raises(BadCredentials, match=cause):
+        Credentials.find(str(tmp_path / "config"))
+
+
+def test_a_failed_credential_plugin_is_quoted_in_the_error_and_not_logged_beside_it(tmp_path, caplog):
+    user = {"exec": {"apiVersion": "v1", "command": "sh", "args": ["-c", "echo log in first >&2; exit 3"]}}
+    with pytest.raises(BadCredentials, match="log in first"):
+        Credentials.find(kubeconfig(tmp_path, "https://127.0.0.1:1", user))
+    assert not caplog.records
+
+
+def test_impersonation_is_sent_and_an_ambient_proxy_is_not_used(tmp_path, monkeypatch):
+    with Server() as server, Server() as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        monkeypatch.setenv("no_proxy", "")
+        greeting(ApiClient.connect(Limiter(), kubeconfig(tmp_path, server.url, {"as": "ann", "as-groups": ["a", "b"]})))
+    ((_, _, headers),) = server.seen
+    assert (headers["Impersonate-User"], headers.get_all("Impersonate-Group"), proxy.seen) == ("ann", ["a", "b"], [])
+
+
+def test_the_check_of_the_server_can_be_turned_off_with_one_warning(tmp_path, tls, recwarn):
+    with Server(only("t"), tls) as server:
+        path = kubeconfig(tmp_path, server.url, {"token": "t"}, **{"insecure-skip-tls-verify": True})
+        client = ApiClient.connect(Limiter(), path)
+        assert [greeting(client) for _ in range(3)] == [b"welcome"] * 3
+    assert sum("Unverified" in str(warning.message) for warning in recwarn) == 1
+
+
+def test_no_generated_model_is_imported_and_no_key_stays_in_a_file(tmp_path, tls):
+    program = """
+import os, sys
+from autoscaler.client.api import ApiClient, Limiter
+opened = set()
+sys.addaudithook(lambda event, args: event == "open" and "w" in (args[1] or "") and opened.add(str(args[0])))
+ApiClient.connect(Limiter(), sys.argv[1])
+assert opened and not list(filter(os.path.exists, opened))
+assert not [name for name in sys.modules if name.startswith(("kubernetes.client.models.", "kubernetes.client.api."))]
+"""
+    certificate, key = (base64.b64encode((tmp_path / name).read_bytes()).decode() for name in ("ca.crt", "key"))
+    path = kubeconfig(tmp_path, "https://127.0.0.1:1", {"client-certificate-data": certificate, "client-key-data": key})
+    subprocess.run([sys.executable, "-B", "-c", program, path], check=True)

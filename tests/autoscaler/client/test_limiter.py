@@ -147,11 +147,11 @@ def test_a_write_that_is_waiting_when_the_gate_closes_never_leaves():
 
 def test_the_gate_is_checked_again_after_connecting():
     limiter = Limiter()
-    with (
-        pytest.raises(GateClosed),
-        limiter.request(CLOUD, "POST", Priority.SCALE_UP, write=True, connect=limiter.gate.close),
-    ):
-        pytest.fail("the request left")
+    with limiter.slot(CLOUD, "POST", Priority.SCALE_UP, write=True) as take_token:
+        limiter.gate.close()
+        with pytest.raises(GateClosed):
+            take_token()
+    assert limiter.usage.total.requests == 0
 
 
 def test_a_dry_run_lets_only_reads_and_the_lease_out():
