@@ -103,6 +103,8 @@ class Journal:
         for problem in set(problems) - set(self.report.problems):
             log.warning("%s: %s", problem.subject, problem.message)
         now, leadership = time.time(), self._leadership
+        # A replica that cannot read these is no readier than one that cannot read pods, and a rollout should stop.
+        unread = (Freshness(one.subject, False, 0.0, one.message) for one in leadership.obstacles())
         return self._tell(
             replace(
                 report,
@@ -111,7 +113,7 @@ class Journal:
                 leading=leadership.leading,
                 leader=leadership.holder,
                 synced=all(cache.synced for cache in caches),
-                caches=tuple(caches),
+                caches=(*caches, *unread),
                 problems=tuple(problems),
                 crashed=self.report.crashed,
             )

@@ -90,9 +90,14 @@ class Leadership:
         """Seconds after which `term` may have another answer without anything having announced it."""
         return float("inf") if not self.leading else RETRY if self._trouble else CATCH_UP_POLL
 
-    def problems(self) -> list[Problem]:
+    def obstacles(self) -> list[Problem]:
+        """What would keep this replica from acting at all."""
         lease = Problem("Lease", self._election.error) if self._election and self._election.error else None
-        return list(filter(None, (lease, self._trouble, self._term.store.problem if self._term else None)))
+        return list(filter(None, (lease, self._trouble)))
+
+    def problems(self) -> list[Problem]:
+        stored = self._term.store.problem if self._term else None
+        return [*self.obstacles(), *filter(None, [stored])]
 
     def term(self) -> Term | None:
         number = self._election.term if self._election else 0
