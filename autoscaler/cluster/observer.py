@@ -6,29 +6,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import msgspec
-
 from autoscaler.client.api import ApiClient
 from autoscaler.client.watch import Kind, Unreadable, Watch
-from autoscaler.cluster import wire
 from autoscaler.cluster.kinds import Source, sources
-from autoscaler.cluster.pods import unreadable_pod
 from autoscaler.cluster.state import ClusterState
+from autoscaler.cluster.unreadable import node_of, stand_in
 from autoscaler.model.health import Freshness, Problem
 from autoscaler.model.pods import Pod, Stage
 from autoscaler.model.snapshot import Cluster
-from autoscaler.model.workloads import Budget
 from autoscaler.settings import Settings
 
 log = logging.getLogger(__name__)
-
-
-class _Place(wire.Wire, frozen=True):
-    node_name: str = ""
-
-
-class _Placed(wire.Wire, frozen=True):
-    spec: _Place = _Place()
 
 
 class Observer:
@@ -45,7 +33,7 @@ class Observer:
         self.unschedulable_seen = 0
         """Goes up whenever a pod is absorbed that the scheduler found no room for."""
         self._watches = [
-            Watch(client, _kind(source, settings), source.wire, source.read, _Feed(self, source.kind), changed)
+            Watch(client, kind_of(source, settings), source.wire, source.read, _Feed(self, source.kind), changed)
             for source in sources(settings)
         ]
 
@@ -94,16 +82,13 @@ class Observer:
         return self._state.replace(kind, {key: self._readable(kind, key, item) for key, item in items.items()})
 
     def _readable(self, kind: str, key: str, item: Any) -> Any:
-        """What is not understood is replaced by whatever removes nothing and buys nothing."""
         if not isinstance(item, Unreadable):
             self._unreadable.discard((kind, key))
             return item
         if (kind, key) not in self._unreadable:
             self._unreadable.add((kind, key))
             log.warning("cannot read %s %s: %s", kind, key, item.error)
-        if kind == "Pod":
-            return unreadable_pod(item.namespace, item.name, msgspec.json.decode(item.raw, type=_Placed).spec.node_name)
-        return Budget(item.namespace, item.name, (), 0) if kind == "PodDisruptionBudget" else None
+        return stand_in(kind, item.namespace, item.name, node_of(kind, item.raw))
 
 
 class _Feed:
@@ -120,6 +105,6 @@ class _Feed:
         self.upsert(key, None)
 
 
-def _kind(source: Source, settings: Settings) -> Kind:
+def kind_of(source: Source, settings: Settings) -> Kind:
     namespace = settings.namespace if source.own_namespace else ""
     return Kind(source.plural, source.group, source.version, namespace, source.field_selector, source.optional)

@@ -1,0 +1,26 @@
+"""What is not understood is replaced by whatever removes nothing and buys nothing."""
+
+import msgspec
+
+from autoscaler.cluster import wire
+from autoscaler.cluster.pods import unreadable_pod
+from autoscaler.model.pods import Pod
+from autoscaler.model.workloads import Budget
+
+
+class _Place(wire.Wire, frozen=True):
+    node_name: str = ""
+
+
+class _Placed(wire.Wire, frozen=True):
+    spec: _Place = _Place()
+
+
+def node_of(kind: str, raw: bytes) -> str:
+    return msgspec.json.decode(raw, type=_Placed).spec.node_name if kind == "Pod" else ""
+
+
+def stand_in(kind: str, namespace: str, name: str, node: str) -> Pod | Budget | None:
+    if kind == "Pod":
+        return unreadable_pod(namespace, name, node)
+    return Budget(namespace, name, (), 0) if kind == "PodDisruptionBudget" else None
