@@ -1,0 +1,1 @@
+"""Benchmarks on generated clusters. `make bench` runs them; docs/performance.md has the method and the figures."""
