@@ -3,10 +3,9 @@
 import time
 from collections.abc import Callable, Sequence
 
-from msgspec.structs import replace
-
 from autoscaler.actions.executor import Executor
 from autoscaler.actions.rehearsal import Rehearsal
+from autoscaler.actions.scribe import Scribe
 from autoscaler.actions.status import StatusText
 from autoscaler.client.api import ApiClient
 from autoscaler.client.errors import RequestError
@@ -14,6 +13,7 @@ from autoscaler.client.lease import LeaderElection
 from autoscaler.model.facts import Fact
 from autoscaler.model.health import Problem
 from autoscaler.model.memory import Memory
+from autoscaler.model.plan import Plan
 from autoscaler.provider import Provider, Refreshing
 from autoscaler.report import Report
 from autoscaler.settings import Settings
@@ -38,6 +38,7 @@ class Term:
         self.number, self._settings = number, settings
         self.store = Store(client, settings, clock)
         self._status = StatusText(settings)
+        self.scribe = Scribe(client, finished)
         self.executor: Executor | Rehearsal
         if settings.dry_run:
             self.memory, self.executor = Memory(), Rehearsal(clock)
@@ -48,21 +49,21 @@ class Term:
 
     def remember(self, memory: Memory, facts: Sequence[Fact]) -> Sequence[Fact]:
         """Returns those of a plan's facts that are news."""
-        if self._settings.dry_run:
-            # No removal was begun, so each is planned again, with its timer running on.
-            timers = {**self.memory.survey.unneeded, **memory.survey.unneeded}
-            timers = {name: timers.get(name, memory.survey.at) for name in (*memory.removals, *memory.survey.unneeded)}
-            groups = {name: replace(known, removed_at=0.0) for name, known in memory.groups.items()}
-            survey = replace(memory.survey, unneeded=timers)
-            memory = replace(memory, groups=groups, removals={}, replacement=None, survey=survey)
-        self.memory = memory
-        return self.executor.follow(memory, facts)
+        news = self.executor.follow(memory, facts)
+        rehearsal = self.executor if isinstance(self.executor, Rehearsal) else None
+        self.memory = rehearsal.take_back(self.memory, memory, news) if rehearsal else memory
+        return news
+
+    def write(self, plan: Plan) -> None:
+        if not self._settings.dry_run:
+            self.scribe.carry_out(plan.writes, [figures.queue.ref.uid for figures in plan.quotas])
 
     def save(self, report: Report) -> None:
         writes_status = self._settings.write_status_configmap
         self.store.save(self.memory, lambda: self._status.render(report) if writes_status else None)
 
     def close(self, deadline: float) -> None:
+        self.scribe.close()
         self.executor.close(self.memory, deadline - 0.3)
         if not self._settings.dry_run:
             self.store.close(deadline)

@@ -61,7 +61,7 @@ def explain_node(report: Report, name: str, dry_run: bool, now: float) -> schema
     if not (host := report.snapshot.cluster.hosts.get(name)):
         return None
     group = next((state.id for state in report.plan.groups if name in state.members), "")
-    return schema.NodeExplanation(now, dry_run, _node(report, name, group), len(host.pods))
+    return schema.NodeExplanation(now, dry_run, _node(report, name, group, dry_run), len(host.pods))
 
 
 def overview(report: Report, dry_run: bool, most: int | None = None, most_named: int | None = None) -> schema.Overview:
@@ -96,7 +96,7 @@ def overview(report: Report, dry_run: bool, most: int | None = None, most_named:
             for one in chosen
         ],
         pending_left_out=len(found) - len(chosen),
-        nodes=[_node(report, name, state.id) for state in report.plan.groups for name in state.members],
+        nodes=[_node(report, name, state.id, dry_run) for state in report.plan.groups for name in state.members],
         decisions=[decision(fact, str(fact), dry_run) for fact in reversed(report.facts)],
     )
 
@@ -106,12 +106,14 @@ def _ruled_out(verdict: Verdict, most: int | None) -> list[schema.RuledOut]:
     return [schema.RuledOut(reason_view(reason), len(groups), list(groups[:most])) for reason, groups in ordered]
 
 
-def _node(report: Report, name: str, group: str) -> schema.NodeView:
+def _node(report: Report, name: str, group: str, dry_run: bool) -> schema.NodeView:
     reason = report.plan.nodes.get(name) or report.plan.halted or _NOT_EXAMINED
+    if dry_run and name in report.memory.removals:
+        reason = Reason(Why.REHEARSED)
     return schema.NodeView(name, group, _state_of(reason.why), reason_view(reason), report.plan.unneeded.get(name))
 
 
 def _state_of(why: Why) -> Literal["leaving", "unneeded", "blocked", "staying"]:
-    if why is Why.LEAVING:
+    if why in (Why.LEAVING, Why.REHEARSED):
         return "leaving"
     return "unneeded" if why in _WAITING else "staying" if why in _WANTED else "blocked"

@@ -1,11 +1,23 @@
 """Stands in for the executor in a dry run: it sends nothing, and tells each decision once."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from autoscaler.model.facts import Did, Fact
-from autoscaler.model.memory import Memory
+from autoscaler.model.memory import GroupMemory, Memory
 from autoscaler.model.plan import Action, Grow, Withdraw
 from autoscaler.model.snapshot import Activity
+
+RETELL_AFTER = 3600.0
+"""Seconds for which a decision that no pod asked for must have been absent, to count as a new one."""
+
+
+class _Purchase(NamedTuple):
+    target: int
+    pods: frozenset[str]
+    at: float
 
 
 class Rehearsal:
@@ -13,36 +25,67 @@ class Rehearsal:
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
-        self._would: list[Fact] = []
-        self._told: set[Hashable] = set()
+        self._actions: list[Action] = []
+        self._purchases: dict[str, _Purchase] = {}
+        self._going: set[str] = set()
+        self._told: dict[Hashable, float] = {}
 
     def activity(self) -> Activity:
         return Activity()
 
     def carry_out(self, actions: Sequence[Action]) -> None:
-        for action in actions:
-            if isinstance(action, Grow):
-                before = action.group.target
-                grew = Fact(
-                    Did.GREW,
-                    self._clock(),
-                    action.group.id,
-                    (),
-                    action.pods,
-                    before,
-                    action.target,
-                    action.target - before,
-                )
-                self._would.append(grew)
-            elif isinstance(action, Withdraw):
-                count = len(action.instances) or action.unfilled
-                self._would.append(Fact(Did.WITHDREW, self._clock(), action.group.id, count=count))
+        self._actions += actions
 
     def follow(self, memory: Memory, facts: Sequence[Fact]) -> Sequence[Fact]:
-        current = {(one.did, one.group, one.nodes, one.after, one.count): one for one in (*self._would, *facts)}
-        news = [fact for key, fact in current.items() if key not in self._told]
-        self._would, self._told = [], set(current)
+        """Returns the decisions, and the plan's facts, that are news."""
+        now, actions, self._actions = self._clock(), self._actions, []
+        news = list(self._new_purchases([one for one in actions if isinstance(one, Grow)], now))
+        withdrawals = (
+            Fact(Did.WITHDREW, now, one.group.id, count=len(one.instances) or one.unfilled, before=one.group.target)
+            for one in actions
+            if isinstance(one, Withdraw)
+        )
+        self._told = {key: at for key, at in self._told.items() if now - at < RETELL_AFTER}
+        self._going &= {*memory.removals, *memory.survey.unneeded}
+        for fact in (*withdrawals, *facts):
+            if fact.did is Did.REMOVAL_STARTED:
+                is_news = fact.nodes[0] not in self._going
+                self._going.add(fact.nodes[0])
+            elif fact.did in (Did.WITHDREW, Did.REPLACING):
+                is_news = (key := replace(fact, at=0.0)) not in self._told
+                self._told[key] = now
+            else:
+                is_news = True
+            news += [fact] * is_news
         return news
+
+    def take_back(self, before: Memory, after: Memory, news: Sequence[Fact]) -> Memory:
+        """What to remember of a plan, given that none of its removals has begun. Their nodes' timers run on."""
+        timers = {**before.survey.unneeded, **after.survey.unneeded}
+        timers = {name: timers.get(name, after.survey.at) for name in (*after.removals, *after.survey.unneeded)}
+        groups = {name: replace(known, removed_at=0.0) for name, known in after.groups.items()}
+        for fact in news:
+            if fact.did is Did.GREW:
+                groups[fact.group] = replace(groups.get(fact.group, GroupMemory()), grown_at=fact.at)
+        survey = replace(after.survey, unneeded=timers)
+        return replace(after, groups=groups, removals={}, replacement=None, survey=survey)
 
     def close(self, memory: Memory, deadline: float) -> None:
         """Nothing is under way."""
+
+    def _new_purchases(self, grows: Sequence[Grow], now: float) -> Iterator[Fact]:
+        """Only what goes beyond a purchase that was told, for as long as one of that purchase's pods still waits."""
+        waiting = {pod.uid for grow in grows for pod in grow.pods}
+        self._purchases = {
+            group: told
+            for group, told in self._purchases.items()
+            if (not told.pods.isdisjoint(waiting) if told.pods else now - told.at < RETELL_AFTER)
+        }
+        for grow in grows:
+            group, told = grow.group, self._purchases.get(grow.group.id)
+            # Whoever really scales the group may have done part of it meanwhile, or have given up.
+            before = max(group.target, told.target) if told else group.target
+            pods = frozenset(pod.uid for pod in grow.pods)
+            self._purchases[group.id] = _Purchase(max(before, grow.target), pods, now)
+            if grow.target > before:
+                yield Fact(Did.GREW, now, group.id, (), grow.pods, before, grow.target, grow.target - before)

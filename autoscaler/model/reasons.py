@@ -112,7 +112,21 @@ class Why(Enum):
     UNNEEDED = ("it is unneeded, and may go once that has lasted {wait}", "")
     COOLDOWN = ("it is unneeded, but --{subject} holds removals for {wait}", "")
     QUEUED = ("it is unneeded, and waits for its turn under --{subject}", "")
+    REHEARSED = ("it would be removed now, but this is a dry run", "")
     LEAVING = ("it is being removed ({subject})", "")
+
+    # A Kueue quota is not set to its share.
+    BAD_SHARE = ("{subject}, which is no percentage from 0% to 100%", "Give a value such as 60%.")
+    BAD_BASIS = ("{subject}, which is neither maximum nor current", "Correct or remove that annotation.")
+    OVERSHARED = ("the shares of {subject} add up to {have:.10g}%", "Lower the shares of the queues on those nodes.")
+    REVERTED = (
+        "somebody has undone our write {have} times, so the next one is put off",
+        "Have your GitOps tool ignore nominalQuota and lendingLimit.",
+    )
+    NO_FLAVOR = ("ResourceFlavor {subject} does not exist", "Create it.")
+    NOT_REPORTED = ("none of the flavor's nodes reports {subject}", "Declare it on the group.")
+    UNREADABLE_CAPACITY = ("it would be zero, but {subject} cannot be read", "Correct what that group declares.")
+    QUOTA_HELD = ("admitted workloads hold more than the share", "It follows them down as they end.")
 
     # A removal is given up.
     POD_ARRIVED = ("pod {subject} arrived on it", "")

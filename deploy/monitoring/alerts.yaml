@@ -4,7 +4,10 @@ groups:
   - name: nodetide
     rules:
       - alert: NodetideAbsent
-        expr: absent(nodetide_leader)
+        # A dry run is enough, unless it stands beside a live Nodetide that has gone missing.
+        expr: >-
+          absent(nodetide_leader)
+          unless on () (dry_run_nodetide_leader unless on () last_over_time(nodetide_leader[1d]))
         for: 10m
         labels: {severity: critical}
         annotations:
