@@ -6,10 +6,11 @@ or a boolean only if it can be spelled back exactly. Otherwise it stays text, an
 
 import gc
 import json
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -22,8 +23,8 @@ from msgspec import inspect
 T = TypeVar("T")
 
 MIB = 2**20
-LARGEST_FILE = 256 * MIB
-LARGEST_YAML = 64 * MIB
+LARGEST_FILE = 1024 * MIB
+LARGEST_YAML = 256 * MIB
 LARGEST_CONFIG = 4 * MIB
 DEEPEST_YAML = 100
 """Levels of nesting. JSON ends at the interpreter's recursion limit, near 1,000."""
@@ -55,21 +56,36 @@ class BadFile(ValueError):
 
 def load(path: str | Path, kind: type[T]) -> T:
     """A configuration file, which holds one document."""
-    documents = read_documents(path, LARGEST_CONFIG)
+    documents = parse_documents(read_bytes(path, str(path), LARGEST_CONFIG), str(path))
     if len(documents) != 1:
         raise BadFile(str(path), f"holds {len(documents)} documents, and should hold one" if documents else "is empty")
     return convert(documents[0], kind, str(path))
 
 
-def read_documents(path: str | Path, largest: int = LARGEST_FILE) -> list[Any]:
+def read_bytes(path: str | Path | int, source: str, largest: int = LARGEST_FILE) -> bytes:
+    """A number is an open file's descriptor."""
     try:
-        with open(path, "rb") as file:
-            data = file.read(largest + 1)
+        with open(path, "rb", closefd=not isinstance(path, int)) as file:
+            too_large = os.fstat(file.fileno()).st_size > largest
+            data = b"" if too_large else file.read(largest + 1)
     except OSError as error:
-        raise BadFile(str(path), f"cannot be read: {error.strerror}") from error
-    if len(data) > largest:
-        raise BadFile(str(path), f"is over the limit of {largest / MIB:g} MiB")
-    return parse_documents(data, str(path))
+        raise BadFile(source, f"cannot be read: {error.strerror}") from error
+    if too_large or len(data) > largest:
+        raise BadFile(source, f"is over the limit of {largest / MIB:g} MiB")
+    return data
+
+
+def parse_listing(data: bytes, source: str) -> list[Any]:
+    """Like `parse_documents`, but the `items` of a large JSON object stay undecoded, for `convert` to pick from.
+
+    Most of what kubectl lists is of no interest, and building it all takes ten times as long.
+    """
+    if len(data) > LARGEST_CONFIG:
+        with suppress(msgspec.MsgspecError, UnicodeError, RecursionError):
+            fields = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
+            types = {"items": list[msgspec.Raw]}
+            return [{key: msgspec.json.decode(raw, type=types.get(key, Any)) for key, raw in fields.items()}]
+    return parse_documents(data, source)
 
 
 def parse_documents(data: bytes, source: str) -> list[Any]:
@@ -97,6 +113,11 @@ def parse_documents(data: bytes, source: str) -> list[Any]:
 
 def convert(document: Any, kind: type[T], source: str) -> T:
     """Where `kind` wants text, a bare number or boolean is taken as it was written. An empty field counts as absent."""
+    if isinstance(document, msgspec.Raw):
+        try:
+            return _json_decoder(kind).decode(document)  # type: ignore[no-any-return]
+        except (msgspec.MsgspecError, UnicodeError):
+            [document] = parse_documents(bytes(document), source) or [None]
     try:
         try:
             return msgspec.convert(document, kind)
@@ -109,6 +130,7 @@ def convert(document: Any, kind: type[T], source: str) -> T:
 
 
 _type_info: Callable[[Any], inspect.Type] = lru_cache(maxsize=None)(inspect.type_info)
+_json_decoder: Callable[[Any], msgspec.json.Decoder[Any]] = lru_cache(maxsize=None)(msgspec.json.Decoder)
 
 
 def _as_wanted(value: Any, wanted: inspect.Type) -> Any:

@@ -27,7 +27,7 @@ def cloud(allow_real_nodes: bool) -> Object:
     }
 
 
-def deployment(name: str, replicas: int, cpu: int, memory: str, pool: str = "", gpus: int = 0) -> Object:
+def deployment(name: str, replicas: int, cpu: float, memory: str, pool: str = "", gpus: int = 0) -> Object:
     resources = {"requests": {"cpu": cpu, "memory": memory}, "limits": {"nvidia.com/gpu": gpus} if gpus else {}}
     pod = {
         "containers": [{"name": "main", "image": "simulated.invalid/never-pulled", "resources": resources}],
@@ -46,9 +46,9 @@ def deployment(name: str, replicas: int, cpu: int, memory: str, pool: str = "", 
 
 
 BURST = (
-    deployment("web", 14, 1, "2Gi", "general"),
+    deployment("web", 14, 0.9, "2Gi", "general"),
     deployment("cache", 2, 2, "40Gi", "memory"),
     deployment("train", 2, 4, "16Gi", "gpu", gpus=1),
 )
-BATCH = deployment("batch", 8, 2, "4Gi", "batch")
+BATCH = deployment("batch", 8, 1.8, "4Gi", "batch")
 GIANT = deployment("giant", 1, 12, "8Gi")

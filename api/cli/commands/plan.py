@@ -1,0 +1,46 @@
+"""`nodetide plan`: the production planner, run on files."""
+
+import gc
+import os
+
+import click
+import msgspec
+
+from api.cli import text
+from api.cli.asking import output_option
+from api.cli.flags import ServiceCommand
+from autoscaler.settings import Settings
+
+
+@click.command(cls=ServiceCommand)
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@output_option
+def command(settings: Settings, files: tuple[str, ...], output: str) -> None:
+    """Show what would be added and removed, from files alone.
+
+    A FILE is a snapshot, the YAML or JSON of kubectl get, manifests, a stub file, or - for standard input. A manifest
+    of a workload that runs already stands for the difference.
+
+    \b
+    nodetide plan examples/stub.yaml examples/shop.yaml
+    helm template ./chart | nodetide plan cluster.json - --max-nodes-total=50
+    """
+    # What is read has no cycles and lives to the end, and the matrices are too small for a pool of threads.
+    gc.set_threshold(1_000_000)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+    from api.whatif.forecast import forecast
+    from api.whatif.situation import read_situation
+    from api.whatif.text import describe
+    from autoscaler.files import BadFile
+    from providers.clusterapi.scope import Scope
+
+    try:
+        scope = Scope.parse(settings.node_group_auto_discovery * (settings.cloud_provider == "clusterapi"), os.environ)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from error
+    try:
+        view = forecast(read_situation(files, settings, scope))
+    except BadFile as error:
+        raise click.UsageError(str(error)) from error
+    click.echo(msgspec.json.format(msgspec.json.encode(view)) if output == "json" else text.lines(describe(view)))

@@ -1,0 +1,124 @@
+"""Finds what one installation has put on a cluster's objects, and takes off that and nothing else."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import NamedTuple
+
+import click
+
+from api.cli.live import Collection, lease_spec, list_once, read_if_there
+from autoscaler.actions.nodes import apply_mark
+from autoscaler.client.api import ApiClient, Json, resource_path
+from autoscaler.client.errors import RequestError, has_status
+from autoscaler.client.limiter import Priority
+from autoscaler.client.watch import Kind, Watch
+from autoscaler.cluster import wire
+from autoscaler.cluster.objects import read_node
+from autoscaler.model.groups import InstanceState
+from autoscaler.model.nodes import CORDONED, HARD_TAINT, MARKED_BY, REMOVING, SOFT_TAINT, UNNEEDED_SINCE, Node
+from autoscaler.model.plan import Mark
+from autoscaler.provider import Cleanable, Conflict, Provider, ProviderError
+from autoscaler.settings import Settings
+from autoscaler.state import format
+from autoscaler.state.store import ASIDE
+
+_ANNOTATION_OF = {HARD_TAINT: REMOVING, SOFT_TAINT: UNNEEDED_SINCE}
+"""The upstream autoscaler uses the same taints. One is ours if its value is that of our annotation."""
+_LOOK_AT_LEASE_EVERY = 0.5
+
+
+class Leftover(NamedTuple):
+    name: str
+    what: str
+    remove: Callable[[], object]
+
+
+class Leftovers:
+    """Making one only reads."""
+
+    def __init__(self, client: ApiClient, provider: Provider, settings: Settings) -> None:
+        self._client, self._provider, self._settings = client, provider, settings
+        nodes = Collection[Node]()
+        list_once(provider, [Watch(client, Kind("nodes"), wire.Node, read_node, nodes)])
+        # A machine's mark goes first: while it stays, so must the taint that keeps pods off its node.
+        self.found = [*self._of_provider(), *self._on_nodes(nodes), *self._in_config_map()]
+
+    def remove(self) -> dict[str, str]:
+        """Returns why each that stays does so. Raises `click.ClickException` while a replica leads."""
+        self._refuse_while_led()
+        if not isinstance(self._provider, Cleanable):
+            # It has nothing to do here, and must not take the open gate for leadership.
+            self._provider.close()
+        self._client.limiter.gate.open_until(math.inf)
+        stayed = {}
+        for leftover in self.found:
+            try:
+                leftover.remove()
+            except (RequestError, ProviderError) as error:
+                if not has_status(error, 404):
+                    stayed[leftover.name] = str(error)
+        return stayed
+
+    def _refuse_while_led(self) -> None:
+        """Clocks are not compared: the holder lives if it renews the Lease before that runs out."""
+        first, began = lease_spec(self._client, self._settings), time.monotonic()
+        if not first.get("holderIdentity"):
+            return
+        duration = first.get("leaseDurationSeconds", 0)
+        click.echo(f"The Lease has a holder. Waiting up to {duration} s to see whether it still runs...")
+        while time.monotonic() - began < duration:
+            time.sleep(_LOOK_AT_LEASE_EVERY)
+            spec = lease_spec(self._client, self._settings)
+            if not (holder := spec.get("holderIdentity")):
+                continue
+            if spec != first:
+                raise click.ClickException(f"nothing was removed: {holder} runs and holds the Lease; stop it first")
+
+    def _of_provider(self) -> Iterator[Leftover]:
+        if isinstance(self._provider, Cleanable):
+            for name in self._provider.leftovers():
+                yield Leftover(name, "deletion mark", partial(self._provider.clean, name))
+
+    def _on_nodes(self, nodes: Collection[Node]) -> Iterator[Leftover]:
+        for name, node in sorted(nodes.items.items()):
+            if isinstance(node, Node) and node.annotations.get(MARKED_BY) == self._settings.instance:
+                taints = [f"taint {one.key}" for one in node.taints if _is_ours(one.key, one.value, node.annotations)]
+                what = ", ".join((*taints, *["cordon"] * (CORDONED in node.annotations), "annotations"))
+                yield Leftover(f"Node/{name}", what, partial(self._release, node))
+
+    def _release(self, node: Node) -> None:
+        for group in self._provider.groups():
+            for one in group.instances:
+                is_its = one.node_name == node.name or (node.provider_id and one.provider_id == node.provider_id)
+                if is_its and one.state is InstanceState.DELETING:
+                    raise Conflict("its machine is being deleted, so it must take no pods")
+
+        def change(stored: Json) -> bool:
+            annotations = stored["metadata"].get("annotations", {})
+            if annotations.get(MARKED_BY) != self._settings.instance:
+                return False
+            taints = stored["spec"].get("taints", ())
+            others = [one for one in taints if not _is_ours(one["key"], one.get("value"), annotations)]
+            apply_mark(stored, Mark(node.name, node.uid), self._settings, time.time())
+            stored["spec"]["taints"] = others
+            return True
+
+        self._client.edit(resource_path("v1", "nodes", name=node.name), Priority.ACTION, change)
+
+    def _in_config_map(self) -> Iterator[Leftover]:
+        """The ConfigMap itself stays: the upstream autoscaler shares it, and it may carry an administrator's pause."""
+        path = resource_path("v1", "configmaps", self._settings.namespace, self._settings.status_config_map_name)
+        keys = [key for key in (format.KEY, ASIDE) if key in read_if_there(self._client, path).get("data", {})]
+
+        def change(stored: Json) -> bool:
+            return bool([stored["data"].pop(key) for key in keys if key in stored.get("data", {})])
+
+        if keys:
+            remove = partial(self._client.edit, path, Priority.ACTION, change)
+            yield Leftover(f"ConfigMap/{self._settings.instance}", f"key {', '.join(keys)}", remove)
+
+
+def _is_ours(key: str, value: str | None, annotations: Mapping[str, str]) -> bool:
+    return key in _ANNOTATION_OF and annotations.get(_ANNOTATION_OF[key], "-") == value

@@ -1,0 +1,100 @@
+"""What the commands share that read a cluster once: a client, the provider, and failures as one line."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Generic, TypeVar
+
+import click
+
+from autoscaler.client.api import ApiClient, Json, resource_path
+from autoscaler.client.errors import BadCredentials, RequestError, has_status
+from autoscaler.client.lease import API_VERSION
+from autoscaler.client.limiter import Priority
+from autoscaler.client.watch import Unreadable, Watch
+from autoscaler.model.health import Freshness
+from autoscaler.plugins import load_provider
+from autoscaler.provider import BadConfig, Provider, ProviderContext, ProviderError
+from autoscaler.service import connect
+from autoscaler.settings import Settings
+
+T = TypeVar("T")
+
+PATIENCE = 4.0
+"""Seconds that a cache may go on failing. The service would retry for ever, but here somebody is waiting."""
+
+
+@contextmanager
+def session(settings: Settings) -> Iterator[tuple[ApiClient, Provider]]:
+    """The provider has been started. No write leaves until the caller opens the limiter's gate."""
+    if not settings.v:
+        logging.disable(logging.WARNING)
+    try:
+        create = load_provider(settings.cloud_provider)
+        client = connect(settings)
+        client.limiter.gate.close()
+        provider = create(ProviderContext(settings, client.limiter, client, lambda: None))
+    except (BadConfig, BadCredentials) as error:
+        raise click.UsageError(str(error)) from error
+    provider.start()
+    try:
+        yield client, provider
+    except (RequestError, ProviderError) as error:
+        raise click.ClickException(str(error)) from error
+    finally:
+        provider.close()
+
+
+def _await_current(freshness: Callable[[], Sequence[Freshness]]) -> None:
+    last_well = time.monotonic()
+    while behind := [cache for cache in freshness() if cache.error or not cache.synced]:
+        error = next((cache.error for cache in behind if cache.error), "")
+        if not error:
+            last_well = time.monotonic()
+        elif time.monotonic() - last_well > PATIENCE:
+            raise click.ClickException(error)
+        time.sleep(0.02)
+
+
+def read_if_there(client: ApiClient, path: str) -> Json:
+    """Empty if the object does not exist."""
+    try:
+        return client.get(path, Priority.ACTION, Json)
+    except RequestError as error:
+        if not has_status(error, 404):
+            raise
+        return {}
+
+
+def lease_spec(client: ApiClient, settings: Settings) -> Json:
+    path = resource_path(API_VERSION, "leases", settings.namespace, settings.leader_elect_resource_name)
+    spec: Json = read_if_there(client, path).get("spec", {})
+    return spec
+
+
+class Collection(Generic[T]):
+    """A watch's sink for whoever wants one listing, and no later change."""
+
+    def __init__(self) -> None:
+        self.items: dict[str, T | Unreadable] = {}
+
+    def replace(self, items: dict[str, T | Unreadable]) -> None:
+        self.items = items
+
+    def upsert(self, key: str, item: T | Unreadable) -> None:
+        pass
+
+    def delete(self, key: str) -> None:
+        pass
+
+
+def list_once(provider: Provider, watches: Sequence[Watch[Any, Any]]) -> None:
+    """Returns when each has listed its kind and the provider its groups."""
+    for watch in watches:
+        watch.start()
+    try:
+        _await_current(lambda: [*provider.freshness(), *(watch.freshness() for watch in watches)])
+    finally:
+        for watch in watches:
+            watch.stop()

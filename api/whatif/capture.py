@@ -1,0 +1,60 @@
+"""Reads a live cluster into a snapshot, by the same table and the same watches as the service."""
+
+import dataclasses
+import time
+from functools import partial
+from typing import Any
+
+from api.cli.live import Collection, lease_spec, list_once, session
+from api.whatif import saved
+from autoscaler.client.api import ApiClient
+from autoscaler.client.errors import RequestError, has_status
+from autoscaler.client.watch import Unreadable, Watch
+from autoscaler.cluster.kinds import Source, sources
+from autoscaler.cluster.observer import kind_of
+from autoscaler.cluster.unreadable import node_of
+from autoscaler.settings import Settings
+from autoscaler.state.format import Stored
+from autoscaler.state.store import Store
+
+
+def capture(settings: Settings) -> tuple[saved.Saved, list[bytes]]:
+    settings = dataclasses.replace(settings, dry_run=True)
+    with session(settings) as (client, provider):
+        found = {source: Collection[Any]() for source in sources(settings)}
+        watches = [
+            Watch(client, kind_of(source, settings), source.wire, partial(_if_it_matters, source), collection)
+            for source, collection in found.items()
+        ]
+        list_once(provider, watches)
+        groups, taken_at = tuple(provider.groups()), time.time()
+        problems = (*filter(None, (watch.problem() for watch in watches)), *provider.problems())
+        store = Store(client, settings, time.time)
+        state = Stored.of(store.load(), store.charges)
+        leader = _leader_pod(client, settings)
+
+    items, unreadable = [], []
+    for (source, collection), watch in zip(found.items(), watches, strict=True):
+        for item in collection.items.values():
+            if isinstance(item, Unreadable):
+                unreadable.append(saved.Opaque(source.kind, item.namespace, item.name, node_of(source.kind, item.raw)))
+            else:
+                items.append(saved.encode_item(source, watch.api_version, item))
+    place = settings.namespace, settings.status_config_map_name
+    head = saved.Saved(saved.KIND, saved.VERSION, taken_at, *place, leader, groups, state, problems, tuple(unreadable))
+    return head, items
+
+
+def _if_it_matters(source: Source, obj: Any) -> Any:
+    return None if source.read(obj) is None else obj
+
+
+def _leader_pod(client: ApiClient, settings: Settings) -> str:
+    """The leader never drains its own node. Its identity begins with its pod's name."""
+    try:
+        holder = lease_spec(client, settings).get("holderIdentity")
+    except RequestError as error:
+        if not has_status(error, 403):
+            raise
+        return ""
+    return f"{settings.namespace}/{holder.partition('_')[0]}" if holder else ""

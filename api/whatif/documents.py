@@ -1,0 +1,81 @@
+"""From files to single objects, each of which knows where it came from. Lists are taken apart."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import msgspec
+
+from api.whatif import saved
+from autoscaler import files
+from autoscaler.files import BadFile
+
+T = TypeVar("T")
+
+STUB = "stub file"
+
+
+class _Name(msgspec.Struct, gc=False):
+    name: str = ""
+
+
+class _Head(msgspec.Struct, rename="camel", gc=False):
+    kind: str = ""
+    api_version: str = ""
+    metadata: _Name = msgspec.field(default_factory=_Name)
+
+
+@dataclass(slots=True)
+class Document:
+    kind: str
+    api_version: str
+    body: Any
+    place: str
+    number: int = 0
+    """Its position among the documents of all files."""
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    def read(self, kind: type[T]) -> T:
+        return files.convert(self.body, kind, self.place)
+
+
+def documents_in(path: str) -> list[Document]:
+    """`-` is standard input. A snapshot comes as a document of its own, followed by its items. Raises `BadFile`."""
+    source = "standard input" if path == "-" else path
+    found = files.parse_listing(files.read_bytes(sys.stdin.fileno() if path == "-" else path, source), source)
+    if not found:
+        raise BadFile(source, "is empty")
+    places = [f"{source}: document {number}" for number in range(1, len(found) + 1)] if len(found) > 1 else [source]
+    try:
+        return [one for body, place in zip(found, places, strict=True) for one in _taken_apart(body, place, _Head())]
+    except RecursionError as error:
+        raise BadFile(source, "is nested too deeply") from error
+
+
+def _taken_apart(body: Any, place: str, implied: _Head) -> Iterator[Document]:
+    """The items of a PodList and its like leave their kind to the list."""
+    if isinstance(body, list):
+        for index, item in enumerate(body):
+            yield from _taken_apart(item, f"{place}: items[{index}]", implied)
+        return
+    if not isinstance(body, dict | msgspec.Raw):
+        raise BadFile(place, "is no Kubernetes object; from kubectl get, use -o yaml or -o json")
+    head = files.convert(body, _Head, place)
+    kind, api_version = head.kind or implied.kind, head.api_version or implied.api_version
+    if isinstance(body, dict) and (kind == saved.KIND or (kind.endswith("List") and "items" in body)):
+        if kind == saved.KIND:
+            yield Document(kind, "", {key: value for key, value in body.items() if key != "items"}, place)
+        items = body.get("items") or []
+        if not isinstance(items, list):
+            raise BadFile(place, "items: should be a list")
+        yield from _taken_apart(items, place, _Head(kind[: -len("List")] * (kind != saved.KIND), api_version))
+    elif kind:
+        yield Document(kind, api_version, body, f"{place}: {kind} {head.metadata.name}".rstrip())
+    elif isinstance(body, dict) and "groups" in body:
+        yield Document(STUB, "", body, place)
+    else:
+        raise BadFile(place, "has no kind, so it is no Kubernetes object, snapshot or stub file")

@@ -1,0 +1,97 @@
+"""The node groups of the files, laid over those of a snapshot, and the nodes of groups that exist only on paper."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from api.whatif.inputs import Inputs
+from autoscaler.files import BadFile, convert
+from autoscaler.model.groups import Instance, NodeGroup
+from autoscaler.model.health import Problem
+from autoscaler.model.nodes import HOSTNAME, Node
+from providers.clusterapi.inventory import read_groups
+from providers.clusterapi.objects import DEPLOYMENT, MACHINE, PLURALS, SET, reader
+from providers.clusterapi.scope import Scope
+from providers.stub.config import GROUP_LABEL, SIMULATED_TAINT, parse_cloud
+
+MOST_ASSUMED = 15_000
+
+
+class Groups:
+    """It adds the nodes that it assumes to the tables of `inputs`."""
+
+    def __init__(self, inputs: Inputs, scope: Scope) -> None:
+        self._inputs, self._nodes = inputs, inputs.tables["Node"]
+        self._has_real_nodes = bool(self._nodes)
+        self.saved = {group.id: group for group in inputs.saved.groups} if inputs.saved else {}
+        self.by_id = dict(self.saved)
+        self.assumed: list[Node] = []
+        self.problems: tuple[Problem, ...] = ()
+        described = {group.id: group for group in (*self._of_cluster_api(scope), *self._of_stubs())}
+        for name, group in described.items():
+            self.by_id[name] = _edited(self.saved[name], group) if name in self.saved else self._with_nodes(group)
+        if self.assumed:
+            inputs.notes.append(
+                f"{len(self.assumed)} node(s) that groups begin with were not given, and are assumed ready and empty."
+            )
+        if not self.by_id:
+            inputs.notes.append("There is no node group: add a snapshot, a stub file or annotated Cluster API groups.")
+
+    def _of_cluster_api(self, scope: Scope) -> tuple[NodeGroup, ...]:
+        documents, objects = self._inputs.machinery, []
+        lists_machines = any(one.kind == MACHINE for one in documents)
+        lists_sets = any(one.kind == SET for one in documents)
+        for one in documents:
+            objects.append(one.read(dict[str, Any]) | {"apiVersion": one.api_version, "kind": one.kind})
+        groups, self.problems = read_groups(objects, scope)
+        new = {group.id for group in groups if group.target and group.id not in self.saved}
+        for one, body in zip(documents, objects, strict=True):
+            if one.group == scope.group and one.kind in PLURALS:
+                meta = convert(body, reader(one.kind)[0], one.place).metadata
+                tied = lists_machines and (lists_sets or one.kind != DEPLOYMENT)
+                exists = meta.uid and self._has_real_nodes and f"{one.kind}/{meta.namespace}/{meta.name}" in new
+                if exists and one.kind in (DEPLOYMENT, SET) and not tied:
+                    raise BadFile(one.place, "nothing says which Nodes are its own; add its machinesets and machines")
+        return groups
+
+    def _of_stubs(self) -> Iterator[NodeGroup]:
+        for document in self._inputs.stubs:
+            for pool in parse_cloud(document.body, document.place).pools.values():
+                group = pool.group
+                own = [node for node in self._nodes.values() if node.labels.get(GROUP_LABEL) == pool.name]
+                if own:
+                    instances = tuple(Instance(node.name, node_name=node.name) for node in own)
+                    group = replace(group, target=len(own), instances=instances)
+                elif group.id not in self.saved:
+                    # The taint keeps real pods off simulated machines. On paper there is nothing to guard.
+                    taints = tuple(taint for taint in pool.template.taints if taint != SIMULATED_TAINT)
+                    group = replace(group, template=replace(pool.template, taints=taints))
+                yield group
+
+    def _with_nodes(self, group: NodeGroup) -> NodeGroup:
+        template = group.template
+        if group.instances or not template or not group.target:
+            return group
+        if len(self.assumed) + group.target > MOST_ASSUMED:
+            raise BadFile(group.id, f"the groups begin with more than the limit of {MOST_ASSUMED:,} nodes")
+        names = [f"{group.id}#{number}" for number in range(1, group.target + 1)]
+        for name in names:
+            labels = {**template.labels, HOSTNAME: name}
+            self._nodes[name] = Node(name, template.capacity, template.allocatable, labels, template.taints, uid=name)
+            self.assumed.append(self._nodes[name])
+        instances = tuple(Instance(name, node_name=name) for name in names)
+        return replace(group, instances=instances, removal_hold="", launch_failure=None)
+
+
+def _edited(live: NodeGroup, manifest: NodeGroup) -> NodeGroup:
+    """Its size and machines stay as they are."""
+    return replace(
+        live,
+        min=manifest.min,
+        max=manifest.max,
+        price=manifest.price,
+        options=manifest.options,
+        pause=manifest.pause,
+        template=manifest.template or live.template,
+    )

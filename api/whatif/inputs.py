@@ -1,0 +1,149 @@
+"""Sorts all the files' objects by what they are for. What a cluster holds goes through the service's own table."""
+
+import dataclasses
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from api.whatif import manifests, saved
+from api.whatif.documents import STUB, Document, documents_in
+from autoscaler.cluster import wire
+from autoscaler.cluster.kinds import sources
+from autoscaler.cluster.pods import controller_of
+from autoscaler.cluster.unreadable import stand_in
+from autoscaler.files import BadFile
+from autoscaler.settings import Settings
+
+WITHOUT_NAMESPACE = frozenset(
+    {
+        *("Node", "Namespace", "PersistentVolume", "StorageClass", "CSINode", "CSIDriver", "VolumeAttachment"),
+        *("ClusterQueue", "ResourceFlavor", "Cohort", "DeviceClass", "ResourceSlice"),
+    }
+)
+
+
+class Wanted(NamedTuple):
+    """A workload whose pods have to be made, or brought into line with it."""
+
+    kind: str
+    manifest: manifests.Workload
+    place: str
+
+
+@contextmanager
+def at(place: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise BadFile(place, str(error)) from error
+
+
+def key_of(meta: wire.Meta | saved.Opaque) -> str:
+    return f"{meta.namespace}/{meta.name}" if meta.namespace else meta.name
+
+
+class Inputs:
+    """A snapshot counts first. Otherwise, of two objects with one name the later counts. Raises `BadFile`."""
+
+    def __init__(self, paths: Sequence[str], settings: Settings, machine_group: str) -> None:
+        self.wires: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+        self.tables: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+        """By kind, then by key: the objects as they were decoded, and as the model holds them."""
+        self.workloads: dict[tuple[str, str], Wanted] = {}
+        self.new_pods: dict[str, tuple[manifests.Pod, str]] = {}
+        self.priority_classes: dict[str, manifests.PriorityClass] = {}
+        self.machinery: list[Document] = []
+        self.stubs: list[Document] = []
+        self.notes: list[str] = []
+        self._machine_group = machine_group
+        self._skipped: Counter[str] = Counter()
+
+        read = sorted(map(documents_in, paths), key=lambda found: not any(one.kind == saved.KIND for one in found[:1]))
+        self.saved = _the_snapshot([one for found in read for one in found if one.kind == saved.KIND])
+        if self.saved:
+            names = {"namespace": self.saved.namespace, "status_config_map_name": self.saved.status_config_map_name}
+            settings = dataclasses.replace(settings, **names)  # type: ignore[arg-type]
+            for one in self.saved.unreadable:
+                self.tables[one.kind][key_of(one)] = stand_in(one.kind, one.namespace, one.name, one.node)
+                self.notes.append(f"{one.kind} {key_of(one)} could not be read when the snapshot was taken.")
+        self.settings = settings
+        self._sources = {source.kind: source for source in sources(settings)}
+        numbers = itertools.count(1)
+        for found in read:
+            describes_cluster = any(one.kind in ("Pod", saved.KIND) for one in found)
+            for document in found:
+                document.number = next(numbers)
+                self._sort(document, describes_cluster)
+        if self._skipped:
+            kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(self._skipped.items()))
+            self.notes.append(f"Skipped, since planning does not read them: {kinds}.")
+
+    def _sort(self, document: Document, describes_cluster: bool) -> None:
+        kind, source = document.kind, self._sources.get(document.kind)
+
+        def is_of(group: str | None) -> bool:
+            return group is not None and (not document.api_version or document.group == group)
+
+        if is_of(manifests.WORKLOADS.get(kind)) and self._take_workload(document, describes_cluster):
+            return
+        if source and is_of(source.group):
+            self._hold(document)
+        elif kind == STUB:
+            self.stubs.append(document)
+        elif f".{document.group}".endswith(f".{self._machine_group}"):
+            self.machinery.append(document)
+        elif kind == "PriorityClass":
+            found = document.read(manifests.PriorityClass)
+            self.priority_classes[found.metadata.name] = found
+        elif kind != saved.KIND and not is_of(manifests.WORKLOADS.get(kind)):
+            self._skipped[f"{kind}.{document.group}" if source or kind in manifests.WORKLOADS else kind] += 1
+
+    def _take_workload(self, document: Document, describes_cluster: bool) -> bool:
+        """One that was listed together with its pods, or that another controller runs, asks for nothing new."""
+        meta = document.read(wire.Object).metadata
+        if meta.uid and (describes_cluster or (document.kind == "ReplicaSet" and controller_of(meta))):
+            return False
+        manifest = _named(document, document.read(manifests.Workload))
+        self.workloads[document.kind, key_of(manifest.metadata)] = Wanted(document.kind, manifest, document.place)
+        return True
+
+    def _hold(self, document: Document) -> None:
+        kind, source = document.kind, self._sources[document.kind]
+        obj = _named(document, document.read(source.wire))
+        key = key_of(obj.metadata)
+        if not obj.metadata.uid:
+            held = self.wires[kind].get(key)
+            if held and held.metadata.uid and hasattr(held, "status"):
+                return  # Applying a manifest would not undo what has become of the object.
+            if kind == "Pod":
+                self.new_pods[key] = _named(document, document.read(manifests.Pod)), document.place
+                return
+        self.wires[kind][key] = obj
+        try:
+            self.tables[kind][key] = source.read(obj)
+        except ValueError as error:
+            raise BadFile(document.place, str(error)) from error
+
+
+def _named(document: Document, obj: Any) -> Any:
+    meta = obj.metadata
+    if not meta.name:
+        if not (prefix := document.read(manifests.Unnamed).metadata.generate_name):
+            raise BadFile(document.place, "metadata.name: is missing")
+        meta = replace(meta, name=f"{prefix}{document.number}")
+    namespace = "" if document.kind in WITHOUT_NAMESPACE else meta.namespace or "default"
+    if meta is obj.metadata and namespace == meta.namespace:
+        return obj
+    return replace(obj, metadata=replace(meta, namespace=namespace))
+
+
+def _the_snapshot(heads: Sequence[Document]) -> saved.Saved | None:
+    if len(heads) > 1:
+        raise BadFile(heads[1].place, f"is a second snapshot, after {heads[0].place}; give one")
+    if heads and (version := heads[0].read(saved.Versioned).version) != saved.VERSION:
+        raise BadFile(heads[0].place, f"is a snapshot of format {version}, and this release reads {saved.VERSION}")
+    return heads[0].read(saved.Saved) if heads else None

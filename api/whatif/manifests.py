@@ -1,0 +1,88 @@
+"""The parts of manifests that say which pods a controller would make. The service never needs them."""
+
+from typing import Annotated
+
+import msgspec
+
+from autoscaler.cluster import storage, wire
+
+Count = Annotated[int, msgspec.Meta(ge=0)]
+
+
+class _Ephemeral(wire.Source, frozen=True):
+    volume_claim_template: storage.Claim = storage.Claim()
+
+
+class Volume(wire.PodVolume, frozen=True):
+    ephemeral: _Ephemeral | None = None
+
+
+class Spec(wire.TemplateSpec, frozen=True):
+    volumes: tuple[Volume, ...] | None = None
+
+
+class Template(wire.PodTemplate, frozen=True):
+    spec: Spec = Spec()
+
+
+class Pod(wire.Pod, frozen=True):
+    """One that no API server has seen, so that its defaults are still to be made."""
+
+    spec: Spec = Spec()
+
+
+class _Ordinals(wire.Wire, frozen=True):
+    start: Count = 0
+
+
+class _WorkloadSpec(wire.Wire, frozen=True):
+    template: Template = Template()
+    replicas: Count | None = None
+    parallelism: Count = 1
+    completions: Count | None = None
+    suspend: bool = False
+    ordinals: _Ordinals = _Ordinals()
+    volume_claim_templates: tuple[storage.Claim, ...] = ()
+
+
+class _WorkloadStatus(wire.Wire, frozen=True):
+    succeeded: int = 0
+    conditions: tuple[wire.Condition, ...] = ()
+
+
+class Workload(wire.Object, frozen=True):
+    spec: _WorkloadSpec = _WorkloadSpec()
+    status: _WorkloadStatus = _WorkloadStatus()
+
+    def pods_of_job(self) -> int:
+        spec, status = self.spec, self.status
+        if spec.suspend or any(
+            one.type in ("Complete", "Failed") and one.status == "True" for one in status.conditions
+        ):
+            return 0
+        left = spec.parallelism if spec.completions is None else spec.completions - status.succeeded
+        return max(0, min(spec.parallelism, left))
+
+
+class _Prefix(wire.Wire, frozen=True):
+    generate_name: str = ""
+
+
+class Unnamed(wire.Wire, frozen=True):
+    metadata: _Prefix = _Prefix()
+
+
+class PriorityClass(wire.Object, frozen=True, kw_only=True):
+    value: int
+    global_default: bool = False
+
+
+WORKLOADS = {
+    "Deployment": "apps",
+    "ReplicaSet": "apps",
+    "StatefulSet": "apps",
+    "DaemonSet": "apps",
+    "ReplicationController": "",
+    "Job": "batch",
+}
+"""The API group of each kind."""

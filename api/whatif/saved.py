@@ -1,0 +1,78 @@
+"""The snapshot file. Every later release must read what any release has written.
+
+Its items are Kubernetes objects with only the fields that planning decodes, so that what is never decoded, such as
+environment values and commands, cannot be in it.
+"""
+
+from typing import Any
+
+import msgspec
+
+from autoscaler.cluster.annotations import relevant
+from autoscaler.cluster.kinds import Source
+from autoscaler.model.groups import NodeGroup
+from autoscaler.model.health import Problem
+from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP
+from autoscaler.state import format
+from autoscaler.state.format import Stored
+
+KIND = "NodetideSnapshot"
+VERSION = 1
+DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
+
+
+class Versioned(msgspec.Struct, frozen=True):
+    kind: str
+    version: int
+
+
+class Opaque(msgspec.Struct, frozen=True):
+    """An object that exists, but that could not be read."""
+
+    kind: str
+    namespace: str
+    name: str
+    node: str = ""
+
+
+class Saved(Versioned, frozen=True):
+    """All of a snapshot but its items."""
+
+    taken_at: float
+    namespace: str
+    status_config_map_name: str
+    leader_pod: str = ""
+    groups: tuple[NodeGroup, ...] = ()
+    state: Stored = Stored(format.VERSION)
+    problems: tuple[Problem, ...] = ()
+    unreadable: tuple[Opaque, ...] = ()
+
+
+def encode_item(source: Source, api_version: str, obj: Any) -> bytes:
+    plain = msgspec.to_builtins(obj)
+    _drop_foreign_annotations(plain)
+    if source.kind == "ConfigMap":
+        data = plain.pop("data", {})
+        if obj.metadata.name == PRIORITY_CONFIG_MAP and "priorities" in data:
+            plain["data"] = {"priorities": data["priorities"]}
+    return msgspec.json.encode({"apiVersion": api_version, "kind": source.kind, **plain})
+
+
+def encode(saved: Saved, items: list[bytes]) -> bytes:
+    """An item a line, for grep and diff."""
+    lines = [msgspec.Raw(b"\n" + item) for item in items]
+    return msgspec.json.encode({**msgspec.structs.asdict(saved), "items": lines}) + b"\n"
+
+
+def _drop_foreign_annotations(value: Any) -> None:
+    """At any depth, since templates have annotations too."""
+    if isinstance(value, dict):
+        meta = value.get("metadata")
+        if isinstance(meta, dict) and (annotations := meta.pop("annotations", None)):
+            kept = relevant(annotations) | {key: text for key, text in annotations.items() if key == DEFAULT_CLASS}
+            if kept:
+                meta["annotations"] = kept
+        value = value.values()
+    for inner in value:
+        if isinstance(inner, dict | list | tuple):
+            _drop_foreign_annotations(inner)

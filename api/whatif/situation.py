@@ -1,0 +1,110 @@
+"""Puts the files together into what the planner takes, and says what had to be assumed on the way."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from api.whatif.groups import Groups
+from api.whatif.inputs import Inputs
+from api.whatif.saved import DEFAULT_CLASS
+from api.whatif.workloads import Controllers, workload_of
+from autoscaler.cluster.state import ClusterState
+from autoscaler.model.health import Problem
+from autoscaler.model.memory import Memory
+from autoscaler.model.snapshot import Activity, Snapshot
+from autoscaler.model.storage import StorageClass, Volume
+from autoscaler.model.workloads import Controller
+from autoscaler.planning.planner import Planner
+from autoscaler.settings import Settings
+from providers.clusterapi.scope import Scope
+
+
+@dataclass(frozen=True)
+class Situation:
+    snapshot: Snapshot
+    memory: Memory
+    settings: Settings
+    now: float
+    notes: Sequence[str]
+    problems: Sequence[Problem]
+
+
+def read_situation(paths: Sequence[str], settings: Settings, scope: Scope) -> Situation:
+    """With a snapshot, the time is the moment at which it was taken. Raises `BadFile`."""
+    inputs = Inputs(paths, settings, scope.group)
+    groups = Groups(inputs, scope)
+    Controllers(inputs).apply(groups.assumed)
+    _admit_claims(inputs)
+    _note_gaps(inputs)
+    saved, settings = inputs.saved, inputs.settings
+    if not saved:
+        _assume_controllers(inputs)
+    state = ClusterState()
+    for kind, table in inputs.tables.items():
+        state.replace(kind, table)
+    snapshot = Snapshot(state.snapshot(), tuple(groups.by_id.values()))
+    if not saved:
+        return Situation(snapshot, Memory(), settings, time.time(), inputs.notes, groups.problems)
+
+    snapshot = replace(snapshot, activity=Activity(charges=saved.state.charges), own_pod=saved.leader_pod)
+    memory = saved.state.memory
+    if edited := [name for name, group in groups.saved.items() if groups.by_id[name].template != group.template]:
+        # The service would know these groups from before the edit, and so would not take their nodes for the new kind.
+        _, before = Planner(replace(snapshot, groups=saved.groups), memory, settings, saved.taken_at).outcome()
+        known = {name: before.groups[name] for name in edited if name in before.groups}
+        memory = replace(memory, groups={**memory.groups, **known})
+    return Situation(snapshot, memory, settings, saved.taken_at, inputs.notes, (*saved.problems, *groups.problems))
+
+
+def _admit_claims(inputs: Inputs) -> None:
+    """A new claim gets the default class, and its volume too unless that waits for the pod."""
+    claims, classes, volumes = (
+        inputs.tables[kind] for kind in ("PersistentVolumeClaim", "StorageClass", "PersistentVolume")
+    )
+    annotations = {name: one.metadata.annotations or {} for name, one in inputs.wires["StorageClass"].items()}
+    default = next((name for name, marks in annotations.items() if marks.get(DEFAULT_CLASS) == "true"), "")
+    guessed = 0
+    for key, manifest in inputs.wires["PersistentVolumeClaim"].items():
+        claim = claims[key]
+        if manifest.metadata.uid or claim.bound:
+            continue
+        if manifest.spec.storage_class_name is None and not claim.storage_class:
+            claim = replace(claim, storage_class=default)
+        kind = classes.get(claim.storage_class)
+        if claim.volume in volumes:
+            claim = replace(claim, bound=True)
+        elif (kind.provisioner and not kind.waits_for_pod) if kind else not inputs.saved:
+            guessed, kind = guessed + (kind is None), kind or StorageClass()
+            volumes[key] = Volume(kind.node_terms, attachment=(kind.driver, key) if kind.driver else None, claim=key)
+            claim = replace(claim, volume=key, bound=True)
+        claims[key] = claim
+    if guessed:
+        inputs.notes.append(f"{guessed} claim(s) have no StorageClass in the files, and are assumed to fit any node.")
+
+
+def _assume_controllers(inputs: Inputs) -> None:
+    """Whoever lists only nodes and pods does not mean that every controller is gone."""
+    owned = [pod for pod in inputs.tables["Pod"].values() if pod and pod.owner and pod.owner.builtin]
+    assumed = 0
+    for kind in ("ReplicaSet", "StatefulSet", "ReplicationController", "Job"):
+        table, listed = inputs.tables[kind], bool(inputs.wires[kind])
+        made: dict[str, Controller] = {}
+        for pod in () if listed else (pod for pod in owned if pod.owner.kind == kind):
+            if (key := f"{pod.owner.namespace}/{pod.owner.name}") not in table:
+                count = made[key].replicas + 1 if key in made else 1
+                made[key] = Controller(pod.owner, "/".join(workload_of(pod, pod.owner)), count)
+        table |= made
+        assumed += len(made)
+    if assumed:
+        inputs.notes.append(f"{assumed} controller(s) of pods were not given, and are assumed to exist.")
+
+
+def _note_gaps(inputs: Inputs) -> None:
+    nodes = inputs.tables["Node"]
+    if homeless := sum(bool(pod and pod.node and pod.node not in nodes) for pod in inputs.tables["Pod"].values()):
+        inputs.notes.append(f"{homeless} pod(s) are bound to nodes that were not given, and are left out.")
+    for key, budget in inputs.wires["PodDisruptionBudget"].items():
+        if not budget.metadata.uid and not budget.status.disruptions_allowed:
+            inputs.notes.append(f"PodDisruptionBudget {key} has no status, so it counts as allowing no disruption.")

@@ -1,0 +1,194 @@
+"""Plays the controllers: turns manifests into the pods that applying them would add, and takes away the surplus."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from api.whatif import manifests
+from api.whatif.inputs import Inputs, Wanted, at, key_of
+from autoscaler.cluster import storage, wire
+from autoscaler.cluster.pods import read_daemon_set, read_pod
+from autoscaler.model.nodes import Node
+from autoscaler.model.pods import Owner, Pod, Shape, Stage, repels
+from autoscaler.model.selectors import matches
+from autoscaler.model.units import CPU, MEMORY, parse_resources
+from autoscaler.model.workloads import Controller
+
+MOST_PODS = 150_000
+"""Made from manifests, in all. Kubernetes supports no more in a cluster."""
+_SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
+
+
+def workload_of(pod: Pod, owner: Owner) -> tuple[str, str]:
+    """Its kind and key. A ReplicaSet is named after its Deployment, so that shows even if it was not listed."""
+    suffix = f"-{pod.identity.labels.get('pod-template-hash')}"
+    if owner.kind == "ReplicaSet" and owner.name.endswith(suffix):
+        return "Deployment", f"{owner.namespace}/{owner.name.removesuffix(suffix)}"
+    return owner.kind, f"{owner.namespace}/{owner.name}"
+
+
+class Controllers:
+    """It changes the tables of `inputs`."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        self._inputs, self._tables, self._notes = inputs, inputs.tables, inputs.notes
+        self._pods: dict[str, Pod | None] = inputs.tables["Pod"]
+        self._made = 0
+        self._present: defaultdict[tuple[str, str], list[Pod]] = defaultdict(list)
+        classes = inputs.priority_classes
+        # A snapshot has no PriorityClasses, but its pods show the values of those in use.
+        seen = {pod.spec.priority_class_name: pod.spec.priority for pod in inputs.wires["Pod"].values()}
+        defaults = {"": one.value for one in classes.values() if one.global_default}
+        self._priorities = seen | _SYSTEM_PRIORITIES | {name: one.value for name, one in classes.items()} | defaults
+
+    def apply(self, assumed_nodes: Sequence[Node]) -> None:
+        for key, (manifest, place) in self._inputs.new_pods.items():
+            with at(place):
+                self._pods[key] = self._add_claims(self._read(manifest, f"Pod {key}"), manifest.spec, ())
+        for pod in self._pods.values() if self._inputs.workloads else ():
+            if pod and pod.owner and pod.owner.builtin and not pod.ends_at:
+                self._present[workload_of(pod, pod.owner)].append(pod)
+        for (kind, key), wanted in self._inputs.workloads.items():
+            with at(wanted.place):
+                if not wanted.manifest.spec.template.spec.containers:
+                    raise ValueError("spec.template.spec.containers: is missing or empty")
+                (self._daemons if kind == "DaemonSet" else self._replicas)(wanted, key, self._present[kind, key])
+        with at("the DaemonSets"):
+            for daemon in filter(None, self._tables["DaemonSet"].values()):
+                self._cover(daemon, assumed_nodes)
+
+    def _replicas(self, wanted: Wanted, key: str, present: list[Pod]) -> None:
+        meta, spec, title = wanted.manifest.metadata, wanted.manifest.spec, f"{wanted.kind} {key}"
+        # Without replicas, as under an autoscaler of pods, applying a manifest leaves the count alone.
+        count = spec.replicas if spec.replicas is not None else len(present) or 1
+        count = wanted.manifest.pods_of_job() if wanted.kind == "Job" else count
+        self._count(count)
+        given = spec.template.metadata
+        template = wire.Meta(meta.name, meta.namespace, given.labels, given.annotations)
+        model = self._read(manifests.Pod(template, spec.template.spec), title)
+        assert model
+        alike = [pod for pod in present if self._is_made_from(pod, model, spec.template.spec)]
+        owner = self._own(wanted, key, alike or present, count)
+        if wanted.kind == "StatefulSet":
+            names = [f"{meta.name}-{spec.ordinals.start + index}" for index in range(count)]
+            chosen = set(names)
+            kept = [pod for pod in alike if pod.name in chosen]
+        else:
+            kept = sorted(alike, key=lambda pod: (not pod.node, not pod.ready, pod.created, pod.name))[:count]
+            fresh = (f"{meta.name}-new-{number}" for number in itertools.count(1))
+            free = (name for name in fresh if f"{meta.namespace}/{name}" not in self._pods)
+            names = list(itertools.islice(free, count - len(kept)))
+        for gone in {pod.key for pod in present} - {pod.key for pod in kept}:
+            del self._pods[gone]
+        if alike:
+            # A running pod also shows what admission adds, such as sidecars and default requests.
+            model = replace(model, identity=alike[0].identity, shape=alike[0].shape, traits=alike[0].traits)
+        for name in names:
+            if (pod_key := f"{meta.namespace}/{name}") not in self._pods:
+                pod = replace(model, name=name, uid=pod_key, owner=owner)
+                self._pods[pod_key] = self._add_claims(pod, spec.template.spec, spec.volume_claim_templates)
+        if present and (len(alike) < len(present) or count != len(present)):
+            changed = len(present) - len(alike)
+            rollout = f"; {changed} differ from the manifest, and count as replaced" * bool(changed)
+            self._notes.append(f"{title} goes from {len(present)} to {count} pod(s){rollout}.")
+
+    def _own(self, wanted: Wanted, key: str, present: Sequence[Pod], count: int) -> Owner:
+        meta, kind = wanted.manifest.metadata, "ReplicaSet" if wanted.kind == "Deployment" else wanted.kind
+        owner = (present[0].owner if present else None) or Owner(kind, meta.namespace, meta.name, meta.uid)
+        self._tables[kind][f"{owner.namespace}/{owner.name}"] = Controller(owner, f"{wanted.kind}/{key}", count)
+        return owner
+
+    def _daemons(self, wanted: Wanted, key: str, present: list[Pod]) -> None:
+        meta, before = wanted.manifest.metadata, self._tables["DaemonSet"].get(key)
+        if before:
+            meta = replace(meta, uid=before.owner.uid)
+        daemon = read_daemon_set(wire.DaemonSet(meta, wire.DaemonSetSpec(wanted.manifest.spec.template)))
+        self._tables["DaemonSet"][key] = daemon
+        if daemon and (before.shape != daemon.shape if before else not (meta.uid and present)):
+            for pod in present:
+                del self._pods[pod.key]
+            self._cover(daemon, self._tables["Node"].values())
+
+    def _cover(self, daemon: Pod, nodes: Iterable[Node]) -> None:
+        shape = daemon.shape
+        for node in nodes:
+            selected = any(matches(term, node.labels) for term in shape.node_terms)
+            if selected and not any(repels(taint, shape.tolerations) for taint in node.taints):
+                self._count(1)
+                key = f"{daemon.key}-{node.name}"
+                name = key.partition("/")[2]
+                self._pods[key] = replace(daemon, name=name, uid=key, stage=Stage.BOUND, node=node.name, ready=True)
+
+    def _read(self, manifest: manifests.Pod, title: str) -> Pod | None:
+        """As it is once the API server has admitted it, and before the scheduler has placed it."""
+        spec = manifest.spec
+        if not spec.containers:
+            raise ValueError("spec.containers: is missing or empty")
+        if spec.priority is None:
+            if spec.priority_class_name and spec.priority_class_name not in self._priorities:
+                self._notes.append(f"{title}: PriorityClass {spec.priority_class_name} was not given, and counts as 0.")
+            spec = replace(spec, priority=self._priorities.get(spec.priority_class_name) or 0)
+        meta = replace(manifest.metadata, uid=key_of(manifest.metadata))
+        if not (pod := read_pod(replace(manifest, metadata=meta, spec=spec))):
+            return None
+        if not (pod.shape.request(CPU) or pod.shape.request(MEMORY)):
+            self._notes.append(f"{title} requests no CPU or memory, so it takes up next to no room.")
+        ready = pod.ready or (bool(pod.node) and not manifest.status.conditions)
+        return replace(pod, stage=Stage.UNSCHEDULABLE if pod.stage is Stage.UNSEEN else pod.stage, ready=ready)
+
+    def _add_claims(self, pod: Pod | None, spec: manifests.Spec, templates: Sequence[storage.Claim]) -> Pod | None:
+        """Makes the claims that are the pod's own, and returns it with all that it mounts."""
+        if not pod or not (templates or spec.volumes):
+            return pod
+        own = {f"{one.metadata.name}-{pod.name}": one for one in templates}
+        shared = []
+        for volume in spec.volumes or ():
+            if volume.ephemeral:
+                own[f"{pod.name}-{volume.name}"] = volume.ephemeral.volume_claim_template
+            elif volume.persistent_volume_claim and all(one.metadata.name != volume.name for one in templates):
+                shared.append(volume.persistent_volume_claim.claim_name)
+        for name, claim in own.items():
+            if (key := f"{pod.namespace}/{name}") not in self._tables["PersistentVolumeClaim"]:
+                self._inputs.wires["PersistentVolumeClaim"][key] = claim
+                self._tables["PersistentVolumeClaim"][key] = storage.read_claim(claim)
+        claims = tuple(dict.fromkeys(f"{pod.namespace}/{name}" for name in (*shared, *own)))
+        return replace(pod, claims=claims, generated_claims=())
+
+    def _is_made_from(self, pod: Pod, model: Pod, spec: manifests.Spec) -> bool:
+        """Admission adds containers, requests and tolerations, so only what the manifest states is compared."""
+        running = self._inputs.wires["Pod"].get(pod.key)
+        if not running:
+            return pod.shape == model.shape
+        held = {one.name: one.resources for one in (*running.spec.containers, *(running.spec.init_containers or ()))}
+        for container in (*spec.containers, *(spec.init_containers or ())):
+            if container.name not in held or not _asked(container.resources) <= _asked(held[container.name]):
+                return False
+        return (
+            _rules(pod.shape) == _rules(model.shape)
+            and set(model.shape.tolerations) <= set(pod.shape.tolerations)
+            and _asked(spec.resources) <= _asked(running.spec.resources)
+            and spec.priority_class_name in ("", running.spec.priority_class_name)
+        )
+
+    def _count(self, more: int) -> None:
+        self._made += more
+        if self._made > MOST_PODS:
+            raise ValueError(f"the manifests come to more than the limit of {MOST_PODS:,} pods")
+
+
+def _asked(resources: wire.Requests | None) -> set[tuple[str, int]]:
+    limits = resources.limits if isinstance(resources, wire.LimitedRequests) else None
+    return set(parse_resources((limits or {}) | ((resources.requests if resources else None) or {})).items())
+
+
+def _rules(shape: Shape) -> tuple[object, ...]:
+    """Without the selectors of pods, which the API server extends."""
+    return (
+        {frozenset(term) for term in shape.node_terms},
+        set(shape.ports),
+        [term.topology_key for term in shape.affinity],
+        [term.topology_key for term in shape.anti_affinity],
+        [replace(spread, selector=None) for spread in shape.spread],
+    )

@@ -1,0 +1,121 @@
+"""`nodetide cleanup`, under upstream's roles."""
+
+import os
+import pty
+import subprocess
+
+from autoscaler.model.nodes import CORDONED, HARD_TAINT, MARKED_BY, REMOVING, SOFT_TAINT, UNNEEDED_SINCE
+from providers.clusterapi.marks import Mark
+from tests.rig import DELETE_MARK, node, taint, wait_for
+from tests.rig.service import COMMAND, clean_environment
+
+OURS = "kube-system/cluster-autoscaler-status"
+
+
+def cleanup(cluster, home, *flags, stdin=subprocess.DEVNULL):
+    command = [COMMAND, "cleanup", f"--kubeconfig={cluster.kubeconfig}", *flags]
+    return subprocess.run(command, env=clean_environment(home), stdin=stdin, capture_output=True, text=True, timeout=90)
+
+
+def marks(cluster):
+    return {
+        one["metadata"]["name"]: (
+            sorted(entry["key"] for entry in one["spec"].get("taints", ())),
+            one["spec"].get("unschedulable", False),
+            sorted(key for key in one["metadata"].get("annotations", {}) if key.startswith("nodetide.io/")),
+        )
+        for one in cluster.nodes()
+    }
+
+
+def state_keys(cluster):
+    return sorted(cluster.admin.get("ConfigMap", "cluster-autoscaler-status", "kube-system")["data"])
+
+
+def test_it_refuses_while_the_service_leads_and_cleans_up_after_its_crash(cluster, tmp_path):
+    cluster.add_group("idle", size=2)
+    lease = (
+        "--leader-elect-lease-duration=4s",
+        "--leader-elect-renew-deadline=3s",
+        "--leader-elect-retry-period=300ms",
+    )
+    timers = ("--scan-interval=300ms", "--scale-down-unneeded-time=0s", "--node-delete-delay-after-taint=1h")
+    service = cluster.run_service(*lease, *timers)
+    wait_for(lambda: all(HARD_TAINT in taints and cordoned for taints, cordoned, _ in marks(cluster).values()))
+    wait_for(lambda: cluster.admin.find("ConfigMap", "cluster-autoscaler-status", "kube-system"))
+    before = marks(cluster)
+
+    refused = cleanup(cluster, tmp_path, "--yes")
+    assert (refused.returncode, marks(cluster)) == (1, before)
+    assert "holds the Lease; stop it first" in refused.stderr
+
+    service.kill()
+    done = cleanup(cluster, tmp_path, "--yes")
+    assert done.returncode == 0, done.stderr
+    assert list(marks(cluster).values()) == [([], False, [])] * 2
+    assert "nodetide-state" not in state_keys(cluster)
+    assert "nothing behind" in cleanup(cluster, tmp_path).stdout
+
+
+def test_it_previews_asks_and_then_takes_off_only_what_is_its_own(cluster, tmp_path):
+    def marked(name, by, cordon, *taints):
+        notes = {MARKED_BY: by, REMOVING: "100", UNNEEDED_SINCE: "50"} | ({CORDONED: "true"} if cordon else {})
+        return node(name, annotations=notes, taints=taints, unschedulable=True)
+
+    cluster.create(
+        marked("ours", OURS, True, taint(HARD_TAINT, "100"), taint("dedicated")),
+        marked("admins-cordon", OURS, False, taint(HARD_TAINT, "100"), taint(SOFT_TAINT, "50", "PreferNoSchedule")),
+        marked("upstreams-taint", OURS, True, taint(HARD_TAINT, "999")),
+        marked("neighbours", "other/status", True, taint(HARD_TAINT, "100")),
+        {
+            "kind": "ConfigMap",
+            "metadata": {"name": "cluster-autoscaler-status", "namespace": "kube-system"},
+            "data": {"nodetide-state": "{}", "status": "upstream's"},
+        },
+    )
+    group = cluster.add_group("workers", size=2)
+    ours, admins = (machine["metadata"]["name"] for machine in cluster.capi.machines(group))
+    for name, value in ((ours, str(Mark(0, 9, 8))), (admins, "yes")):
+        cluster.management.patch("Machine", name, {"metadata": {"annotations": {DELETE_MARK: value}}})
+    before = marks(cluster)
+
+    def answering(answer):
+        keyboard, terminal = pty.openpty()
+        try:
+            os.write(keyboard, answer)
+            return cleanup(cluster, tmp_path, stdin=terminal)
+        finally:
+            os.close(keyboard)
+            os.close(terminal)
+
+    for preview in (cleanup(cluster, tmp_path), cleanup(cluster, tmp_path, "--yes", "--dry-run"), answering(b"n\n")):
+        assert preview.returncode == 0 and "Nothing was removed" in preview.stdout
+        assert f"Machine/default/{ours}" in preview.stdout and "Node/ours" in preview.stdout
+        assert admins not in preview.stdout and "neighbours" not in preview.stdout
+    assert {request.verb for request in cluster.audit.requests()} <= {"get", "list", "watch"}
+
+    done = answering(b"y\n")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert marks(cluster) == before | {
+        "ours": (["dedicated"], False, []),
+        "admins-cordon": ([], True, []),
+        "upstreams-taint": ([HARD_TAINT], False, []),
+    }
+    machines = {one["metadata"]["name"]: one["metadata"].get("annotations", {}) for one in cluster.capi.machines(group)}
+    assert {name: notes.get(DELETE_MARK) for name, notes in machines.items()} == {ours: None, admins: "yes"}
+    assert (state_keys(cluster), group.history) == (["status"], [2])
+
+
+def test_a_node_whose_machine_is_ending_keeps_its_taint(cluster, tmp_path):
+    group = cluster.add_group("workers", size=1, delete_seconds=300)
+    [name] = marks(cluster)
+    notes = {MARKED_BY: OURS, REMOVING: "100"}
+    cluster.admin.patch(
+        "Node", name, {"metadata": {"annotations": notes}, "spec": {"taints": [taint(HARD_TAINT, "100")]}}
+    )
+    cluster.capi.scale(group, 0)
+    wait_for(lambda: all("deletionTimestamp" in one["metadata"] for one in cluster.management.items("Machine")))
+
+    done = cleanup(cluster, tmp_path, "--yes")
+    assert done.returncode == 1 and "its machine is being deleted" in done.stdout
+    assert HARD_TAINT in marks(cluster)[name][0]
