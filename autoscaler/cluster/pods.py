@@ -25,6 +25,8 @@ CONSUMES = ("autoscaling.x-k8s.io/consume-provisioning-request", f"{UPSTREAM}con
 MAX_EVICTIONS = "nodetide.io/max-evictions"
 MIRROR = "kubernetes.io/config.mirror"
 _TRAIT_KEYS = (SAFE_TO_EVICT, DAEMON, EVICT_DAEMON, SCALE_UP_DELAY, *CONSUMES, MAX_EVICTIONS)
+_LONGEST_VALUE = 256
+"""Longer than any that has a meaning. The rest is cut off, so that the cache holds no large text."""
 
 _BUILTIN_VERSIONS = ("", "v1", "apps/v1", "batch/v1")
 _NO_STATUS = wire.PodStatus()
@@ -49,7 +51,8 @@ def read_pod(pod: wire.Pod) -> Pod | None:
 
 def pod_from_template(template: wire.PodTemplate, owner: Owner, name: str) -> Pod:
     """The pod that a controller would make, as it would be once the scheduler has found no room for it."""
-    meta = replace(template.metadata, name=name, namespace=owner.namespace, uid=f"{owner}/{name}")
+    given = template.metadata
+    meta = wire.Meta(name, owner.namespace, given.labels, given.annotations, uid=f"{owner}/{name}")
     return replace(_pod(meta, template.spec, _NO_STATUS, owner), stage=Stage.UNSCHEDULABLE, node="")
 
 
@@ -96,7 +99,7 @@ def _owner(reference: wire.OwnerReference, namespace: str) -> Owner:
 def _pod(meta: wire.Meta, spec: wire.PodSpec, status: wire.PodStatus, owner: Owner | None) -> Pod:
     identity = identity_of(meta.namespace, meta.labels or {})
     annotations = meta.annotations or {}
-    claims, local_volume = _volumes(meta, spec, annotations) if spec.volumes else ((), "")
+    claims, generated, local_volume = _volumes(meta, spec, annotations) if spec.volumes else ((), (), "")
     stage, ready = Stage.GATED if spec.scheduling_gates else Stage.UNSEEN, False
     for condition in status.conditions or ():
         if condition.type == "Ready":
@@ -108,7 +111,7 @@ def _pod(meta: wire.Meta, spec: wire.PodSpec, status: wire.PodStatus, owner: Own
         identity,
         shape_of(spec, status, identity),
         _traits(
-            tuple(map(annotations.get, _TRAIT_KEYS)) if annotations else (),
+            _trait_values(annotations) if annotations else (),
             owner is not None and owner.kind == "DaemonSet",
             MIRROR in annotations,
             spec.scheduler_name,
@@ -124,28 +127,42 @@ def _pod(meta: wire.Meta, spec: wire.PodSpec, status: wire.PodStatus, owner: Own
         claims,
         ready,
         wire.seconds(meta.deletion_timestamp),
+        generated,
     )
 
 
-def _volumes(meta: wire.Meta, spec: wire.PodSpec, annotations: Mapping[str, str]) -> tuple[tuple[str, ...], str]:
-    claims: dict[str, None] = {}
+def _volumes(
+    meta: wire.Meta, spec: wire.PodSpec, annotations: Mapping[str, str]
+) -> tuple[tuple[str, ...], tuple[str, ...], str]:
+    claims: dict[str, bool] = {}
     local = ""
     for volume in spec.volumes or ():
         if volume.persistent_volume_claim:
-            claims[f"{meta.namespace}/{volume.persistent_volume_claim.claim_name}"] = None
+            claims[f"{meta.namespace}/{volume.persistent_volume_claim.claim_name}"] = False
         elif volume.ephemeral:
-            claims[f"{meta.namespace}/{meta.name}-{volume.name}"] = None
+            claims[f"{meta.namespace}/{meta.name}-{volume.name}"] = True
         elif volume.host_path or (volume.empty_dir and volume.empty_dir.medium != "Memory"):
             expendable = map(str.strip, annotations.get(LOCAL_VOLUMES, "").split(","))
             local = local if volume.name in expendable else volume.name
-    return tuple(claims), local
+    return tuple(claims), tuple(filter(claims.get, claims)) if claims else (), local
+
+
+def _trait_values(annotations: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
+    if annotations.keys().isdisjoint(_TRAIT_KEYS):
+        return ()
+    return tuple((key, annotations[key].strip()[:_LONGEST_VALUE]) for key in _TRAIT_KEYS if key in annotations)
 
 
 @lru_cache(maxsize=4096)
 def _traits(
-    values: tuple[str | None, ...], daemon: bool, mirror: bool, scheduler: str, local_volume: str, grace_seconds: int
+    values: tuple[tuple[str, str], ...],
+    daemon: bool,
+    mirror: bool,
+    scheduler: str,
+    local_volume: str,
+    grace_seconds: int,
 ) -> Traits:
-    given = {key: value.strip() for key, value in zip(_TRAIT_KEYS, values, strict=False) if value is not None}
+    given = dict(values)
     limit = _parsed(Allowance.parse, given.get(MAX_EVICTIONS))
     return Traits(
         daemon=daemon or given.get(DAEMON) == "true",

@@ -25,3 +25,8 @@ def node_terms(selector: wire.NodeSelector | None) -> NodeTerms:
     )
     # An empty term matches nothing, where an empty selector would match everything.
     return tuple(filter(None, terms))
+
+
+def volume_terms(selector: wire.NodeSelector | None) -> NodeTerms:
+    """A volume's terms are held against a node's labels alone: any name passes."""
+    return tuple(tuple(rule for rule in term if rule.key != NODE_NAME) for term in node_terms(selector))

@@ -5,16 +5,35 @@ from collections.abc import Iterator, Mapping
 import msgspec
 
 from autoscaler.cluster import wire
+from autoscaler.cluster.migration import migrated
 from autoscaler.cluster.selectors import label_selector, node_terms
 from autoscaler.model.pods import AffinityTerm, Disk, HostPort, Identity, Shape, Spread
 from autoscaler.model.selectors import Requirement, Selector, equal_to
-from autoscaler.model.units import CPU, MEMORY, PODS, parse_resources
+from autoscaler.model.units import CPU, MEMORY, PODS, from_thousandths, parse_thousandths
 
 _MOST_REMEMBERED = 20_000
+_MOST_REMEMBERED_BYTES = 16 * 2**20
 _NO_AFFINITY = wire.Affinity()
 _encode = msgspec.msgpack.Encoder().encode
-_by_spec: dict[bytes, Shape] = {}
-_distinct: dict[Shape, Shape] = {}
+
+
+class _Memo:
+    """It starts afresh when full. Equal shapes are still equal after that; they only stop being one object."""
+
+    def __init__(self) -> None:
+        self.by_spec: dict[bytes, Shape] = {}
+        self._distinct: dict[Shape, Shape] = {}
+        self._bytes = 0
+
+    def keep(self, key: bytes, shape: Shape) -> Shape:
+        if len(self.by_spec) >= _MOST_REMEMBERED or self._bytes >= _MOST_REMEMBERED_BYTES:
+            self.by_spec, self._distinct, self._bytes = {}, {}, 0
+        self._bytes += len(key)
+        shape = self.by_spec[key] = self._distinct.setdefault(shape, shape)
+        return shape
+
+
+_memo = _Memo()
 
 
 def shape_of(spec: wire.PodSpec, status: wire.PodStatus, identity: Identity) -> Shape:
@@ -40,21 +59,17 @@ def shape_of(spec: wire.PodSpec, status: wire.PodStatus, identity: Identity) -> 
             _seen_by_terms(spec, identity) if spec.affinity or spec.topology_spread_constraints else None,
         )
     )
-    if (shape := _by_spec.get(key)) is None:
-        if len(_by_spec) >= _MOST_REMEMBERED:
-            _by_spec.clear()
-            _distinct.clear()
-        shape = _convert(spec, _requests(spec, status, infeasible), disks, identity)
-        shape = _by_spec[key] = _distinct.setdefault(shape, shape)
-    return shape
+    return _memo.by_spec.get(key) or _memo.keep(
+        key, _convert(spec, _requests(spec, status, infeasible), disks, identity)
+    )
 
 
-def _seen_by_terms(spec: wire.PodSpec, identity: Identity) -> list[str | None]:
+def _seen_by_terms(spec: wire.PodSpec, identity: Identity) -> list[object]:
     affinity = spec.affinity or _NO_AFFINITY
     keys = [key for one in spec.topology_spread_constraints or () for key in one.match_label_keys or ()]
     for term in (*_required(affinity.pod_affinity), *_required(affinity.pod_anti_affinity)):
         keys += (*(term.match_label_keys or ()), *(term.mismatch_label_keys or ()))
-    return [identity.namespace, *map(identity.labels.get, keys)]
+    return [identity.namespace, isinstance(spec, wire.TemplateSpec), *map(identity.labels.get, keys)]
 
 
 def _convert(spec: wire.PodSpec, requests: Mapping[str, int], disks: tuple[Disk, ...], identity: Identity) -> Shape:
@@ -62,17 +77,19 @@ def _convert(spec: wire.PodSpec, requests: Mapping[str, int], disks: tuple[Disk,
     on_nodes = (
         affinity.node_affinity.required_during_scheduling_ignored_during_execution if affinity.node_affinity else None
     )
+    # The API server folds a pod's labels into its affinity terms when it creates the pod, and never again.
+    to_fold = identity.labels if isinstance(spec, wire.TemplateSpec) else {}
     return Shape(
         requests=tuple(sorted(item for item in requests.items() if item[1] > 0)),
         node_terms=tuple(equal_to(spec.node_selector or {}) + term for term in node_terms(on_nodes)),
         tolerations=spec.tolerations or (),
         ports=tuple(dict.fromkeys(_ports(spec))),
-        affinity=tuple(_term(term, identity) for term in _required(affinity.pod_affinity)),
-        anti_affinity=tuple(_term(term, identity) for term in _required(affinity.pod_anti_affinity)),
+        affinity=tuple(_term(term, identity.namespace, to_fold) for term in _required(affinity.pod_affinity)),
+        anti_affinity=tuple(_term(term, identity.namespace, to_fold) for term in _required(affinity.pod_anti_affinity)),
         spread=tuple(
             Spread(
                 one.topology_key,
-                _with_own_labels(label_selector(one.label_selector), identity, "In", one.match_label_keys),
+                _with_own_labels(label_selector(one.label_selector), identity.labels, "In", one.match_label_keys),
                 one.max_skew,
                 one.min_domains,
                 honors_affinity=one.node_affinity_policy == "Honor",
@@ -96,7 +113,7 @@ def _requests(spec: wire.PodSpec, status: wire.PodStatus, infeasible: bool) -> d
         actual = statuses.get(container.name)
         if actual is None or actual.resources is None:
             return wanted
-        held = _larger(_amounts(actual.resources), parse_resources(actual.allocated_resources or {}))
+        held = _larger(_amounts(actual.resources), _thousandths(actual.allocated_resources))
         return held if infeasible else _larger(wanted, held)
 
     running: dict[str, int] = {}
@@ -108,17 +125,29 @@ def _requests(spec: wire.PodSpec, status: wire.PodStatus, infeasible: bool) -> d
             starting = _larger(starting, _sum(running, _amounts(container.resources)))
     for container in spec.containers:
         running = _sum(running, asked(container))
-    whole_pod = {
+    containers = _larger(running, starting)
+    total = _sum(containers | _whole_pod(spec.resources, containers), _thousandths(spec.overhead))
+    return {name: from_thousandths(name, amount) for name, amount in total.items()} | {PODS: 1}
+
+
+def _whole_pod(resources: wire.Requests | None, containers: Mapping[str, int]) -> dict[str, int]:
+    """A template's limit stands in for a missing request, but for CPU and memory only if no container has one."""
+    requested = (resources.requests if resources else None) or {}
+    return {
         name: amount
-        for name, amount in _amounts(spec.resources).items()
-        if name in (CPU, MEMORY) or name.startswith("hugepages-")
+        for name, amount in _amounts(resources).items()
+        if name.startswith("hugepages-") or (name in (CPU, MEMORY) and (name in requested or name not in containers))
     }
-    return _sum(_larger(running, starting) | whole_pod, parse_resources(spec.overhead or {})) | {PODS: 1}
 
 
 def _amounts(resources: wire.Requests | None) -> dict[str, int]:
     limits = resources.limits if isinstance(resources, wire.LimitedRequests) else None
-    return parse_resources((limits or {}) | ((resources.requests if resources else None) or {}))
+    return _thousandths(limits) | _thousandths(resources.requests if resources else None)
+
+
+def _thousandths(quantities: wire.Quantities | None) -> dict[str, int]:
+    """Only the total is rounded: 0.1Gi and 0.9Gi make 1Gi, not a byte more."""
+    return {name: parse_thousandths(text) for name, text in (quantities or {}).items()}
 
 
 def _sum(one: Mapping[str, int], other: Mapping[str, int]) -> dict[str, int]:
@@ -141,35 +170,38 @@ def _ports(spec: wire.PodSpec) -> Iterator[HostPort]:
 def _disks(spec: wire.PodSpec) -> Iterator[Disk]:
     for volume in spec.volumes or ():
         if source := volume.aws_elastic_block_store:
-            yield Disk(f"ebs {source.volume_id}", shareable=False)
+            yield Disk(f"ebs {source.volume_id}", False, migrated(volume))
         elif source := volume.gce_persistent_disk:
-            yield Disk(f"pd {source.pd_name}", source.read_only)
+            yield Disk(f"pd {source.pd_name}", source.read_only, migrated(volume))
         elif source := volume.iscsi:
             yield Disk(f"iscsi {source.iqn}", source.read_only)
         elif source := volume.rbd:
-            yield Disk(f"rbd {source.pool or 'rbd'}/{source.image}", source.read_only)
+            # Images of one name are the same image only if they have a monitor in common.
+            for monitor in source.monitors or ():
+                yield Disk(f"rbd {monitor}/{source.pool or 'rbd'}/{source.image}", source.read_only)
+        elif attachment := migrated(volume):
+            yield Disk(" ".join(attachment), True, attachment)
 
 
 def _required(affinity: wire.PodAffinity | None) -> tuple[wire.PodAffinityTerm, ...]:
     return (affinity.required_during_scheduling_ignored_during_execution if affinity else None) or ()
 
 
-def _term(term: wire.PodAffinityTerm, identity: Identity) -> AffinityTerm:
-    selector = _with_own_labels(label_selector(term.label_selector), identity, "In", term.match_label_keys)
-    own_namespace = (identity.namespace,) if term.namespace_selector is None else ()
+def _term(term: wire.PodAffinityTerm, namespace: str, labels: Mapping[str, str]) -> AffinityTerm:
+    selector = _with_own_labels(label_selector(term.label_selector), labels, "In", term.match_label_keys)
+    own_namespace = (namespace,) if term.namespace_selector is None else ()
     return AffinityTerm(
         term.topology_key,
-        _with_own_labels(selector, identity, "NotIn", term.mismatch_label_keys),
+        _with_own_labels(selector, labels, "NotIn", term.mismatch_label_keys),
         term.namespaces or own_namespace,
         label_selector(term.namespace_selector),
     )
 
 
 def _with_own_labels(
-    selector: Selector | None, identity: Identity, operator: str, keys: tuple[str, ...] | None
+    selector: Selector | None, labels: Mapping[str, str], operator: str, keys: tuple[str, ...] | None
 ) -> Selector | None:
-    """The API server has already added these to a pod's selector, but not to a template's."""
     if selector is None:
         return None
-    missing = (key for key in keys or () if key in identity.labels and all(rule.key != key for rule in selector))
-    return selector + tuple(Requirement(key, operator, (identity.labels[key],)) for key in missing)
+    own = (Requirement(key, operator, (labels[key],)) for key in keys or () if key in labels)
+    return tuple(dict.fromkeys((*selector, *own)))

@@ -1,7 +1,8 @@
 """The storage kinds: what we decode of each, and its form in the model."""
 
 from autoscaler.cluster import wire
-from autoscaler.cluster.selectors import label_selector, node_terms, requirements
+from autoscaler.cluster.migration import driver_of, migrated, modern_terms
+from autoscaler.cluster.selectors import label_selector, requirements, volume_terms
 from autoscaler.cluster.wire import Wire
 from autoscaler.model import storage
 from autoscaler.model.selectors import EVERYWHERE
@@ -21,6 +22,7 @@ class _ClaimSpec(Wire, frozen=True):
     volume_mode: str = "Filesystem"
     resources: wire.Requests = wire.Requests()
     selector: wire.LabelSelector | None = None
+    volume_attributes_class_name: str = ""
 
 
 class Claim(wire.Object, frozen=True):
@@ -40,6 +42,9 @@ def read_claim(claim: Claim) -> storage.Claim:
         selector=label_selector(spec.selector) or (),
         selected_node=annotations.get("volume.kubernetes.io/selected-node", ""),
         unusable=claim.status.phase == "Lost" or claim.metadata.deletion_timestamp is not None,
+        attributes_class=spec.volume_attributes_class_name,
+        uid=claim.metadata.uid,
+        controller_uid=next((one.uid for one in claim.metadata.owner_references or () if one.controller), ""),
     )
 
 
@@ -52,14 +57,19 @@ class _VolumeAffinity(Wire, frozen=True):
     required: wire.NodeSelector | None = None
 
 
-class _VolumeSpec(Wire, frozen=True):
+class _ClaimReference(wire.Named, frozen=True):
+    uid: str = ""
+
+
+class _VolumeSpec(wire.CloudDisks, frozen=True):
     capacity: wire.Quantities | None = None
     access_modes: frozenset[str] = frozenset()
     volume_mode: str = "Filesystem"
     storage_class_name: str = ""
-    claim_ref: wire.Named | None = None
+    claim_ref: _ClaimReference | None = None
     node_affinity: _VolumeAffinity = _VolumeAffinity()
-    csi: _Csi = _Csi()
+    csi: _Csi | None = None
+    volume_attributes_class_name: str = ""
 
 
 class Volume(wire.Object, frozen=True):
@@ -69,17 +79,22 @@ class Volume(wire.Object, frozen=True):
 
 def read_volume(volume: Volume) -> storage.Volume:
     meta, spec = volume.metadata, volume.spec
+    terms = volume_terms(spec.node_affinity.required)
     return storage.Volume(
-        node_terms=node_terms(spec.node_affinity.required),
+        # The scheduler translates a volume only once it is bound.
+        node_terms=modern_terms(spec, terms) if spec.claim_ref else terms,
         labels=meta.labels or {},
-        driver=spec.csi.driver,
-        handle=spec.csi.volume_handle,
+        attachment=(spec.csi.driver, spec.csi.volume_handle) if spec.csi else migrated(spec),
+        in_tree=spec.csi is None,
         storage_class=(meta.annotations or {}).get(_OLD_CLASS, spec.storage_class_name),
         size=_size(spec.capacity),
         access_modes=spec.access_modes,
         volume_mode=spec.volume_mode,
         claim=f"{spec.claim_ref.namespace}/{spec.claim_ref.name}" if spec.claim_ref else "",
-        available=volume.status.phase == "Available" and meta.deletion_timestamp is None,
+        claim_uid=spec.claim_ref.uid if spec.claim_ref else "",
+        available=volume.status.phase == "Available",
+        deleting=meta.deletion_timestamp is not None,
+        attributes_class=spec.volume_attributes_class_name,
     )
 
 
@@ -95,8 +110,10 @@ class StorageClass(wire.Object, frozen=True):
 
 def read_class(storage_class: StorageClass) -> storage.StorageClass:
     topologies = [requirements(one.match_label_expressions) for one in storage_class.allowed_topologies or ()]
+    provisioner = "" if storage_class.provisioner == "kubernetes.io/no-provisioner" else storage_class.provisioner
     return storage.StorageClass(
-        "" if storage_class.provisioner == "kubernetes.io/no-provisioner" else storage_class.provisioner,
+        provisioner,
+        driver_of(provisioner),
         storage_class.volume_binding_mode == "WaitForFirstConsumer",
         tuple(filter(None, topologies)) if topologies else EVERYWHERE,
     )

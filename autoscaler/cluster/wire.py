@@ -22,13 +22,18 @@ class OwnerReference(Wire, frozen=True):
     controller: bool = False
 
 
-class Meta(Wire, frozen=True):
+class TemplateMeta(Wire, frozen=True):
+    """The API server does not check the rest of a template's metadata, and no pod inherits it."""
+
     name: str = ""
     namespace: str = ""
-    uid: str = ""
-    generation: int = 0
     labels: dict[str, str] | None = None
     annotations: dict[str, str] | None = None
+
+
+class Meta(TemplateMeta, frozen=True):
+    uid: str = ""
+    generation: int = 0
     owner_references: tuple[OwnerReference, ...] | None = None
     creation_timestamp: datetime | None = None
     deletion_timestamp: datetime | None = None
@@ -127,16 +132,26 @@ class Source(Wire, frozen=True):
     iqn: str = ""
     pool: str = ""
     image: str = ""
+    monitors: tuple[str, ...] | None = None
+    disk_uri: str = msgspec.field(default="", name="diskURI")
 
 
-class PodVolume(Wire, frozen=True):
+class CloudDisks(Wire, frozen=True):
+    """The built-in volume types that pods and PersistentVolumes both have, and that CSI drivers now attach."""
+
+    aws_elastic_block_store: Source | None = None
+    gce_persistent_disk: Source | None = None
+    azure_disk: Source | None = None
+    cinder: Source | None = None
+    portworx_volume: Source | None = None
+
+
+class PodVolume(CloudDisks, frozen=True):
     name: str = ""
     persistent_volume_claim: Source | None = None
     ephemeral: Source | None = None
     empty_dir: Source | None = None
     host_path: Source | None = None
-    aws_elastic_block_store: Source | None = None
-    gce_persistent_disk: Source | None = None
     iscsi: Source | None = None
     rbd: Source | None = None
 
@@ -198,9 +213,11 @@ class TemplateSpec(PodSpec, frozen=True):
 
     containers: tuple[TemplateContainer, ...] = ()
     init_containers: tuple[TemplateContainer, ...] | None = None
+    resources: LimitedRequests | None = None
 
 
-class PodTemplate(Object, frozen=True):
+class PodTemplate(Wire, frozen=True):
+    metadata: TemplateMeta = TemplateMeta()
     spec: TemplateSpec = TemplateSpec()
 
 

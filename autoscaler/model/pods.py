@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 from autoscaler.model.allowance import Allowance
 from autoscaler.model.nodes import Taint
 from autoscaler.model.selectors import EVERYWHERE, NodeTerms, Selector
+from autoscaler.model.storage import VolumeId
 from autoscaler.model.value import Value
 
 
@@ -55,6 +56,8 @@ class Disk(Value, frozen=True):
 
     id: str
     shareable: bool
+    attachment: VolumeId | None = None
+    """Set if a CSI driver attaches it."""
 
 
 class Shape(Value, frozen=True, cache_hash=True):
@@ -161,6 +164,8 @@ class Pod(Value, frozen=True):
     ready: bool = False
     ends_at: float = 0.0
     """When its grace period is over. Zero unless it is being deleted."""
+    generated_claims: tuple[str, ...] = ()
+    """Those of its claims that are made for it alone, from ephemeral volumes."""
 
     @property
     def namespace(self) -> str:

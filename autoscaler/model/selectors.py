@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterable, Mapping
 
+from autoscaler.model.units import LARGEST
 from autoscaler.model.value import Value
 
 NODE_NAME = "field metadata.name"
 """The key that stands for a node's name. The space keeps it apart from every label."""
 
-_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+_INTEGER = re.compile(r"[+-]?[0-9]{1,63}")
 _SIGNS = {"Gt": ">", "Lt": "<", "In": "=", "NotIn": "!="}
 
 
@@ -31,7 +32,8 @@ class Requirement(Value, frozen=True):
             case "Gt" | "Lt" if value and len(self.values) == 1:
                 if _INTEGER.fullmatch(value) and _INTEGER.fullmatch(self.values[0]):
                     ours, bound = int(value), int(self.values[0])
-                    return ours > bound if self.operator == "Gt" else ours < bound
+                    in_range = max(ours, bound) <= LARGEST
+                    return in_range and (ours > bound if self.operator == "Gt" else ours < bound)
         return False
 
     def __str__(self) -> str:

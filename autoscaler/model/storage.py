@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from autoscaler.model.selectors import EVERYWHERE, NodeTerms, Selector
 from autoscaler.model.value import Value
 
+VolumeId = tuple[str, str]
+"""A CSI driver, and what tells a volume from that driver's others."""
+
 
 class Claim(Value, frozen=True):
     volume: str = ""
@@ -17,25 +20,34 @@ class Claim(Value, frozen=True):
     selected_node: str = ""
     unusable: bool = False
     """Lost, or being deleted."""
+    attributes_class: str = ""
+    uid: str = ""
+    controller_uid: str = ""
 
 
 class Volume(Value, frozen=True):
     node_terms: NodeTerms = EVERYWHERE
     labels: Mapping[str, str] = {}
-    driver: str = ""
-    handle: str = ""
+    attachment: VolumeId | None = None
+    in_tree: bool = False
+    """It is of a built-in type, whether or not a CSI driver has taken that over."""
     storage_class: str = ""
     size: int = 0
     access_modes: frozenset[str] = frozenset()
     volume_mode: str = "Filesystem"
     claim: str = ""
     """The namespace/name that it is bound to or reserved for."""
+    claim_uid: str = ""
     available: bool = False
+    deleting: bool = False
+    attributes_class: str = ""
 
 
 class StorageClass(Value, frozen=True):
     provisioner: str = ""
     """Empty when the class cannot make volumes."""
+    driver: str = ""
+    """The CSI driver that attaches them."""
     waits_for_pod: bool = False
     node_terms: NodeTerms = EVERYWHERE
 

@@ -3,10 +3,9 @@
 Resources are counted as the scheduler counts them: CPU in millicores, the rest in whole units, rounded up.
 """
 
-import math
 import re
 from collections.abc import Mapping
-from fractions import Fraction
+from decimal import MAX_EMAX, MIN_EMIN, ROUND_CEILING, Context
 from functools import lru_cache
 
 Resources = Mapping[str, int]
@@ -18,27 +17,44 @@ GIB = 2**30
 GPU_RESOURCES = ("nvidia.com/gpu", "amd.com/gpu", "habana.ai/gaudi", "gpu.intel.com/xe", "microsoft.com/directx")
 LARGEST = 2**63 - 1
 
-_NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)"
-_QUANTITY = re.compile(rf"([+-]?{_NUMBER})(?:([KMGTPE]i)|[eE]([+-]?[0-9]+)|([numkMGTPE]?))")
+_NUMBER = r"(?:[0-9]++\.?[0-9]*+|\.[0-9]++)"
+_QUANTITY = re.compile(rf"([+-]?{_NUMBER})(?:([KMGTPE]i)|[eE]([+-]?[0-9]{{1,19}})|([numkMGTPE]?))")
 _BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)}
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _SPAN = re.compile(rf"({_NUMBER})({'|'.join(_SECONDS)})")
 _LONGEST_TEXT = 100
+_UPWARDS = Context(prec=100, rounding=ROUND_CEILING, Emin=MIN_EMIN, Emax=MAX_EMAX)
+_FARTHEST_EXPONENT = 10**9
 
 
-@lru_cache(maxsize=8192)
 def parse_quantity(resource: str, text: str | float) -> int:
     """The amount of `resource` that a quantity stands for. Raises ValueError."""
+    return from_thousandths(resource, parse_thousandths(text))
+
+
+def parse_thousandths(text: str | float) -> int:
+    """The precision in which the API server keeps quantities, and so in which to add them. Raises ValueError."""
     text = str(text)
-    found = _QUANTITY.fullmatch(text) if len(text) <= _LONGEST_TEXT else None
-    if not found:
+    return _thousandths(text) if len(text) > _LONGEST_TEXT else _remembered_thousandths(text)
+
+
+def from_thousandths(resource: str, thousandths: int) -> int:
+    amount = thousandths if resource == CPU else -(-thousandths // 1000)
+    return amount if -LARGEST <= amount <= LARGEST else LARGEST if amount > 0 else -LARGEST
+
+
+def _thousandths(text: str) -> int:
+    # The API server accepts any number of digits, so this takes linear time.
+    if not (found := _QUANTITY.fullmatch(text)):
         raise ValueError(f"{text[:_LONGEST_TEXT]!r} is not a quantity such as 500m, 4 or 16Gi")
     number, binary, exponent, decimal = found.groups()
-    # Beyond this exponent every accepted number is already under one unit or over the cap.
-    power = max(-200, min(200, int(exponent))) if exponent else _DECIMAL[decimal or ""]
-    amount = Fraction(number) * _BINARY.get(binary, 1) * Fraction(10) ** power * (1000 if resource == CPU else 1)
-    return max(-LARGEST, min(LARGEST, math.ceil(amount)))
+    power = max(-_FARTHEST_EXPONENT, min(_FARTHEST_EXPONENT, int(exponent))) if exponent else _DECIMAL[decimal or ""]
+    amount = _UPWARDS.multiply(_UPWARDS.create_decimal(f"{number}e{power}"), 1000 * _BINARY.get(binary, 1))
+    return int(_UPWARDS.to_integral_value(amount).max(-1000 * LARGEST, _UPWARDS).min(1000 * LARGEST, _UPWARDS))
+
+
+_remembered_thousandths = lru_cache(maxsize=8192)(_thousandths)
 
 
 def parse_resources(quantities: Mapping[str, str | float]) -> dict[str, int]:

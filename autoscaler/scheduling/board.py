@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from autoscaler.model.pods import Disk, HostPort, Pod
 from autoscaler.model.snapshot import Cluster
+from autoscaler.model.storage import VolumeId
 from autoscaler.scheduling.bits import Mask
 from autoscaler.scheduling.census import Census, Ledger, Repellers, Tally, Whereabouts, shift
 from autoscaler.scheduling.claims import Claims
@@ -166,7 +167,7 @@ class Attached:
     """How many more volumes each CSI driver can attach to each slot. A volume counts once, however many pods use it."""
 
     def __init__(self, board: Board) -> None:
-        self.where: dict[tuple[str, str], Whereabouts] = {}
+        self.where: dict[VolumeId, Whereabouts] = {}
         self._board = board
 
     def spare(self, driver: str) -> Column:
@@ -177,8 +178,8 @@ class Attached:
 
     def count(self, index: int, pods: Iterable[Pod], step: int) -> None:
         claims = self._board.claims
-        for keys in filter(None, map(attrgetter("claims"), pods)):
-            for driver, volume in filter(None, map(claims.attachment, keys)):
+        for pod in pods:
+            for driver, volume in claims.attachments(pod) if pod.claims or pod.shape.disks else ():
                 where = self.where.setdefault((driver, volume), {})
                 was_there = index in where
                 shift(where, index, step)

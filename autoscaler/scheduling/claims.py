@@ -3,10 +3,13 @@
 from collections.abc import Callable, Iterator, Set
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from autoscaler.model.nodes import BETA_LABELS, REGION, ZONE
+from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Reason, Why
 from autoscaler.model.selectors import EVERYWHERE, NODE_NAME, NodeTerms, Requirement, matches
-from autoscaler.model.storage import Claim, Storage, Volume
+from autoscaler.model.storage import Claim, Storage, Volume, VolumeId
 from autoscaler.model.value import Value
 
 _ZONE_KEYS = {key: stable for stable in (ZONE, REGION) for key in (stable, BETA_LABELS[stable])}
@@ -45,20 +48,24 @@ class Claims:
         self._storage = storage
         self._unbound: dict[tuple[Claim, tuple[str, ...]], Unbound] = {}
 
-    def needs(self, keys: tuple[str, ...], is_shared: Callable[[str], bool]) -> VolumeNeeds:
+    def needs(
+        self, pod: Pod, shares_claim: Callable[[str], bool], shares_volume: Callable[[VolumeId], bool]
+    ) -> VolumeNeeds:
         terms: list[NodeTerms] = []
         unbound: list[tuple[int, Unbound]] = []
         attached: dict[str, dict[str, bool]] = {}
-        for key in keys:
-            if trouble := self._trouble(key):
+        for key in pod.claims:
+            if trouble := self._trouble(key, pod):
                 return VolumeNeeds(Reason(Why.CLAIM_UNUSABLE, f"{key} {trouble}"))
             claim = self._storage.claims[key]
             if claim.bound:
-                terms.extend(_reach(self._storage.volumes[claim.volume]))
+                volume = self._storage.volumes[claim.volume]
+                # The scheduler does not look at the zone labels of an ephemeral volume.
+                terms += (volume.node_terms, *(() if key in pod.generated_claims else _zone_terms(volume)))
             else:
                 unbound.append((claim.size, self._options(key, claim)))
-            if attachment := self.attachment(key):
-                attached.setdefault(attachment[0], {})[attachment[1]] = is_shared(key)
+        for driver, handle in self.attachments(pod):
+            attached.setdefault(driver, {})[handle] = shares_volume((driver, handle))
         return VolumeNeeds(
             node_terms=tuple(dict.fromkeys(one for one in terms if one != EVERYWHERE)),
             unbound=tuple(one for _, one in sorted(unbound, key=lambda sized: sized[0])),
@@ -67,36 +74,50 @@ class Claims:
                 for driver, volumes in attached.items()
             ),
             exclusive=tuple(
-                key for key in keys if "ReadWriteOncePod" in self._storage.claims[key].access_modes and is_shared(key)
+                key
+                for key in pod.claims
+                if "ReadWriteOncePod" in self._storage.claims[key].access_modes and shares_claim(key)
             ),
         )
 
-    def attachment(self, key: str) -> tuple[str, str] | None:
-        """The CSI driver of a claim, and what tells its volume from that driver's others."""
-        if (claim := self._storage.claims.get(key)) is None:
-            return None
-        if volume := self._storage.volumes.get(claim.volume):
-            return (volume.driver, volume.handle) if volume.driver else None
-        storage_class = self._storage.classes.get(claim.storage_class)
-        return (storage_class.provisioner, f"claim {key}") if storage_class and storage_class.provisioner else None
+    def attachments(self, pod: Pod) -> dict[VolumeId, None]:
+        """Each once, in order."""
+        found = (*map(self._attachment, pod.claims), *(disk.attachment for disk in pod.shape.disks))
+        return dict.fromkeys(filter(None, found))
 
     def lingering(self, node: str, driver: str) -> Set[str]:
         """Volumes with a VolumeAttachment. They take a place on the node even when no pod there uses them."""
         return self._attachments.get((node, driver), frozenset())
 
-    def _trouble(self, key: str) -> str:
+    def _attachment(self, key: str) -> VolumeId | None:
+        if (claim := self._storage.claims.get(key)) is None:
+            return None
+        if volume := self._storage.volumes.get(claim.volume):
+            return volume.attachment
+        storage_class = self._storage.classes.get(claim.storage_class)
+        return (storage_class.driver, f"claim {key}") if storage_class and storage_class.driver else None
+
+    def _trouble(self, key: str, pod: Pod) -> str:
         claim = self._storage.claims.get(key)
         if claim is None:
             return "was not found"
         if claim.unusable:
             return "is lost or being deleted"
+        if key in pod.generated_claims and claim.controller_uid != pod.uid:
+            return "was not made for this pod"
         if claim.bound:
             return "" if claim.volume in self._storage.volumes else "is bound to a volume that was not found"
         storage_class = self._storage.classes.get(claim.storage_class)
         return "" if storage_class and storage_class.waits_for_pod and not claim.volume else "is not bound yet"
 
     def _options(self, key: str, claim: Claim) -> Unbound:
-        reserved = tuple(name for name in self._reserved.get(key, ()) if _holds(self._storage.volumes[name], claim))
+        # A retained volume still names the claim that it once had, and a new claim may have the same name.
+        reserved = tuple(
+            name
+            for name, volume in self._reserved.get(key, ())
+            if volume.claim_uid in ("", claim.uid) and _holds(volume, claim)
+        )
+        claim = replace(claim, uid="", controller_uid="")
         if (claim, reserved) not in self._unbound:
             volumes = () if claim.selected_node else reserved[:1] or tuple(self._matching(claim))
             self._unbound[claim, reserved] = Unbound(claim.storage_class, volumes, tuple(self._provisioned_on(claim)))
@@ -104,7 +125,11 @@ class Claims:
 
     def _matching(self, claim: Claim) -> Iterator[str]:
         for name, volume in self._free:
-            if _holds(volume, claim) and matches(claim.selector, volume.labels):
+            if (
+                _holds(volume, claim)
+                and volume.access_modes >= claim.access_modes
+                and matches(claim.selector, volume.labels)
+            ):
                 yield name
 
     def _provisioned_on(self, claim: Claim) -> Iterator[NodeTerms]:
@@ -127,18 +152,18 @@ class Claims:
         return sorted(free, key=lambda item: (item[1].size, item[0]))
 
     @cached_property
-    def _reserved(self) -> dict[str, list[str]]:
-        reserved: dict[str, list[str]] = {}
+    def _reserved(self) -> dict[str, list[tuple[str, Volume]]]:
+        reserved: dict[str, list[tuple[str, Volume]]] = {}
         for name, volume in self._storage.volumes.items():
-            reserved.setdefault(volume.claim, []).append(name)
+            reserved.setdefault(volume.claim, []).append((name, volume))
         return reserved
 
     @cached_property
     def _attachments(self) -> dict[tuple[str, str], set[str]]:
         found: dict[tuple[str, str], set[str]] = {}
         for attachment in self._storage.attachments.values():
-            if (volume := self._storage.volumes.get(attachment.volume)) and volume.driver:
-                found.setdefault((attachment.node, attachment.driver), set()).add(volume.handle)
+            if (volume := self._storage.volumes.get(attachment.volume)) and volume.attachment and not volume.in_tree:
+                found.setdefault((attachment.node, attachment.driver), set()).add(volume.attachment[1])
         return found
 
 
@@ -147,15 +172,15 @@ def _holds(volume: Volume, claim: Claim) -> bool:
         volume.storage_class == claim.storage_class
         and volume.size >= claim.size
         and volume.volume_mode == claim.volume_mode
-        and volume.access_modes >= claim.access_modes
+        and volume.attributes_class == claim.attributes_class
+        and not volume.deleting
     )
 
 
-def _reach(volume: Volume) -> Iterator[NodeTerms]:
-    """Where a volume can be used: by its node affinity, and by each of its zone labels."""
-    yield volume.node_terms
+def _zone_terms(volume: Volume) -> Iterator[NodeTerms]:
+    """Where a volume can be used, by each of its zone and region labels."""
     for key, stable in _ZONE_KEYS.items():
-        if key in volume.labels:
-            zones = tuple(zone.strip() for zone in volume.labels[key].split("__"))
+        # The scheduler skips a label in which any zone is blank.
+        if all(zones := tuple(volume.labels.get(key, "").split("__"))):
             by_stable_key = (Requirement(key, "DoesNotExist"), Requirement(stable, "In", zones))
             yield ((Requirement(key, "In", zones),), by_stable_key, _WITHOUT_ZONE)

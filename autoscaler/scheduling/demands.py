@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 
 from autoscaler.model.pods import Identity, Pod, Shape
+from autoscaler.model.storage import VolumeId
 from autoscaler.model.value import Value
 from autoscaler.scheduling.board import Board
 from autoscaler.scheduling.claims import VolumeNeeds
@@ -43,10 +44,15 @@ def classify(board: Board, pods: Sequence[Pod]) -> list[Demand]:
         for rule in term.selector or ()
     }
     resident_keys = board.repellers.label_keys
-    users = Counter(claim for pod in pods for claim in pod.claims)
+    stateful = [pod for pod in pods if pod.claims or pod.shape.disks]
+    claim_users = Counter(claim for pod in stateful for claim in pod.claims)
+    volume_users = Counter(volume for pod in stateful for volume in board.claims.attachments(pod))
 
-    def is_shared(claim: str) -> bool:
-        return users[claim] > 1 or bool(board.claimants.where.get(claim))
+    def shares_claim(claim: str) -> bool:
+        return claim_users[claim] > 1 or bool(board.claimants.where.get(claim))
+
+    def shares_volume(volume: VolumeId) -> bool:
+        return volume_users[volume] > 1 or bool(board.attached.where.get(volume))
 
     visible: dict[Identity, Hashable] = {}
     classes: dict[tuple[Shape, Hashable, VolumeNeeds, int], list[Pod]] = {}
@@ -55,6 +61,6 @@ def classify(board: Board, pods: Sequence[Pod]) -> list[Demand]:
         if identity not in visible:
             labels = (item for item in identity.labels.items() if item[0] in own_keys or item[0] in resident_keys)
             visible[identity] = (identity.namespace, frozenset(labels))
-        volumes = board.claims.needs(pod.claims, is_shared) if pod.claims else _NO_VOLUMES
+        volumes = board.claims.needs(pod, shares_claim, shares_volume) if pod.claims or pod.shape.disks else _NO_VOLUMES
         classes.setdefault((pod.shape, visible[identity], volumes, pod.traits.rank), []).append(pod)
     return [Demand(tuple(alike), volumes) for (_, _, volumes, _), alike in classes.items()]

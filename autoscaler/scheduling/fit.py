@@ -22,6 +22,10 @@ class Fit:
     def __init__(self, board: Board, demand: Demand) -> None:
         self._board, self._demand, self._done = board, demand, 0
         self._needs = [(resource, need, board.free(resource)) for resource, need in demand.shape.requests]
+        enough = [free[: len(board.slots)] >= need for _, need, free in self._needs]
+        for flags in enough[1:]:
+            enough[0] &= flags
+        self._room = Fixed(from_flags(enough[0]), self._shortage)
         self._rules = list(self._all_rules(demand.pods[0]))
         self._moving = [rule for rule in self._rules if rule.moves]
         self._fixed = board.slots.everything
@@ -38,7 +42,11 @@ class Fit:
         return mask
 
     def reason(self, index: int) -> Reason | None:
-        return next((rule.reason(index) for rule in self._rules if not rule.allowed >> index & 1), None)
+        return next(self.reasons(index), None)
+
+    def reasons(self, index: int) -> Iterator[Reason]:
+        """One for each rule that keeps the next pod off this slot, the most telling first."""
+        return (rule.reason(index) for rule in self._rules if not rule.allowed >> index & 1)
 
     def crowding(self, index: int) -> int:
         """How many of the pods that it is spread against share the slot's domains."""
@@ -73,6 +81,7 @@ class Fit:
         for _, need, free in self._needs:
             if free[index] < need:
                 self._fixed &= ~(1 << index)
+                self._room.allowed &= ~(1 << index)
                 break
         for rule in self._moving:
             rule.placed(index)
@@ -89,10 +98,7 @@ class Fit:
             yield Exclusion(slots.cordoned, Reason(Why.CORDONED))
         yield Fixed(slots.matching(shape.node_terms), self._unmet_terms)
         yield Fixed(slots.tolerated(shape.tolerations), self._untolerated)
-        enough = [free[: len(slots)] >= need for _, need, free in self._needs]
-        for flags in enough[1:]:
-            enough[0] &= flags
-        yield Fixed(from_flags(enough[0]), self._shortage)
+        yield self._room
         for port in shape.ports:
             holders = (where for other, where in board.ports.where.items() if _clash(port, other))
             yield Exclusion(union(map(mask_of, holders)), Reason(Why.HOST_PORT, f"{port.port}/{port.protocol}"), itself)
