@@ -1,0 +1,47 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from autoscaler.model.selectors import Requirement, describe_terms, matches, telltales
+
+keys, values = st.sampled_from("ab"), st.sampled_from(["", "x", "y"])
+operators = st.sampled_from(["In", "NotIn", "Exists", "DoesNotExist"])
+selectors = st.lists(st.builds(Requirement, keys, operators, st.lists(values).map(tuple)), max_size=3).map(tuple)
+
+
+@pytest.mark.parametrize(
+    ("operator", "listed", "admitted"),
+    [
+        ("In", ("", "8"), ["", "8"]),
+        ("NotIn", ("", "8"), [None, "016", "x", str(2**63)]),
+        ("Exists", (), ["", "8", "016", "x", str(2**63)]),
+        ("DoesNotExist", (), [None]),
+        ("Gt", ("8",), ["016"]),
+        ("Lt", ("16",), ["8"]),
+        ("Lt", (str(2**63),), []),
+        ("Gt", ("x",), []),
+        ("Gt", ("1", "2"), []),
+        ("Resembles", ("x",), []),
+    ],
+)
+def test_what_each_operator_admits(operator, listed, admitted):
+    labels = [None, "", "8", "016", "x", str(2**63)]
+    assert list(filter(Requirement("key", operator, listed).admits, labels)) == admitted
+
+
+def test_an_empty_selector_matches_everything_and_a_missing_one_nothing():
+    assert matches((), {})
+    assert not matches(None, {})
+
+
+@given(selectors, st.dictionaries(keys, values))
+def test_whatever_a_selector_matches_finds_it_under_one_of_its_labels(selector, labels):
+    assert not matches(selector, labels) or set(telltales(selector)) & {None, *labels.items()}
+
+
+def test_terms_are_described_in_one_line():
+    terms = (
+        (Requirement("zone", "In", ("a", "b")), Requirement("spot", "DoesNotExist")),
+        (Requirement("n", "Gt", ("4",)),),
+    )
+    assert (describe_terms(terms), describe_terms(())) == ("zone=a|b,!spot or n>4", "nothing")

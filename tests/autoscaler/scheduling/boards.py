@@ -1,0 +1,33 @@
+"""From manifests to a board, through the service's own decoding."""
+
+import msgspec
+
+from autoscaler.cluster.kinds import sources
+from autoscaler.cluster.state import ClusterState
+from autoscaler.scheduling.board import Board
+from autoscaler.scheduling.slots import Role, Slot
+from autoscaler.settings import Settings
+
+SOURCES = {source.kind: source for source in sources(Settings())}
+
+
+def key_of(obj):
+    return "/".join(filter(None, (obj["metadata"].get("namespace"), obj["metadata"]["name"])))
+
+
+def read(obj):
+    source = SOURCES[obj["kind"]]
+    return source.read(msgspec.json.decode(msgspec.json.encode(obj), type=source.wire))
+
+
+def state_of(objects):
+    state = ClusterState()
+    for obj in objects:
+        if obj["kind"] in SOURCES:
+            state.put(obj["kind"], key_of(obj), read(obj))
+    return state
+
+
+def board_of(objects):
+    cluster = state_of(objects).snapshot()
+    return Board(cluster, [Slot.of(host, Role.OPEN, cluster.storage) for _, host in sorted(cluster.hosts.items())])

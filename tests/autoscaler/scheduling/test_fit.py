@@ -1,0 +1,105 @@
+"""What the comparison with the scheduler cannot show: our own rules, and the cost of a class."""
+
+from msgspec.structs import replace
+
+from autoscaler.model.nodes import BETA_LABELS, HOSTNAME, ZONE
+from autoscaler.model.reasons import Why
+from autoscaler.scheduling.bits import members
+from autoscaler.scheduling.demands import classify
+from autoscaler.scheduling.fit import Fit
+from autoscaler.scheduling.slots import Role
+from tests.autoscaler.scheduling.boards import board_of
+from tests.autoscaler.scheduling.random_cluster import REQUIRED
+from tests.rig.builders import node, pod_template
+
+
+def pod(name, namespace="default", app="web", node="", **options):
+    made = {"kind": "Pod", **pod_template(app, node=node, **options)}
+    made["metadata"] |= {"name": name, "namespace": namespace}
+    return made
+
+
+def named(kind, name, **body):
+    return {"kind": kind, "metadata": {"name": name, **body.pop("metadata", {})}, **body}
+
+
+def fit_on(board):
+    (demand,) = classify(board, list(board.cluster.pending.values()))
+    return Fit(board, demand)
+
+
+def allowed(board):
+    return [board.slots[index].name for index in members(fit_on(board).allowed)]
+
+
+def mounting(claim):
+    return {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]}
+
+
+def test_a_pod_with_a_resource_claim_fits_nowhere_and_says_why():
+    fit = fit_on(board_of([node("a"), pod("web", resourceClaims=[{"name": "gpu"}])]))
+    assert (fit.allowed, fit.reason(0).why) == (0, Why.UNMODELLED)
+
+
+def test_a_node_that_filling_has_used_up_gives_that_as_its_reason():
+    fit = fit_on(board_of([node("a", cpu=4), *(pod(f"web-{n}", cpu="1500m") for n in range(3))])).fill()
+    reason = fit.reason(0)
+    assert (fit.wanting, reason.why, reason.need, reason.have) == (1, Why.INSUFFICIENT, 1500, 1000)
+
+
+def test_a_negative_namespace_selector_leaves_out_the_namespaces_that_it_names():
+    others = {"matchExpressions": [{"key": "tenant", "operator": "NotIn", "values": ["ours"]}]}
+    term = {"topologyKey": HOSTNAME, "labelSelector": {}, "namespaceSelector": others}
+    objects = [
+        *(named("Namespace", name, metadata={"labels": {"tenant": name}}) for name in ("ours", "theirs")),
+        *(made for name in ("ours", "theirs") for made in (node(name), pod("resident", name, node=name))),
+        pod("web", "ours", affinity={"podAntiAffinity": {REQUIRED: [term]}}),
+    ]
+    assert allowed(board_of(objects)) == ["ours"]
+
+
+def test_a_group_in_an_empty_zone_is_a_way_out_for_spread_pods_but_holds_none_back():
+    spread = [
+        {"topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": {"matchLabels": {"app": "web"}}}
+    ]
+    board = board_of(
+        [node("a", labels={ZONE: "a"}), pod("old", node="a"), pod("new", topologySpreadConstraints=spread)]
+    )
+    empty = replace(board.slots[0], name="b", labels={ZONE: "b"}, pods=(), requested={})
+    with board.trial():
+        board.add(replace(empty, role=Role.PROBE))
+        assert allowed(board) == ["a", "b"]
+    board.add(replace(empty, role=Role.PLANNED))
+    assert allowed(board) == ["b"]
+
+
+def test_a_stateful_sets_pods_are_one_class_and_stop_at_the_attach_limit():
+    limit = {"drivers": [{"name": "ebs.csi.aws.com", "allocatable": {"count": 3}}]}
+    objects = [
+        node("a"),
+        named("CSINode", "a", spec=limit),
+        named("StorageClass", "gp2", provisioner="kubernetes.io/aws-ebs", volumeBindingMode="WaitForFirstConsumer"),
+    ]
+    for name in (f"db-{number}" for number in range(5)):
+        meta = {"namespace": "default", "uid": name}
+        objects.append(named("PersistentVolumeClaim", name, metadata=meta, spec={"storageClassName": "gp2"}))
+        objects.append(pod(name, labels={"statefulset.kubernetes.io/pod-name": name}, **mounting(name)))
+    fit = fit_on(board_of(objects)).fill()
+    assert (fit.wanting, fit.reason(0).why) == (2, Why.ATTACH_LIMIT)
+
+
+def test_an_old_cloud_volume_reaches_nodes_that_have_only_the_stable_zone_label():
+    zone = {"matchExpressions": [{"key": BETA_LABELS[ZONE], "operator": "In", "values": ["b"]}]}
+    volume = {
+        "awsElasticBlockStore": {"volumeID": "aws://b/vol-1"},
+        "claimRef": {"namespace": "default", "name": "data"},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [zone]}},
+    }
+    bound = {"namespace": "default", "annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
+    objects = [
+        *(node(name, labels={ZONE: name}) for name in "ab"),
+        named("PersistentVolume", "old", spec=volume),
+        named("PersistentVolumeClaim", "data", metadata=bound, spec={"volumeName": "old"}),
+        pod("db", **mounting("data")),
+    ]
+    assert allowed(board_of(objects)) == ["b"]

@@ -1,0 +1,104 @@
+"""Our verdict on each pod and node equals the real kube-scheduler's. docs/scheduling.md says how to run more."""
+
+import math
+import os
+from collections import Counter
+
+import msgspec
+import pytest
+
+from autoscaler.cluster import wire
+from autoscaler.cluster.pods import pod_from_template
+from autoscaler.model.pods import Owner
+from autoscaler.model.reasons import Why
+from autoscaler.model.units import parse_quantity
+from autoscaler.scheduling.demands import classify
+from autoscaler.scheduling.fit import Fit
+from tests.autoscaler.scheduling.boards import board_of, read
+from tests.autoscaler.scheduling.random_cluster import RandomCluster
+from tests.cluster.scheduler_oracle import create, feasible_nodes
+from tests.rig import node
+
+NODES, RESIDENTS, PENDING = 24, 70, 150
+CLUSTERS = math.ceil(int(os.environ.get("DIFFERENTIAL_VERDICTS", 25_000)) / (NODES * PENDING))
+FIRST_SEED = int(os.environ.get("DIFFERENTIAL_SEED", 0))
+RULES = [
+    Why.INSUFFICIENT,
+    Why.NODE_AFFINITY,
+    Why.TAINT,
+    Why.CORDONED,
+    Why.HOST_PORT,
+    Why.POD_AFFINITY,
+    Why.POD_ANTI_AFFINITY,
+    Why.OTHERS_ANTI_AFFINITY,
+    Why.SPREAD,
+    Why.VOLUME_AFFINITY,
+    Why.VOLUME_UNAVAILABLE,
+    Why.CLAIM_UNUSABLE,
+    Why.VOLUME_IN_USE,
+    Why.ATTACH_LIMIT,
+]
+
+
+@pytest.fixture
+def plane(shared_management_plane, capi_version):
+    """It has no scheduler and no controllers, so objects stay as the test leaves them."""
+    shared_management_plane.reset(capi_version)
+    return shared_management_plane.plane
+
+
+def compare(objects, feasible):
+    """Counts verdicts as `fits`, as `several` rules against, or by the only rule against. Lists disagreements too."""
+    board, tally, disagreements = board_of(objects), Counter(), []
+    for demand in classify(board, list(board.cluster.pending.values())):
+        fit = Fit(board, demand)
+        for index, slot in enumerate(board.slots):
+            reasons = list(fit.reasons(index))
+            whys = {reason.why for reason in reasons}
+            tally["several" if len(whys) > 1 else whys.pop().name if whys else "fits"] += len(demand.pods)
+            disagreements += [
+                f"{pod.name} on {slot.name}: we say {'; '.join(map(str, reasons)) or 'it fits'}"
+                for pod in demand.pods
+                if bool(fit.allowed >> index & 1) != (slot.name in feasible[pod.name])
+            ]
+    return tally, disagreements
+
+
+@pytest.mark.timeout(60 * CLUSTERS)
+def test_every_verdict_is_the_schedulers(shared_management_plane, plane, capi_version, tmp_path):
+    total = Counter()
+    for seed in range(FIRST_SEED, FIRST_SEED + CLUSTERS):
+        shared_management_plane.reset(capi_version)
+        objects = create(plane.admin, RandomCluster(seed, NODES, RESIDENTS, PENDING))
+        tally, disagreements = compare(objects, feasible_nodes(plane, tmp_path))
+        assert not disagreements, "\n".join([f"seed {seed}", *disagreements[:20]])
+        total += tally
+    print(f"{total.total()} verdicts:", dict(total.most_common()))
+    assert total.total() == CLUSTERS * NODES * PENDING
+    assert 0.2 < total["fits"] / total.total() < 0.8
+    assert [rule for rule in RULES if total[rule.name] < CLUSTERS] == []
+
+
+def test_a_template_asks_for_what_the_pod_made_from_it_does(plane):
+    cluster = RandomCluster(FIRST_SEED, nodes=2, residents=0, pending=300)
+    cluster.objects = [obj for obj in cluster.objects if obj["kind"] in ("Namespace", "RuntimeClass", "Pod")]
+    cluster.relabelled = {}
+    made = {obj["metadata"]["name"]: read(obj).shape for obj in create(plane.admin, cluster) if obj["kind"] == "Pod"}
+    for obj in cluster.objects[-len(made) :]:
+        meta = obj["metadata"]
+        owner = Owner("DaemonSet", meta["namespace"], "agent")
+        ours, real = pod_from_template(msgspec.convert(obj, wire.PodTemplate), owner, "any").shape, made[meta["name"]]
+        # Admission adds these two.
+        assert msgspec.structs.replace(ours, tolerations=real.tolerations, priority=real.priority) == real, obj
+
+
+def test_a_quantity_means_the_same_as_the_form_in_which_the_api_server_keeps_it(plane):
+    numbers = ["0", "1", "+7", "007", "1.", ".5", "1.500", "0.0001", "1023", "123456.789", "99999999999999999999"]
+    suffixes = ["", "n", "u", "m", "k", "M", "G", "Ki", "Mi", "Gi", "Ti", "Ei", "e0", "E3", "e+2", "e-2", "e-30", "e30"]
+    texts = [number + suffix for number in numbers for suffix in suffixes] + ["123456789" * 30]
+    given = {f"hugepages-{number}": text for number, text in enumerate(texts)}
+    kept = plane.admin.create(node("odd") | {"status": {"capacity": given}})
+    assert sum(kept["status"]["capacity"][name] != text for name, text in given.items()) > len(given) / 2
+    assert read(kept).capacity == {name: parse_quantity(name, text) for name, text in given.items()}
+    for name, text in given.items():
+        assert parse_quantity("cpu", text) == parse_quantity("cpu", kept["status"]["capacity"][name]), text
