@@ -2,21 +2,19 @@
 
 import json
 import re
+import subprocess
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import urllib3
-import yaml
 
 from api.sandbox.processes import Child, free_port
-from tests.deploy.chart import DEPLOY
+from tests.deploy.queries import ALERTS, PANELS, RULES
 from tests.rig import tool, wait_for
+from tests.rig.tools import on_path
 
-ALERTS = DEPLOY / "monitoring/alerts.yaml"
-RULES = {rule["alert"]: rule["expr"] for rule in yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]}
-PANELS = json.loads((DEPLOY / "monitoring/dashboard.json").read_text())["panels"]
 CA = "cluster_autoscaler_"
 
 
@@ -137,3 +135,11 @@ def test_prometheus_answers_every_dashboard_query_without_counting_standbys(quer
     assert answers["Groups in back-off"] == [[{"node_group": "a"}]]
     (problems,) = (panel["targets"][0] for panel in PANELS if panel["title"] == "Problems")
     assert query(f"({filled(problems)}) == 1")
+
+
+def test_promtool_accepts_the_alert_rules():
+    done = subprocess.run(
+        [on_path("promtool"), "check", "rules", "--lint-fatal", ALERTS], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert f"{len(RULES)} rules found" in done.stdout

@@ -37,7 +37,8 @@ Cluster (cluster.py)
 
 Builders (builders.py): pod, deployment, daemon_set, stateful_set, job, node, pdb, taint, toleration.
 Waiting (waiting.py): wait_for(check) returns the first true result; stays(check, seconds).
-Programs (tools.py): tool("helm"), and likewise kustomize, kubectl and prometheus.
+Programs (tools.py): tool("helm"), and likewise kustomize, kubectl and prometheus; on_path("promtool").
+Containers (container.py): the service with a pod's in-cluster configuration, or with a share of a core.
 """
 
 from tests.rig.audit import Request, overshoot

@@ -22,6 +22,8 @@ class Service:
 
     def __init__(self, folder, *flags, env=None):
         self.flags = list(flags)
+        self.wrapper = []
+        """A command that prepares something, and then turns into the one that follows it."""
         self.address = f"{LOOPBACK}:{free_port()}"
         self.url = f"http://{self.address}"
         self._env = clean_environment(folder) | (env or {})
@@ -32,7 +34,7 @@ class Service:
     def start(self, wait=True):
         assert not self.running
         self.kill()
-        self._child = Child([COMMAND, f"--address={self.address}", *self.flags], self._log, self._env)
+        self._child = Child([*self.wrapper, COMMAND, f"--address={self.address}", *self.flags], self._log, self._env)
         if wait:
             self.wait_until_ready()
         return self

@@ -4,6 +4,8 @@ import os
 import shutil
 from pathlib import Path
 
+import pytest
+
 from api.sandbox.binaries import ASSETS_VARIABLE, fetch
 
 _PACKAGES = {
@@ -16,3 +18,12 @@ _PACKAGES = {
 
 def tool(name):
     return Path(shutil.which(name, path=os.environ.get(ASSETS_VARIABLE, "")) or fetch([_PACKAGES[name]]) / name)
+
+
+def lacking(what):
+    """For what a developer's machine may not have, but CI must."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(what)
+
+
+def on_path(name):
+    return shutil.which(name) or lacking(f"there is no {name} on PATH")
