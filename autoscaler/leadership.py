@@ -98,7 +98,7 @@ class Leadership:
 
     def problems(self) -> list[Problem]:
         stored = self._term.store.problem if self._term else None
-        return [*self.obstacles(), *filter(None, [stored])]
+        return [*self.obstacles(), *filter(None, [stored]), *(self._term.scribe.problems() if self._term else ())]
 
     def term(self) -> Term | None:
         number = self._election.term if self._election else 0

@@ -73,6 +73,7 @@ class Loop:
         plan, memory = planner.outcome()
         facts = (*snapshot.activity.facts, *term.remember(memory, plan.facts))
         term.executor.carry_out(actions)
+        term.write(plan)
         self._draining = bool(term.memory.removals)
         watch.lap("act")
         term.save(self._journal.planned(caches, problems, snapshot, plan, memory, facts, watch))
@@ -83,7 +84,9 @@ class Loop:
         groups = tuple(self._provider.groups())
         self._observer.absorb()
         stale = next((cache.name for cache in caches if cache.error), "")
-        return Snapshot(self._observer.snapshot(), groups, activity, stale, self._own_pod)
+        faulty = frozenset(one.subject for one in self._provider.problems()) - {cache.name for cache in caches}
+        batch = *self._observer.lagging(), faulty, term.scribe.quotas_written()
+        return Snapshot(self._observer.snapshot(), groups, activity, stale, self._own_pod, *batch)
 
     def _absorb(self) -> bool:
         """Returns whether a pod has come that needs room."""

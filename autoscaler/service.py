@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from autoscaler.actions.events import Events
+from autoscaler.actions.quota_events import QuotaEvents
 from autoscaler.client.api import ApiClient
 from autoscaler.client.lease import LeaderElection
 from autoscaler.client.lease_times import LeaseTimes
@@ -66,7 +67,8 @@ class Service:
         )
         self._observer = Observer(client, settings, self._wakeup.arrived, poke)
         self.events = Events(client, settings)
-        self.listeners: list[Callable[[Report], None]] = [] if settings.dry_run else [self.events.observe]
+        tellers = [self.events.observe, QuotaEvents(self.events.send).observe]
+        self.listeners: list[Callable[[Report], None]] = [] if settings.dry_run else list(tellers)
         begin = partial(Term, client=client, provider=provider, settings=settings, clock=clock, finished=poke)
         self._leadership = Leadership(self._election, provider, begin)
         self._journal = Journal(settings, client.limiter, self._leadership, self.listeners)

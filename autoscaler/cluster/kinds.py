@@ -1,11 +1,11 @@
 """Each kind of the workload cluster that planning reads, and how. Watches and files go through the same table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from autoscaler.cluster import objects, pods, storage, wire
+from autoscaler.cluster import capacity, kueue, objects, pods, storage, wire
 from autoscaler.model.groups import PAUSE_ANNOTATION, Pause
 from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP
 from autoscaler.model.value import Value
@@ -25,6 +25,7 @@ class Source:
     optional: bool = False
     """Some of upstream's roles lack it."""
     version: str = "v1"
+    """Empty to discover it."""
 
 
 class Configuration(Value, frozen=True):
@@ -44,8 +45,29 @@ def _read_config_map(settings: Settings, config_map: wire.ConfigMap) -> Configur
     return Configuration(pause=pause) if pause else None
 
 
-def _controllers(kind: str, group: str) -> Source:
+def _controllers(settings: Settings, kind: str, group: str) -> Source:
+    if settings.capacity_buffer_controller_enabled:
+        return Source(kind, f"{kind.lower()}s", group, capacity.WorkloadObject, partial(capacity.read_workload, kind))
     return Source(kind, f"{kind.lower()}s", group, wire.Controller, partial(objects.read_controller, kind))
+
+
+def _batch_sources(settings: Settings) -> Iterator[Source]:
+    def optional(kind: str, group: str, wire: type[Any], read: Callable[[Any], Any], version: str = "") -> Source:
+        return Source(kind, f"{kind.lower()}s", group, wire, read, optional=True, version=version)
+
+    buffers = settings.capacity_buffer_controller_enabled or settings.capacity_buffer_pod_injection_enabled
+    if settings.kueue_quota:
+        yield optional("ClusterQueue", kueue.GROUP, kueue.QueueObject, kueue.read_queue)
+        yield optional("Cohort", kueue.GROUP, kueue.QueueObject, kueue.read_queue)
+        yield optional("ResourceFlavor", kueue.GROUP, kueue.FlavorObject, kueue.read_flavor)
+    if settings.enable_provisioning_requests:
+        yield optional("ProvisioningRequest", capacity.GROUP, capacity.RequestObject, capacity.read_request)
+    if buffers:
+        yield optional("CapacityBuffer", capacity.GROUP, capacity.BufferObject, capacity.read_buffer)
+    if buffers or settings.enable_provisioning_requests:
+        yield optional("PodTemplate", "", capacity.TemplateObject, capacity.read_template, "v1")
+    if settings.capacity_buffer_controller_enabled:
+        yield optional("Deployment", "apps", capacity.WorkloadObject, partial(capacity.read_mould, "Deployment"), "v1")
 
 
 def sources(settings: Settings) -> tuple[Source, ...]:
@@ -56,10 +78,10 @@ def sources(settings: Settings) -> tuple[Source, ...]:
         Source("Namespace", "namespaces", "", wire.Object, lambda namespace: namespace.metadata.labels or {}),
         Source("ConfigMap", "configmaps", "", wire.ConfigMap, partial(_read_config_map, settings), own_namespace=True),
         Source("DaemonSet", "daemonsets", "apps", wire.DaemonSet, pods.read_daemon_set),
-        _controllers("ReplicaSet", "apps"),
-        _controllers("StatefulSet", "apps"),
-        _controllers("ReplicationController", ""),
-        _controllers("Job", "batch"),
+        _controllers(settings, "ReplicaSet", "apps"),
+        _controllers(settings, "StatefulSet", "apps"),
+        _controllers(settings, "ReplicationController", ""),
+        _controllers(settings, "Job", "batch"),
         Source("PodDisruptionBudget", "poddisruptionbudgets", "policy", wire.Budget, objects.read_budget),
         Source("PersistentVolumeClaim", "persistentvolumeclaims", "", storage.Claim, storage.read_claim),
         Source("PersistentVolume", "persistentvolumes", "", storage.Volume, storage.read_volume),
@@ -70,4 +92,5 @@ def sources(settings: Settings) -> tuple[Source, ...]:
         Source(
             "VolumeAttachment", "volumeattachments", csi, storage.Attachment, storage.read_attachment, optional=True
         ),
+        *_batch_sources(settings),
     )

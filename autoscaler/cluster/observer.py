@@ -32,9 +32,10 @@ class Observer:
         self._arrived = arrived
         self.unschedulable_seen = 0
         """Goes up whenever a pod is absorbed that the scheduler found no room for."""
+        self._sources = sources(settings)
         self._watches = [
             Watch(client, kind_of(source, settings), source.wire, source.read, _Feed(self, source.kind), changed)
-            for source in sources(settings)
+            for source in self._sources
         ]
 
     def start(self) -> None:
@@ -46,13 +47,28 @@ class Observer:
             watch.stop()
 
     def freshness(self) -> list[Freshness]:
-        """Ask before `absorb`: a list is in the queue by the time that its cache counts as synced."""
-        return [watch.freshness() for watch in self._watches]
+        """Ask before `absorb`: a list is in the queue by the time that its cache counts as synced.
+
+        Nothing waits for an optional kind that fails. It is among the `problems` instead.
+        """
+        caches = ((watch.kind.optional, watch.freshness()) for watch in self._watches)
+        return [cache for optional, cache in caches if not (optional and cache.error)]
+
+    def lagging(self) -> tuple[frozenset[str], frozenset[str]]:
+        """The optional kinds that cannot be read just now, and those of them that have never been listed."""
+        behind = {
+            source.kind: watch.freshness().synced
+            for source, watch in zip(self._sources, self._watches, strict=True)
+            if source.optional and (watch.freshness().error or watch.problem())
+        }
+        return frozenset(behind), frozenset(kind for kind, synced in behind.items() if not synced)
 
     def problems(self) -> list[Problem]:
         kinds = sorted({kind for kind, _ in self._unreadable})
         unreadable = [Problem(kind, f"a {kind} could not be read; the log names it") for kind in kinds]
-        return [*filter(None, (watch.problem() for watch in self._watches)), *unreadable]
+        optional = (watch.freshness() for watch in self._watches if watch.kind.optional)
+        failing = (Problem(cache.name, cache.error) for cache in optional if cache.error)
+        return [*filter(None, (watch.problem() for watch in self._watches)), *failing, *unreadable]
 
     @property
     def has_news(self) -> bool:

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
+from autoscaler.cluster.batch_state import BatchState
+from autoscaler.cluster.capacity import Workload
 from autoscaler.cluster.kinds import Configuration
 from autoscaler.model.groups import Pause
 from autoscaler.model.pods import Owner, Pod, Stage
@@ -12,6 +14,7 @@ from autoscaler.model.storage import Storage
 from autoscaler.model.workloads import Controller, Headcount
 
 _CONTROLLERS = ("ReplicaSet", "StatefulSet", "ReplicationController", "Job")
+_MOULDS = ("PodTemplate", "Deployment")
 _URGENT = ("Node", "ConfigMap")
 _NOBODY = Headcount()
 
@@ -29,6 +32,7 @@ class ClusterState:
         self._changed_kinds: set[str] = set()
         self._changed_nodes: set[str] = set()
         self._copies: dict[str, dict[str, Any]] = {}
+        self._batch = BatchState(self._tables)
         self._last = Cluster()
 
     def replace(self, kind: str, items: Mapping[str, Any]) -> bool:
@@ -51,11 +55,11 @@ class ClusterState:
         if kind == "Node":
             self._changed_nodes.add(key)
         elif kind in _CONTROLLERS:
-            if old:
-                del self._controllers[old.owner]
-            if item:
-                self._controllers[item.owner] = item
-            return False
+            return self._put_controller(kind, key, old, item)
+        elif kind in _MOULDS:
+            return self._batch.put_mould(kind, key, item)
+        if (pressing := self._batch.is_urgent(kind, old, item)) is not None:
+            return pressing
         return kind in _URGENT or (bool(self._pending) and kind != "PodDisruptionBudget")
 
     def snapshot(self) -> Cluster:
@@ -91,6 +95,7 @@ class ClusterState:
             priorities=priorities.priorities if priorities else None,
             pause=next((one.pause for one in configuration.values() if one.pause), Pause.NONE),
             revision=last.revision + 1,
+            batch=self._batch.snapshot(last.batch, self._copy),
         )
         self._changed_kinds, self._changed_nodes = set(), set()
         return self._last
@@ -99,6 +104,16 @@ class ClusterState:
         if kind in self._changed_kinds or kind not in self._copies:
             self._copies[kind] = dict(self._tables[kind])
         return self._copies[kind]
+
+    def _put_controller(
+        self, kind: str, key: str, old: Controller | Workload | None, new: Controller | Workload | None
+    ) -> bool:
+        before, after = (one.controller if isinstance(one, Workload) else one for one in (old, new))
+        if before:
+            del self._controllers[before.owner]
+        if after:
+            self._controllers[after.owner] = after
+        return self._batch.put_mould(kind, key, new.mould if isinstance(new, Workload) else None)
 
     def _put_pod(self, key: str, old: Pod | None, new: Pod | None) -> bool:
         if old:
@@ -113,6 +128,7 @@ class ClusterState:
         return any(pod and pod.stage is Stage.UNSCHEDULABLE for pod in (old, new))
 
     def _count(self, pod: Pod, step: int) -> None:
+        self._batch.count(pod, step)
         if pod.owner and not pod.ends_at:
             before = self._headcounts.get(pod.owner, _NOBODY)
             if before.live + step:

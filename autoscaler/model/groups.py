@@ -45,6 +45,8 @@ class Instance(Value, frozen=True):
     node_name: str = ""
     """Set only where the provider knows that the machine has joined as this Node."""
     failure: Failure | None = None
+    removal_hold: str = ""
+    """Like the group's, but for this instance alone."""
 
 
 class GroupOptions(Value, frozen=True):

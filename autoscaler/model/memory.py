@@ -3,10 +3,14 @@
 from collections.abc import Mapping
 from enum import StrEnum
 
+from autoscaler.model.batch import BatchMemory
 from autoscaler.model.groups import Failure, NodeGroup
 from autoscaler.model.nodes import Node, NodeTemplate
 from autoscaler.model.reasons import Reason
 from autoscaler.model.value import Value
+
+NO_ANSWER = "noAnswer"
+"""The code of a failed removal that may have been carried out all the same."""
 
 
 class Backoff(Value, frozen=True):
@@ -79,6 +83,23 @@ class Removal(Value, frozen=True):
     evicted: frozenset[str] = frozenset()
     """Pods whose eviction is on its way or was accepted."""
     retry_at: Mapping[str, float] = {}
+    """For pods whose eviction failed."""
+    ask_again_at: float = 0.0
+    """Set once the provider has been asked, and has neither removed the node nor refused."""
+    doubted_until: float = 0.0
+    """Until then the provider may yet act on a request that got no answer, so the node must not take pods."""
+    daemons_evicted: bool = False
+    """Only once: a DaemonSet that tolerates the deletion taint replaces its pod straight away."""
+    released: bool = False
+    """The write that returns it to service has left."""
+
+
+class SentMark(Value, frozen=True):
+    """A write to a Node that does not show yet."""
+
+    unneeded_since: float
+    removing: bool
+    at: float
 
 
 class Survey(Value, frozen=True):
@@ -99,9 +120,13 @@ class Memory(Value, frozen=True):
     groups: Mapping[str, GroupMemory] = {}
     replacement: Replacement | None = None
     replace_after: float = 0.0
+    replace_backoff: Backoff | None = None
+    """Of the last replacement that did not free all its nodes."""
+    batch: BatchMemory = BatchMemory()
     # The rest is rebuilt from the cluster after a restart.
     removals: Mapping[str, Removal] = {}
     survey: Survey = Survey()
+    marks: Mapping[str, SentMark] = {}
     replacements_weighed_at: float = 0.0
     samples: Mapping[str, tuple[Node, ...]] = {}
     """The nodes that each group's lesson was drawn from, so that it is drawn again only when they change."""

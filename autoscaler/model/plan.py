@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 
+from autoscaler.model.batch import SetStatus
 from autoscaler.model.facts import Fact
 from autoscaler.model.groups import Instance, NodeGroup
 from autoscaler.model.health import Problem
 from autoscaler.model.memory import Backoff, Removal
 from autoscaler.model.nodes import NodeTemplate
 from autoscaler.model.pods import Pod
+from autoscaler.model.quota import QueueFigures, SetQuota
 from autoscaler.model.reasons import Reason
 from autoscaler.model.value import Value
 
@@ -107,3 +109,6 @@ class Plan(Value, frozen=True):
     problems: tuple[Problem, ...] = ()
     wake_at: float | None = None
     """When a timer runs out that no event will announce."""
+    quotas: tuple[QueueFigures, ...] = ()
+    writes: tuple[SetQuota | SetStatus, ...] = ()
+    """To queues, requests and buffers. Each is planned again until its object shows it."""

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Iterable, Mapping
 
+from autoscaler.model.batch import Batch
 from autoscaler.model.facts import Fact
 from autoscaler.model.groups import NodeGroup, Pause
 from autoscaler.model.nodes import Node
 from autoscaler.model.pods import Owner, Pod
+from autoscaler.model.quota import SetQuota
 from autoscaler.model.storage import Storage
 from autoscaler.model.units import Resources
 from autoscaler.model.value import Value
@@ -61,6 +63,7 @@ class Cluster(Value, frozen=True):
     pause: Pause = Pause.NONE
     revision: int = 0
     """Goes up with every change."""
+    batch: Batch = Batch()
 
 
 class Charge(Value, frozen=True):
@@ -94,3 +97,11 @@ class Snapshot(Value, frozen=True):
     """Names a cache that is not current. Nothing is bought or removed on such knowledge."""
     own_pod: str = ""
     """The namespace/name of the pod that this replica runs in."""
+    lagging: frozenset[str] = frozenset()
+    """Optional kinds that cannot be read just now. What was read before still stands."""
+    unlisted: frozenset[str] = frozenset()
+    """Those of them that the server has, and that have never been read."""
+    faulty: frozenset[str] = frozenset()
+    """What the provider has found fault with. A group may be missing for that reason."""
+    quotas_written: Mapping[str, SetQuota] = {}
+    """By UID: our last write to each queue."""

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from autoscaler.model.memory import Memory
 from autoscaler.model.plan import Action, Plan
 from autoscaler.model.snapshot import Snapshot
+from autoscaler.planning.quotas import plan_quotas
 from autoscaler.planning.scale_down import plan_scale_down
 from autoscaler.planning.scale_up import ScaleUp
 from autoscaler.planning.scene import Scene
@@ -29,7 +32,9 @@ class Planner:
         return self._scene.actions[done:]
 
     def outcome(self) -> tuple[Plan, Memory]:
-        return self._scene.outcome()
+        quotas, writes = plan_quotas(self._scene, lambda: self._scale_up.offers)
+        made, memory = self._scene.outcome()
+        return replace(made, quotas=tuple(quotas), writes=(*self._scale_up.writes, *writes)), memory
 
 
 def plan(snapshot: Snapshot, memory: Memory, settings: Settings, now: float) -> tuple[Plan, Memory]:

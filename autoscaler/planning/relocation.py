@@ -58,11 +58,11 @@ class Relocation:
         return [pod for pod in pods if not pod.ends_at]
 
     def _place(self, pods: Sequence[Pod]) -> list[Pod]:
-        demands = sorted(classify(self.board, pods), key=_large_first) if pods else []
+        demands = sorted(classify(self.board, pods), key=large_first) if pods else []
         return [pod for demand in first_fit(self.board, demands, ~self._spared) for pod in demand.pods]
 
 
-def _large_first(demand: Demand) -> tuple[tuple[int, int], bool, float, str]:
+def large_first(demand: Demand) -> tuple[tuple[int, int], bool, float, str]:
     return precedence(demand), demand.plain, -pod_size(demand), demand.pods[0].key
 
 

@@ -2,29 +2,42 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
-from functools import cached_property
+from dataclasses import replace
+from functools import cache, cached_property
 
+from autoscaler.model.batch import SetStatus
 from autoscaler.model.health import Problem
 from autoscaler.model.memory import Step
 from autoscaler.model.plan import Grow, Verdict
 from autoscaler.model.pods import Pod, Rank
 from autoscaler.model.reasons import Reason, Why
 from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP
+from autoscaler.planning.admission import Admission
+from autoscaler.planning.buffers import Buffers
 from autoscaler.planning.expanders import Ranking, parse_ranking
+from autoscaler.planning.gangs import Gangs
 from autoscaler.planning.layout import passengers
 from autoscaler.planning.limits import Limits
+from autoscaler.planning.memos import memoized
 from autoscaler.planning.misses import forget_misses
 from autoscaler.planning.offers import Offer, offers_of
 from autoscaler.planning.pending import sort_pending
+from autoscaler.planning.requests import Requests
 from autoscaler.planning.scene import Scene
 from autoscaler.planning.sizing import Sizer, Sizing
 from autoscaler.scheduling.slots import Role
+
+_KEEP_ROOM = ("CapacityBuffer", "ProvisioningRequest", "PodTemplate", "Deployment")
 
 
 class ScaleUp:
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
         self.pending = sort_pending(scene)
+        """Once planned, it also has the pods that exist only in the plan, so that scale-down leaves them room."""
+        self.floating: list[Pod] = []
+        """Those of them that have a place, but are tied to no node."""
+        self.writes: list[SetStatus] = []
         self._ranking = self._read_ranking()
 
     @cached_property
@@ -34,27 +47,80 @@ class ScaleUp:
     def sizer(self, vacated: Set[str]) -> Sizer:
         return Sizer(self._scene, self.offers, self._ranking, self.pending.nominated, vacated)
 
+    @property
+    def blind_spot(self) -> Reason | None:
+        """Without a list of buffers and requests, any empty node may be one of theirs."""
+        unlisted = self._scene.snapshot.unlisted.intersection(_KEEP_ROOM)
+        return Reason(Why.OUT_OF_REACH, f"the list of {min(unlisted)}s") if unlisted else None
+
     def plan(self) -> None:
         scene, wanted = self._scene, self.pending.wanted
         scene.verdicts += self.pending.passed_over
-        forget_misses(scene, wanted)
+        requests, buffers = Requests(scene, self.pending), Buffers(scene)
+        requests.settle()
+        self._tie(requests.bookings)
+        headroom = buffers.pods()
+        forget_misses(scene, [*wanted, *(pods[0] for _, pods in requests.gangs), *headroom])
         if scene.halted:
             scene.verdicts += [Verdict(tuple(wanted), scene.halted)] if wanted else []
+            self.writes = requests.conclude() + buffers.conclude(None)
             return
+        gangs = Gangs(scene, requests)
+        if wanted or requests.gangs or requests.bookings or not headroom:
+            sizing = self._size(requests, gangs, headroom)
+        else:
+            # A buffer stays for months, and is no reason for an idle loop to simulate anything.
+            misses = [scene.recall(group).misses for group in scene.groups]
+            inputs = (scene.cluster.revision, scene.groups, scene.memory.removals, misses, headroom)
+            sizing = memoized(scene, "headroom", inputs, lambda: self._size(requests, gangs, headroom))
+        self.carry(sizing)
+        gangs.conclude(sizing)
+        self.writes = requests.conclude() + buffers.conclude(sizing.unserved)
+        self._keep_room(sizing)
+
+    def _size(self, requests: Requests, gangs: Gangs, headroom: Sequence[Pod]) -> Sizing:
+        """Real pods first, then gangs, then buffers."""
+        scene, wanted = self._scene, self.pending.wanted
         minimums = self._to_reach_minimums()
         # Pods that are being drained were found room before. They count here so that new pods do not plan on it too.
         draining = {name for name, removal in scene.memory.removals.items() if removal.step is Step.DRAINING}
         draining &= scene.cluster.hosts.keys()
-        sizing = Sizing(minimums, (), ())
-        if wanted:
-            displaced = [
-                pod
-                for name in draining
-                for pod in passengers(scene.cluster.hosts[name].pods)
-                if not pod.ends_at and not scene.is_expendable(pod)
-            ]
-            sizing = self.sizer(draining).size([*wanted, *displaced], minimums, learn=True)
-        self.carry(sizing)
+        displaced = [
+            pod
+            for name in (draining if wanted or requests.gangs or headroom else ())
+            for pod in passengers(scene.cluster.hosts[name].pods)
+            if not pod.ends_at and not scene.is_expendable(pod)
+        ]
+        sizer = cache(lambda: self.sizer(draining))
+
+        def size(pods: Sequence[Pod]) -> Sizing:
+            return sizer().size(pods, minimums, learn=True) if pods else Sizing(minimums, (), ())
+
+        needed = gangs.admit(Admission(size, [*wanted, *displaced]), requests.gangs)
+        if not headroom:
+            return needed.sizing
+        padded = needed.plus(headroom)
+        if padded.displaces(needed) or gangs.must_wait(padded.sizing, gangs.admitted):
+            return needed.sizing
+        return padded.sizing
+
+    def _keep_room(self, sizing: Sizing) -> None:
+        """Scale-down packs in another order. Were it to free an empty node that sizing needs, that is bought again."""
+        hosts = self._scene.cluster.hosts
+        tied: defaultdict[str, list[Pod]] = defaultdict(list)
+        for slot, pods in sizing.placed:
+            if pods[0].traits.rank:
+                is_empty = slot.role is Role.OPEN and not hosts[slot.name].occupied
+                (tied[slot.name] if is_empty else self.floating).extend(pods)
+        self._tie(tied)
+        if self.floating:
+            self.pending = replace(self.pending, wanted=[*self.pending.wanted, *self.floating])
+
+    def _tie(self, guests: Mapping[str, Sequence[Pod]]) -> None:
+        """Like nominated pods, they take the room of one node in every later simulation."""
+        before = self.pending.nominated
+        nominated = before | {node: [*before.get(node, ()), *pods] for node, pods in guests.items()}
+        self.pending = replace(self.pending, nominated=nominated)
 
     def carry(self, sizing: Sizing) -> None:
         """Turn a sizing into actions and verdicts."""

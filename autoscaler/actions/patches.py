@@ -1,0 +1,73 @@
+"""The request that carries out each write to a queue, a ProvisioningRequest or a CapacityBuffer."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from autoscaler.actions.census import rfc3339
+from autoscaler.client.api import JSON, Json, resource_path
+from autoscaler.cluster.capacity import ACTIVE_STRATEGY
+from autoscaler.model.batch import SetStatus
+from autoscaler.model.quota import SHARE_ANNOTATION, SetQuota
+from autoscaler.model.units import format_quantity
+
+
+class Call(NamedTuple):
+    method: str
+    path: str
+    content_type: str
+    body: object
+
+
+def call_for(write: SetQuota | SetStatus) -> Call:
+    ref = write.ref
+    path = resource_path(ref.api_version, f"{ref.kind.lower()}s", ref.namespace, ref.name)
+    if isinstance(write, SetQuota):
+        return Call("PATCH", path, "application/json-patch+json", _quota_patch(write))
+    meta = {"name": ref.name, "namespace": ref.namespace, "uid": ref.uid, "resourceVersion": write.before.version}
+    body = {"apiVersion": ref.api_version, "kind": ref.kind, "metadata": meta, "status": _status(write)}
+    return Call("PUT", f"{path}/status", JSON, body)
+
+
+def _quota_patch(write: SetQuota) -> list[Json]:
+    """The list of resource groups is atomic, so any other kind of patch would replace all of it.
+
+    The indexes hold while the spec is unchanged. A cut must also have seen the latest reservations, which are status.
+    """
+    queue = write.queue
+    seen = {
+        "uid": queue.ref.uid,
+        "generation": queue.generation,
+        f"annotations/{SHARE_ANNOTATION.replace('/', '~1')}": queue.share,
+    }
+    if any(change.quota < change.before.nominal for change in write.changes):
+        seen["resourceVersion"] = queue.version
+    patch: list[Json] = [{"op": "test", "path": f"/metadata/{field}", "value": value} for field, value in seen.items()]
+    for change in write.changes:
+        place = "/spec/resourceGroups/{}/flavors/{}/resources/{}".format(*change.place)
+        value = format_quantity(change.before.resource, change.quota)
+        patch.append({"op": "replace", "path": f"{place}/nominalQuota", "value": value})
+        # A Cohort may lend more than it has.
+        if queue.ref.kind == "ClusterQueue" and (change.before.lending_limit or 0) > change.quota:
+            patch.append({"op": "replace", "path": f"{place}/lendingLimit", "value": value})
+    return patch
+
+
+def _status(write: SetStatus) -> Json:
+    status = msgspec.json.decode(write.before.stored, type=Json)
+    conditions = {one.get("type"): one for one in status.get("conditions") or ()}
+    for name, one in write.conditions.items():
+        conditions[name] = {
+            "type": name,
+            "status": str(one.holds),
+            "reason": one.reason,
+            "message": one.message,
+            "lastTransitionTime": rfc3339(one.since),
+        }
+    status["conditions"] = list(conditions.values())
+    if extent := write.extent:
+        status = {key: value for key, value in status.items() if not key.startswith("podTemplate")}
+        status |= {"replicas": extent.replicas, "provisioningStrategy": ACTIVE_STRATEGY}
+        if extent.template:
+            status |= {"podTemplateRef": {"name": extent.template}, "podTemplateGeneration": extent.template_generation}
+    return status

@@ -1,0 +1,157 @@
+"""From ProvisioningRequests, CapacityBuffers and the templates that they name, on the wire, to the model."""
+
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from autoscaler.cluster import custom, wire
+from autoscaler.cluster.objects import read_controller
+from autoscaler.cluster.pods import pod_from_template
+from autoscaler.model.batch import Buffer, Condition, Extent, Mould, Request, Status
+from autoscaler.model.pods import Owner
+from autoscaler.model.units import parse_resources
+from autoscaler.model.value import Value
+from autoscaler.model.workloads import Controller
+
+GROUP = "autoscaling.x-k8s.io"
+ACTIVE_STRATEGY = "buffer.x-k8s.io/active-capacity"
+_BUILTIN_GROUPS = ("", "apps", "batch")
+
+
+class _Named(wire.Wire, frozen=True):
+    name: str = ""
+    kind: str = ""
+    api_group: str = ""
+
+
+class _Condition(wire.Condition, frozen=True):
+    message: str = ""
+    last_transition_time: datetime | None = None
+
+
+class _Status(wire.Wire, frozen=True):
+    conditions: tuple[_Condition, ...] | None = None
+    replicas: int | None = None
+    pod_template_ref: _Named = _Named()
+    pod_template_generation: int = 0
+
+
+class _WithStatus(custom.Object, frozen=True):
+    status: dict[str, Any] | None = None
+
+
+class _PodSet(wire.Wire, frozen=True):
+    pod_template_ref: _Named
+    count: int
+
+
+class _RequestSpec(wire.Wire, frozen=True):
+    provisioning_class_name: str = ""
+    pod_sets: tuple[_PodSet, ...] = ()
+    parameters: dict[str, str] | None = None
+
+
+class RequestObject(_WithStatus, frozen=True):
+    spec: _RequestSpec = _RequestSpec()
+
+
+class _BufferSpec(wire.Wire, frozen=True):
+    provisioning_strategy: str = ACTIVE_STRATEGY
+    pod_template_ref: _Named = _Named()
+    scalable_ref: _Named | None = None
+    replicas: int | None = None
+    percentage: int | None = None
+    limits: wire.Quantities | None = None
+
+
+class BufferObject(_WithStatus, frozen=True):
+    spec: _BufferSpec = _BufferSpec()
+
+
+class TemplateObject(wire.Object, frozen=True):
+    template: wire.PodTemplate = wire.PodTemplate()
+
+
+class _WorkloadSpec(wire.Replicas, frozen=True):
+    parallelism: int | None = None
+    template: wire.PodTemplate = wire.PodTemplate()
+
+
+class WorkloadObject(wire.Controller, frozen=True):
+    spec: _WorkloadSpec = _WorkloadSpec()
+
+
+class Workload(Value, frozen=True):
+    """One watch serves both those who ask who controls a pod, and the buffers."""
+
+    controller: Controller
+    mould: Mould
+
+
+def read_request(request: RequestObject) -> Request | None:
+    meta, spec = request.metadata, request.spec
+    if meta.deletion_timestamp:
+        return None
+    parameters = spec.parameters or {}
+    return Request(
+        request.ref,
+        _status(request)[0],
+        wire.seconds(meta.creation_timestamp),
+        spec.provisioning_class_name,
+        tuple((one.pod_template_ref.name, one.count) for one in spec.pod_sets),
+        parameters.get("noRetry", "").lower() == "true",
+        parameters.get("processorInstance", ""),
+    )
+
+
+def read_buffer(buffer: BufferObject) -> Buffer | None:
+    meta, spec = buffer.metadata, buffer.spec
+    if meta.deletion_timestamp or spec.provisioning_strategy != ACTIVE_STRATEGY:
+        return None
+    source = spec.scalable_ref or replace(spec.pod_template_ref, kind="PodTemplate")
+    kind = source.kind if source.api_group in _BUILTIN_GROUPS else f"{source.kind}.{source.api_group}"
+    status, seen = _status(buffer)
+    template = seen.pod_template_ref.name, seen.pod_template_generation
+    return Buffer(
+        buffer.ref,
+        status,
+        wire.seconds(meta.creation_timestamp),
+        (kind, f"{meta.namespace}/{source.name}"),
+        spec.replicas,
+        spec.percentage if spec.scalable_ref else None,
+        parse_resources(spec.limits or {}),
+        None if seen.replicas is None else Extent(seen.replicas, *template),
+    )
+
+
+def read_template(template: TemplateObject) -> Mould:
+    return replace(_mould("PodTemplate", template.metadata, template.template), generation=template.metadata.generation)
+
+
+def read_workload(kind: str, workload: WorkloadObject) -> Workload:
+    return Workload(read_controller(kind, workload), read_mould(kind, workload))
+
+
+def read_mould(kind: str, workload: WorkloadObject) -> Mould:
+    spec = workload.spec
+    replicas = spec.replicas if spec.parallelism is None else spec.parallelism
+    return replace(_mould(kind, workload.metadata, spec.template), replicas=replicas)
+
+
+def _mould(kind: str, meta: wire.Meta, template: wire.PodTemplate) -> Mould:
+    # The claim of an ephemeral volume is made with the pod, so for a pod that is only planned it is always missing.
+    volumes = tuple(volume for volume in template.spec.volumes or () if not volume.ephemeral)
+    template = replace(template, spec=replace(template.spec, volumes=volumes))
+    return Mould(pod_from_template(template, Owner(kind, meta.namespace, meta.name, meta.uid), meta.name))
+
+
+def _status(holder: _WithStatus) -> tuple[Status, _Status]:
+    stored = holder.status or {}
+    seen = msgspec.convert(stored, _Status)
+    conditions = {
+        one.type: Condition(one.status == "True", one.reason, one.message, wire.seconds(one.last_transition_time))
+        for one in seen.conditions or ()
+    }
+    return Status(holder.metadata.resource_version, conditions, msgspec.json.encode(stored)), seen

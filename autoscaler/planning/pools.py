@@ -1,0 +1,113 @@
+"""What the cluster's nodes could offer to workloads: each group at the size that it can reach, and each live node."""
+
+import heapq
+from collections.abc import Iterable, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from autoscaler.model.groups import Pause
+from autoscaler.model.nodes import HARD_TAINT
+from autoscaler.model.plan import GroupState
+from autoscaler.model.quota import Counted, Flavor, Pool
+from autoscaler.model.snapshot import Host
+from autoscaler.planning.limits import Limits
+from autoscaler.planning.memos import keep, last_result
+from autoscaler.planning.offers import Offer, static_pods, with_daemons
+from autoscaler.planning.scene import Scene
+from autoscaler.planning.taints import lasting
+from autoscaler.scheduling.bits import Mask, members, union
+from autoscaler.scheduling.slots import Role, Slot, Slots
+
+STEPS = 100
+"""Under a cluster limit a group is raised by this part of its maximum at a time, or by one node."""
+
+
+class Catalogue:
+    """Says which pools a flavor matches, by the scheduler's rules for labels and taints."""
+
+    def __init__(self, pools: Iterable[Pool]) -> None:
+        self._slots = Slots(Slot(one.name, Role.PROBE, one.labels, one.taints, {}, (), {}, {}) for one in pools)
+
+    def matching(self, flavor: Flavor) -> Mask:
+        return self._slots.matching((flavor.selector,)) & self._slots.tolerated(flavor.tolerations)
+
+
+def group_pools(scene: Scene, offers: Sequence[Offer], flavors: Iterable[Flavor]) -> list[Pool]:
+    """`flavors` are those that a queue names. Only their groups share what the cluster's limits leave."""
+    states = [offer.state for offer in offers]
+    pools = [_pool(offer.probe, Counted.PRESENT, _present(offer.state)) for offer in offers]
+    wanted = union(map(Catalogue(pools).matching, flavors)) if scene.cluster.pause is not Pause.ALL else 0
+    growing = {index: states[index] for index in members(wanted) if not states[index].cannot_grow}
+    for index, size in _reachable(scene, growing).items():
+        counted = Counted.LIMITED if size < states[index].group.max else Counted.MAXIMUM
+        pools[index] = replace(pools[index], counted=counted, nodes=size)
+    unreadable = {*scene.groups, *scene.snapshot.faulty} - {state.id for state in states}
+    known: list[Pool] = last_result(scene, "groups", [])
+    pools += (replace(pool, counted=Counted.LAST_KNOWN) for pool in known if pool.group in unreadable)
+    pools.sort(key=lambda pool: pool.name)
+    keep(scene, "groups", pools)
+    return pools
+
+
+def live_pools(scene: Scene, with_members: bool) -> list[Pool]:
+    """One for each node that takes pods. Those in groups are left out unless `with_members`."""
+    cluster = scene.cluster
+    last: tuple[object, Mapping[str, tuple[Host, Pool]]] = last_result(scene, "nodes", (None, {}))
+    known = last[1] if last[0] == cluster.daemons else {}
+    found: dict[str, tuple[Host, Pool]] = {}
+    changed: list[Slot] = []
+    for name in scene.usable if with_members else scene.usable - scene.group_of.keys():
+        host, state = cluster.hosts[name], scene.group_of.get(name)
+        node, group = host.node, state.id if state else ""
+        if node.cordoned or node.taint(HARD_TAINT):
+            continue
+        if (was := known.get(name)) and was[1].group == group and _offers_the_same(was[0], host):
+            found[name] = host, was[1]
+        else:
+            bare = Slot.of(Host.of(node, static_pods(host)), Role.OPEN, cluster.storage)
+            changed.append(replace(bare, taints=lasting(node.taints, scene.settings), group=group))
+    for slot in with_daemons(scene, changed) if changed else ():
+        found[slot.name] = cluster.hosts[slot.name], _pool(slot, Counted.LIVE, 1)
+    keep(scene, "nodes", (cluster.daemons, found))
+    return [found[name][1] for name in sorted(found)]
+
+
+def _offers_the_same(before: Host, now: Host) -> bool:
+    return before is now or (before.node == now.node and static_pods(before) == static_pods(now))
+
+
+def _pool(slot: Slot, counted: Counted, nodes: int) -> Pool:
+    return Pool(slot.name, slot.group, counted, nodes, slot.labels, slot.taints, slot.allocatable, slot.requested)
+
+
+def _present(state: GroupState) -> int:
+    return min(state.group.max, len(state.members) - len(state.deleting) + state.awaited)
+
+
+def _reachable(scene: Scene, groups: Mapping[int, GroupState]) -> dict[int, int]:
+    """The groups' maxima or, if the cluster's limits do not allow them all, the same part of each."""
+    limits = Limits(scene)
+    limits.discount(scene.cluster.hosts[name].node for state in scene.groups.values() for name in state.deleting)
+    sizes = {index: _present(state) for index, state in groups.items()}
+    missing = {index: state.group.max - sizes[index] for index, state in groups.items()}
+    for index, state in groups.items():
+        if limits.cluster_headroom(state) < missing[index]:
+            break
+        limits.add(state.id, missing[index])
+    else:
+        return {index: state.group.max for index, state in groups.items()}
+    for group, count in list(limits.added.items()):
+        limits.add(group, -count)
+
+    # The emptiest group goes first, so the result stays the same while the groups grow towards it.
+    turns = [(sizes[index] / state.group.max, state.id, index) for index, state in groups.items() if missing[index]]
+    heapq.heapify(turns)
+    while turns:
+        _, group, index = heapq.heappop(turns)
+        most = groups[index].group.max
+        stride = max(1, most // STEPS)
+        if step := min(stride - sizes[index] % stride, most - sizes[index], limits.cluster_headroom(groups[index])):
+            limits.add(group, step)
+            sizes[index] += step
+            heapq.heappush(turns, (sizes[index] / most, group, index))
+    return sizes

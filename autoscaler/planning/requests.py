@@ -1,0 +1,177 @@
+"""The life of a ProvisioningRequest: accepted, provisioned, booked, and expired or failed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+
+from autoscaler.model.batch import Condition, Request, Retry, SetStatus
+from autoscaler.model.pods import Pod, Rank
+from autoscaler.planning.memos import remember
+from autoscaler.planning.packing import pack
+from autoscaler.planning.pending import Pending
+from autoscaler.planning.relocation import Relocation, large_first
+from autoscaler.planning.scene import Scene
+from autoscaler.planning.virtual import MOST_PODS, status_write, virtual_pods
+from autoscaler.scheduling.board import Board
+from autoscaler.scheduling.demands import classify
+
+CHECK_CAPACITY = "check-capacity.autoscaling.x-k8s.io"
+ATOMIC = "best-effort-atomic-scale-up.autoscaling.x-k8s.io"
+BOOKED_FOR = 600.0
+VALID_FOR = 7 * 86400.0
+TEMPLATE_LAG = 10.0
+"""Templates come by another watch than their request, and `kubectl apply` may even create them after it."""
+
+_ACCEPTED = Condition(True, "Accepted", "Nodetide has taken the request up")
+
+
+class Requests:
+    """Settles what the nodes of today can settle. Those that are left in `gangs` need new ones."""
+
+    def __init__(self, scene: Scene, pending: Pending) -> None:
+        self._scene, self._pending = scene, pending
+        self._under_way = scene.memory.batch.gangs
+        self._said: dict[str, tuple[Request, dict[str, Condition]]] = {}
+        self._retries: dict[str, Retry] = {}
+        self.live: set[str] = set()
+        """The UIDs of those that have not ended."""
+        self.provisioned: set[str] = set()
+        self.gangs: list[tuple[Request, list[Pod]]] = []
+        self.bookings: defaultdict[str, list[Pod]] = defaultdict(list)
+        """By node: the pods that room is kept for."""
+
+    def settle(self) -> None:
+        """Bookings go first, then gangs whose nodes are on their way, then the oldest."""
+        scene = self._scene
+
+        def turn(request: Request) -> tuple[bool, bool, float, str]:
+            booked, under_way = request.status.holds("Provisioned"), request.ref.uid in self._under_way
+            return not booked, not under_way, request.created, request.ref.key
+
+        for request in sorted(filter(self._is_open, scene.cluster.batch.requests.values()), key=turn):
+            self.live.add(request.ref.uid)
+            if retry := scene.memory.batch.retries.get(request.ref.uid):
+                self._retries[request.ref.uid] = retry
+            if request.status.holds("Provisioned"):
+                self.provisioned.add(request.ref.uid)
+                self._book(request)
+            elif request.created and scene.now >= request.created + VALID_FOR:
+                self._end(request, "Failed", "Expired", "It was not provisioned within 7 days")
+            elif retry and scene.now < retry.at:
+                scene.wake_at(retry.at)
+                self._say(request, "Provisioned", retry.refusal)
+            elif not scene.halted and "ProvisioningRequest" not in scene.snapshot.lagging:
+                self._try(request)
+
+    def grant(self, request: Request) -> None:
+        reason = "CapacityIsProvisioned" if request.ref.uid in self._under_way else "CapacityIsFound"
+        self._say(request, "Provisioned", Condition(True, reason, "Ready nodes have room for all its pods"))
+
+    def put_off(self, request: Request) -> None:
+        waiting = Condition(False, "CapacityIsProvisioning", "Its nodes are asked for, and are not all ready yet")
+        self._say(request, "Provisioned", waiting)
+
+    def refuse(self, request: Request, message: str) -> None:
+        settings, last = self._scene.settings, self._retries.get(request.ref.uid)
+        wait = 2 * last.wait if last else settings.provisioning_request_initial_backoff_time
+        wait = min(wait, settings.provisioning_request_max_backoff_time)
+        refusal = Condition(False, "CapacityIsNotFound", message)
+        self._retries[request.ref.uid] = Retry(self._scene.now + wait, wait, refusal)
+        self._scene.wake_at(self._scene.now + wait)
+        self._say(request, "Provisioned", refusal)
+
+    def conclude(self) -> list[SetStatus]:
+        remember(self._scene, retries=self._retries)
+        return [write for one, said in self._said.values() for write in status_write(one, said, self._scene.now)]
+
+    def _is_open(self, request: Request) -> bool:
+        instance, status = self._scene.settings.check_capacity_processor_instance, request.status
+        if request.provisioning_class == CHECK_CAPACITY:
+            ours = request.instance == instance
+        else:
+            ours = request.provisioning_class == ATOMIC and not instance
+        return ours and not (status.holds("Failed") or status.holds("BookingExpired"))
+
+    def _try(self, request: Request) -> None:
+        if not (pod_sets := self._pod_sets(request, "FailedToCreatePods")):
+            return
+        pods = virtual_pods(request, pod_sets, Rank.REQUESTED)
+        with self._board.trial() as trial:
+            placed, fits = self._place(pods)
+            # Nodes that have come for a gang stay its own while it waits for the others.
+            trial.kept = fits or request.ref.uid in self._under_way
+        if fits:
+            self._keep(placed)
+            self.grant(request)
+        elif request.provisioning_class == ATOMIC:
+            self.gangs.append((request, pods))
+        elif request.no_retry:
+            self._end(request, "Failed", "CapacityIsNotFound", "Ready nodes have no room for all its pods")
+        else:
+            self.refuse(request, "Ready nodes have no room for all its pods")
+
+    def _book(self, request: Request) -> None:
+        scene = self._scene
+        until = request.status.conditions["Provisioned"].since + BOOKED_FOR
+        consumers = Counter(scene.cluster.batch.consumers.get(request.ref.key, {}))
+        if consumers.total() >= sum(count for _, count in request.pod_sets):
+            self._end(request, "BookingExpired", "CapacityBookingConsumed", "All its pods have been scheduled")
+        elif scene.now >= until:
+            self._end(request, "BookingExpired", "CapacityReservationTimeExpired", "Room was kept for 10 minutes")
+        elif pod_sets := self._pod_sets(request, "FailedToBookCapacity"):
+            scene.wake_at(until)
+            self._keep(self._place(virtual_pods(request, _unconsumed(pod_sets, consumers), Rank.BOOKED))[0])
+
+    def _pod_sets(self, request: Request, failure: str) -> list[tuple[Pod, int]]:
+        """Empty if its pods cannot be built."""
+        scene = self._scene
+        keys = [("PodTemplate", f"{request.ref.namespace}/{name}") for name, _ in request.pod_sets]
+        missing = next((key for key in keys if key not in scene.cluster.batch.moulds), None)
+        if not 0 < sum(count for _, count in request.pod_sets) <= MOST_PODS:
+            self._end(request, "Failed", failure, f"A request must have from 1 to {MOST_PODS} pods")
+        elif not missing:
+            moulds = (scene.cluster.batch.moulds[key] for key in keys)
+            return [(mould.pod, count) for mould, (_, count) in zip(moulds, request.pod_sets, strict=True)]
+        elif scene.now < request.created + TEMPLATE_LAG:
+            scene.wake_at(request.created + TEMPLATE_LAG)
+        elif "PodTemplate" not in scene.snapshot.lagging:
+            self._end(request, "Failed", failure, f"{' '.join(missing)} does not exist")
+        return []
+
+    @cached_property
+    def _board(self) -> Board:
+        """The ready nodes, with real pods that wait on them already."""
+        return Relocation(self._scene, self._pending).board
+
+    def _place(self, pods: Sequence[Pod]) -> tuple[list[tuple[str, Sequence[Pod]]], bool]:
+        board = self._board
+        first = len(board.placed)
+        left = pack(board, sorted(classify(board, pods), key=large_first), lambda _: True)
+        return [(board.slots[index].name, some) for index, some in board.placed[first:]], not left
+
+    def _keep(self, placed: Sequence[tuple[str, Sequence[Pod]]]) -> None:
+        for node, pods in placed:
+            self.bookings[node] += pods
+
+    def _end(self, request: Request, condition: str, reason: str, message: str) -> None:
+        self.live.discard(request.ref.uid)
+        self._say(request, condition, Condition(True, reason, message))
+
+    def _say(self, request: Request, name: str, condition: Condition) -> None:
+        accepted = {} if request.status.holds("Accepted") else {"Accepted": _ACCEPTED}
+        self._said[request.ref.uid] = request, {**accepted, name: condition}
+
+
+def _unconsumed(
+    pod_sets: Sequence[tuple[Pod, int]], consumers: Counter[tuple[tuple[str, int], ...]]
+) -> list[tuple[Pod, int]]:
+    """A consumer that is like none of the templates, as after a sidecar was injected, counts for the first set."""
+    left = []
+    for pod, count in pod_sets:
+        taken = min(count, consumers[pod.shape.requests])
+        consumers[pod.shape.requests] -= taken
+        left.append((pod, count - taken))
+    others = consumers.total()
+    for position, (pod, count) in enumerate(left):
+        left[position], others = (pod, max(0, count - others)), max(0, others - count)
+    return left
