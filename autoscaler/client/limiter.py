@@ -9,7 +9,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -17,6 +17,7 @@ from prometheus_client import CollectorRegistry
 
 from autoscaler.client.bucket import Bucket
 from autoscaler.client.errors import GateClosed, TooLate
+from autoscaler.client.slots import Slots
 from autoscaler.client.usage import NO_ANSWER, Usage
 
 
@@ -106,7 +107,7 @@ class Limiter:
         self.gate = Gate(dry_run)
         self._main = _buckets(qps, burst)
         self._provider = None if provider_qps is None else _buckets(provider_qps, self.provider_burst)
-        self._slots: dict[tuple[str, Priority], threading.Semaphore] = {}
+        self._slots: dict[tuple[str, Priority], Slots] = {}
         self._turn = threading.Condition()
         self._queue: list[Ticket] = []
         self._served_in_order = 0
@@ -148,7 +149,8 @@ class Limiter:
             return ticket
 
         check()
-        with self._slot(host, priority, deadline, check):
+        slots = self._slots.setdefault((host, priority), Slots(SLOTS[priority])) if priority in SLOTS else None
+        with slots.hold(lambda: _nap(math.inf, deadline), check) if slots else nullcontext():
             ticket = Ticket(priority, self._buckets_for(destination), self._spend)
             since = ticket.since
             try:
@@ -162,19 +164,6 @@ class Limiter:
         if not destination.provider or self._provider is None:
             return self._main
         return self._provider + self._main if destination.workload else self._provider
-
-    @contextmanager
-    def _slot(self, host: str, priority: Priority, deadline: float, check: Callable[[], None]) -> Iterator[None]:
-        if priority is Priority.LEASE:
-            yield
-            return
-        slots = self._slots.setdefault((host, priority), threading.Semaphore(SLOTS[priority]))
-        while not slots.acquire(timeout=_nap(math.inf, deadline)):
-            check()
-        try:
-            yield
-        finally:
-            slots.release()
 
     def _await_token(self, ticket: Ticket, deadline: float, check: Callable[[], None]) -> float:
         began = time.monotonic()
