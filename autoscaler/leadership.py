@@ -94,7 +94,7 @@ class Leadership:
     def obstacles(self) -> list[Problem]:
         """What would keep this replica from acting at all."""
         lease = Problem("Lease", self._election.error) if self._election and self._election.error else None
-        return list(filter(None, (lease, self._trouble)))
+        return list(filter(None, (lease, self._trouble if self.leading else None)))
 
     def problems(self) -> list[Problem]:
         stored = self._term.store.problem if self._term else None
