@@ -133,9 +133,15 @@ class PollingProvider(ABC):
             if not group.target - ended <= now.target < group.target:
                 _expect_target(now, group.target)
             target = now.target - len(ending)
-            if target < now.min:
-                raise Refused(f"{now.id}: {target} is under the minimum, {now.min}")
-            self.end_instances(now, ending)
+            if target < (least := minimum_for(instances, group, now)):
+                raise Refused(f"{now.id}: {target} is under the minimum, {least}")
+            try:
+                self.end_instances(now, ending)
+            except (Conflict, Refused):
+                # Some may have ended before the refusal, and their nodes must not be taken back into use.
+                if len(ending) > 1:
+                    self._read(now)
+                raise
             left = (replace(one, state=InstanceState.DELETING) if one.id in ending else one for one in now.instances)
             self._keep(replace(now, target=target, instances=tuple(left)), next(self._ticks))
 
@@ -149,18 +155,21 @@ class PollingProvider(ABC):
     def _writing(self, seen: NodeGroup) -> Iterator[NodeGroup]:
         """Reads the group first: few clouds have conditional writes, and the cache may be a minute old."""
         try:
-            tick = next(self._ticks)
-            now = self.read_group(seen)
-            if now is None:
-                raise Conflict(f"{seen.id} no longer exists")
-            self._keep(now, tick)
-            yield now
+            yield self._read(seen)
         except ProviderError:
             raise
         except Exception as error:
             raise Unavailable(f"{seen.id}: {_describe(error)}") from error
         finally:
             self.refresh_within(self._busy)
+
+    def _read(self, seen: NodeGroup) -> NodeGroup:
+        tick = next(self._ticks)
+        now = self.read_group(seen)
+        if now is None:
+            raise Conflict(f"{seen.id} no longer exists")
+        self._keep(now, tick)
+        return now
 
     def _refuse_foreign(self, group: NodeGroup, instances: Set[str]) -> None:
         strangers = instances - {instance.id for instance in group.instances}
@@ -232,6 +241,12 @@ class PollingProvider(ABC):
         with self._guard:
             stuck = time.monotonic() - self._last_change > STUCK_AFTER
             return self._busy if not stuck and any(map(_in_motion, self._groups.values())) else self._idle
+
+
+def minimum_for(instances: Set[str], seen: NodeGroup, now: NodeGroup) -> int:
+    """A caller may waive the minimum, by passing a lower one, but only for instances that it saw as failed."""
+    failed = {one.id for one in seen.instances if one.state is InstanceState.FAILED}
+    return min(seen.min, now.min) if instances <= failed else now.min
 
 
 def _counted(group: NodeGroup) -> set[str]:

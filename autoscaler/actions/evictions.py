@@ -15,7 +15,7 @@ from autoscaler.model.reasons import Reason
 from autoscaler.model.snapshot import Charge
 from autoscaler.planning.allowances import Allowances
 from autoscaler.settings import Settings
-from autoscaler.state.store import Overtaken, Store
+from autoscaler.state.store import Store
 
 SEND_WITHIN = 10.0
 """The decision to evict rests on a snapshot, so an eviction that waits longer for its turn is planned again."""
@@ -29,35 +29,42 @@ class Evictor:
         pod, deadline = eviction.pod, time.monotonic() + SEND_WITHIN
         # Until the answer says when it happened, it is charged for the last moment at which it can.
         charge = Charge(pod.uid, eviction.workload, pod.namespace, self._clock() + SEND_WITHIN + TIMEOUT)
-        failed = Fact(Did.EVICTION_FAILED, self._clock(), nodes=(pod.node,), pods=(pod,))
-        if reason := self._charge(eviction, charge):
-            return replace(failed, reason=reason)
-        sent = False
-        try:
-            if charge in self._store.charges:
-                self._store.flush(Priority.ACTION, deadline)
-            if not is_wanted():
-                raise Overtaken("its removal was given up")
-            sent = True
-            self._send(eviction, deadline)
-        except (RequestError, Overtaken) as error:
-            if not (sent and isinstance(error, OutcomeUnknown)):
-                self._settle(charge, None)
-            # The pod is gone, or its name now belongs to another.
-            if not (sent and has_status(error, 404)):
-                return replace(failed, at=self._clock(), failure=Failure("apiCallError", str(error)))
-        else:
-            self._settle(charge, replace(charge, at=self._clock()))
-        return replace(failed, did=Did.EVICTED, at=self._clock())
 
-    def _charge(self, eviction: Evict, charge: Charge) -> Reason | None:
-        """Checks and charges in one step."""
+        def ended(did: Did, reason: Reason | None = None, error: object = None) -> Fact:
+            failure = Failure("apiCallError", str(error)) if error else None
+            return Fact(did, self._clock(), nodes=(pod.node,), pods=(pod,), failure=failure, reason=reason)
+
+        try:
+            reason = self._charge(eviction, charge, deadline)
+        except RequestError as error:
+            self._settle(charge, None)
+            return ended(Did.EVICTION_FAILED, error=f"its charge could not be stored: {error}")
+        if reason or not is_wanted():
+            self._settle(charge, None)
+            return ended(Did.EVICTION_FAILED, reason, None if reason else "its removal was given up")
+        try:
+            self._send(eviction, deadline)
+        except OutcomeUnknown as error:
+            return ended(Did.EVICTION_FAILED, error=error)
+        except RequestError as error:
+            self._settle(charge, None)
+            return ended(Did.EVICTED) if has_status(error, 404) else ended(Did.EVICTION_FAILED, error=error)
+        self._settle(charge, replace(charge, at=self._clock()))
+        return ended(Did.EVICTED)
+
+    def _charge(self, eviction: Evict, charge: Charge, deadline: float) -> Reason | None:
+        """Checks and charges in one step, and stores the charge."""
         with self._store.lock:
-            allowances = Allowances(self._store.charges, self._settings, self._clock())
-            reason = allowances.shortfall([eviction])
-            if not reason and allowances.applies(eviction):
-                self._store.charges = (*allowances.charges, charge)
-        return reason
+            allowances = self._allowances(charge)
+            if (reason := allowances.shortfall([eviction])) or not allowances.applies(eviction):
+                return reason
+            self._store.charges = (*allowances.charges, charge)
+        self._store.flush(Priority.ACTION, deadline)
+        # That write, or any other since the check, may have met charges of another leader.
+        return self._allowances(charge).shortfall([eviction])
+
+    def _allowances(self, without: Charge) -> Allowances:
+        return Allowances((one for one in self._store.charges if one is not without), self._settings, self._clock())
 
     def _settle(self, charge: Charge, final: Charge | None) -> None:
         with self._store.lock:

@@ -5,7 +5,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
 from functools import partial
 
 from autoscaler.actions.evictions import Evictor
@@ -27,9 +27,6 @@ log = logging.getLogger(__name__)
 GROUP_WRITERS = 256
 NODE_WRITERS = 32
 MARK_WITHIN = 60.0
-MARK_RETRY = 3.0
-ECHO_TIME = 1.0
-"""After a Node was written, the same write is not repeated while its echo is on the way."""
 
 
 class Executor:
@@ -43,20 +40,20 @@ class Executor:
         settings: Settings,
         clock: Callable[[], float],
         finished: Callable[[], None],
+        workers: Callable[[int, str], futures.Executor] = futures.ThreadPoolExecutor,
     ) -> None:
         self._client, self._provider, self._store, self._settings = client, provider, store, settings
         self._clock, self._finished = clock, finished
         self._stopping = threading.Event()
         self._resizer = Resizer(provider, client, clock, self._stopping)
         self._evictor = Evictor(client, store, settings, clock)
-        self._group_writers = ThreadPoolExecutor(GROUP_WRITERS, "resize")
-        self._node_writers = ThreadPoolExecutor(NODE_WRITERS, "drain")
+        self._group_writers = workers(GROUP_WRITERS, "resize")
+        self._node_writers = workers(NODE_WRITERS, "drain")
         self._changed = threading.Condition()
         self._growing: dict[str, int] = {}
         self._groups: Counter[str] = Counter()
         self._nodes: Counter[str] = Counter()
         self._facts: list[Fact] = []
-        self._not_before: dict[Mark, float] = {}
         self._given_up: frozenset[str] = frozenset()
         self._recovering = threading.Lock()
 
@@ -68,10 +65,8 @@ class Executor:
             return Activity(dict(self._growing), *busy, self._store.charges, facts)
 
     def carry_out(self, actions: Sequence[Action]) -> None:
-        now = time.monotonic()
         with self._changed:
-            self._not_before = {mark: moment for mark, moment in self._not_before.items() if moment > now}
-            for action in actions:
+            for action in () if self._stopping.is_set() else actions:
                 match action:
                     case Grow():
                         self._growing[action.group.id] = action.target
@@ -82,7 +77,7 @@ class Executor:
                         self._for_group(action.group.id, partial(self._resizer.remove, action))
                     case Evict():
                         self._for_node(action.pod.node, partial(self._evict, action))
-                    case Mark() if action not in self._not_before:
+                    case Mark():
                         self._for_node(action.node, partial(self._mark, action))
 
     def follow(self, memory: Memory, facts: Sequence[Fact]) -> Sequence[Fact]:
@@ -94,11 +89,14 @@ class Executor:
 
     def close(self, memory: Memory, deadline: float) -> None:
         """Until the monotonic deadline: let writes under way end, and return half-drained nodes to service."""
-        self._stopping.set()
+        with self._changed:
+            self._stopping.set()
         self._group_writers.shutdown(wait=False, cancel_futures=True)
         self._await(lambda: not self._nodes, (time.monotonic() + deadline) / 2)
-        unfinished = (one for one in memory.removals.values() if one.step is not Step.DELETING)
-        self.carry_out([Mark(one.node, one.uid) for one in unfinished])
+        with self._changed:
+            for one in memory.removals.values():
+                if one.step is not Step.DELETING and self._clock() >= one.doubted_until:
+                    self._for_node(one.node, partial(self._mark, Mark(one.node, one.uid)))
         self._node_writers.shutdown(wait=False)
         self._await(lambda: not (self._groups or self._nodes), deadline)
 
@@ -133,21 +131,17 @@ class Executor:
         return [self._evictor.evict(eviction, lambda: node not in self._given_up and not self._stopping.is_set())]
 
     def _mark(self, mark: Mark) -> list[Fact]:
-        facts, rest = [], ECHO_TIME
+        def is_wanted() -> bool:
+            return not (mark.removing and self._stopping.is_set())
+
+        deadline = time.monotonic() + MARK_WITHIN
         try:
-            if write_mark(self._client, mark, self._settings, self._clock(), time.monotonic() + MARK_WITHIN):
-                facts.append(Fact(Did.RELEASED, self._clock(), nodes=(mark.node,)))
+            lifted = write_mark(self._client, mark, self._settings, self._clock(), deadline, is_wanted)
         except RequestError as error:
-            if not has_status(error, 404):
-                rest = MARK_RETRY
-                facts.append(
-                    Fact(
-                        Did.MARK_FAILED, self._clock(), nodes=(mark.node,), failure=Failure("apiCallError", str(error))
-                    )
-                )
-        with self._changed:
-            self._not_before[mark] = time.monotonic() + rest
-        return facts
+            failure = Failure("apiCallError", str(error))
+            failed = Fact(Did.MARK_FAILED, self._clock(), nodes=(mark.node,), failure=failure)
+            return [] if has_status(error, 404) else [failed]
+        return [Fact(Did.RELEASED, self._clock(), nodes=(mark.node,))] if lifted else []
 
     def _recover(self, provider: Recovering) -> None:
         try:

@@ -1,24 +1,59 @@
-"""Writes our taints, annotations and cordon to a Node, and takes them off again. It touches nothing else."""
+"""Puts our taints, annotations and cordon on a Node and takes them off again, and has the last look before it goes."""
 
 import copy
+import math
+from collections.abc import Callable, Set
+
+import msgspec
 
 from autoscaler.client.api import ApiClient, Json, resource_path
+from autoscaler.client.errors import RequestError, has_status
 from autoscaler.client.limiter import Priority
+from autoscaler.cluster import wire
+from autoscaler.cluster.pods import read_pod
 from autoscaler.model.nodes import CORDONED, HARD_TAINT, MARKED_BY, REMOVING, SOFT_TAINT, UNNEEDED_SINCE
 from autoscaler.model.plan import Mark
 from autoscaler.settings import Settings
 
 
-def write_mark(client: ApiClient, mark: Mark, settings: Settings, now: float, deadline: float) -> bool:
+class _PodList(msgspec.Struct):
+    items: tuple[wire.Pod, ...] = ()
+
+
+def why_not_drained(
+    client: ApiClient, name: str, may_remain: Set[str] = frozenset(), deadline: float = math.inf
+) -> str:
+    """Asks the server, since a watch can fall silent without our knowing. Raises `RequestError`."""
+    try:
+        node = client.get(resource_path("v1", "nodes", name=name), Priority.ACTION, Json, deadline=deadline)
+    except RequestError as error:
+        if has_status(error, 404):
+            return ""
+        raise
+    if not _turns_pods_away(node):
+        return "its deletion taint is gone"
+    query = {"fieldSelector": f"spec.nodeName={name}"}
+    body = client.request("GET", "/api/v1/pods", Priority.ACTION, query=query, deadline=deadline)
+    try:
+        pods = [read_pod(pod) for pod in msgspec.json.decode(body, type=_PodList).items]
+    except (ValueError, RecursionError) as error:
+        return f"a pod on it cannot be read: {error}"
+    occupied = any(pod and not pod.stays_with_node and pod.uid not in may_remain for pod in pods)
+    return "the API server still lists a pod on it" if occupied else ""
+
+
+def write_mark(
+    client: ApiClient, mark: Mark, settings: Settings, now: float, deadline: float, is_wanted: Callable[[], bool]
+) -> bool:
     """Returns whether it lifted a deletion taint. Raises `RequestError`."""
     lifted = False
 
     def change(node: Json) -> bool:
         nonlocal lifted
-        if node["metadata"]["uid"] != mark.uid:
+        if node["metadata"]["uid"] != mark.uid or not is_wanted():
             return False
         before = copy.deepcopy(node)
-        lifted = not mark.removing and any(one["key"] == HARD_TAINT for one in node["spec"].get("taints", ()))
+        lifted = lifted or (not mark.removing and _turns_pods_away(node))
         apply_mark(node, mark, settings, now)
         return node != before
 
@@ -51,6 +86,10 @@ def apply_mark(node: Json, mark: Mark, settings: Settings, now: float) -> None:
     }
     _set(meta, "annotations", others | ours)
     _set(spec, "taints", taints)
+
+
+def _turns_pods_away(node: Json) -> bool:
+    return any(one["key"] == HARD_TAINT for one in node["spec"].get("taints", ()))
 
 
 def _set(parent: Json, key: str, value: object) -> None:

@@ -11,9 +11,14 @@ from autoscaler.settings import Settings
 
 class Allowances:
     def __init__(self, charges: Iterable[Charge], settings: Settings, now: float) -> None:
-        self._per_namespace = settings.max_evictions_per_namespace
+        self._per_namespace, self._window = settings.max_evictions_per_namespace, settings.eviction_window
         self.charges = [charge for charge in charges if now < charge.at + settings.eviction_window]
-        self._spent = Counter(key for one in self.charges for key in (one.workload, _scope(one.namespace)))
+        self._spent: Counter[str] = Counter()
+        self._oldest: dict[str, float] = {}
+        for one in self.charges:
+            for key in (one.workload, _scope(one.namespace)):
+                self._spent[key] += 1
+                self._oldest[key] = min(one.at, self._oldest.get(key, one.at))
 
     def applies(self, eviction: Evict) -> bool:
         return eviction.workload_limit is not None or self._per_namespace is not None
@@ -26,7 +31,8 @@ class Allowances:
                 return Reason(Why.OVER_ALLOWANCE, key, need, most)
         for (key, most), need in needs.items():
             if need > most - self._spent[key]:
-                return Reason(Why.ALLOWANCE_SPENT, key, need, max(0, most - self._spent[key]))
+                until = self._oldest[key] + self._window if key in self._oldest else 0.0
+                return Reason(Why.ALLOWANCE_SPENT, key, need, max(0, most - self._spent[key]), until)
         return None
 
     def reserve(self, evictions: Iterable[Evict]) -> None:

@@ -1,6 +1,8 @@
 """What a node's pods mean for its removal: which must be evicted, and which keep it."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
+from operator import itemgetter
 
 from autoscaler.model.plan import Evict
 from autoscaler.model.pods import Pod
@@ -19,6 +21,9 @@ class PodRules:
     def __init__(self, scene: Scene) -> None:
         self._scene, self._settings = scene, scene.settings
         self.workloads = Workloads(scene.cluster)
+        self._stages = sorted(self._settings.drain_priority_config) or [
+            (0, self._settings.max_graceful_termination_sec)
+        ]
 
     def is_stuck(self, pod: Pod) -> bool:
         return 0 < pod.ends_at < self._scene.now - OVERSTAY
@@ -32,8 +37,7 @@ class PodRules:
 
     def stage_of(self, pod: Pod) -> tuple[int, int]:
         """The priority band that a pod is drained in, and the longest grace period there."""
-        stages = sorted(self._settings.drain_priority_config) or [(0, self._settings.max_graceful_termination_sec)]
-        return max((stage for stage in stages if stage[0] <= (pod.shape.priority or 0)), default=stages[0])
+        return self._stages[bisect_right(self._stages, pod.shape.priority or 0, lo=1, key=itemgetter(0)) - 1]
 
     def blocker(self, pods: Sequence[Pod]) -> Reason | None:
         """What keeps the node until somebody changes something."""
@@ -41,15 +45,14 @@ class PodRules:
 
     def obstacle(self, pods: Sequence[Pod]) -> Reason | None:
         """What keeps a drain from starting just now."""
-        for pod in pods:
-            if pod.ends_at:
-                continue
-            for budget in self.workloads.budgets(pod):
-                if budget.allowed < 1:
-                    return Reason(Why.BUDGET, budget.key)
-            if self.guards_availability(pod) and self.workloads.ready(pod) <= 1:
-                return Reason(Why.LAST_READY, pod.key)
-        return None
+        last = (
+            pod for pod in pods if not pod.ends_at and self.guards_availability(pod) and self.workloads.ready(pod) <= 1
+        )
+        return self.spent_budget(pods) or next((Reason(Why.LAST_READY, pod.key) for pod in last), None)
+
+    def spent_budget(self, pods: Sequence[Pod]) -> Reason | None:
+        budgets = (budget for pod in pods if not pod.ends_at for budget in self.workloads.budgets(pod))
+        return next((Reason(Why.BUDGET, budget.key) for budget in budgets if budget.allowed < 1), None)
 
     def guards_availability(self, pod: Pod) -> bool:
         """An expendable pod gets no new node, so a replacement might never come."""

@@ -1,11 +1,14 @@
 """Replaces nodes with cheaper ones. It only buys; the old nodes then go by the ordinary rules of scale-down."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import islice
 
 from msgspec.structs import replace
 
 from autoscaler.model.facts import Did, Fact
-from autoscaler.model.memory import Replacement
+from autoscaler.model.groups import Failure
+from autoscaler.model.memory import Backoff, Replacement
 from autoscaler.model.snapshot import Host
 from autoscaler.planning.examiner import Examiner
 from autoscaler.planning.prices import size_of
@@ -15,8 +18,10 @@ from autoscaler.planning.sizing import Sizing
 SET_SIZES = (8, 4, 3, 2)
 SINGLES = 4
 WEIGH_EVERY = 60.0
-REST_AFTER_FAILURE = 3600.0
-"""A replacement that bought nodes and freed none is not repeated sooner."""
+FIRST_REST = 3600.0
+LONGEST_REST = 7 * 86400.0
+"""After a replacement that did not free all its nodes. It doubles, since the cause may be one that we cannot see."""
+_INCOMPLETE = Failure("replacementIncomplete")
 
 
 def follow_replacement(examiner: Examiner) -> None:
@@ -27,7 +32,9 @@ def follow_replacement(examiner: Examiner) -> None:
     remaining = [
         name for name in replacement.nodes if (state := scene.group_of.get(name)) and name not in state.deleting
     ]
-    if remaining and scene.settings.consolidate:
+    # A drain that failed would be tried again and again, with the new nodes paid for meanwhile.
+    failed = any(scene.recall(scene.group_of[name].id).removal_failed_at > replacement.since for name in remaining)
+    if remaining and scene.settings.consolidate and not failed:
         states = [scene.groups[group] for group in replacement.groups if group in scene.groups]
         if any(state.awaited or state.starting or state.id in scene.busy_groups for state in states):
             scene.memory = replace(memory, replacement=replace(replacement, since=scene.now))
@@ -35,8 +42,12 @@ def follow_replacement(examiner: Examiner) -> None:
         undecided = not memory.survey.complete or memory.survey.at <= replacement.since
         if undecided or any(name in memory.survey.unneeded or name in memory.removals for name in remaining):
             return
-    rest = REST_AFTER_FAILURE if remaining else scene.settings.scale_down_unneeded_time
-    scene.memory = replace(memory, replacement=None, replace_after=scene.now + rest)
+    rest, backoff = scene.settings.scale_down_unneeded_time, memory.replace_backoff
+    if remaining:
+        is_repeat = backoff and scene.now < backoff.until + LONGEST_REST
+        rest = min(2 * backoff.duration, LONGEST_REST) if backoff and is_repeat else FIRST_REST
+        backoff = Backoff(_INCOMPLETE, scene.now, scene.now + rest, rest)
+    scene.memory = replace(memory, replacement=None, replace_after=scene.now + rest, replace_backoff=backoff)
 
 
 def consolidate(examiner: Examiner, scale_up: ScaleUp, give_way: Callable[[], bool]) -> None:
@@ -79,10 +90,12 @@ def _sets(examiner: Examiner) -> Iterator[Sequence[Host]]:
     hosts.sort(
         key=lambda host: (best_rate * size_of(host.requested) - scene.group_of[host.node.name].price, host.node.name)
     )
-    free = [host for host in hosts if _may_go(examiner, host)]
+    may_go = partial(_may_go, examiner)
+    free = list(islice(filter(may_go, hosts), max(SET_SIZES)))
     yield from (free[:size] for size in sorted({min(size, len(free)) for size in SET_SIZES}) if size > 1)
-    first = int(scene.now // WEIGH_EVERY) * SINGLES
-    yield from ([free[(first + offset) % len(free)]] for offset in range(min(SINGLES, len(free))))
+    if free:
+        first = int(scene.now // WEIGH_EVERY) * SINGLES % len(hosts)
+        yield from ([host] for host in islice(filter(may_go, hosts[first:] + hosts[:first]), SINGLES))
 
 
 def _may_go(examiner: Examiner, host: Host) -> bool:
@@ -100,9 +113,10 @@ def _weigh(examiner: Examiner, scale_up: ScaleUp, hosts: Sequence[Host]) -> tupl
             return None
         floors.take(state, host.node)
     occupants = [pod for host in hosts for pod in examiner.rules.occupants(host)]
-    if examiner.allowances.shortfall(examiner.rules.evictions(occupants)):
+    if examiner.shortfall(occupants):
         return None
-    sizing = scale_up.sizer({host.node.name for host in hosts}).size([pod for pod in occupants if not pod.ends_at], {})
+    moving = [*(pod for pod in occupants if not pod.ends_at), *scale_up.floating]
+    sizing = scale_up.sizer({host.node.name for host in hosts}).size(moving, {})
     new = [scene.groups[group] for group, count in sizing.added.items() for _ in range(count)]
     # An estimate set against a real price is a guess, and a guess evicts nobody.
     if sizing.unserved or not new or len({state.price_is_estimate for state in (*old, *new)}) > 1:

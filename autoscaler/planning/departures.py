@@ -6,10 +6,11 @@ from msgspec.structs import replace
 
 from autoscaler.model.facts import Did, Fact
 from autoscaler.model.memory import Removal, Step
-from autoscaler.model.plan import GroupState
+from autoscaler.model.plan import GroupState, Grow
 from autoscaler.model.reasons import Reason, Why
 from autoscaler.model.snapshot import Host
 from autoscaler.planning.examiner import Examiner
+from autoscaler.planning.gangs import is_refunded
 from autoscaler.planning.limits import Limits
 from autoscaler.planning.scene import Scene
 
@@ -17,12 +18,13 @@ _COOLDOWNS = (("add", "grown_at"), ("delete", "removed_at"), ("failure", "remova
 
 
 def cooldowns(scene: Scene) -> dict[str, Reason]:
-    """By group."""
+    """By group. A scale-up counts from the moment that it is planned."""
     holding: dict[str, Reason] = {}
+    growing = {*scene.snapshot.activity.growing, *(one.group.id for one in scene.actions if isinstance(one, Grow))}
     for group in scene.groups:
         for cause, field in _COOLDOWNS:
             delay = getattr(scene.settings, f"scale_down_delay_after_{cause}")
-            until = getattr(scene.recall(group), field) + delay
+            until = (scene.now if cause == "add" and group in growing else getattr(scene.recall(group), field)) + delay
             if until > max(scene.now, holding[group].until if group in holding else 0.0):
                 holding[group] = Reason(Why.COOLDOWN, f"scale-down-delay-after-{cause}", delay, until=until)
     if scene.settings.scale_down_delay_type_local or not holding:
@@ -73,9 +75,10 @@ class Departures:
         scene, settings = self._scene, self._scene.settings
         unready = host.node.name in state.unready
         wait = scene.option(state.group, "scale_down_unready_time" if unready else "scale_down_unneeded_time")
-        if scene.now < since + wait:
+        refunded = is_refunded(scene, host.node.name, scene.memory.batch.refunds.get(state.id))
+        if scene.now < since + wait and not refunded:
             return Reason(Why.UNNEEDED, need=wait, until=since + wait)
-        if reason := self._cooling.get(state.id):
+        if not refunded and (reason := self._cooling.get(state.id)):
             return reason
         if len(self._removals) >= settings.max_scale_down_parallelism:
             return Reason(Why.QUEUED, "max-scale-down-parallelism")
@@ -86,7 +89,7 @@ class Departures:
             return Reason(Why.GROUP_HOLD, "a write is under way")
         if shared := self._budgets(host) & self._budgets_in_use:
             return Reason(Why.BUDGET_BUSY, min(shared))
-        return self._examiner.obstacle(host, state) or self._examiner.allowances.shortfall(self._rules.evictions(pods))
+        return self._examiner.obstacle(host, state) or self._examiner.shortfall(pods)
 
     def _why_needed(self, host: Host, state: GroupState) -> Reason | None:
         """The survey may be some seconds old, so a node is examined once more."""

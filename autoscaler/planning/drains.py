@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from autoscaler.model.facts import Did, Fact
-from autoscaler.model.memory import Removal, Step
-from autoscaler.model.nodes import HARD_TAINT, REMOVING, UPSTREAM
+from autoscaler.model.memory import NO_ANSWER, Removal, Step
+from autoscaler.model.nodes import CORDONED, HARD_TAINT, REMOVING, UPSTREAM, Node
 from autoscaler.model.plan import Evict, GroupState, Remove
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Reason, Why
@@ -16,6 +16,8 @@ from autoscaler.planning.blockers import OVERSTAY
 from autoscaler.planning.examiner import Examiner
 
 RETRY_AFTER = 3.0
+DOUBT_FOR = 60.0
+"""For so long a request that got no answer may still take effect."""
 _DELAY_PREFIX = f"delay-deletion.{UPSTREAM}"
 _FAILURES = (Why.WRITE_FAILED, Why.DRAIN_TIMED_OUT)
 
@@ -26,10 +28,14 @@ class Drains:
         self._removals = dict(examiner.scene.memory.removals)
         self._going: Counter[str] = Counter()
         """By workload and by budget: pods that still look fine, though their eviction may have been accepted."""
+        self._leaving: Counter[str] = Counter()
+        """By group: removals that go on, and that its target still counts."""
         self._emptied: dict[str, list[Removal]] = {}
 
     def advance(self) -> None:
         scene, hosts = self._scene, self._scene.cluster.hosts
+        if not scene.memory.survey.at:
+            self._adopt()
         for fact in scene.snapshot.activity.facts:
             for name in fact.nodes:
                 if name in self._removals:
@@ -42,35 +48,61 @@ class Drains:
             for pod in hosts[removal.node].pods:
                 if not pod.ends_at and (pod.uid in removal.evicted or pod.uid in removal.retry_at):
                     self._count_as_going(pod, budgets=pod.uid in removal.evicted)
-        for removal in list(self._removals.values()):
+        # Those that the provider has been asked to remove come first, since they can no longer give way to a minimum.
+        for removal in sorted(self._removals.values(), key=lambda one: one.step is not Step.DELETING):
             self._step(removal, hosts[removal.node])
         for group, removals in self._emptied.items():
             if group not in scene.busy_groups:
                 stuck = (pod.uid for one in removals for pod in hosts[one.node].pods if self._rules.is_stuck(pod))
                 scene.act(Remove(scene.groups[group].group, tuple(removals), frozenset(stuck)))
-                self._removals |= {one.node: replace(one, step=Step.DELETING) for one in removals}
+                for one in removals:
+                    self._set(one, step=Step.DELETING, since=one.since if one.ask_again_at else scene.now)
         self._publish()
 
     def _publish(self) -> None:
         self._scene.memory = replace(self._scene.memory, removals=dict(self._removals))
 
+    def _adopt(self) -> None:
+        """An earlier leader may have asked the provider to remove a node that it had emptied, so we go on with it."""
+        scene = self._scene
+        for name, state in scene.group_of.items():
+            host = scene.cluster.hosts[name]
+            is_orphan = _is_marked(host.node) and name not in self._removals and name not in state.deleting
+            if is_orphan and not self._rules.occupants(host):
+                instance = state.members[name].id
+                removal = Removal(
+                    name, host.node.uid, state.id, instance, "empty", frozenset(), Step.SETTLING, scene.now
+                )
+                self._set(removal, doubted_until=scene.now + 2 * scene.settings.scan_interval)
+
     def _hear(self, removal: Removal, fact: Fact) -> None:
-        retry = fact.at + RETRY_AFTER
+        failure = Reason(Why.WRITE_FAILED, fact.failure.message if fact.failure else "")
         if fact.did is Did.REMOVED:
             del self._removals[removal.node]
         elif fact.did is Did.EVICTED and removal.step is Step.DRAINING:
             self._set(removal, since=fact.at)
         elif fact.did is Did.EVICTION_FAILED and not fact.pods[0].traits.daemon:
-            uid = fact.pods[0].uid
-            self._set(removal, evicted=removal.evicted - {uid}, retry_at={**removal.retry_at, uid: retry})
+            uid, retry = fact.pods[0].uid, max(fact.at + RETRY_AFTER, fact.reason.until if fact.reason else 0.0)
+            removal = self._set(removal, evicted=removal.evicted - {uid}, retry_at={**removal.retry_at, uid: retry})
+            # The node does not sit cordoned for an allowance that would come too late.
+            if fact.reason and removal.step is Step.DRAINING and retry > self._deadline(removal):
+                self._abort(removal, fact.reason)
         elif fact.did is Did.CONFLICT and removal.step is Step.DELETING:
-            self._set(removal, step=Step.DRAINING, retry_at={**removal.retry_at, removal.uid: fact.at + 1})
+            self._set(removal, step=Step.DRAINING, ask_again_at=fact.at + 1)
+        elif fact.did is Did.REMOVE_FAILED and fact.failure and fact.failure.code == NO_ANSWER:
+            self._doubt(removal)
         elif fact.did is Did.REMOVE_FAILED or (fact.did is Did.MARK_FAILED and removal.step is Step.TAINTING):
-            self._abort(removal, Reason(Why.WRITE_FAILED, fact.failure.message if fact.failure else ""))
+            self._abort(removal, failure)
+        elif fact.did is Did.MARK_FAILED:
+            self._set(removal, released=False)
 
     def _set(self, removal: Removal, **changes: object) -> Removal:
         removal = self._removals[removal.node] = replace(removal, **changes)
         return removal
+
+    def _doubt(self, removal: Removal) -> Removal:
+        now = self._scene.now
+        return self._set(removal, step=Step.DRAINING, ask_again_at=now + RETRY_AFTER, doubted_until=now + DOUBT_FOR)
 
     def _abort(self, removal: Removal, reason: Reason) -> None:
         scene = self._scene
@@ -80,61 +112,71 @@ class Drains:
             scene.remember(removal.group, removal_failed_at=scene.now)
 
     def _step(self, removal: Removal, host: Host) -> None:
-        scene, node = self._scene, host.node
-        state = scene.group_of.get(node.name)
-        marked = REMOVING in node.annotations and node.taint(HARD_TAINT) is not None
+        scene, name = self._scene, removal.node
+        state = scene.group_of.get(name)
+        # Its write has ended, and a crash has lost the word of how.
+        if removal.step is Step.DELETING and removal.group not in scene.snapshot.activity.busy_groups:
+            removal = self._doubt(removal)
+        is_ending = name in state.deleting if state else bool(removal.doubted_until) and removal.group in scene.groups
         if removal.step is Step.DELETING:
-            return
-        if state and node.name in state.deleting:
-            del self._removals[node.name]
+            self._leaving[removal.group] += not is_ending
+        elif is_ending:
+            del self._removals[name]
+            if removal.doubted_until:
+                scene.note(Fact(Did.REMOVED, scene.now, removal.group, (name,), count=1, cause=removal.cause))
         elif removal.step is Step.RELEASING:
-            # Until then a write of its own may still land.
-            quiet = node.name not in scene.snapshot.activity.busy_nodes and scene.now >= removal.since + RETRY_AFTER
-            scene.wake_at(removal.since + RETRY_AFTER)
-            if quiet and REMOVING not in node.annotations:
-                del self._removals[node.name]
-        elif reason := self._why_stop(removal, host, marked):
+            self._let_go(removal, host)
+        elif not state:
+            self._abort(removal, Reason(Why.UNMANAGED))
+        elif reason := self._why_stop(removal, host, state):
             self._abort(removal, reason)
-        elif state and marked and not scene.halted and not state.group.removal_hold:
-            self._proceed(removal, host, state)
         else:
-            hold = state and state.group.removal_hold
-            self._be_patient(
-                removal,
-                scene.halted or Reason(Why.GROUP_HOLD if hold else Why.WRITE_FAILED, hold or "its taint did not show"),
-            )
+            self._leaving[removal.group] += 1
+            unmarked = None if _is_marked(host.node) else Reason(Why.WRITE_FAILED, "its taint did not show")
+            if reason := scene.halted or self._examiner.hold(host, state) or unmarked:
+                self._be_patient(removal, reason)
+            else:
+                self._proceed(removal, host)
 
-    def _why_stop(self, removal: Removal, host: Host, marked: bool) -> Reason | None:
-        if reason := self._examiner.exclusion(host):
+    def _let_go(self, removal: Removal, host: Host) -> None:
+        """It is remembered until our watches show what was done to it. Till then its evicted pods look fine."""
+        scene = self._scene
+        unseen = removal.evicted.union(removal.retry_at)
+        looks_fine = any(pod.uid in unseen and not pod.ends_at for pod in self._rules.occupants(host))
+        until = removal.since + (DOUBT_FOR if looks_fine else RETRY_AFTER)
+        scene.wake_at(until)
+        quiet = removal.node not in scene.snapshot.activity.busy_nodes and scene.now >= until
+        if quiet and removal.released and REMOVING not in host.node.annotations:
+            del self._removals[removal.node]
+
+    def _why_stop(self, removal: Removal, host: Host, state: GroupState) -> Reason | None:
+        node = host.node
+        if reason := self._examiner.switched_off or self._examiner.exclusion(host):
             return reason
-        if not marked and removal.step is not Step.TAINTING:
+        if not _is_marked(node) and removal.step is not Step.TAINTING:
             return Reason(Why.WRITE_FAILED, "somebody lifted its taint")
+        # From here on we could not tell our cordon from a new one of theirs.
+        if CORDONED in node.annotations and not node.cordoned:
+            return Reason(Why.WRITE_FAILED, "somebody lifted its cordon")
+        if state.group.target - state.given_up - self._leaving[state.id] <= state.group.min:
+            return Reason(Why.GROUP_AT_MIN, have=state.group.min)
         pods = self._rules.occupants(host)
         newcomer = next((pod for pod in pods if pod.uid not in removal.pods), None)
         return self._rules.blocker(pods) or (Reason(Why.POD_ARRIVED, newcomer.key) if newcomer else None)
 
-    def _proceed(self, removal: Removal, host: Host, state: GroupState) -> None:
+    def _proceed(self, removal: Removal, host: Host) -> None:
         scene = self._scene
         if removal.step is Step.TAINTING:
             removal = self._set(removal, step=Step.SETTLING, since=scene.now)
+        pods = self._rules.occupants(host)
         if removal.step is Step.SETTLING:
             settled_at = removal.since + scene.settings.node_delete_delay_after_taint
             if scene.now < settled_at:
                 return scene.wake_at(settled_at)
-            if reason := self._second_look(host, state):
+            if reason := pods and (self._rules.spent_budget(pods) or self._examiner.relocation.stranded[removal.node]):
                 return self._abort(removal, reason)
             removal = self._set(removal, step=Step.DRAINING, since=scene.now)
-        if pods := self._rules.occupants(host):
-            return self._drain(removal, pods)
-        return self._finish(removal, host)
-
-    def _second_look(self, host: Host, state: GroupState) -> Reason | None:
-        if state.group.target <= state.group.min:
-            return Reason(Why.GROUP_AT_MIN, have=state.group.min)
-        if not host.occupied:
-            return None
-        budget = self._rules.obstacle(self._rules.occupants(host))
-        return budget if budget and budget.why is Why.BUDGET else self._examiner.relocation.stranded[host.node.name]
+        return self._drain(removal, pods) if pods else self._finish(removal, host)
 
     def _drain(self, removal: Removal, pods: Sequence[Pod]) -> None:
         scene = self._scene
@@ -184,7 +226,7 @@ class Drains:
             pod
             for pod in host.pods
             if pod.traits.daemon
-            and pod.uid not in removal.evicted
+            and not removal.daemons_evicted
             and pod.traits.safe_to_evict in ("", "true")
             and (usual if pod.traits.evict_daemon is None else pod.traits.evict_daemon)
         ]
@@ -194,25 +236,28 @@ class Drains:
                 allowances.reserve([eviction])
                 scene.act(eviction)
                 sent = True
-        removal = self._set(removal, evicted=removal.evicted.union(pod.uid for pod in daemons))
+        removal = self._set(removal, evicted=removal.evicted.union(pod.uid for pod in daemons), daemons_evicted=True)
         if sent or removal.node in scene.snapshot.activity.busy_nodes:
             return
-        held_until = removal.retry_at.get(removal.uid, 0.0)
-        if any(key.startswith(_DELAY_PREFIX) for key in host.node.annotations):
-            held_until = max(held_until, removal.since + settings.node_deletion_delay_timeout)
-        if scene.now < held_until:
+        held_until = removal.ask_again_at
+        if not held_until and any(key.startswith(_DELAY_PREFIX) for key in host.node.annotations):
+            held_until = removal.since + settings.node_deletion_delay_timeout
+        if removal.ask_again_at and scene.now > self._deadline(removal):
+            self._abort(removal, Reason(Why.WRITE_FAILED, "its provider did not remove it in time"))
+        elif scene.now < held_until:
             scene.wake_at(held_until)
-        elif (
-            removal.uid in removal.retry_at
-            and scene.now - removal.since > settings.max_pod_eviction_time + settings.node_deletion_delay_timeout
-        ):
-            self._abort(removal, Reason(Why.WRITE_FAILED, "its group kept changing"))
         else:
             self._emptied.setdefault(removal.group, []).append(removal)
 
+    def _deadline(self, removal: Removal) -> float:
+        return removal.since + self._scene.settings.max_pod_eviction_time
+
     def _be_patient(self, removal: Removal, reason: Reason) -> None:
-        deadline = removal.since + self._scene.settings.max_pod_eviction_time
-        if self._scene.now > deadline:
+        if self._scene.now > self._deadline(removal):
             self._abort(removal, reason)
         else:
-            self._scene.wake_at(deadline + 0.1)
+            self._scene.wake_at(self._deadline(removal) + 0.1)
+
+
+def _is_marked(node: Node) -> bool:
+    return REMOVING in node.annotations and node.taint(HARD_TAINT) is not None

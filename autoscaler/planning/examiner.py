@@ -1,11 +1,13 @@
 """Whether one node could go. The search for unneeded nodes, the start of a removal and consolidation all ask here."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 from autoscaler.model.groups import InstanceState
 from autoscaler.model.memory import Step
 from autoscaler.model.nodes import HARD_TAINT, UPSTREAM
 from autoscaler.model.plan import GroupState
+from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Reason, Why
 from autoscaler.model.snapshot import Host, total_requests
 from autoscaler.model.units import CPU, GPU_RESOURCES, MEMORY
@@ -23,6 +25,8 @@ class Examiner:
     def __init__(self, scene: Scene, pending: Pending) -> None:
         self.scene, self._pending = scene, pending
         self.rules = PodRules(scene)
+        enabled = scene.settings.scale_down_enabled
+        self.switched_off = None if enabled else Reason(Why.SCALE_DOWN_OFF, "--scale-down-enabled=false")
 
     @cached_property
     def relocation(self) -> Relocation:
@@ -78,15 +82,16 @@ class Examiner:
         own = state.group.options.ignore_daemonsets_utilization
         no_daemons = scene.settings.ignore_daemonsets_utilization if own is None else own
         no_mirrors = scene.settings.ignore_mirror_pods_utilization
-        stuck = total_requests(filter(self.rules.is_stuck, host.pods)) if host.ending else {}
+        has_expendable = host.lowest_priority < scene.settings.expendable_pods_priority_cutoff
+        void = total_requests(filter(self._is_void, host.pods)) if host.ending or has_expendable else {}
         ignored: dict[str, int] = {}
         if no_daemons or no_mirrors:
             fixtures = (p for p in host.pods if (no_daemons and p.traits.daemon) or (no_mirrors and p.traits.mirror))
-            ignored = total_requests(pod for pod in fixtures if not self.rules.is_stuck(pod))
+            ignored = total_requests(pod for pod in fixtures if not self._is_void(pod))
         gpus = [name for name in GPU_RESOURCES if allocatable.get(name)]
         share, resource = max(
             (
-                (host.requested.get(name, 0) - ignored.get(name, 0) - stuck.get(name, 0))
+                (host.requested.get(name, 0) - ignored.get(name, 0) - void.get(name, 0))
                 / max(1, allocatable.get(name, 0) - ignored.get(name, 0)),
                 name,
             )
@@ -94,6 +99,9 @@ class Examiner:
         )
         option = "scale_down_gpu_utilization_threshold" if gpus else "scale_down_utilization_threshold"
         return share, resource, scene.option(state.group, option)
+
+    def _is_void(self, pod: Pod) -> bool:
+        return self.rules.is_stuck(pod) or self.scene.is_expendable(pod)
 
     def in_use(self, host: Host, state: GroupState) -> Reason | None:
         """The threshold does not hold a node that is being replaced."""
@@ -111,13 +119,22 @@ class Examiner:
             return Reason(Why.OWN_POD, self.scene.snapshot.own_pod)
         if reason := self.rules.blocker(pods):
             return reason
-        limited = self.scene.settings.max_evictions_per_workload or any(pod.traits.max_evictions for pod in pods)
-        if limited or self.scene.settings.max_evictions_per_namespace is not None:
-            reason = self.allowances.shortfall(self.rules.evictions(pods))
+        reason = self.shortfall(pods)
         return reason if reason and reason.why is Why.OVER_ALLOWANCE else None
+
+    def shortfall(self, pods: Sequence[Pod]) -> Reason | None:
+        """The eviction limit that keeps these pods from all going now."""
+        settings = self.scene.settings
+        limited = settings.max_evictions_per_workload or settings.max_evictions_per_namespace is not None
+        if limited or any(pod.traits.max_evictions for pod in pods):
+            return self.allowances.shortfall(self.rules.evictions(pods))
+        return None
+
+    def hold(self, host: Host, state: GroupState) -> Reason | None:
+        """Why the provider could not remove exactly this node just now."""
+        text = state.group.removal_hold or state.members[host.node.name].removal_hold
+        return Reason(Why.GROUP_HOLD, text) if text else None
 
     def obstacle(self, host: Host, state: GroupState) -> Reason | None:
         """What keeps its removal from starting just now. Another removal can be the cause."""
-        if state.group.removal_hold:
-            return Reason(Why.GROUP_HOLD, state.group.removal_hold)
-        return self.rules.obstacle(self.rules.occupants(host))
+        return self.hold(host, state) or self.rules.obstacle(self.rules.occupants(host))

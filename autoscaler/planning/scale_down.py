@@ -19,10 +19,7 @@ from autoscaler.planning.scene import Scene
 def plan_scale_down(scene: Scene, scale_up: ScaleUp, give_way: Callable[[], bool]) -> None:
     examiner = Examiner(scene, scale_up.pending)
     Drains(examiner).advance()
-    held = scene.halted
-    if not scene.settings.scale_down_enabled:
-        held = Reason(Why.SCALE_DOWN_OFF, "--scale-down-enabled=false")
-    if held:
+    if held := examiner.switched_off or scene.halted or scale_up.blind_spot:
         # A lapse in our own knowledge says nothing about the nodes, so it resets no timer.
         if held.why is not Why.OUT_OF_REACH:
             scene.memory = replace(scene.memory, survey=Survey(scene.now - scene.settings.scan_interval))
@@ -31,8 +28,7 @@ def plan_scale_down(scene: Scene, scale_up: ScaleUp, give_way: Callable[[], bool
         _shrink(examiner, scale_up, give_way)
     for name, removal in scene.memory.removals.items():
         scene.node_reasons[name] = Reason(Why.LEAVING, removal.step)
-    if not scene.snapshot.out_of_reach:
-        plan_marks(scene)
+    plan_marks(scene)
 
 
 def _shrink(examiner: Examiner, scale_up: ScaleUp, give_way: Callable[[], bool]) -> None:

@@ -13,7 +13,7 @@ from autoscaler.planning.scene import Scene
 ALWAYS_EXAMINED = 20
 """Nodes that a survey gets through before it gives way, so that steady scale-ups cannot stop scale-down."""
 AFTERMATH = 300.0
-"""For so long after a removal, a spent budget or an unsettled group is taken for its doing, and resets no timer."""
+"""For so long after a removal or a scale-up, what it unsettled is taken for its doing, and resets no timer."""
 
 
 def is_due(scene: Scene) -> bool:
@@ -88,7 +88,12 @@ def _examine(
         if replacement and name not in replacement.nodes and state.id in replacement.groups:
             return Reason(Why.REPLACEMENT)
         reason = floors.why_needed(state, host.node) or examiner.blocker(host)
-        return reason or (None if name in excused else examiner.obstacle(host, state))
+        if reason or name in excused:
+            return reason
+        growing = state.id in scene.busy_groups or scene.now - scene.recall(state.id).grown_at < AFTERMATH
+        if growing and name in timers:
+            return examiner.rules.obstacle(examiner.rules.occupants(host))
+        return examiner.obstacle(host, state)
 
     holds = {host.node.name: held(host) for host in hosts}
     if all(holds.values()):

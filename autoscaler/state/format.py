@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import msgspec
 from msgspec.structs import replace
 
-from autoscaler.model.memory import GroupMemory, Memory, Replacement
+from autoscaler.model.batch import BatchMemory, Stake
+from autoscaler.model.memory import Backoff, GroupMemory, Memory, Replacement
 from autoscaler.model.snapshot import Charge
 from autoscaler.model.value import Value
 
@@ -27,17 +28,22 @@ class Stored(_Versioned, frozen=True):
     groups: Mapping[str, GroupMemory] = {}
     replacement: Replacement | None = None
     replace_after: float = 0.0
+    replace_backoff: Backoff | None = None
     charges: tuple[Charge, ...] = ()
+    gangs: Mapping[str, Mapping[str, Stake]] = {}
+    refunds: Mapping[str, Stake] = {}
 
     @classmethod
     def of(cls, memory: Memory, charges: tuple[Charge, ...]) -> "Stored":
         groups = {name: _without_relearnable(known) for name, known in memory.groups.items()}
         groups = {name: known for name, known in groups.items() if known != _NOTHING}
-        return cls(VERSION, groups, memory.replacement, memory.replace_after, charges)
+        batch = memory.batch.gangs, memory.batch.refunds
+        return cls(VERSION, groups, memory.replacement, memory.replace_after, memory.replace_backoff, charges, *batch)
 
     @property
     def memory(self) -> Memory:
-        return Memory(self.groups, self.replacement, self.replace_after)
+        batch = BatchMemory(self.gangs, self.refunds)
+        return Memory(self.groups, self.replacement, self.replace_after, self.replace_backoff, batch)
 
 
 _NOTHING = GroupMemory()
@@ -60,7 +66,7 @@ def decode(text: str) -> Stored:
         if version != VERSION:
             raise UnreadableState(f"it has format {version}, and this release reads format {VERSION}")
         return msgspec.json.decode(text, type=Stored)
-    except msgspec.MsgspecError as error:
+    except (msgspec.MsgspecError, RecursionError) as error:
         raise UnreadableState(str(error)) from error
 
 

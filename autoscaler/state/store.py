@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 SPACING = 1.0
 """Seconds between writes that nobody waits for."""
 LONGEST_RETRY = 30.0
+ASIDE = f"{format.KEY}.unreadable"
 StatusSource = Callable[[], tuple[str, str] | None]
 
 
@@ -62,7 +63,7 @@ class Store:
     def flush(self, priority: Priority, deadline: float) -> None:
         """Returns once all that was saved or charged before the call is stored.
 
-        Raises `RequestError`, or `Overtaken` if the ConfigMap held charges that we did not know of.
+        Afterwards `charges` also has those that another leader stored before. Raises `RequestError`.
         """
         with self._writing:
             for _ in range(3):
@@ -97,22 +98,17 @@ class Store:
         only_status = self._object is not None and self._encoded() == self._text()
         try:
             self.flush(priority or (Priority.REFRESH if only_status else Priority.ACTION), deadline)
-        except (GateClosed, Overtaken):
+        except GateClosed:
             return False
         except RequestError as error:
-            if not self.problem:
-                log.warning("cannot write the ConfigMap %s: %s; retrying", self._settings.instance, error)
-            self.problem = Problem(self._settings.instance, f"cannot write the ConfigMap: {error}")
+            self.problem = self.problem or Problem(self._settings.instance, f"cannot write the ConfigMap: {error}")
             return False
         self.problem = None
         return True
 
     def _write(self, priority: Priority, deadline: float) -> None:
         if not self._current:
-            before = len(self._known_charges)
             self._read(priority, deadline)
-            if len(self._known_charges) > before:
-                raise Overtaken
         text, status = self._encoded(), self._unwritten_status
         if text == self._text() and not status:
             return
@@ -163,10 +159,3 @@ class Store:
         log.warning("cannot read %s in %s (%s); it is kept as %s", format.KEY, self._settings.instance, error, ASIDE)
         data = self._object["data"]
         data[ASIDE] = data.pop(format.KEY)
-
-
-ASIDE = f"{format.KEY}.unreadable"
-
-
-class Overtaken(Exception):
-    """Another leader had charged evictions that a check did not count."""

@@ -1,6 +1,5 @@
 """Keeps the inventory current from watches, and lets our own writes show before the watches echo them."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -19,8 +18,6 @@ from providers.clusterapi.family import Family
 from providers.clusterapi.inventory import Inventory
 from providers.clusterapi.objects import DEPLOYMENT, MACHINE, PLURALS, SET, Key, Stored, reader
 from providers.clusterapi.scope import Scope
-
-log = logging.getLogger(__name__)
 
 REQUIRED = (MACHINE, SET, DEPLOYMENT)
 GIVE_UP_AFTER = 10.0
@@ -183,10 +180,6 @@ class Cache:
             self._publish()
             self._lock.notify_all()
             news = self._running and (always_news or self.groups is not groups or self.problems != problems)
-            fresh = set(self.problems).difference(problems) if news else set()
-        for problem in fresh:
-            if problem in self._inventory.problems:
-                log.warning("%s: %s", problem.subject, problem.message)
         if news:
             self._changed()
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import msgspec
+from msgspec.structs import replace
 
 from autoscaler.model.groups import PAUSE_ANNOTATION, PRICE_ANNOTATION, Instance, NodeGroup, Pause
 from autoscaler.model.health import Problem
@@ -15,6 +16,10 @@ from providers.clusterapi.template import CAPACITY, read_template
 
 GPU_LABEL = "cluster-api/accelerator"
 IDENTITY_LABELS = ("topology.ebs.csi.aws.com/zone", "topology.disk.csi.azure.com/zone", "topology.gke.io/zone")
+
+
+def rivalry(rival: Machine) -> str:
+    return f"Cluster API before 1.9 might end the unhealthy {rival.key.name} instead"
 
 
 @dataclass(frozen=True)
@@ -113,6 +118,17 @@ class Family:
             return "its MachineSet has not reached its size"
         return ""
 
+    @cached_property
+    def rival(self) -> Machine | None:
+        """An unhealthy Machine that Cluster API might end in place of a marked one."""
+        return next((machine for machine in self.live if machine.rivals_marks and not machine.mark), None)
+
+    def _instance(self, machine: Machine) -> Instance:
+        """The unhealthy ones themselves are not held, or their group could never be rid of them."""
+        if not self.rival or machine.rivals_marks:
+            return machine.instance
+        return replace(machine.instance, removal_hold=rivalry(self.rival))
+
     @property
     def group(self) -> NodeGroup | None:
         return self._reading[0]
@@ -155,7 +171,7 @@ class Family:
             max=most,
             target=self.target,
             instances=(
-                *(machine.instance for machine in self.machines),
+                *map(self._instance, self.machines),
                 *(Instance(provider_id, provider_id=provider_id) for provider_id in self.nameless),
             ),
             template=template,

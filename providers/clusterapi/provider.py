@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import contextmanager
 
 from autoscaler.client.access import Credentials
@@ -45,10 +45,17 @@ def connect(context: ProviderContext, pace: Pace | None = None) -> "ClusterApi":
 class ClusterApi:
     """Implements `Provider`, `Recovering` and `Cleanable`."""
 
-    def __init__(self, management: ApiClient, workload: ApiClient, scope: Scope, cache: Cache) -> None:
+    def __init__(
+        self,
+        management: ApiClient,
+        workload: ApiClient,
+        scope: Scope,
+        cache: Cache,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
         self._cache, self._gate = cache, management.limiter.gate
         self._writer = Writer(management, scope, cache)
-        self._remover = Remover(cache, self._writer, workload)
+        self._remover = Remover(cache, self._writer, workload, clock)
         self._locks: dict[Key, threading.Lock] = {}
         self._has_acted = False
 

@@ -9,20 +9,19 @@ Marks and replicas are in different objects, so the order is what keeps this saf
 """
 
 import logging
-import time
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from functools import partial
 
 from msgspec.structs import replace
 
-from autoscaler.client.api import ApiClient, Json, resource_path
-from autoscaler.client.errors import RequestError, has_status
+from autoscaler.actions.nodes import why_not_drained
+from autoscaler.client.api import ApiClient
 from autoscaler.client.limiter import Priority
 from autoscaler.model.groups import InstanceState, NodeGroup, Pause
-from autoscaler.model.nodes import HARD_TAINT
+from autoscaler.polling import minimum_for
 from autoscaler.provider import Conflict, ProviderError, Refused, Unavailable
 from providers.clusterapi.cache import Cache
-from providers.clusterapi.family import Family
+from providers.clusterapi.family import Family, rivalry
 from providers.clusterapi.marks import Mark
 from providers.clusterapi.objects import MACHINE, Key, Machine
 from providers.clusterapi.writer import InDoubt, Writer, provider_errors
@@ -55,8 +54,8 @@ def expect_minimum(group: NodeGroup, target: int) -> None:
 class Remover:
     """One call at a time for a group."""
 
-    def __init__(self, cache: Cache, writer: Writer, workload: ApiClient) -> None:
-        self._cache, self._writer, self._workload = cache, writer, workload
+    def __init__(self, cache: Cache, writer: Writer, workload: ApiClient, clock: Callable[[], float]) -> None:
+        self._cache, self._writer, self._workload, self._clock = cache, writer, workload, clock
         self._doubts: dict[Key, tuple[str, float]] = {}
         self.closing = False
 
@@ -76,7 +75,7 @@ class Remover:
         if not seen.target - ended <= family.target < seen.target:
             expect_target(family, seen.target)
         batch = Mark(family.owner.generation, family.owner.replicas, family.owner.replicas - len(victims))
-        self._check(family, victims, batch)
+        self._check(family, victims, batch, seen)
         booting = {one.id for one in seen.instances if one.state in (InstanceState.CREATING, InstanceState.FAILED)}
         tried: list[Key] = []
         try:
@@ -90,7 +89,7 @@ class Remover:
             self._stay_open(key)
             if not echoed:
                 raise Unavailable(f"{key}: the watch on Machines has not shown our marks")
-            self._lower(key, batch)
+            self._lower(key, batch, seen)
         except InDoubt:
             raise
         except ProviderError:
@@ -135,17 +134,18 @@ class Remover:
                 raise Refused(f"Machine {stranger} does not belong to {family.owner.key}")
         return [machine for machine in family.live if machine.instance.id in instances and not machine.mark]
 
-    def _check(self, family: Family, victims: Sequence[Machine], batch: Mark) -> None:
+    def _check(self, family: Family, victims: Sequence[Machine], batch: Mark, seen: NodeGroup | None) -> None:
         drains = any(machine.instance.node_name for machine in victims)
         group = current_group(family, (Pause.ALL, Pause.SCALE_DOWN) if drains else (Pause.ALL,))
-        expect_minimum(group, batch.after)
+        least = minimum_for({machine.instance.id for machine in victims}, seen or group, group)
+        expect_minimum(replace(group, min=least), batch.after)
         if group.removal_hold:
             raise Conflict(f"{group.id}: {group.removal_hold}")
         for machine in family.live:
             if machine.rivals_marks and not machine.mark and machine not in victims:
-                raise Refused(f"{group.id}: Cluster API before 1.9 might end the unhealthy {machine.key.name} instead")
+                raise Refused(f"{group.id}: {rivalry(machine)}")
 
-    def _lower(self, key: Key, batch: Mark) -> None:
+    def _lower(self, key: Key, batch: Mark, seen: NodeGroup | None = None) -> None:
         def needed(family: Family) -> bool:
             if family.owner.replicas == batch.after:
                 return False
@@ -156,7 +156,7 @@ class Remover:
             for machine in family.undecided:
                 assert machine.mark
                 _expect_no_new_node(machine, machine.mark)
-            self._check(family, family.undecided, batch)
+            self._check(family, family.undecided, batch, seen)
             return True
 
         self._writer.scale(key, batch.after, Priority.ACTION, needed)
@@ -182,22 +182,14 @@ class Remover:
     def _may_still_be_lowered(self, family: Family, batch: Mark) -> bool:
         if self.closing or family.owner.generation != batch.generation:
             return False
-        version, since = self._doubts.setdefault(family.owner.key, (family.owner.version, time.monotonic()))
-        return version == family.owner.version and time.monotonic() - since < DOUBT_FOR
+        version, since = self._doubts.setdefault(family.owner.key, (family.owner.version, self._clock()))
+        return version == family.owner.version and self._clock() - since < DOUBT_FOR
 
     def _is_held_empty(self, machine: Machine) -> bool:
-        """Whoever marked it had drained its Node. That still holds only if the Node still turns pods away."""
-        if not machine.instance.node_name:
-            return True
-        path = resource_path("v1", "nodes", name=machine.instance.node_name)
+        """Whoever marked it had drained its Node, but that may have been long ago."""
+        node = machine.instance.node_name
         with provider_errors(machine.key):
-            try:
-                node = self._workload.get(path, Priority.ACTION, Json, deadline=self._writer.deadline)
-            except RequestError as error:
-                if has_status(error, 404):
-                    return True
-                raise
-        return any(taint["key"] == HARD_TAINT for taint in node["spec"].get("taints", ()))
+            return not (node and why_not_drained(self._workload, node, deadline=self._writer.deadline))
 
     def _stay_open(self, key: Key) -> None:
         if self.closing:
