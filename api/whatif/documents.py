@@ -1,5 +1,6 @@
 """From files to single objects, each of which knows where it came from. Lists are taken apart."""
 
+import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from autoscaler.files import BadFile
 T = TypeVar("T")
 
 STUB = "stub file"
+_KIND = re.compile(r"[A-Z][A-Za-z0-9]*")
 
 
 class _Name(msgspec.Struct, gc=False):
@@ -66,6 +68,8 @@ def _taken_apart(body: Any, place: str, implied: _Head) -> Iterator[Document]:
         raise BadFile(place, "is no Kubernetes object; from kubectl get, use -o yaml or -o json")
     head = files.convert(body, _Head, place)
     kind, api_version = head.kind or implied.kind, head.api_version or implied.api_version
+    if kind and not _KIND.fullmatch(kind):
+        raise BadFile(place, f"kind: {kind!r} is not written as a kind is, such as Deployment or List")
     if isinstance(body, dict) and (kind == saved.KIND or (kind.endswith("List") and "items" in body)):
         if kind == saved.KIND:
             yield Document(kind, "", {key: value for key, value in body.items() if key != "items"}, place)

@@ -5,6 +5,7 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -100,16 +101,29 @@ class Inputs:
             found = document.read(manifests.PriorityClass)
             self.priority_classes[found.metadata.name] = found
         elif kind != saved.KIND and not is_of(manifests.WORKLOADS.get(kind)):
+            self._refuse_near_miss(document)
             self._skipped[f"{kind}.{document.group}" if source or kind in manifests.WORKLOADS else kind] += 1
 
+    def _refuse_near_miss(self, document: Document) -> None:
+        """Skipping a mistyped Deployment would give a plan that looks right, and is not."""
+        if "." in document.group:
+            return
+        groups = {"List": "", **manifests.WORKLOADS, **{kind: one.group for kind, one in self._sources.items()}}
+        spellings = {kind.lower(): kind for kind, group in groups.items() if "." not in group}
+        for close in get_close_matches(document.kind.lower()[:100], spellings, n=1, cutoff=0.87):
+            kind = spellings[close]
+            version = f"{groups[kind]}/v1".lstrip("/")
+            raise BadFile(document.place, f"Kubernetes has no such kind; did you mean {kind} of apiVersion {version}?")
+
     def _take_workload(self, document: Document, describes_cluster: bool) -> bool:
-        """One that was listed together with its pods, or that another controller runs, asks for nothing new."""
+        """Returns whether that is all. One listed with its pods, or run by a Deployment, asks for nothing new."""
         meta = document.read(wire.Object).metadata
         if meta.uid and (describes_cluster or (document.kind == "ReplicaSet" and controller_of(meta))):
             return False
         manifest = _named(document, document.read(manifests.Workload))
         self.workloads[document.kind, key_of(manifest.metadata)] = Wanted(document.kind, manifest, document.place)
-        return True
+        # A DaemonSet is compared with the one that it replaces. Any other may be what a CapacityBuffer refers to.
+        return document.kind == "DaemonSet"
 
     def _hold(self, document: Document) -> None:
         kind, source = document.kind, self._sources[document.kind]

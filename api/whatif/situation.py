@@ -89,7 +89,7 @@ def _assume_controllers(inputs: Inputs) -> None:
     owned = [pod for pod in inputs.tables["Pod"].values() if pod and pod.owner and pod.owner.builtin]
     assumed = 0
     for kind in ("ReplicaSet", "StatefulSet", "ReplicationController", "Job"):
-        table, listed = inputs.tables[kind], bool(inputs.wires[kind])
+        table, listed = inputs.tables[kind], any(one.metadata.uid for one in inputs.wires[kind].values())
         made: dict[str, Controller] = {}
         for pod in () if listed else (pod for pod in owned if pod.owner.kind == kind):
             if (key := f"{pod.owner.namespace}/{pod.owner.name}") not in table:

@@ -14,7 +14,8 @@ def describe(view: Forecast) -> Iterator[str]:
     when, pods = Counter(one.when for one in view.removed), view.pods
     if view.halted:
         yield f"Nothing is scaled: {view.halted.text}."
-    yield f"Nodes: {sum(one.nodes for one in view.added)} added, {when['now']} removed now, {when['later']} removed later"
+    added = sum(one.nodes for one in view.added)
+    yield f"Nodes: {added} added, {when['now']} removed now, {when['later']} removed later"
     yield f"Pods:  {pods.with_room} get room, {pods.pending} stay pending"
     yield f"Cost:  {_cost(view.cost)}"
     yield from text.table(

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from api.whatif import manifests
 from api.whatif.inputs import Inputs, Wanted, at, key_of
 from autoscaler.cluster import storage, wire
+from autoscaler.cluster.capacity import Workload
 from autoscaler.cluster.pods import read_daemon_set, read_pod
 from autoscaler.model.nodes import Node
 from autoscaler.model.pods import Owner, Pod, Shape, Stage, repels
@@ -40,8 +41,9 @@ class Controllers:
         classes = inputs.priority_classes
         # A snapshot has no PriorityClasses, but its pods show the values of those in use.
         seen = {pod.spec.priority_class_name: pod.spec.priority for pod in inputs.wires["Pod"].values()}
-        defaults = {"": one.value for one in classes.values() if one.global_default}
-        self._priorities = seen | _SYSTEM_PRIORITIES | {name: one.value for name, one in classes.items()} | defaults
+        self._priorities = seen | _SYSTEM_PRIORITIES | {name: one.value for name, one in classes.items()}
+        if defaults := [one.value for one in classes.values() if one.global_default]:
+            self._priorities[""] = min(defaults)
 
     def apply(self, assumed_nodes: Sequence[Node]) -> None:
         for key, (manifest, place) in self._inputs.new_pods.items():
@@ -97,7 +99,9 @@ class Controllers:
     def _own(self, wanted: Wanted, key: str, present: Sequence[Pod], count: int) -> Owner:
         meta, kind = wanted.manifest.metadata, "ReplicaSet" if wanted.kind == "Deployment" else wanted.kind
         owner = (present[0].owner if present else None) or Owner(kind, meta.namespace, meta.name, meta.uid)
-        self._tables[kind][f"{owner.namespace}/{owner.name}"] = Controller(owner, f"{wanted.kind}/{key}", count)
+        table, place = self._tables[kind], f"{owner.namespace}/{owner.name}"
+        held, controller = table.get(place), Controller(owner, f"{wanted.kind}/{key}", count)
+        table[place] = replace(held, controller=controller) if isinstance(held, Workload) else controller
         return owner
 
     def _daemons(self, wanted: Wanted, key: str, present: list[Pod]) -> None:

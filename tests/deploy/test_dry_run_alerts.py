@@ -26,7 +26,9 @@ def test_no_alert_fires_for_a_dry_run_but_it_hides_no_live_service_that_has_gone
             for series in ([*trial, gone], [])
         ),
     ]
-    (tmp_path / "cases.yaml").write_text(json.dumps({"rule_files": [str(ALERTS)], "tests": cases}))
+    (tmp_path / "cases.yaml").write_text(
+        json.dumps({"rule_files": [str(ALERTS)], "tests": [case | {"interval": "1m"} for case in cases]})
+    )
     command = [on_path("promtool"), "test", "rules", tmp_path / "cases.yaml"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -148,6 +148,14 @@ def test_nodes_and_pods_alone_are_enough_for_a_scale_down(plan):
     assert list(removed(plan(STUB, {"kind": "List", "items": nodes + pods})).values()) == ["later"]
 
 
+def test_a_buffer_keeps_headroom_for_a_manifest(plan):
+    spec = {"scalableRef": {"apiGroup": "apps", "kind": "Deployment", "name": "web"}, "percentage": 50}
+    meta = {"name": "spare", "namespace": "shop"}
+    buffer = {"apiVersion": "autoscaling.x-k8s.io/v1alpha1", "kind": "CapacityBuffer", "metadata": meta, "spec": spec}
+    flags = {"capacity_buffer_controller_enabled": True, "capacity_buffer_pod_injection_enabled": True}
+    assert added(plan(STUB, web(4, cpu=3), buffer, **flags)) == {"a": 6}
+
+
 def test_a_price_that_is_not_known_is_labelled_an_estimate(plan):
     unpriced = {"groups": [{"name": "a", "max": 5, "cpu": 4, "memory": "16Gi"}]}
     assert [plan(groups, web(1)).cost.is_estimate for groups in (unpriced, STUB)] == [True, False]
@@ -186,6 +194,10 @@ LIVE_GROUP = MACHINE_DEPLOYMENT | {"metadata": MACHINE_DEPLOYMENT["metadata"] | 
         (web(10**9), "Deployment web: .* limit of 150,000 pods"),
         (web(1, cpu="two"), "file0: Deployment web: 'two' is not a quantity"),
         ({"kind": "Deployment", "metadata": {"name": "web"}}, "containers: is missing"),
+        (web(1) | {"kind": "deployment"}, "'deployment' is not written as a kind is"),
+        (web(1) | {"kind": "Deploymnet"}, "did you mean Deployment of apiVersion apps/v1"),
+        (web(1) | {"apiVersion": "v1"}, "did you mean Deployment of apiVersion apps/v1"),
+        ({"kind": "LIST", "items": [web(1)]}, "did you mean List"),
         ({"kind": "Node"}, "metadata.name: is missing"),
         ({"kind": "NodetideSnapshot", "version": 2}, "format 2, and this release reads 1"),
         (MACHINE_DEPLOYMENT | {"spec": {"replicas": "many"}}, "MachineDeployment small: spec.replicas"),
