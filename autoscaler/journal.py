@@ -94,9 +94,7 @@ class Journal:
         if waited > LONG_WAIT * count and time.monotonic() - self._complained_at >= COMPLAIN_EVERY:
             self._complained_at = time.monotonic()
             flags = "--kube-api-qps" + " or --cluster-api-qps" * (self._settings.cluster_api_qps is not None)
-            log.warning(
-                "%d requests waited %.1fs each on the limiter; raise %s to be quicker", count, waited / count, flags
-            )
+            log.warning("requests waited %.1fs each on the limiter; raise %s to be quicker", waited / count, flags)
         return requests, waited
 
     def _publish(self, report: Report, caches: Sequence[Freshness], problems: Sequence[Problem]) -> Report:

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from typing import NoReturn
 
 import click
@@ -16,7 +17,8 @@ from autoscaler.settings import Settings
 
 log = logging.getLogger(__name__)
 
-STOP_WITHIN = 4.0
+STOP_WITHIN = 4.6
+"""Time for the last writes, and then for a token to release the Lease with, even at 1 qps."""
 _SIGNALS = {signal.SIGTERM, signal.SIGINT}
 
 
@@ -59,9 +61,10 @@ def serve(settings: Settings) -> NoReturn:
 
     log.info("stopping on %s", signal.Signals(signal.sigwait(_SIGNALS)).name)
     stopping = threading.Thread(target=service.stop, name="stop", daemon=True)
+    deadline = time.monotonic() + STOP_WITHIN
     stopping.start()
-    stopping.join(STOP_WITHIN)
     http.close()
+    stopping.join(deadline - time.monotonic())
     logging.shutdown()
     # An ordinary exit would wait for every worker, and one may be inside a call that hangs.
     os._exit(0)
