@@ -9,7 +9,7 @@ from autoscaler.model.plan import GroupState, Withdraw
 from autoscaler.model.pods import Pod
 from autoscaler.planning.admission import Admission
 from autoscaler.planning.memos import remember
-from autoscaler.planning.requests import Requests
+from autoscaler.planning.requests import NEXT_TURN, Requests
 from autoscaler.planning.scene import Scene
 from autoscaler.planning.sizing import Sizing
 from autoscaler.planning.virtual import asker_of, obstacles
@@ -17,7 +17,6 @@ from autoscaler.scheduling.slots import Role, Slot
 
 MOST_REFUSALS = 20
 """Each takes a few sizings. Requests after so many wait for the next loop, which follows at once."""
-NEXT_TURN = 0.2
 CLOCK_SKEW = 5.0
 
 _Gang = tuple[Request, list[Pod]]

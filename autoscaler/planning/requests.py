@@ -19,6 +19,7 @@ CHECK_CAPACITY = "check-capacity.autoscaling.x-k8s.io"
 ATOMIC = "best-effort-atomic-scale-up.autoscaling.x-k8s.io"
 BOOKED_FOR = 600.0
 VALID_FOR = 7 * 86400.0
+NEXT_TURN = 0.2
 TEMPLATE_LAG = 10.0
 """Templates come by another watch than their request, and `kubectl apply` may even create them after it."""
 
@@ -33,6 +34,7 @@ class Requests:
         self._under_way = scene.memory.batch.gangs
         self._said: dict[str, tuple[Request, dict[str, Condition]]] = {}
         self._retries: dict[str, Retry] = {}
+        self._new_pods = 0
         self.live: set[str] = set()
         """The UIDs of those that have not ended."""
         self.provisioned: set[str] = set()
@@ -60,7 +62,7 @@ class Requests:
             elif retry and scene.now < retry.at:
                 scene.wake_at(retry.at)
                 self._say(request, "Provisioned", retry.refusal)
-            elif not scene.halted and "ProvisioningRequest" not in scene.snapshot.lagging:
+            elif not scene.halted and (request.ref.uid in self._under_way or self._may_begin()):
                 self._try(request)
 
     def grant(self, request: Request) -> None:
@@ -92,10 +94,17 @@ class Requests:
             ours = request.provisioning_class == ATOMIC and not instance
         return ours and not (status.holds("Failed") or status.holds("BookingExpired"))
 
+    def _may_begin(self) -> bool:
+        """A flood of requests is worked off over several loops, so that real pods do not wait for it."""
+        if self._new_pods >= MOST_PODS:
+            self._scene.wake_at(self._scene.now + NEXT_TURN)
+        return self._new_pods < MOST_PODS and "ProvisioningRequest" not in self._scene.snapshot.lagging
+
     def _try(self, request: Request) -> None:
         if not (pod_sets := self._pod_sets(request, "FailedToCreatePods")):
             return
         pods = virtual_pods(request, pod_sets, Rank.REQUESTED)
+        self._new_pods += 0 if request.ref.uid in self._under_way else len(pods)
         with self._board.trial() as trial:
             placed, fits = self._place(pods)
             # Nodes that have come for a gang stay its own while it waits for the others.
