@@ -32,7 +32,9 @@ _PAGE = {
     "/": ("index.html", "text/html"),
     "/page/style.css": ("style.css", "text/css"),
     "/page/icon.svg": ("icon.svg", "image/svg+xml"),
-    **{f"/page/{name}.js": (f"{name}.js", "text/javascript") for name in ("main", "dom", "charts", "sections")},
+    **{
+        f"/page/{name}.js": (f"{name}.js", "text/javascript") for name in ("main", "dom", "charts", "sections", "quota")
+    },
 }
 
 

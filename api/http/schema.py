@@ -86,6 +86,63 @@ class NodeCounts(Struct):
     unneeded: int
 
 
+class QuotaFigure(Struct):
+    """`quota` is what `nominal` should be. That is `by_share`, unless there is a `caveat`."""
+
+    resource: str
+    quota: str
+    by_share: str | None
+    nominal: str
+    held: str
+    caveat: ReasonView | None
+
+
+class FlavorView(Struct):
+    """`supply` is an index into `supplies`."""
+
+    name: str
+    supply: int
+    resources: list[QuotaFigure]
+
+
+class QueueView(Struct):
+    """A queue that has not opted in is shown with a share of 100%."""
+
+    kind: str
+    name: str
+    managed: bool
+    share_percent: float
+    basis: Literal["maximum", "current"]
+    trouble: ReasonView | None
+    flavors: list[FlavorView]
+
+
+class SupplyView(Struct):
+    """The groups and the single nodes behind a flavor, and what they offer to workloads together."""
+
+    groups: list[str]
+    live_nodes: int
+    total: dict[str, str]
+
+
+class CountedGroup(Struct):
+    """It offers `nodes` times one node's `allocatable`, less the `overhead` of DaemonSet and static pods."""
+
+    id: str
+    nodes: int
+    counted: str
+    allocatable: dict[str, str]
+    overhead: dict[str, str]
+
+
+class QuotaView(Struct):
+    """Empty without --kueue-quota."""
+
+    queues: list[QueueView]
+    supplies: list[SupplyView]
+    groups: list[CountedGroup]
+
+
 class Status(Struct):
     """Names groups, but no workload."""
 
@@ -107,6 +164,7 @@ class Status(Struct):
     groups: list[GroupView]
     caches: list[CacheView]
     problems: list[ProblemView]
+    quota: QuotaView
 
 
 class Decision(Struct):

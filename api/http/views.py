@@ -5,6 +5,7 @@ from typing import Literal
 
 from api.http import schema
 from api.http.health import why_not_ready
+from api.http.quota import quota
 from autoscaler.actions.census import count_cluster, count_unneeded
 from autoscaler.client.limiter import Limiter
 from autoscaler.model.facts import Did, Fact
@@ -76,6 +77,7 @@ def status(
             for one in report.caches
         ],
         problems=[schema.ProblemView(problem.subject, problem.message) for problem in problems(report)],
+        quota=quota(report.plan.quotas, reason_view),
     )
 
 

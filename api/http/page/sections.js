@@ -1,6 +1,7 @@
 // What each part of the page says, given the service's answers.
 
 import { List, badge, clock, count, html, note, span, update } from "./dom.js";
+import { showQuota } from "./quota.js";
 
 // In the order in which the person on call should see them.
 const GROUP_TONES = { unhealthy: "bad", backoff: "bad", paused: "warn", growing: "info", shrinking: "info", steady: "" };
@@ -164,6 +165,7 @@ export function showLists({ status, loops, overview, withheld }, terms) {
   problems.section.hidden = !status.problems.length;
   problems.show(status.problems, terms, "");
   groups.show(inOrder(status.groups, GROUP_TONES), terms, "No node group was found. Check --node-group-auto-discovery and --nodes.");
+  showQuota(status.quota, terms);
   const trouble = (cache) => (cache.error ? 2 : cache.synced ? 0 : 1);
   const byTrouble = status.caches.toSorted((a, b) => trouble(b) - trouble(a));
   caches.show(byTrouble, terms, "No cache has been started yet.");

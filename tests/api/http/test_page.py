@@ -10,7 +10,9 @@ from autoscaler.model.facts import Did, Fact
 from autoscaler.model.health import Freshness, Problem
 from autoscaler.model.reasons import Reason, Why
 from tests.api.http.serving import Served
+from tests.batch import BatchWorld, flavor, queue
 from tests.reports import busy, grew, group, large, pods, refused, report, standby
+from tests.rig import daemon_set
 
 expect.set_options(timeout=30_000)
 
@@ -87,6 +89,20 @@ def test_names_and_messages_stay_text(visit):
     for part in ("banners", "problems", "pending", "groups", "nodes", "decisions", "caches"):
         expect(page.locator(f"#{part}")).to_contain_text(name)
     expect(page.locator("main img, #injected")).to_have_count(0)
+
+
+def test_a_quota_opens_to_show_how_it_was_reached(visit):
+    world = BatchWorld()
+    world.group("<b>work", cpu=8)
+    world.add(daemon_set("agent", cpu=1), flavor("any", labels={}), queue("team", "50%", "any"))
+    world.add(queue("typo", "<b>half", "any"))
+    page, _ = visit(report(plan={"quotas": world.plan().plan.quotas}))
+    typo, team = page.locator("#quota tbody tr").nth(0), page.locator("#quota tbody tr").nth(1)
+    expect(typo).to_contain_text("'<b>half', which is no percentage")
+    expect(team).to_contain_text("cpu 35 now 1")
+    team.locator("summary").click()
+    expect(team.get_by_text("<b>work, at its maximum")).to_be_visible()
+    expect(team).to_contain_text("10 \u00d7 (cpu 8 \u2212 1)")
 
 
 def test_it_says_when_it_is_on_a_standby_or_stale(visit):
