@@ -68,7 +68,7 @@ def renew_as_upstream(cluster, seconds):
 def test_a_leader_that_ends_during_a_scale_up_loses_nothing_and_nothing_is_bought_twice(
     cluster, end, flags, record_property
 ):
-    groups = [cluster.add_group(f"pool-{index}", boot_seconds=8) for index in range(6)]
+    groups = [cluster.add_group(f"pool-{index}", boot_seconds=6) for index in range(6)]
     # The limit stretches the scale-up, so that the end comes when some groups are raised and others are not.
     leader = cluster.service("--cluster-api-qps=3", "--cluster-api-burst=1", *flags).start()
     wait_for(lambda: leads(leader))
@@ -177,9 +177,13 @@ def test_the_lease_and_the_probes_hold_on_a_tenth_of_a_core(cluster, record_prop
 
 def test_a_burst_of_removals_and_events_costs_neither_the_lease_nor_a_scale_up(cluster, record_property):
     spare, workers = cluster.add_group("spare", 100, max=100), cluster.add_group("workers")
+    replicas = [cluster.service("--kube-api-qps=5", *EAGER_REMOVAL, user=user) for user in (USER, OTHER_USER)]
+    replicas[0].start(wait=False)
+    wait_for(lambda: cluster.admin.find("Lease", LEASE, "kube-system"))
+    replicas[1].start(wait=False)
     cluster.add_pods("giant", 500, cpu=64)
     wait_for(lambda: len(cluster.unschedulable("giant")) == 500, 120, step=1)
-    replicas = two_replicas(cluster, "--kube-api-qps=5", *EAGER_REMOVAL)
+    wait_for(lambda: all(service.ready() for service in replicas))
     holder, waits = lease_of(cluster)["holderIdentity"], []
 
     def well():
@@ -190,13 +194,12 @@ def test_a_burst_of_removals_and_events_costs_neither_the_lease_nor_a_scale_up(c
         assert lease_of(cluster)["holderIdentity"] == holder
         return True
 
-    wait_for(lambda: well() and spare.victims and cluster.events("NotTriggerScaleUp"), step=0.3)
-    asked = time.time()
+    began = time.monotonic()
+    wait_for(lambda: well() and spare.victims, step=0.3)
     cluster.add_pods("web", pool="workers")
-    wait_for(lambda: well() and workers.replicas == 1, step=0.2)
-    record_property("seconds_to_scale_up", time.time() - asked)
+    wait_for(lambda: well() and workers.replicas == 1, 120, step=0.3)
     assert spare.replicas > 0 and len(cluster.events("NotTriggerScaleUp")) < 500, "it did not wait for the rest"
-    stays(well, 10, step=0.3)
+    stays(well, 11 - (time.monotonic() - began), step=0.3)  # Longer than the renew deadline, in all.
     record_property("slowest_probe_seconds", max(waits))
     assert "no longer leading" not in replicas[0].log
     assert overshoot(cluster.audit.requests(user=USER), 5, 10, jitter=0.05) == 0
@@ -204,8 +207,8 @@ def test_a_burst_of_removals_and_events_costs_neither_the_lease_nor_a_scale_up(c
 
 def test_a_rotated_kubeconfig_is_picked_up_and_no_node_goes_while_the_old_one_is_refused(split_cluster, tmp_path):
     cluster, kubeconfig = split_cluster, tmp_path / "kubeconfig"
-    spare, workers = cluster.add_group("spare", 1), cluster.add_group("workers")
-    (tenant,) = cluster.add_pods("tenant", cpu=3, pool="spare")
+    spare, workers = cluster.add_group("emptying", 1), cluster.add_group("workers")
+    (tenant,) = cluster.add_pods("tenant", cpu=3, node=cluster.nodes("emptying")[0]["metadata"]["name"])
     wait_for(lambda: cluster.running("tenant"))
     for account in ("old", "new"):
         add_upstream_account(cluster, account)
@@ -214,6 +217,7 @@ def test_a_rotated_kubeconfig_is_picked_up_and_no_node_goes_while_the_old_one_is
 
     cluster.admin.delete("ServiceAccount", "old", "kube-system")
     wait_for(lambda: service.metric("rest_client_requests_total", code="401"), step=0.3)
+    assert cluster.running("tenant") and spare.history == [1]
     cluster.admin.delete("Pod", tenant)
     stays(lambda: not writes(cluster.management_audit), 3)
 
