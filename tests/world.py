@@ -29,6 +29,7 @@ from autoscaler.model.snapshot import Activity, Snapshot
 from autoscaler.model.units import parse_resources
 from autoscaler.planning.planner import plan
 from autoscaler.settings import Settings
+from autoscaler.state.format import Stored, decode, encode
 from tests.rig import builders
 
 START = 1_800_000_000.0
@@ -155,6 +156,10 @@ class World:
 
     def wait(self, seconds):
         self.now += seconds
+
+    def restart(self):
+        """Only what is stored in the cluster is remembered."""
+        self.memory = decode(encode(Stored.of(self.memory, self.charges))).memory
 
     def snapshot(self):
         activity = Activity(charges=self.charges, facts=tuple(self.facts))

@@ -31,11 +31,13 @@ def follow(
     target: int,
     absent: Sequence[Instance],
     starting: Set[str],
+    unready: Set[str],
     memory: GroupMemory,
     patience: float,
     now: float,
 ) -> Arrivals:
     """`absent` are the instances without a Node, and `starting` the ids of those whose Node is not usable yet.
+    One that goes from there to `unready` has timed out too, though it is for scale-down to remove it.
 
     Every node has a clock of its own, so a later increase never buys time for an earlier one.
     """
@@ -53,14 +55,16 @@ def follow(
     news = [one for one in lost if one.id not in memory.given_up and not one.node_name]
     failures = [one.failure or _UNEXPLAINED if one.state is InstanceState.FAILED else TIMEOUT for one in news]
     failures += [group.launch_failure or TIMEOUT] * (lost_unfilled - counted)
+    failures += [TIMEOUT for name in memory.awaited if name in unready and name not in memory.given_up]
     facts = [
         Fact(did, now, group.id, count=len(alike), failure=alike[0])
         for did in (Did.LAUNCH_FAILED, Did.TIMED_OUT)
         if (alike := [failure for failure in failures if (failure is TIMEOUT) == (did is Did.TIMED_OUT)])
     ]
+    joined = {name: memory.awaited.get(name, now) for name in starting if is_awaited(name, memory)}
     memory = replace(
         memory,
-        awaited=since | {name: at for name, at in memory.awaited.items() if name in starting},
+        awaited=since | joined,
         unfilled=unfilled,
         given_up=frozenset(one.id for one in lost),
         given_up_unfilled=lost_unfilled,
@@ -68,6 +72,11 @@ def follow(
     timeouts = (*due.values(), *(asked_at + patience for asked_at, _ in unfilled))
     awaited = len(absent) - len(lost) + gap - lost_unfilled
     return Arrivals(memory, awaited, lost, facts, min((at for at in timeouts if at > now), default=None))
+
+
+def is_awaited(instance: str, memory: GroupMemory) -> bool:
+    """An open request may turn into a Node between two loops, without our having seen its instance."""
+    return instance in memory.awaited or bool(memory.unfilled)
 
 
 def withdrawal(group: NodeGroup, arrivals: Arrivals, settings: Settings) -> Withdraw | None:

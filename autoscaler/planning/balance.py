@@ -11,8 +11,7 @@ _NEVER_COMPARED = (
     HOSTNAME,
     ZONE,
     REGION,
-    BETA_LABELS[ZONE],
-    BETA_LABELS[REGION],
+    *BETA_LABELS.values(),
     "beta.kubernetes.io/fluentd-ds-ready",
     "kops.k8s.io/instancegroup",
 )
@@ -30,11 +29,16 @@ def alike(one: Offer, other: Offer, settings: Settings) -> bool:
         *one.state.group.identity_labels,
         *other.state.group.identity_labels,
     }
+    rooms = _room(one), _room(other)
+    if one.state.group.template and other.state.group.template and not (one.state.ready and other.state.ready):
+        # Real nodes always show more than was declared, which would set an empty group apart from its siblings.
+        ours, theirs = one.state.group.template, other.state.group.template
+        rooms = ours.allocatable, theirs.allocatable
     return (
         _close(ours.capacity, theirs.capacity, 0.0, {MEMORY: settings.memory_difference_ratio})
         and {key for key, _ in ours.labels.items() ^ theirs.labels.items()} <= ignored
         and _close(ours.allocatable, theirs.allocatable, settings.max_allocatable_difference_ratio, {})
-        and _close(_room(one), _room(other), settings.max_free_difference_ratio, {})
+        and _close(*rooms, settings.max_free_difference_ratio, {})
     )
 
 

@@ -46,11 +46,10 @@ class Buyer:
         settings: Settings,
         ranking: Ranking,
         barred: Callable[[Demand], Mask],
-        seed: int,
     ) -> None:
         self._board, self._offers, self._limits, self._settings = board, offers, limits, settings
         self._ranking, self._barred = ranking, barred
-        self._chance = random.Random(seed)
+        self._chance = random.Random()
         self._trial_steps, self._mix_steps = TRIAL_STEPS, Steps()
         self._open: Mask = 0
         self._alike = cache(self._find_alike)
@@ -58,6 +57,8 @@ class Buyer:
     def buy(self, demands: Sequence[Demand]) -> list[Demand]:
         """Returns the pods that no group can take. A sweep may make room for pods that the last could not place."""
         left = list(demands)
+        # The sizes that groups are headed for stay the same when this purchase is considered again in the next loop.
+        self._chance.seed(f"{count_pods(left)} {[*map(self._planned_size, range(len(self._offers)))]}")
         while left:
             self._open = mask_of(i for i, offer in enumerate(self._offers) if self._limits.headroom(offer.state))
             before, wants = count_pods(left), [Want(demand, -1) for demand in left]
@@ -170,16 +171,20 @@ class Buyer:
         if wants := self._live(wants):
             indexes = list(members(groups))
             market = self._market(wants, indexes)
-            most = max(self._limits.cluster_headroom(offer.state) for offer in market.offers)
+            most = max(1, *(self._limits.cluster_headroom(offer.state) for offer in market.offers))
+            mix = cheapest_mix(market, most, self._mix_steps)
+            bought = np.flatnonzero(mix).tolist()
+            helped = [want for want, fits in zip(wants, market.fits[:, bought], strict=True) if fits.any()]
+            demands = [want.demand for want in helped]
             with self._board.trial() as trial:
-                for group, count in zip(indexes, cheapest_mix(market, most, self._mix_steps), strict=True):
-                    peers = mask_of(indexes[i] for i in _covering(market, indexes.index(group))) if count else 0
-                    self._add_nodes(group, count, peers)
-                left = pack(self._board, market.demands, lambda _: True)
-                trial.kept = count_pods(left) < count_pods(market.demands)
+                for column in bought:
+                    peers = mask_of(indexes[i] for i in _covering(market, column))
+                    self._add_nodes(indexes[column], mix[column], peers)
+                left = pack(self._board, demands, lambda _: True)
+                trial.kept = count_pods(left) < count_pods(demands)
             if trial.kept:
                 rest = {id(demand.pods[-1]): demand for demand in left}
-                for want in wants:
+                for want in helped:
                     want.demand = rest.get(id(want.demand.pods[-1]), Demand(()))
         return count_pods([want.demand for want in wants]) < before
 

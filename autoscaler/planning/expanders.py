@@ -1,6 +1,7 @@
 """Expanders: each scores the groups that could grow, and a chain keeps the best by one after the other."""
 
 import random
+import re
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
@@ -17,6 +18,7 @@ Ranking = tuple[tuple[int, tuple[Any, ...]], ...]
 """Priorities with their compiled patterns, highest first."""
 
 _LONGEST_RANKING = 100_000
+_MOST_PATTERNS = 2000
 
 
 class Options:
@@ -59,21 +61,35 @@ def parse_ranking(text: str) -> Ranking:
     """Raises ValueError."""
     if len(text) > _LONGEST_RANKING:
         raise ValueError(f"it is longer than {_LONGEST_RANKING} characters")
+    try:
+        # Nodes keep what a loader would lose: a pattern such as 1.10 or `no` as typed, and a priority listed twice.
+        listed = yaml.compose(text, yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise ValueError(" ".join(str(error).split())) from error
+    if not isinstance(listed, yaml.MappingNode) or not listed.value:
+        raise ValueError("`priorities` must map integers to lists of patterns")
+    if sum(len(value.value) for _, value in listed.value if isinstance(value, yaml.SequenceNode)) > _MOST_PATTERNS:
+        raise ValueError(f"it has more than {_MOST_PATTERNS} patterns")
+    return tuple(sorted((_entry(*pair) for pair in listed.value), key=lambda entry: -entry[0]))
+
+
+def _entry(key: yaml.Node, patterns: yaml.Node) -> tuple[int, tuple[Any, ...]]:
+    line = f"line {key.start_mark.line + 1}"
+    if not isinstance(key, yaml.ScalarNode) or not re.fullmatch(r"[+-]?[0-9]{1,19}", key.value):
+        raise ValueError(f"{line}: a priority must be an integer")
+    if not isinstance(patterns, yaml.SequenceNode) or not all(isinstance(n, yaml.ScalarNode) for n in patterns.value):
+        raise ValueError(f"{line}: priority {key.value} must have a list of patterns")
+    return int(key.value), tuple(map(_compile, patterns.value))
+
+
+def _compile(pattern: yaml.ScalarNode) -> Any:
     quiet = re2.Options()
     quiet.log_errors = False
     try:
-        # Every scalar stays text, so that a pattern such as 1.10 or `no` is read as it was typed.
-        listed = yaml.load(text, yaml.BaseLoader)
-        if not listed or not isinstance(listed, dict):
-            raise ValueError("`priorities` must map integers to lists of patterns")
-        ranking = []
-        for priority, patterns in listed.items():
-            if not isinstance(patterns, list) or not all(isinstance(pattern, str) for pattern in patterns):
-                raise ValueError(f"priority {priority} must have a list of patterns")
-            ranking.append((int(priority), tuple(re2.compile(pattern, quiet) for pattern in patterns)))
-    except (yaml.YAMLError, re2.error, RecursionError) as error:
-        raise ValueError(" ".join(str(error).split())) from error
-    return tuple(sorted(ranking, key=lambda entry: -entry[0]))
+        return re2.compile(pattern.value, quiet)
+    except (re2.error, UnicodeError) as error:
+        line = pattern.start_mark.line + 1
+        raise ValueError(f"line {line}: {pattern.value[:100]!r} is not an RE2 pattern") from error
 
 
 def _cost(options: Options) -> Numbers:

@@ -73,11 +73,8 @@ class Limits:
         return None
 
     def _ceilings(self, state: GroupState) -> Iterable[tuple[int, Reason]]:
-        added = self.added[state.id]
-        yield state.group.max - state.target - added, Reason(Why.GROUP_AT_MAX, have=state.group.max)
+        yield state.group.max - state.target - self.added[state.id], Reason(Why.GROUP_AT_MAX, have=state.group.max)
         yield from self._cluster_ceilings(state)
-        if step := self._scene.settings.max_nodes_per_scaleup:
-            yield step - added, Reason(Why.STEP_LIMIT, have=step)
 
     def _cluster_ceilings(self, state: GroupState) -> Iterable[tuple[int, Reason]]:
         for name, amount in self._of_template[state.id].items():

@@ -29,20 +29,21 @@ class Offer:
         name = f"{self.state.id} {number}"
         return replace(self.probe, name=name, role=role, labels={**self.probe.labels, HOSTNAME: name})
 
-    def finished(self, host: Host) -> Slot:
+    def finished(self, starting: Slot) -> Slot:
         """A node that is still starting, as it will be."""
-        node, probe = host.node, self.probe
-        present = {pod.owner for pod in host.pods if pod.traits.daemon}
-        pods = host.pods + tuple(pod for pod in probe.pods if pod.traits.daemon and pod.owner not in present)
+        probe = self.probe
+        present = {pod.owner for pod in starting.pods if pod.traits.daemon}
+        pods = starting.pods + tuple(pod for pod in probe.pods if pod.traits.daemon and pod.owner not in present)
+        reported = {name: amount for name, amount in starting.allocatable.items() if amount}
         return replace(
             probe,
-            name=node.name,
+            name=starting.name,
             role=Role.AWAITED,
-            labels={**probe.labels, HOSTNAME: node.name, **node.labels},
-            allocatable={**probe.allocatable, **{name: amount for name, amount in node.allocatable.items() if amount}},
+            labels={**probe.labels, HOSTNAME: starting.name, **starting.labels},
+            allocatable={**probe.allocatable, **reported},
             pods=pods,
             requested=total_requests(pods),
-            cordoned=node.cordoned,
+            cordoned=starting.cordoned,
         )
 
 

@@ -158,14 +158,17 @@ class Scene:
                 condition is Condition.READY
                 and expected
                 and not _predates(node, lesson)
-                and is_unfinished(host, group, expected, instance.id in known.awaited, settings, now)
+                and is_unfinished(host, group, expected, arrivals.is_awaited(instance.id, known), settings, now)
             ):
                 condition = Condition.STARTING
             nodes[condition].append(node.name)
 
         target = max(group.target, self.snapshot.activity.growing.get(group.id, 0))
-        coming = self._follow_arrivals(group, target, absent, {members[name].id for name in nodes[Condition.STARTING]})
-        lesson = self._relearn(group, lesson, nodes[Condition.READY])
+        starting, unready = ({members[n].id for n in nodes[one]} for one in (Condition.STARTING, Condition.UNREADY))
+        coming = self._follow_arrivals(group, target, absent, starting, unready)
+        # With nothing else to go by, even a node that is not ready tells what the next one will be.
+        others = [] if expected else nodes[Condition.UNREADY] + nodes[Condition.STARTING]
+        lesson = self._relearn(group, lesson, nodes[Condition.READY] or others)
         self.remember(group.id, lesson=lesson)
         backoff = self.recall(group.id).backoff
         state = GroupState(
@@ -188,14 +191,14 @@ class Scene:
         return replace(state, cannot_grow=self._why_not_grow(state))
 
     def _follow_arrivals(
-        self, group: NodeGroup, target: int, absent: Sequence[Instance], starting: set[str]
+        self, group: NodeGroup, target: int, absent: Sequence[Instance], starting: set[str], unready: set[str]
     ) -> arrivals.Arrivals:
         known = self.recall(group.id)
         if self.snapshot.out_of_reach:
             # A stale cache makes nodes look missing, so nothing runs out meanwhile.
             return arrivals.Arrivals(known, len(absent) + sum(count for _, count in known.unfilled), ())
         patience = self.option(group, "max_node_provision_time")
-        coming = arrivals.follow(group, target, absent, starting, known, patience, self.now)
+        coming = arrivals.follow(group, target, absent, starting, unready, known, patience, self.now)
         self._remembered[group.id] = coming.memory
         self.wake_at(coming.next_timeout)
         for fact in coming.facts:
@@ -205,23 +208,27 @@ class Scene:
             self._withdrawals.append(withdrawal)
         return coming
 
-    def _relearn(self, group: NodeGroup, lesson: Lesson | None, ready: Sequence[str]) -> Lesson | None:
-        nodes = (self.cluster.hosts[name].node for name in ready)
+    def _relearn(self, group: NodeGroup, lesson: Lesson | None, names: Sequence[str]) -> Lesson | None:
+        nodes = (self.cluster.hosts[name].node for name in names)
         newest = sorted((node for node in nodes if not _predates(node, lesson)), key=lambda n: (-n.created, n.name))
         voters = self._samples[group.id] = tuple(newest[: templates.MOST_VOTERS])
         if not voters:
-            if (
-                lesson is None
-                or self.now - (lesson.alone_since or self.now) > self.settings.node_info_cache_expire_time
-            ):
-                return None
-            return replace(lesson, alone_since=lesson.alone_since or self.now)
+            return lesson and self._age(lesson)
         limits = self.cluster.storage.attach_limits
         limits_are_known = lesson and set(limits.get(voters[0].name, ())) <= set(lesson.template.attach_limits)
         if lesson and limits_are_known and voters == self.memory.samples.get(group.id):
             return lesson
         template = templates.learn(group, voters, limits, self.settings)
         return Lesson(template, group.template, group.template_revision, lesson.edited_at if lesson else 0.0)
+
+    def _age(self, lesson: Lesson) -> Lesson | None:
+        """For a lesson that no node bears out any longer."""
+        since = lesson.alone_since or self.now
+        if self.now - since > self.settings.node_info_cache_expire_time:
+            return None
+        if self.now - since > self.settings.node_group_backoff_reset_timeout:
+            lesson = templates.relent(lesson)
+        return replace(lesson, alone_since=since)
 
     def _why_not_grow(self, state: GroupState) -> Reason | None:
         if state.group.pause is Pause.ALL:

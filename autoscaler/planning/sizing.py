@@ -1,7 +1,8 @@
 """Sizes all groups for a set of pods: what to add to which, and where each pod would then go."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -23,8 +24,8 @@ from autoscaler.scheduling.demands import Demand, classify
 from autoscaler.scheduling.fit import Fit
 from autoscaler.scheduling.slots import Role, Slot
 
-MOST_PASSES = 8
-TRIMMING_PASSES = 4
+MOST_PURCHASES = 8
+MOST_TRIMS = 3
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Sizer:
             host, state = scene.cluster.hosts[name], scene.group_of.get(name)
             offer, slot = state and offer_of.get(state.id), slot_of(scene, host, nominated)
             if offer and name in offer.state.starting:
-                slot = offer.finished(host)
+                slot = offer.finished(slot)
             if offer and slot.role is not Role.CLOSED and not (host.occupied or name in nominated or name in vacated):
                 self._empty[offer.state.id].append(replace(slot, group=offer.state.id))
             else:
@@ -69,39 +70,79 @@ class Sizer:
                 self.board.vacate(index, passengers(slot.pods))
 
     def size(self, pods: Sequence[Pod], at_least: Mapping[str, int], learn: bool = False) -> Sizing:
-        """`at_least` are nodes that are added anyway. With `learn`, new nodes that the pods passed by are remembered.
+        """`at_least` are nodes that are added anyway. With `learn`, new nodes that did not take the pods are noted."""
+        whole, step = self._size(pods, at_least, learn), self._scene.settings.max_nodes_per_scaleup
+        # The bound on a step is applied last, since it should slow a purchase down and not move it to a worse group.
+        added = {group: max(min(count, step or count), at_least.get(group, 0)) for group, count in whole.added.items()}
+        if added == whole.added:
+            return whole
+        placed, later = [], list[Pod]()
+        nodes: dict[str, set[str]] = {group: set() for group in added}
+        for slot, there in whole.placed:
+            if slot.role is Role.PLANNED and len(nodes[slot.group]) < added[slot.group]:
+                nodes[slot.group].add(slot.name)
+            if slot.role is not Role.PLANNED or slot.name in nodes[slot.group]:
+                placed.append((slot, there))
+            else:
+                later += there
+        return Sizing(added, placed, [*whole.unserved, Verdict(tuple(later), Reason(Why.STEP_LIMIT, have=step))])
 
-        Each pass packs the pods from scratch onto all the nodes chosen so far, as the next loop will. The plan stands
-        when a pass needs no further node and leaves none empty.
+    def _size(self, pods: Sequence[Pod], at_least: Mapping[str, int], learn: bool) -> Sizing:
+        """After each purchase the pods are packed from scratch onto all the nodes chosen so far, as in the next loop.
+
+        Only that counts: a new node may open a zone, or draw other pods than those that it was meant for.
         """
-        board = self.board
-        demands = self._in_order(classify(board, sorted(pods, key=lambda pod: (pod.created, pod.name, pod.namespace))))
-        seed = len(pods) + sum(offer.state.target for offer in self._offers)
-        buyer = Buyer(board, self._offers, self.limits, self._scene.settings, self._ranking, self._barred_for, seed)
-        wanted, best, fewest = Counter(at_least), Sizing({}, (), ()), len(pods) + 1
-        for number in range(MOST_PASSES):
-            with board.trial():
-                first_new, first_placed = len(board.slots), len(board.placed)
-                self._lay_out(buyer, wanted, len(pods))
-                left = pack(board, demands, self._might_fit if len(board.slots) > first_new else lambda _: False)
+        demands = self._in_order(classify(self.board, sorted(pods, key=lambda pod: (pod.created, pod.name, pod.key))))
+        buyer = Buyer(self.board, self._offers, self.limits, self._scene.settings, self._ranking, self._barred_for)
+        first_placed = len(self.board.placed)
+        chosen = proposed = Counter(at_least)
+        waiting: set[int] = set()
+        for number in range(MOST_PURCHASES + 1):
+            with self._packed(buyer, demands, proposed, at_least) as (used, left):
                 if number == 0:
                     if learn and left:
-                        misses.note_misses(self._scene, board, self._offers, left)
+                        misses.note_misses(self._scene, self.board, self._offers, left)
                     self._barred = misses.fruitless(self._scene, self._offers)
-                laid_out = len(board.slots)
+                elif used == chosen or waiting <= _ids(left):
+                    break
+                chosen, waiting, laid_out = used, _ids(left), len(self.board.slots)
                 left = buyer.buy(left)
-                planned = members(board.slots.roles[Role.PLANNED])
-                used = Counter(board.slots[i].group for i in planned if board.pods[i] is not board.slots[i].pods)
+                if len(self.board.slots) == laid_out:
+                    return Sizing(chosen, self._placed(first_placed), list(map(self._explain, left)))
+                proposed = +self.limits.added
+        with self._packed(buyer, demands, chosen, at_least) as (used, left):
+            placed = self._placed(first_placed)
+            return Sizing(used, placed, self._put_off(buyer, left))
+
+    @contextmanager
+    def _packed(
+        self, buyer: Buyer, demands: list[Demand], planned: Counter[str], at_least: Mapping[str, int]
+    ) -> Iterator[tuple[Counter[str], list[Demand]]]:
+        """Gives the planned nodes that take pods, and the pods that are left over."""
+        board, first_new = self.board, len(self.board.slots)
+        for trims_left in range(MOST_TRIMS, -1, -1):
+            with board.trial():
+                self._lay_out(buyer, planned, count_pods(demands))
+                left = pack(board, demands, self._might_fit if len(board.slots) > first_new else lambda _: False)
+                new = members(board.slots.roles[Role.PLANNED])
+                used = Counter(board.slots[i].group for i in new if board.pods[i] is not board.slots[i].pods)
                 used |= Counter(at_least)
-                if count_pods(left) <= fewest:
-                    placed = [(board.slots[index], pods) for index, pods in board.placed[first_placed:]]
-                    best, fewest = Sizing(used, placed, list(map(self._explain, left))), count_pods(left)
-                elif len(board.slots) == laid_out:
-                    break
-                if len(board.slots) == laid_out and (used == wanted or number >= TRIMMING_PASSES):
-                    break
-                wanted = used if number < TRIMMING_PASSES else +self.limits.added
-        return best
+                if used == planned or not trims_left:
+                    yield used, left
+                    return
+            planned = used
+
+    def _placed(self, first: int) -> list[tuple[Slot, Sequence[Pod]]]:
+        return [(self.board.slots[index], pods) for index, pods in self.board.placed[first:]]
+
+    def _put_off(self, buyer: Buyer, left: list[Demand]) -> list[Verdict]:
+        """Other pending pods would take the room that is bought for these. They get theirs once those are bound."""
+        first = len(self.board.placed)
+        refused = list(map(self._explain, buyer.buy(left)))
+        return refused + [
+            Verdict(tuple(pods), Reason(Why.GROWING, slot.group) if slot.group else Reason(Why.FITS_NODE, slot.name))
+            for slot, pods in self._placed(first)
+        ]
 
     def _lay_out(self, buyer: Buyer, planned: Mapping[str, int], most_awaited: int) -> None:
         for group, offer in enumerate(self._offers):
@@ -146,3 +187,7 @@ class Sizer:
             ruled_out[Reason(Why.NO_TEMPLATE)] = unknown
         groups = tuple((reason, tuple(sorted(ids))) for reason, ids in ruled_out.items())
         return Verdict(demand.pods, Reason(Why.NO_GROUP), groups)
+
+
+def _ids(demands: Sequence[Demand]) -> set[int]:
+    return {id(pod) for demand in demands for pod in demand.pods}

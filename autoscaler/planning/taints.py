@@ -5,8 +5,24 @@ from autoscaler.settings import Settings
 
 _STARTUP_PREFIXES = (f"startup-taint.{UPSTREAM}", f"ignore-taint.{UPSTREAM}")
 _STARTUP_KEYS = ("node.cloudprovider.kubernetes.io/uninitialized", "node.cluster.x-k8s.io/uninitialized")
-_PASSING_PREFIXES = (f"status-taint.{UPSTREAM}", "node.kubernetes.io/", "node.cloudprovider.kubernetes.io/")
-_PASSING_KEYS = (HARD_TAINT, "cloud.google.com/impending-node-termination", "NodeWithImpairedVolumes")
+_PASSING_PREFIXES = (f"status-taint.{UPSTREAM}", "node.cloudprovider.kubernetes.io/")
+_CONDITIONS = (
+    "not-ready",
+    "unreachable",
+    "unschedulable",
+    "out-of-service",
+    "memory-pressure",
+    "disk-pressure",
+    "pid-pressure",
+    "network-unavailable",
+)
+"""Operators put lasting taints of their own under the same prefix, such as node.kubernetes.io/lifecycle."""
+_PASSING_KEYS = (
+    HARD_TAINT,
+    "cloud.google.com/impending-node-termination",
+    "NodeWithImpairedVolumes",
+    *(f"node.kubernetes.io/{name}" for name in _CONDITIONS),
+)
 
 
 def is_startup(taint: Taint, settings: Settings) -> bool:

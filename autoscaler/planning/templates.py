@@ -39,6 +39,24 @@ def follow_edits(lesson: Lesson | None, group: NodeGroup, now: float) -> Lesson 
     return Lesson(amended, new, group.template_revision, now, lesson.alone_since)
 
 
+def relent(lesson: Lesson) -> Lesson:
+    """Trust the declaration again where the nodes contradicted it, as with GPUs that a broken plugin hid.
+
+    Otherwise an empty group would never get the node that could show that the fault is over.
+    """
+    learned, declared = lesson.template, lesson.declared
+    if declared is None:
+        return lesson
+    hopeful = NodeTemplate(
+        {**declared.capacity, **learned.capacity},
+        {**declared.allocatable, **learned.allocatable},
+        {**learned.labels, **_with_aliases(declared.labels)},
+        tuple(taint for taint in learned.taints if taint in declared.taints),
+        learned.attach_limits,
+    )
+    return replace(lesson, template=hopeful)
+
+
 def learn(
     group: NodeGroup, voters: Sequence[Node], attach_limits: Mapping[str, Resources], settings: Settings
 ) -> NodeTemplate:
@@ -83,8 +101,8 @@ def _typical(votes: Sequence[Resources], declared: Resources) -> dict[str, int]:
     typical = {}
     for name in dict.fromkeys(name for vote in (declared, *votes) for name in vote):
         amounts = [vote.get(name, 0) for vote in votes]
-        if name in declared and (len(amounts) % 2 == 0 or amounts == [0]):
-            amounts.append(declared[name])
+        if declared and (len(amounts) % 2 == 0 or amounts == [0]):
+            amounts.append(declared.get(name, 0))
         if amount := median_high(amounts):
             typical[name] = amount
     return typical

@@ -1,0 +1,194 @@
+"""Nodes that fail or never come, back-off, and health. Each test runs also with a restart before every plan."""
+
+import pytest
+
+from autoscaler.model.facts import Did, Fact
+from autoscaler.model.groups import Failure, GroupOptions, InstanceState
+from autoscaler.model.plan import Withdraw
+from autoscaler.model.reasons import Why
+from tests.autoscaler.planning.rules import ranking
+from tests.rig.builders import node
+from tests.world import World
+
+STOCK_OUT = Failure("outOfResource", "none left")
+
+
+class RestartingWorld(World):
+    def plan(self):
+        self.restart()
+        return super().plan()
+
+
+@pytest.fixture(params=[World, RestartingWorld])
+def two_choices(request):
+    def make(**settings):
+        world = request.param(expander=("priority",), scale_down_enabled=False, **settings)
+        world.add(ranking("2: [spot]\n1: [steady]"))
+        world.group("spot")
+        world.group("steady")
+        return world
+
+    return make
+
+
+def ask(world, pods=1, **options):
+    """Adds pods, and lets the plan after the purchase see it."""
+    world.pods("web", pods, cpu=3, **options)
+    grown = world.step().grown
+    assert world.step().grown == {}
+    return grown
+
+
+def fail(world, count=None):
+    world.set_instances("spot", world.launch("spot")[:count], state=InstanceState.FAILED, failure=STOCK_OUT)
+
+
+def test_a_failed_launch_falls_back_at_once_and_only_the_failed_machine_goes(two_choices):
+    world = two_choices()
+    ask(world, 3)
+    world.bind("web-0", *world.join("spot", 1))
+    fail(world, 1)
+    outcome = world.step()
+    assert (outcome.grown, [one.instances for one in outcome.actions(Withdraw)]) == ({"steady": 1}, [{"spot-1"}])
+    assert (outcome.group("spot").cannot_grow.subject, world.step().plan.actions) == (STOCK_OUT.code, ())
+
+
+def test_a_request_that_the_cloud_turns_down_is_cancelled(two_choices):
+    world = two_choices()
+    ask(world, 3)
+    world.change("spot", launch_failure=STOCK_OUT)
+    assert (world.step().grown, world.groups["spot"].target, world.step().plan.actions) == ({"steady": 3}, 0, ())
+
+
+@pytest.mark.parametrize(("did", "then"), [(Did.GROW_FAILED, "steady"), (Did.CONFLICT, "spot")])
+def test_a_refused_resize_backs_the_group_off_and_a_conflict_does_not(two_choices, did, then):
+    world = two_choices()
+    world.facts.append(Fact(did, world.now, "spot", failure=Failure("code")))
+    assert ask(world) == {then: 1}
+
+
+@pytest.mark.parametrize("launched", [False, True])
+def test_a_later_increase_does_not_restart_the_clock_of_an_earlier_one(two_choices, launched):
+    world = two_choices()
+    began = world.now
+    for wait in (600, 299):
+        assert ask(world) == {"spot": 1}
+        if launched:
+            world.launch("spot")
+            world.step()
+        world.wait(wait)
+    assert world.step().plan.wake_at == began + 900
+    world.wait(1)
+    assert (world.step().grown, world.groups["spot"].target) == ({"steady": 1}, 1)
+    world.wait(599)
+    assert world.step().grown == {}
+
+
+def test_a_group_may_have_a_provision_time_of_its_own(two_choices):
+    world = two_choices()
+    world.change("spot", options=GroupOptions(max_node_provision_time=60))
+    ask(world)
+    world.wait(60)
+    assert world.step().grown == {"steady": 1}
+
+
+def test_a_node_that_joins_and_never_gets_ready_backs_its_group_off_once(two_choices):
+    world = two_choices()
+    ask(world)
+    world.launch("spot")
+    world.step()
+    world.join("spot", ready=False)
+    world.wait(899)
+    assert world.step().grown == {}
+    world.wait(1)
+    assert world.step().grown == {"steady": 1}
+    world.wait(300)
+    assert world.step().group("spot").cannot_grow is None
+
+
+def test_back_off_doubles_up_to_its_bound_and_is_forgotten_after_a_quiet_spell(two_choices):
+    world = two_choices()
+    world.pods("web", pool="spot")
+    waits = []
+    for quiet in (0, 0, 0, 0, 0, 3 * 3600):
+        world.wait(quiet)
+        assert world.step().grown == {"spot": 1}
+        fail(world)
+        waits.append(world.step().group("spot").backoff.until - world.now)
+        world.wait(waits[-1] - 1)
+        assert world.step().ruled_out("web-0")["spot"].why is Why.BACKED_OFF
+        world.wait(1)
+    assert waits == [300, 600, 1200, 1800, 1800, 300]
+
+
+def test_after_its_back_off_the_preferred_group_gets_new_pods_and_only_those(two_choices):
+    world = two_choices()
+    ask(world, 2)
+    fail(world)
+    assert world.step().grown == {"steady": 2}
+    world.wait(300)
+    assert (world.step().grown, ask(world)) == ({}, {"spot": 1})
+
+
+@pytest.mark.parametrize(("forced", "target"), [(False, 2), (True, 0)])
+def test_failed_machines_stay_at_the_minimum_unless_forced_and_count_as_one_failure(two_choices, forced, target):
+    world = two_choices(force_delete_failed_nodes=forced)
+    world.change("spot", min=2)
+    ask(world, 3)
+    fail(world)
+    assert (world.step().grown, world.groups["spot"].target) == ({"steady": 3}, target)
+    world.wait(300)
+    assert world.step().group("spot").backoff is None
+
+
+def test_the_fall_back_may_use_the_room_that_failed_machines_leave_under_the_cap(two_choices):
+    world = two_choices(max_nodes_total=3)
+    ask(world, 3)
+    fail(world)
+    assert world.step().grown == {"steady": 3}
+
+
+def test_nothing_times_out_or_is_bought_while_a_cache_is_stale(two_choices):
+    world = two_choices()
+    ask(world)
+    world.out_of_reach = "nodes"
+    world.wait(3600)
+    assert world.step().plan.actions == ()
+    world.join("spot")
+    world.out_of_reach = ""
+    outcome = world.step()
+    assert (outcome.plan.actions, outcome.group("spot").backoff) == ((), None)
+
+
+def test_a_machine_whose_node_is_missing_from_our_view_is_never_ended(two_choices):
+    world = two_choices()
+    world.change("spot", target=1)
+    world.set_instances("spot", world.launch("spot"), state=InstanceState.RUNNING, node_name="unseen")
+    world.step()
+    world.wait(3600)
+    assert world.step().plan.actions == ()
+
+
+@pytest.mark.parametrize(
+    ("ready", "unready", "age", "halted"),
+    [(0, 3, 3600, False), (4, 4, 3600, True), (5, 4, 3600, False), (0, 9, 5, False)],
+)
+def test_many_unready_nodes_stop_all_scaling_and_starting_ones_do_not(two_choices, ready, unready, age, halted):
+    world = two_choices()
+    for number in range(ready + unready):
+        world.add(node(f"stranger-{number}", cpu=1, ready=number < ready), age=age)
+    assert ask(world) == ({} if halted else {"spot": 1})
+    assert (world.plan().verdict("web-0").reason.why is Why.CLUSTER_UNHEALTHY) == halted
+
+
+@pytest.mark.parametrize(("unready", "then"), [(3, "spot"), (4, "steady")])
+def test_a_group_with_many_unready_nodes_is_passed_over(two_choices, unready, then):
+    world = two_choices()
+    world.group("tiny", 10, cpu=1)
+    world.change("spot", target=unready)
+    world.join("spot", age=3600, ready=False)
+    assert ask(world) == {then: 1}
+
+
+def test_a_cluster_without_a_ready_node_waits_when_told_to(two_choices):
+    assert ask(two_choices(scale_up_from_zero=False)) == {}
