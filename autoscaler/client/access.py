@@ -28,6 +28,8 @@ log = logging.getLogger(__name__)
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 REREAD_AFTER = 30.0
 _MEMORY = "/dev/shm"
+_ELSEWHERE = {"certificate-authority", "client-certificate", "client-key", "tokenFile", "exec", "auth-provider"}
+"""The keys of a kubeconfig through which credentials may change while the file itself does not."""
 # The loaders share one table of the files that they have written, and these are gone once a load has ended.
 _one_load_at_a_time = threading.Lock()
 
@@ -130,7 +132,7 @@ def _in_cluster(url: str, account: Path) -> Access:
         raise ValueError(f"this is not a pod ({SERVICE_HOST_ENV_NAME} is not set), so give --kubeconfig")
     # The loader insists on an address, even where `url` replaces it.
     environ = {SERVICE_HOST_ENV_NAME: "replaced", SERVICE_PORT_ENV_NAME: "443"} if url else os.environ
-    with _loading() as (loaded, _):
+    with _loading() as loaded:
         InClusterConfigLoader(account / "token", account / "ca.crt", False, environ).load_and_set(loaded)
         loaded.host = url or loaded.host
         return Access(_route(loaded), _authorization(loaded))
@@ -159,16 +161,21 @@ class _Kubeconfig:
         self._path = path
         self._issued: tuple[dict[str, Any], Any, Route] | None = None
         """The document for which a credential plugin last ran, and what came of it."""
+        self._whole: tuple[dict[str, Any], Access] | None = None
+        """Likewise for one that needs no other file. Loading it again would only put its key in a file again."""
 
     def read(self, refused: bool) -> Access:
         from kubernetes.config.kube_config import KubeConfigLoader
 
         document = files.load(self._path, dict[str, Any])
-        with _loading() as (loaded, folder):
+        if self._whole and self._whole[0] == document:
+            return self._whole[1]
+        with _loading() as loaded, key_folder() as folder:
             working = copy.deepcopy(document)
             loader = KubeConfigLoader(working, config_base_path=str(self._path.parent), temp_file_path=str(folder))
             context = loader.current_context["context"]
-            cluster = files.convert(_entry(working, "cluster", context), _Cluster, "its cluster")
+            place = _entry(working, "cluster", context)
+            cluster = files.convert(place, _Cluster, "its cluster")
             entry = _entry(working, "user", context) if context.get("user") else {}
             user = files.convert(entry, _User, "its user")
             if user.token_file:
@@ -185,7 +192,10 @@ class _Kubeconfig:
                 self._issued = document, loaded, route
             headers = [("Impersonate-User", user.as_user)] if user.as_user else []
             headers += [("Impersonate-Group", group) for group in user.as_groups or ()]
-            return Access(route, (*headers, *_authorization(loaded)))
+            access = Access(route, (*headers, *_authorization(loaded)))
+        if _ELSEWHERE.isdisjoint({*place, *entry}):
+            self._whole = document, access
+        return access
 
 
 def _entry(document: dict[str, Any], what: str, context: dict[str, Any]) -> dict[str, Any]:
@@ -196,8 +206,8 @@ def _entry(document: dict[str, Any], what: str, context: dict[str, Any]) -> dict
 
 
 @contextlib.contextmanager
-def _loading() -> Iterator[tuple[Any, Path]]:
-    """An empty `Configuration`, and a folder for a loader's files. Whatever goes wrong becomes a ValueError."""
+def _loading() -> Iterator[Any]:
+    """An empty `Configuration` for a loader to fill. Whatever goes wrong becomes a ValueError."""
     from kubernetes.client import Configuration
 
     # A loader tells of a failed credential plugin only through the root logger.
@@ -207,14 +217,13 @@ def _loading() -> Iterator[tuple[Any, Path]]:
         complaints.append(record.getMessage())
         return False
 
-    with key_folder() as folder:
-        logging.root.addFilter(note)
-        try:
-            yield Configuration(proxy="", no_proxy=""), folder
-        except Exception as error:
-            raise ValueError("; ".join((str(error), *complaints))) from error
-        finally:
-            logging.root.removeFilter(note)
+    logging.root.addFilter(note)
+    try:
+        yield Configuration(proxy="", no_proxy="")
+    except Exception as error:
+        raise ValueError("; ".join((str(error), *complaints))) from error
+    finally:
+        logging.root.removeFilter(note)
     if complaints:
         raise ValueError(f"its credential plugin failed: {'; '.join(complaints)}")
 

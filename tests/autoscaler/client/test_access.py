@@ -213,11 +213,15 @@ def test_the_check_of_the_server_can_be_turned_off_with_one_warning(tmp_path, tl
 def test_no_generated_model_is_imported_and_no_key_stays_in_a_file(tmp_path, tls):
     program = """
 import os, sys
-from autoscaler.client.api import ApiClient, Limiter
+from autoscaler.client.api import ApiClient, Credentials, Limiter
 opened = set()
 sys.addaudithook(lambda event, args: event == "open" and "w" in (args[1] or "") and opened.add(str(args[0])))
-ApiClient.connect(Limiter(), sys.argv[1])
+credentials = Credentials.find(sys.argv[1])
+ApiClient(Limiter(), credentials)
 assert opened and not list(filter(os.path.exists, opened))
+opened.clear()
+credentials.doubt(refused=True)
+assert credentials.current() and not opened
 assert not [name for name in sys.modules if name.startswith(("kubernetes.client.models.", "kubernetes.client.api."))]
 """
     certificate, key = (base64.b64encode((tmp_path / name).read_bytes()).decode() for name in ("ca.crt", "key"))
