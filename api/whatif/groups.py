@@ -49,6 +49,8 @@ class Groups:
         for one, body in zip(documents, objects, strict=True):
             if one.group == scope.group and one.kind in PLURALS:
                 meta = convert(body, reader(one.kind)[0], one.place).metadata
+                if not meta.name:
+                    raise BadFile(one.place, "metadata.name: is missing")
                 tied = lists_machines and (lists_sets or one.kind != DEPLOYMENT)
                 exists = meta.uid and self._has_real_nodes and f"{one.kind}/{meta.namespace}/{meta.name}" in new
                 if exists and one.kind in (DEPLOYMENT, SET) and not tied:

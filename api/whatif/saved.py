@@ -4,6 +4,7 @@ Its items are Kubernetes objects with only the fields that planning decodes, so 
 environment values and commands, cannot be in it.
 """
 
+import math
 from typing import Any
 
 import msgspec
@@ -46,6 +47,12 @@ class Saved(Versioned, frozen=True):
     state: Stored = Stored(format.VERSION)
     problems: tuple[Problem, ...] = ()
     unreadable: tuple[Opaque, ...] = ()
+
+    def __post_init__(self) -> None:
+        """People edit a snapshot's groups to try other prices."""
+        for group in self.groups:
+            if not 0 <= (group.price or 0) < math.inf:
+                raise ValueError(f"group {group.id}: {group.price} is no price")
 
 
 def encode_item(source: Source, api_version: str, obj: Any) -> bytes:

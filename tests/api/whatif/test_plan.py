@@ -202,9 +202,12 @@ LIVE_GROUP = MACHINE_DEPLOYMENT | {"metadata": MACHINE_DEPLOYMENT["metadata"] | 
         ({"kind": "NodetideSnapshot", "version": 2}, "format 2, and this release reads 1"),
         (MACHINE_DEPLOYMENT | {"spec": {"replicas": "many"}}, "MachineDeployment small: spec.replicas"),
         (MACHINE_DEPLOYMENT | {"spec": {"replicas": 10**8}}, "limit of 15,000 nodes"),
+        (MACHINE_DEPLOYMENT | {"metadata": {}}, "metadata.name: is missing"),
+        (SAMPLE.read_bytes().replace(b'"price":0.1,', b'"price":NaN,'), "group spot: nan is no price"),
         ([LIVE_GROUP, node("x")], "add its machinesets and machines"),
         (Path("/no/such/file"), "cannot be read"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_file_gets_its_name_place_and_cause(plan, content, message):
     with pytest.raises(BadFile, match=message):
