@@ -114,6 +114,8 @@ class Survey(Value, frozen=True):
     examined_at: Mapping[str, float] = {}
     complete: bool = False
     """False if it gave way to a scale-up."""
+    under_way: frozenset[str] = frozenset()
+    """The nodes that were being removed or replaced. That can end without any change in the cluster."""
 
 
 class Memory(Value, frozen=True):

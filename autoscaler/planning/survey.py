@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Generator, Mapping
 
+from msgspec.structs import replace
+
 from autoscaler.model.memory import Survey
 from autoscaler.model.nodes import SOFT_TAINT, UNNEEDED_SINCE
 from autoscaler.model.reasons import Reason, Why
@@ -19,7 +21,8 @@ AFTERMATH = 300.0
 def is_due(scene: Scene) -> bool:
     last, settings = scene.memory.survey, scene.settings
     age = scene.now - last.at
-    changed = not last.complete or last.revision != scene.cluster.revision or last.groups != scene.snapshot.groups
+    inputs = scene.cluster.revision, scene.snapshot.groups, _under_way(scene)
+    changed = not last.complete or (last.revision, last.groups, last.under_way) != inputs
     # Loops come a little early or late, and one that is just early should not skip a whole interval.
     return age >= 0.9 * settings.scan_interval and (changed or age >= settings.unremovable_node_recheck_timeout)
 
@@ -37,8 +40,9 @@ def survey(examiner: Examiner, give_way: Callable[[], bool]) -> Survey:
             kept[name] = Reason(Why.LEAVING, "it has the deletion taint")
         else:
             candidates.append(host)
+    found = Survey(now, scene.cluster.revision, scene.snapshot.groups, {}, kept, {}, True, _under_way(scene))
     if not candidates:
-        return Survey(now, scene.cluster.revision, scene.snapshot.groups, {}, kept, complete=True)
+        return found
 
     replaced = scene.memory.replacement.nodes if scene.memory.replacement else ()
     rank = {name: position for position, name in enumerate(timers)}
@@ -70,9 +74,12 @@ def survey(examiner: Examiner, give_way: Callable[[], bool]) -> Survey:
             kept[name] = reason
     verdicts.close()
     unneeded = {name: timers.get(name, now) for host in candidates if (name := host.node.name) not in kept}
-    return Survey(
-        now, scene.cluster.revision, scene.snapshot.groups, unneeded, kept, {} if complete else examined_at, complete
-    )
+    return replace(found, unneeded=unneeded, examined_at={} if complete else examined_at, complete=complete)
+
+
+def _under_way(scene: Scene) -> frozenset[str]:
+    memory = scene.memory
+    return frozenset((*memory.removals, *(memory.replacement.nodes if memory.replacement else ())))
 
 
 def _examine(

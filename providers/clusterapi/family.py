@@ -78,8 +78,10 @@ class Family:
     @property
     def shrinking(self) -> bool:
         """Whether Cluster API is about to end a Machine. Taking a mark off now would let it choose another."""
-        wanted = min(self.owner.replicas, sum(one.replicas for one in self.sets)) if self.sets else self.owner.replicas
-        return len(self.live) > wanted
+        ordered = sum(one.replicas for one in self.sets) if self.sets else self.owner.replicas
+        # A MachineSet that has yet to hear of a decrement replaces a Machine that it loses, and then ends one.
+        unheard = ordered > self.owner.replicas and not self.rolling_out
+        return unheard or len(self.live) > min(self.owner.replicas, ordered)
 
     @property
     def rolling_out(self) -> bool:

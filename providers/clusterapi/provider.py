@@ -125,7 +125,7 @@ class ClusterApi:
         for family in self._cache.families():
             for machine in family.marked:
                 if str(machine.key) == leftover:
-                    if self._writer.reread(family.owner.key, Priority.ACTION).shrinking:
+                    if self._writer.reread_for_marks(family.owner.key).shrinking:
                         raise Conflict(f"{leftover} is about to be deleted; without its mark, another Machine might be")
                     self._writer.unmark(machine.key)
 

@@ -101,7 +101,7 @@ class Remover:
         family = self._writer.family(key)
         if not family.undecided and (not family.marked or family.shrinking):
             return
-        family = self._writer.reread(key, Priority.ACTION)
+        family = self._writer.reread_for_marks(key)
         undecided = family.undecided
         if not undecided:
             self._doubts.pop(key, None)

@@ -15,7 +15,7 @@ from providers.clusterapi import wire
 from providers.clusterapi.cache import Cache
 from providers.clusterapi.family import Family
 from providers.clusterapi.marks import DELETE_MACHINE
-from providers.clusterapi.objects import MACHINE, Key, Machine, reader
+from providers.clusterapi.objects import MACHINE, Key, Machine, Scalable, reader
 from providers.clusterapi.scope import Scope
 
 ATTEMPTS = 6
@@ -61,15 +61,31 @@ class Writer:
 
     def reread(self, key: Key, priority: Priority) -> Family:
         """The whole object, since /scale would not show a new pause or bound. A list needs no more than the watch."""
+        self._reread(self.family(key).owner, priority)
+        return self.family(key)
+
+    def reread_for_marks(self, key: Key) -> Family:
+        """All that decides what becomes of our marks. With no write of ours to echo, a watch may be any way behind."""
+        family = self.reread(key, Priority.ACTION)
+        for machine_set in family.sets:
+            if any(machine.parent == machine_set.key for machine in family.marked):
+                self._reread(machine_set, Priority.ACTION)
+        for machine in family.marked:
+            fresh = self.mark(machine.key, lambda _, text: text)
+            if fresh is None or fresh.uid != machine.uid:
+                self._cache.receive({machine.key: fresh})
+        return self.family(key)
+
+    def _reread(self, held: Scalable, priority: Priority) -> None:
+        key = held.key
         query = {"fieldSelector": f"metadata.name={key.name}"}
         with provider_errors(key):
             path = self._cache.path(key.kind, key.namespace)
             answer = self._client.request("GET", path, priority, query=query, deadline=self.deadline)
         found = msgspec.json.decode(answer, type=_Listed).items
-        if not found or found[0].metadata.uid != self.family(key).owner.uid:
+        if not found or found[0].metadata.uid != held.uid:
             raise Conflict(f"{key} was deleted")
         self._cache.learn(reader(key.kind)[1](self._scope, found[0]))
-        return self.family(key)
 
     def scale(self, key: Key, replicas: int, priority: Priority, needed: Callable[[Family], bool]) -> None:
         """Write replicas, on the condition that the object is as `needed` saw it, which may also raise."""
