@@ -5,10 +5,10 @@ import queue
 import pytest
 from msgspec.structs import replace
 
-from autoscaler.model.groups import Instance, NodeGroup
+from autoscaler.model.groups import Instance, InstanceState, NodeGroup
 from autoscaler.model.health import Problem
 from autoscaler.polling import Listing, PollingProvider
-from autoscaler.provider import Conflict, Unavailable
+from autoscaler.provider import Conflict, Refused, Unavailable
 
 GROUP = NodeGroup("a", 0, 9, 2, (Instance("a-1"), Instance("a-2")))
 
@@ -19,6 +19,7 @@ class SteppedCloud(PollingProvider):
     def __init__(self):
         self.signals = []
         super().__init__("stepped", lambda: self.signals.append(1), idle=3600, busy=0.01)
+        self.breakdown = OSError("connection reset")
         self.truth, self.asked, self.answers = GROUP, queue.Queue(), queue.Queue()
 
     def list_groups(self):
@@ -41,7 +42,7 @@ class SteppedCloud(PollingProvider):
         left = tuple(one for one in group.instances if one.id != min(instances))
         self.truth = replace(group, target=group.target - 1, instances=left)
         if len(instances) > 1:
-            raise OSError("connection reset")
+            raise self.breakdown
 
     def answer(self, answer):
         """Ends the listing under way, and returns when the next has begun."""
@@ -98,6 +99,21 @@ def test_a_removal_that_broke_down_half_way_is_finished_by_repeating_it(cloud):
         cloud.remove(GROUP, {"a-1", "a-2"})
     cloud.remove(GROUP, {"a-1", "a-2"})
     assert (cloud.truth.target, cloud.truth.instances) == (0, ())
+
+
+def test_what_ended_before_a_refusal_shows_at_once(cloud):
+    cloud.breakdown = Refused("protected")
+    with pytest.raises(Refused):
+        cloud.remove(GROUP, {"a-1", "a-2"})
+    assert cloud.groups()[0].instances == (Instance("a-2"),)
+
+
+def test_a_caller_may_waive_the_minimum_only_for_instances_that_it_saw_as_failed(cloud):
+    cloud.truth = replace(GROUP, min=2)
+    with pytest.raises(Refused, match="minimum"):
+        cloud.remove(GROUP, {"a-1"})
+    cloud.remove(replace(GROUP, instances=(Instance("a-1", InstanceState.FAILED),)), {"a-1"})
+    assert cloud.truth.target == 1
 
 
 def test_a_write_to_a_group_that_is_gone_is_a_conflict(cloud):

@@ -1,0 +1,107 @@
+"""A `World` with what tests of scale-down keep needing."""
+
+from msgspec.structs import replace
+
+from autoscaler.model.facts import Did, Fact
+from autoscaler.model.groups import Failure
+from autoscaler.model.nodes import HARD_TAINT, UPSTREAM
+from autoscaler.model.plan import Evict, Remove
+from autoscaler.state import format
+from tests.rig import builders
+from tests.world import World
+
+UNSAFE = {f"{UPSTREAM}safe-to-evict": "false"}
+SAFE = {f"{UPSTREAM}safe-to-evict": "true"}
+
+
+class Shrinking(World):
+    """Its group `pool` has `size` nodes. Beside it is `spare`, a node of no group with room for everything."""
+
+    def __init__(self, size=1, spare=True, group=None, **settings):
+        super().__init__(**settings)
+        self.last, self.heard, self.withheld = None, [], ()
+        self.group("pool", size, **{"max": 100, **(group or {})})
+        if spare:
+            self.add(builders.node("spare", cpu=64, memory="256Gi"), age=3600)
+
+    def step(self):
+        """Actions of the kinds in `withheld` stay under way: they are neither carried out nor answered."""
+        self.last = super().step()
+        self.heard += self.last.plan.facts
+        return self.last
+
+    def _carry_out(self, action):
+        if not isinstance(action, self.withheld):
+            super()._carry_out(action)
+
+    def run(self, seconds, every=10):
+        """Returns the outcome of each loop."""
+        outcomes = []
+        for _ in range(int(seconds / every)):
+            self.wait(every)
+            outcomes.append(self.step())
+        return outcomes
+
+    def run_until(self, check, every=1, most=2000):
+        for _ in range(most):
+            if check():
+                return self.last
+            self.run(every, every)
+        raise AssertionError(f"it did not happen: {self.last.plan.nodes}")
+
+    def begin_removal(self):
+        """Up to the loop that taints the first nodes."""
+        self.step()
+        self.wait(self.settings.scale_down_unneeded_time)
+        assert self.step() and self.tainted, self.last.plan.nodes
+
+    def until_evicting(self):
+        self.withheld = (Evict,)
+        self.begin_removal()
+        return self.run_until(lambda: self.last.evicted)
+
+    def until_asking(self):
+        self.withheld = (Remove,)
+        self.begin_removal()
+        return self.run_until(lambda: self.last.removed)
+
+    def fail(self, did: Did, node="pool-0", code="apiCallError", **fields):
+        self.facts.append(Fact(did, self.now, "pool", (node,), failure=Failure(code, "no"), **fields))
+
+    def restart(self):
+        self.memory = format.decode(format.encode(format.Stored.of(self.memory, ()))).memory
+
+    def node(self, name="pool-0"):
+        return self.objects["Node", name]
+
+    @property
+    def nodes(self):
+        return sorted(key for kind, key in self.objects if kind == "Node" and key != "spare")
+
+    @property
+    def tainted(self):
+        return [name for name in self.nodes if HARD_TAINT in self.taints(name)]
+
+    @property
+    def aborts(self):
+        return [fact.reason.why for fact in self.heard if fact.did is Did.REMOVAL_ABORTED]
+
+    def taints(self, name="pool-0"):
+        return {taint["key"] for taint in self.node(name)["spec"].get("taints", ())}
+
+    def why(self, name="pool-0"):
+        return self.last.plan.nodes[name].why
+
+    def annotate(self, node, annotations):
+        self.edit("Node", node, lambda obj: obj["metadata"].setdefault("annotations", {}).update(annotations))
+
+    def terminate(self, pod, grace=30):
+        self.edit("Pod", f"default/{pod}", lambda obj: obj["metadata"].update(deletionTimestamp=self.timestamp(grace)))
+
+    def budget(self, app, allowed, name=None, namespace="default"):
+        budget = builders.pdb(app, namespace) | {"status": {"disruptionsAllowed": allowed}}
+        budget["metadata"]["name"] = name or app
+        self.add(budget)
+
+    def set_options(self, **options):
+        self.change("pool", options=replace(self.groups["pool"].options, **options))

@@ -1,0 +1,334 @@
+"""A removal from its taint to its end, and all that can come between."""
+
+import pytest
+from msgspec.structs import replace
+
+from autoscaler.model.facts import Did, Fact
+from autoscaler.model.groups import InstanceState, Pause
+from autoscaler.model.memory import NO_ANSWER
+from autoscaler.model.nodes import HARD_TAINT, UPSTREAM
+from autoscaler.model.plan import Evict, Mark, Remove
+from autoscaler.model.reasons import Reason, Why
+from tests.autoscaler.planning.shrinking import UNSAFE, Shrinking
+from tests.rig import builders
+
+
+def occupied(count=1, **settings):
+    world = Shrinking(**settings)
+    world.pods("web", count, node="pool-0")
+    return world
+
+
+def is_as_it_was(world):
+    return not (
+        world.taints() or world.node()["spec"].get("unschedulable") or world.node()["metadata"].get("annotations")
+    )
+
+
+def brake(world, value):
+    meta = {
+        "name": "cluster-autoscaler-status",
+        "namespace": "kube-system",
+        "annotations": {"nodetide.io/pause": value},
+    }
+    world.add({"kind": "ConfigMap", "metadata": meta})
+
+
+def edit_spec(**fields):
+    return lambda world: world.edit("Node", "pool-0", lambda node: node["spec"].update(fields))
+
+
+def test_a_node_is_tainted_and_left_to_settle_then_drained_then_rid_of_its_daemons_then_removed():
+    world = occupied()
+    world.pods("agent", node="pool-0", kind="DaemonSet")
+    world.begin_removal()
+    assert world.node()["spec"]["unschedulable"]
+    assert world.step().plan.wake_at == world.now + 5
+    assert [(one.evicted, one.removed) for one in world.run(7, every=1)] == [
+        *[([], [])] * 4,
+        (["web-0"], []),
+        (["agent-0"], []),
+        ([], ["pool-0"]),
+    ]
+
+
+def test_a_daemon_that_comes_straight_back_does_not_hold_its_node():
+    world = occupied()
+    world.pods("agent", node="pool-0", kind="DaemonSet")
+    world.begin_removal()
+    world.run_until(lambda: world.last.evicted == ["agent-0"])
+    world.pods("agent", node="pool-0", kind="DaemonSet")
+    assert world.step().removed == ["pool-0"]
+
+
+def test_priority_bands_are_drained_in_turn_each_with_its_grace_period():
+    world = Shrinking(drain_priority_config=((1000, 20), (0, 10)))
+    for app, priority in (("under", -5), ("low", 999), ("high", 1000)):
+        world.pods(app, node="pool-0", priority=priority)
+    world.begin_removal()
+    waves = [{one.pod.name: one.grace_seconds for one in outcome.actions(Evict)} for outcome in world.run(40)]
+    assert list(filter(None, waves)) == [{"under-0": 10, "low-0": 10}, {"high-0": 20}]
+
+
+def test_a_node_waits_for_a_slow_pod_but_not_for_a_stuck_one():
+    world = occupied()
+    world.until_evicting()
+    world.terminate("web-0", grace=500)
+    assert not any(outcome.removed for outcome in world.run(530))
+    (remove,) = world.run(10)[-1].actions(Remove)
+    assert len(remove.may_remain) == 1
+
+
+def test_a_delay_deletion_annotation_holds_the_node_for_a_limited_time():
+    world = Shrinking()
+    world.annotate("pool-0", {f"delay-deletion.{UPSTREAM}logs": "true"})
+    world.begin_removal()
+    world.run(120)
+    assert world.nodes
+    world.run(30)
+    assert not world.nodes
+
+
+def test_the_last_ready_pod_waits_for_a_replacement():
+    world = occupied(2)
+    assert world.until_evicting().evicted == ["web-0"]
+    assert not any(outcome.evicted for outcome in world.run(10, every=1))
+    world.bind("web-0", "spare", ready=False)
+    assert not any(outcome.evicted for outcome in world.run(60))
+    world.bind("web-0", "spare")
+    assert world.step().evicted == ["web-1"]
+
+
+def test_parallel_drains_leave_one_ready_pod_between_them():
+    world = Shrinking(3, max_drain_parallelism=3)
+    for name in world.nodes:
+        world.pods("web", node=name)
+    assert len(world.until_evicting().evicted) == 2
+    assert not any(outcome.evicted for outcome in world.run(60))
+
+
+def test_a_pod_whose_eviction_does_not_show_yet_is_no_partner_even_after_its_drain_was_given_up():
+    world = Shrinking(2, max_drain_parallelism=2)
+    for name in world.nodes:
+        world.pods("web", node=name)
+    (eviction,) = world.until_evicting().actions(Evict)
+    world.annotate(eviction.pod.node, {f"{UPSTREAM}scale-down-disabled": "true"})
+    assert not any(outcome.evicted for outcome in world.run(50, every=1))
+
+
+def test_pods_under_a_budget_go_in_turn():
+    world = occupied(3)
+    world.budget("web", 1)
+    assert world.until_evicting().evicted == ["web-0"]
+    assert not world.step().evicted
+    world.bind("web-0", "spare")
+    assert world.step().evicted == ["web-1"]
+
+
+def test_a_refused_eviction_is_repeated_and_a_drain_that_fails_starts_the_cool_down():
+    world = Shrinking(2, scale_down_delay_after_failure=300)
+    for name in world.nodes:
+        world.pods(f"on-{name}", node=name)
+    world.until_evicting()
+    attempts = 0
+    while not world.aborts:
+        for eviction in world.last.actions(Evict):
+            attempts += 1
+            world.fail(Did.EVICTION_FAILED, pods=(eviction.pod,))
+        world.run(1, every=1)
+    assert (attempts, world.aborts, is_as_it_was(world)) == (41, [Why.DRAIN_TIMED_OUT], True)
+    world.run(290)
+    assert world.why("pool-1") is Why.COOLDOWN
+
+
+def test_a_node_does_not_sit_cordoned_for_an_allowance_that_comes_too_late():
+    world = occupied()
+    (eviction,) = world.until_evicting().actions(Evict)
+    world.fail(Did.EVICTION_FAILED, pods=(eviction.pod,), reason=Reason(Why.ALLOWANCE_SPENT, until=world.now + 300))
+    world.step()
+    assert (world.aborts, is_as_it_was(world)) == ([Why.ALLOWANCE_SPENT], True)
+
+
+INTERRUPTIONS = {
+    "protected pod": (lambda world: world.pods("late", node="pool-0", annotations=UNSAFE), Why.NOT_SAFE_TO_EVICT),
+    "any pod": (lambda world: world.pods("late", node="pool-0"), Why.POD_ARRIVED),
+    "group brake": (lambda world: world.change("pool", pause=Pause.SCALE_DOWN), Why.PAUSED),
+    "cluster brake": (lambda world: brake(world, "scale-down"), Why.PAUSED),
+    "full brake": (lambda world: brake(world, "all"), Why.PAUSED),
+    "higher minimum": (lambda world: world.change("pool", min=1), Why.GROUP_AT_MIN),
+    "taint lifted": (edit_spec(taints=[]), Why.WRITE_FAILED),
+    "cordon lifted": (edit_spec(unschedulable=False), Why.WRITE_FAILED),
+}
+
+
+@pytest.mark.parametrize("draining", [False, True])
+@pytest.mark.parametrize(("interrupt", "why"), INTERRUPTIONS.values(), ids=INTERRUPTIONS)
+def test_an_interruption_returns_the_node_to_service_at_once(interrupt, why, draining):
+    world = occupied()
+    world.until_evicting() if draining else world.begin_removal()
+    world.step()
+    interrupt(world)
+    world.step()
+    assert (world.aborts, is_as_it_was(world)) == ([why], True)
+    assert not any(outcome.evicted or outcome.removed for outcome in world.run(120))
+    assert not world.memory.removals
+
+
+@pytest.mark.parametrize(
+    ("change", "why"),
+    [(lambda world: world.budget("web", 0), Why.BUDGET), (lambda world: world.delete("Node", "spare"), Why.NO_ROOM)],
+)
+def test_the_second_look_finds_that_the_pods_can_no_longer_move(change, why):
+    world = occupied()
+    world.begin_removal()
+    change(world)
+    assert not any(outcome.evicted for outcome in world.run(20))
+    assert world.aborts == [why]
+
+
+def test_a_node_is_examined_again_in_the_scan_after_its_removal_was_given_up():
+    world = occupied(scan_interval=1)
+    world.begin_removal()
+    brake(world, "scale-down")
+    world.step()
+    brake(world, "")
+    world.run(5, every=1)
+    assert world.why() is Why.UNNEEDED
+
+
+def test_a_higher_minimum_stops_just_the_removals_that_would_break_it():
+    world = Shrinking(5)
+    world.begin_removal()
+    world.change("pool", min=2)
+    world.run(30)
+    assert (len(world.nodes), world.tainted, world.aborts) == (2, [], [Why.GROUP_AT_MIN] * 2)
+
+
+def test_a_passing_hold_only_delays_a_drain():
+    world = occupied()
+    world.begin_removal()
+    world.change("pool", removal_hold="it has 1 Machines for 2 replicas")
+    assert not any(outcome.evicted for outcome in world.run(60))
+    world.change("pool", removal_hold="")
+    world.run(40)
+    assert (world.nodes, world.aborts) == ([], [])
+
+
+def test_an_outage_of_the_provider_does_not_leave_a_half_drained_node_cordoned():
+    world = occupied()
+    world.begin_removal()
+    world.out_of_reach = "machines"
+    assert not any(outcome.evicted for outcome in world.run(140))
+    assert (world.aborts, is_as_it_was(world)) == ([Why.OUT_OF_REACH], True)
+
+
+def test_a_taint_that_a_dead_watch_never_shows_is_lifted_all_the_same():
+    world = Shrinking()
+    world.step()
+    world.wait(600)
+    world.withheld = (Mark,)
+    world.step()
+    assert world.step().plan.wake_at == world.now + 3
+    (mark,) = world.run_until(lambda: world.aborts).actions(Mark)
+    assert not mark.removing
+    world.fail(Did.MARK_FAILED)
+    assert world.run(3, every=1)[-1].actions(Mark) == [mark]
+    world.run(10)
+    assert not world.memory.removals
+
+
+@pytest.mark.parametrize("before", [True, False])
+def test_what_an_administrator_put_on_a_node_outlasts_its_removal_and_a_restart(before):
+    world = occupied()
+    world.step()
+    world.wait(600)
+    if before:
+        edit_spec(unschedulable=True)(world)
+    world.step()
+    world.edit("Node", "pool-0", lambda node: node["spec"]["taints"].append(builders.taint("admin")))
+    world.restart()
+    world.step()
+    assert (world.taints(), world.node()["spec"].get("unschedulable", False)) == ({"admin"}, before)
+
+
+@pytest.mark.parametrize(("age", "lifted"), [(100, False), (400, True), (None, False)])
+def test_a_deletion_taint_that_is_not_ours_is_lifted_only_if_the_upstream_autoscaler_left_it(age, lifted):
+    world = Shrinking()
+    edit_spec(taints=[builders.taint(HARD_TAINT, str(int(world.now - age)) if age else "by-hand")])(world)
+    world.step()
+    assert bool(world.tainted) != lifted
+
+
+def test_a_refused_removal_returns_the_node_at_once():
+    world = Shrinking()
+    world.until_asking()
+    world.fail(Did.REMOVE_FAILED)
+    world.step()
+    assert is_as_it_was(world)
+
+
+@pytest.mark.parametrize("ending", ["conflict", "no answer", "crash"])
+def test_a_removal_without_a_verdict_is_asked_for_again(ending):
+    world = Shrinking()
+    world.until_asking()
+    if ending != "crash":
+        world.fail(Did.CONFLICT if ending == "conflict" else Did.REMOVE_FAILED, code=NO_ANSWER)
+    world.withheld = ()
+    world.run(5, every=1)
+    assert (world.nodes, world.aborts) == ([], [])
+
+
+def test_a_removal_that_is_under_way_is_not_asked_for_twice():
+    world = Shrinking()
+    world.until_asking()
+    snapshot = world.snapshot()
+    busy = replace(snapshot, activity=replace(snapshot.activity, busy_groups=frozenset({"pool"})))
+    world.snapshot = lambda: busy
+    assert not any(outcome.plan.actions for outcome in world.run(900))
+
+
+def test_a_node_takes_no_pods_while_its_removal_may_still_happen():
+    world = Shrinking()
+    world.until_asking()
+    asked_at = world.now
+    while world.tainted:
+        if world.last.removed:
+            asked_at = world.now
+            world.fail(Did.REMOVE_FAILED, code=NO_ANSWER)
+        world.run(1, every=1)
+    assert world.aborts == [Why.WRITE_FAILED]
+    assert world.now - asked_at >= 60
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_a_removal_in_doubt_keeps_its_taint_until_the_provider_can_tell(listed):
+    world = Shrinking()
+    world.until_asking()
+    world.fail(Did.REMOVE_FAILED, code=NO_ANSWER)
+    world.out_of_reach = "the cloud"
+    world.run(1200)
+    world.out_of_reach = ""
+    world.set_instances("pool", {"pool-0"}, state=InstanceState.DELETING)
+    world.change("pool", target=0, instances=world.groups["pool"].instances * listed)
+    world.edit("Node", "pool-0", lambda node: node["status"].update(conditions=[]))
+    assert not any(outcome.plan.actions for outcome in world.run(120))
+    assert world.heard[-1] == Fact(Did.REMOVED, world.now - 110, "pool", ("pool-0",), count=1, cause="empty")
+
+
+def test_a_new_leader_finishes_with_an_emptied_node_since_its_removal_may_be_on_the_way():
+    world = Shrinking()
+    world.until_asking()
+    world.restart()
+    world.withheld = ()
+    outcomes = world.run(10, every=1)
+    assert not any(outcome.actions(Mark) for outcome in outcomes)
+    assert not world.nodes
+
+
+def test_a_new_leader_that_may_remove_nothing_returns_an_emptied_node_within_three_scans():
+    world = Shrinking()
+    world.until_asking()
+    world.restart()
+    world.settings = type(world.settings)(scale_down_enabled=False)
+    assert not any(outcome.removed for outcome in world.run(30))
+    assert is_as_it_was(world)

@@ -1,0 +1,190 @@
+"""Single faults at chosen moments, which a random run meets too rarely to be relied on."""
+
+import random
+
+import pytest
+
+from autoscaler.model.facts import Did
+from autoscaler.model.nodes import HARD_TAINT
+from autoscaler.model.reasons import Why
+from autoscaler.settings import Settings
+from tests.autoscaler.simulation.controllers import Controllers, name_of
+from tests.autoscaler.simulation.replica import WATCHED, Replica
+from tests.autoscaler.simulation.run import has_hard_taint, mark_of
+from tests.autoscaler.simulation.server import Client, Killed, Server
+from tests.rig import builders
+
+
+class Bench:
+    """One group of two empty nodes. `faults` are by the end of a path, and each strikes one write."""
+
+    def __init__(self, least=1, boots=True, **settings):
+        self.server, self.victims, self.faults, self.stalled, self.facts = Server(), [], {}, (), []
+        self.settings = Settings(scale_down_unneeded_time=0, node_delete_delay_after_taint=0, **settings)
+        self.controllers = Controllers(self.server, random.Random(0), self.victims.append)
+        self.controllers.add_group("a", 2, least)
+        self.controllers.machine_sets()
+        self.server.now += 10
+        if boots:
+            self.controllers.machines()
+        self.start()
+
+    def start(self):
+        self.replica = Replica(self.server, Client(self.server, self._fault), self.settings, self._watch)
+
+    def run(self, seconds):
+        for _ in range(seconds):
+            self._watch()
+            self.facts += self.replica.turn()
+            while self.replica.tasks:
+                self.replica.tasks.pop(0)()
+
+    def _watch(self):
+        self.server.now += 1
+        for kind in set(WATCHED) - set(self.stalled):
+            self.replica.catch_up(kind)
+
+    def _fault(self, method, path):
+        fault = self.faults.pop(path.rpartition("/")[2], None) if method != "GET" else None
+        if isinstance(fault, Exception):
+            raise fault
+        return fault
+
+    @property
+    def group(self):
+        return self.server.objects["MachineDeployment"]["a"]
+
+    @property
+    def replicas(self):
+        return self.group["spec"]["replicas"]
+
+    @property
+    def marked(self):
+        return [name_of(one) for one in self.server.all("Machine") if mark_of(one)]
+
+    @property
+    def tainted(self):
+        return [name_of(node) for node in self.server.all("Node") if has_hard_taint(node)]
+
+    def bind_pod(self, node):
+        self.server.put(builders.pod("late", node=node) | {"status": {"phase": "Running"}})
+
+
+def killed_before_the_decrement():
+    bench = Bench()
+    bench.faults["scale"] = "killed before"
+    with pytest.raises(Killed):
+        bench.run(9)
+    return bench
+
+
+def test_a_successor_finishes_a_removal_whose_node_is_still_empty():
+    bench = killed_before_the_decrement()
+    bench.start()
+    bench.run(9)
+    assert (bench.replicas, bench.marked) == (1, bench.tainted)
+
+
+def test_a_successor_undoes_a_removal_whose_node_has_got_a_pod():
+    bench = killed_before_the_decrement()
+    (node,) = bench.marked
+    bench.bind_pod(node)
+    bench.start()
+    bench.run(15)
+    bench.controllers.machine_deployments()
+    bench.controllers.machine_sets()
+    assert node not in (*bench.marked, *bench.tainted, *map(name_of, bench.victims))
+
+
+def test_a_successor_does_not_lower_the_group_for_a_marked_machine_that_has_been_replaced_unseen():
+    bench = killed_before_the_decrement()
+    (name,) = bench.marked
+    bench.start()
+    bench.stalled = WATCHED
+    for kind in ("Machine", "Node"):
+        bench.server.delete(bench.server.objects[kind][name])
+    bench.controllers.machine_sets()
+    bench.run(30)
+    assert bench.replicas == 2
+
+
+def test_marks_stay_while_a_machine_set_is_still_acting_on_a_decrement_that_was_cancelled_out():
+    bench = Bench()
+    bench.run(9)
+    marked, bench.stalled = bench.marked, ("MachineSet",)
+    bench.controllers.machine_deployments()
+    bench.server.update(bench.group, spec={"replicas": 2})
+    bench.run(3)
+    bench.controllers.machine_sets()
+    assert [name_of(victim) for victim in bench.victims if mark_of(victim)] == marked
+
+
+def test_marks_stay_when_another_machine_is_lost_before_the_machine_set_has_heard_of_the_decrement():
+    bench = Bench()
+    bench.run(9)
+    marked = bench.marked
+    bench.server.delete(next(one for one in bench.server.all("Machine") if not mark_of(one)))
+    bench.run(3)
+    assert bench.marked == marked != []
+
+
+@pytest.mark.parametrize("unseen", ["Pod", "Node"])
+def test_the_last_look_sees_what_a_dead_watch_hides(unseen):
+    bench = Bench()
+    while not bench.tainted:
+        bench.run(1)
+    bench.replica.catch_up("Node")
+    (node,), bench.stalled = bench.tainted, (unseen,)
+    if unseen == "Pod":
+        bench.bind_pod(node)
+    else:
+        bench.server.update(bench.server.objects["Node"][node], spec={"taints": None})
+    bench.run(60)
+    assert (bench.replicas, bench.marked, bench.tainted) == (2, [], [])
+
+
+def test_a_crash_in_a_write_leaves_no_removal_stuck():
+    bench = Bench()
+    bench.faults = {name_of(node): KeyError(HARD_TAINT) for node in bench.server.all("Node")} | {"scale": KeyError()}
+    bench.run(30)
+    assert bench.replicas == 1
+    assert [fact.did for fact in bench.facts].count(Did.REMOVED) == 1
+
+
+@pytest.mark.parametrize(("forced", "replicas"), [(False, 2), (True, 0)])
+def test_machines_that_never_join_go_under_the_minimum_only_by_force(forced, replicas):
+    bench = Bench(least=2, boots=False, max_node_provision_time=5, force_delete_unregistered_nodes=forced)
+    bench.run(20)
+    assert bench.replicas == replicas
+
+
+def test_before_cluster_api_1_9_a_healthy_node_is_not_drained_beside_an_unhealthy_machine():
+    bench = Bench()
+    healthy, unhealthy = bench.server.all("Machine")
+    status = {"conditions": [{"type": "NodeHealthy", "status": "False"}]}
+    bench.server.update(unhealthy, apiVersion="cluster.x-k8s.io/v1beta1", status=status)
+    bench.run(1)
+    assert bench.replica.memory.survey.kept[name_of(healthy)].why is Why.GROUP_HOLD
+    bench.run(9)
+    assert (bench.replicas, bench.tainted) == (1, [name_of(unhealthy)])
+
+
+def test_a_shutdown_overtakes_a_taint_that_has_not_been_written_yet():
+    bench = Bench()
+    bench.replica.turn()
+    bench.replica.executor.close(bench.replica.memory, 0)
+    assert bench.replica.memory.removals
+    for task in reversed(bench.replica.tasks):
+        task()
+    assert not bench.tainted
+
+
+def test_a_shutdown_keeps_the_taint_of_a_node_whose_removal_is_in_doubt():
+    bench = Bench()
+    bench.faults["scale"] = KeyError()
+    while bench.faults:
+        bench.run(1)
+    bench.replica.executor.close(bench.replica.memory, 0)
+    for task in bench.replica.tasks:
+        task()
+    assert bench.tainted == bench.marked != []
