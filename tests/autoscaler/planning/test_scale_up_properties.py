@@ -14,8 +14,11 @@ from autoscaler.scheduling.slots import Role
 from autoscaler.settings import EXPANDERS
 from tests.autoscaler.planning.random_clusters import Case, Judge
 
-CASES = int(os.environ.get("SCALE_UP_CASES", "25"))
+CASES = int(os.environ.get("SCALE_UP_CASES", "40"))
 CHAINS = (*((name,) for name in EXPANDERS), ("priority", "least-waste"))
+SEEDS_PER_CHAIN = 1_000_000
+HARD_SEEDS = (252, 350, 567, 1_000_458, 2_000_197, 2_000_543, 3_000_328, 3_000_576, 4_000_124, 6_000_216)
+"""In these, a later node changes where the earlier pods may go."""
 
 
 def keeps_bounds(case, seed):
@@ -88,7 +91,8 @@ PROPERTIES = (
 @pytest.mark.parametrize("chain", CHAINS, ids=",".join)
 @pytest.mark.parametrize("holds", PROPERTIES)
 def test_every_plan(holds, chain):
-    first = CHAINS.index(chain) * 1_000_000
-    for seed in range(first, first + CASES):
+    first = CHAINS.index(chain) * SEEDS_PER_CHAIN
+    hard = (seed for seed in HARD_SEEDS if first <= seed < first + SEEDS_PER_CHAIN)
+    for seed in (*hard, *range(first, first + CASES)):
         print("seed", seed)
         holds(Case(seed, chain), seed)
