@@ -89,9 +89,10 @@ def _extender(feasible):
         def do_POST(self):
             asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             feasible[asked["Pod"]["metadata"]["name"]] = set(asked["NodeNames"])
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(b'{"NodeNames": []}')
+            with contextlib.suppress(ConnectionError):  # The scheduler may be trying a pod again when it is ended.
+                self.send_response(200)
+                self.end_headers()
+                self.wfile.write(b'{"NodeNames": []}')
 
         def log_message(self, *_):
             pass

@@ -1,5 +1,6 @@
 """What the comparison with the scheduler cannot show: our own rules, and the cost of a class."""
 
+import pytest
 from msgspec.structs import replace
 
 from autoscaler.model.nodes import BETA_LABELS, HOSTNAME, ZONE
@@ -71,6 +72,13 @@ def test_a_group_in_an_empty_zone_is_a_way_out_for_spread_pods_but_holds_none_ba
         assert allowed(board) == ["a", "b"]
     board.add(replace(empty, role=Role.PLANNED))
     assert allowed(board) == ["b"]
+
+
+@pytest.mark.parametrize(("policy", "nodes"), [("Honor", ["a"]), ("Ignore", [])])
+def test_a_zone_that_a_pod_cannot_select_holds_it_back_only_if_it_says_so(policy, nodes):
+    spread = {"topologyKey": ZONE, "labelSelector": {"matchLabels": {"app": "web"}}, "nodeAffinityPolicy": policy}
+    new = pod("new", nodeSelector={ZONE: "a"}, topologySpreadConstraints=[spread])
+    assert allowed(board_of([*(node(name, labels={ZONE: name}) for name in "ab"), pod("old", node="a"), new])) == nodes
 
 
 def test_a_stateful_sets_pods_are_one_class_and_stop_at_the_attach_limit():

@@ -5,7 +5,9 @@ import random
 import pytest
 from msgspec.structs import replace
 
+from autoscaler.model.pods import Shape
 from autoscaler.model.snapshot import total_requests
+from autoscaler.model.units import PODS
 from autoscaler.scheduling.bits import lowest, members
 from autoscaler.scheduling.board import Board
 from autoscaler.scheduling.demands import classify
@@ -132,3 +134,10 @@ def test_pods_of_one_class_fit_in_the_same_places_whatever_else_is_placed(seed):
         assert {alone(board, pod).allowed for pod in demand.pods} == {fit.allowed}, demand.pods[0].name
         if fit.allowed and rng.random() < 0.3:
             fit.offer(rng.choice(list(members(fit.allowed))))
+
+
+def test_labels_that_only_other_pods_select_on_still_set_pods_apart(seed):
+    board, originals = replicated(seed, copies=1)
+    plain = Shape(((PODS, 1),))
+    for demand in classify(board, [replace(pod, shape=plain, claims=()) for pod in originals]):
+        assert {alone(board, pod).allowed for pod in demand.pods} == {Fit(board, demand).allowed}
