@@ -140,7 +140,7 @@ class PollingProvider(ABC):
             except (Conflict, Refused):
                 # Some may have ended before the refusal, and their nodes must not be taken back into use.
                 if len(ending) > 1:
-                    self._read(now)
+                    self._read_afresh(now)
                 raise
             left = (replace(one, state=InstanceState.DELETING) if one.id in ending else one for one in now.instances)
             self._keep(replace(now, target=target, instances=tuple(left)), next(self._ticks))
@@ -155,7 +155,7 @@ class PollingProvider(ABC):
     def _writing(self, seen: NodeGroup) -> Iterator[NodeGroup]:
         """Reads the group first: few clouds have conditional writes, and the cache may be a minute old."""
         try:
-            yield self._read(seen)
+            yield self._read_afresh(seen)
         except ProviderError:
             raise
         except Exception as error:
@@ -163,7 +163,7 @@ class PollingProvider(ABC):
         finally:
             self.refresh_within(self._busy)
 
-    def _read(self, seen: NodeGroup) -> NodeGroup:
+    def _read_afresh(self, seen: NodeGroup) -> NodeGroup:
         tick = next(self._ticks)
         now = self.read_group(seen)
         if now is None:
