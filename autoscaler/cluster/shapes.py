@@ -52,6 +52,7 @@ def shape_of(spec: wire.PodSpec, status: wire.PodStatus, identity: Identity) -> 
             spec.resource_claims,
             spec.host_network,
             spec.priority,
+            spec.preemption_policy,
             disks,
             status.container_statuses,
             status.init_container_statuses,
@@ -100,6 +101,7 @@ def _convert(spec: wire.PodSpec, requests: Mapping[str, int], disks: tuple[Disk,
         ),
         disks=disks,
         priority=spec.priority,
+        preempts=spec.preemption_policy != "Never",
         unmodelled="a resource claim" if spec.resource_claims else "",
     )
 

@@ -176,6 +176,7 @@ class PodSpec(Wire, frozen=True):
     scheduling_gates: tuple[Named, ...] | None = None
     host_network: bool = False
     priority: int | None = None
+    preemption_policy: str = ""
     priority_class_name: str = ""
     scheduler_name: str = "default-scheduler"
     termination_grace_period_seconds: int = 30

@@ -74,6 +74,7 @@ class Shape(Value, frozen=True, cache_hash=True):
     spread: tuple[Spread, ...] = ()
     disks: tuple[Disk, ...] = ()
     priority: int | None = None
+    preempts: bool = True
     unmodelled: str = ""
     """Names something that it needs and that we cannot simulate."""
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from autoscaler.model.nodes import BETA_LABELS, HOSTNAME, REGION, ZONE
-from autoscaler.model.units import MEMORY, Resources
+from autoscaler.model.units import CPU, MEMORY, Resources
 from autoscaler.planning.offers import Offer
 from autoscaler.settings import Settings
 
@@ -23,22 +23,23 @@ def alike(one: Offer, other: Offer, settings: Settings) -> bool:
         return all(
             key in ours.labels and ours.labels[key] == theirs.labels.get(key) for key in settings.balancing_label
         )
+    as_declared = not (one.state.ready and other.state.ready)
+    if as_declared and one.state.group.template and other.state.group.template:
+        # Real nodes always show more than was declared, which would set an empty group apart from its siblings.
+        ours, theirs = one.state.group.template, other.state.group.template
+    if ours.capacity.get(CPU) != theirs.capacity.get(CPU):
+        return False
     ignored = {
         *_NEVER_COMPARED,
         *settings.balancing_ignore_label,
         *one.state.group.identity_labels,
         *other.state.group.identity_labels,
     }
-    rooms = _room(one), _room(other)
-    if one.state.group.template and other.state.group.template and not (one.state.ready and other.state.ready):
-        # Real nodes always show more than was declared, which would set an empty group apart from its siblings.
-        ours, theirs = one.state.group.template, other.state.group.template
-        rooms = ours.allocatable, theirs.allocatable
     return (
-        _close(ours.capacity, theirs.capacity, 0.0, {MEMORY: settings.memory_difference_ratio})
-        and {key for key, _ in ours.labels.items() ^ theirs.labels.items()} <= ignored
+        {key for key, _ in ours.labels.items() ^ theirs.labels.items()} <= ignored
+        and _close(ours.capacity, theirs.capacity, 0.0, {MEMORY: settings.memory_difference_ratio})
         and _close(ours.allocatable, theirs.allocatable, settings.max_allocatable_difference_ratio, {})
-        and _close(*rooms, settings.max_free_difference_ratio, {})
+        and (ours is not one.template or _close(_room(one), _room(other), settings.max_free_difference_ratio, {}))
     )
 
 

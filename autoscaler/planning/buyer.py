@@ -26,6 +26,8 @@ from autoscaler.settings import Settings
 TRIAL_STEPS = 30_000
 """For trying groups out on the board. A pod is one step. Once they are spent, estimates take over."""
 _STEPS_PER_CLASS = 40
+TURNS = 6
+"""At least as many as a region has zones."""
 
 
 @dataclass(eq=False)
@@ -64,7 +66,8 @@ class Buyer:
             before, wants = count_pods(left), [Want(demand, -1) for demand in left]
             for tier in self._tiers(wants, before):
                 for want in tier:
-                    want.groups = self._settle(want).allowed & self._open & ~self._barred(want.demand)
+                    fit, choices = self._settle(want), self._open & ~self._barred(want.demand)
+                    want.groups = fit.allowed_in_turn & choices if fit.allowed & choices else 0
                 for related in _related(self._live(tier)):
                     while related := self._live(related):
                         self._round(related)
@@ -125,14 +128,12 @@ class Buyer:
         market = self._market(wants, indexes)
         options = Options(market, partial(self._estimate, market, indexes), self._ranking)
         among = None
-        if chain[0] == CHEAPEST and self._cluster_limit_binds(market):
-            among = options.worth >= 0.99 * options.worth.max()
+        headroom = np.array([self._limits.cluster_headroom(offer.state) for offer in market.offers], np.float64)
+        if chain[0] == CHEAPEST and (market.rough_node_counts() > headroom).all():
+            # It matters more to serve the most pods with what the cluster's limits leave than to serve a few cheaply.
+            reach = options.worth / np.maximum(options.nodes, 1) * headroom
+            among = reach >= 0.99 * reach.max()
         return mask_of(indexes[i] for i in np.flatnonzero(narrow(options, chain, self._chance, among)).tolist())
-
-    def _cluster_limit_binds(self, market: Market) -> bool:
-        """Then it matters more to serve the most pods with what is left than to serve a few cheaply."""
-        headroom = [self._limits.cluster_headroom(offer.state) for offer in market.offers]
-        return bool((market.rough_node_counts() > headroom).all())
 
     def _market(self, wants: Sequence[Want], indexes: list[int]) -> Market:
         offers = [self._offers[index] for index in indexes]
@@ -195,9 +196,10 @@ class Buyer:
 
     def _serve(self, want: Want, winner: int, peers: Mask) -> None:
         """Add nodes of the winner. Where the pods' topology rules bar it for a turn, another group steps in."""
-        local, choices, each = _is_local(want.demand), want.groups, 0
+        local, choices, count = _is_local(want.demand), want.groups, 1
         stand_ins: dict[Mask, int] = {}
         fit = self._settle(want)
+        at_first, nodes = fit.wanting, 0
         while fit.wanting and self._open >> winner & 1 and (takers := fit.allowed & choices & self._open):
             if not local and (zones := takers & self._alike(winner)):
                 group = min(members(zones), key=lambda index: (fit.crowding(index), index != winner))
@@ -209,14 +211,19 @@ class Buyer:
                 group = stand_ins[takers]
             wanting = fit.wanting
             with self._board.trial() as trial:
-                added = self._add_nodes(group, max(1, wanting // each) if each else 1, peers & takers if local else 0)
+                added = self._add_nodes(group, count, peers & takers if local else 0)
                 fit = self._settle(want)
                 trial.kept = fit.wanting < wanting
             if trial.kept:
-                each = (wanting - fit.wanting) // added if local else 0
+                # At the rate so far. Where groups take turns, one turn adds only a part, and never many at once.
+                nodes += added
+                to_come = fit.wanting * nodes // (at_first - fit.wanting)
+                count = max(1, to_come if local else min(nodes // 2, to_come // TURNS))
             else:
                 choices &= ~(1 << group)
                 fit = Fit(self._board, want.demand)
+        if not fit.allowed & choices & self._open:
+            want.groups = 0
 
     def _add_nodes(self, group: int, count: int, peers: Mask) -> int:
         """With balancing, each goes to whichever of the group and its like `peers` is the smallest."""

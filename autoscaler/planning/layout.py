@@ -10,10 +10,11 @@ from autoscaler.scheduling.slots import Role, Slot
 
 
 def slot_of(scene: Scene, host: Host, nominated: Mapping[str, Sequence[Pod]]) -> Slot:
-    """Expendable pods are left out, since any other pod may preempt them."""
+    """Expendable pods are left out, as long as every other pod may preempt them."""
     node = host.node
-    if node.name in nominated or host.lowest_priority < scene.settings.expendable_pods_priority_cutoff:
-        staying = (pod for pod in host.pods if not scene.is_expendable(pod))
+    thinned = host.lowest_priority < scene.settings.expendable_pods_priority_cutoff and scene.all_preempt
+    if thinned or node.name in nominated:
+        staying = (pod for pod in host.pods if not (thinned and scene.is_expendable(pod)))
         host = Host.of(node, (*staying, *nominated.get(node.name, ())))
     is_open = node.name in scene.usable and node.name not in scene.memory.removals and not node.taint(HARD_TAINT)
     return Slot.of(host, Role.OPEN if is_open else Role.CLOSED, scene.cluster.storage)

@@ -63,9 +63,13 @@ class Market:
         return np.array(np.floor(most).clip(min=1.0), np.float64)
 
     def rough_node_counts(self) -> Numbers:
-        """For each offer, a lower bound on the nodes that would hold all the pods that fit it."""
+        """For each offer, about how many nodes would hold all the pods that fit it."""
         pods = self.fits * self.counts[:, None]
-        by_volume = (pods.T @ self.need / np.maximum(self.room, 1)).max(axis=1)
+        volume, room = pods.T @ self.need, np.maximum(self.room, 1)
+        # On every node but the last, about half of the smallest pod goes unused. Packing each class apart is no worse.
+        usable = np.maximum(room - self.need.min(axis=0) / 2, room / 2)
+        with_gaps = np.minimum((1 + (volume - room) / usable).max(axis=1), (pods / self.per_node).sum(axis=0))
+        by_volume = np.maximum((volume / room).max(axis=1), with_gaps)
         by_class = (pods / self.per_node).max(axis=0)
         over_half = 2 * self.need[:, None, :2] > self.room[None, :, :2]
         by_bulk = (pods[:, :, None] * over_half).sum(axis=0).max(axis=1)

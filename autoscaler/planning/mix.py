@@ -103,7 +103,10 @@ class _Search:
         if self._scale == 1:
             return best
         fullness = (self._volume / np.maximum(best @ self._market.room, 1)).max()
-        return np.array(best * self._scale * fullness * SLACK, np.int64)
+        # What the sample bought to round itself off is not worth multiplying.
+        spent = best * self._market.prices
+        bulk = best * (spent >= self._market.prices[best > 0].max())
+        return np.array(bulk * self._scale * fullness * SLACK, np.int64)
 
     def _leaders(self, count: int) -> Counts:
         return np.array(sorted(self._tried, key=lambda mix: (round(self._tried[mix], 9), sum(mix)))[:count])

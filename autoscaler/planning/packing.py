@@ -16,8 +16,8 @@ from autoscaler.scheduling.board import Board
 from autoscaler.scheduling.demands import Demand
 from autoscaler.scheduling.fit import Fit
 
-MOST_RANKINGS = 1500
-"""With more pods than this, one ranking of the nodes serves several."""
+MOST_ALIGNED = 3000
+"""Aligning ranks all the nodes for each pod, so more pods than this only get first fit."""
 
 
 def count_pods(demands: Sequence[Demand]) -> int:
@@ -41,11 +41,11 @@ def pack(board: Board, demands: Sequence[Demand], could_do_better: Callable[[lis
     """First fit is quick, and best when one resource is scarce. When both are, it strands the other."""
     with board.trial() as trial:
         left = first_fit(board, demands)
-        trial.kept = not left or not could_do_better(left)
+        trial.kept = not left or count_pods(demands) > MOST_ALIGNED or not could_do_better(left)
     if trial.kept:
         return left
     with board.trial() as trial:
-        aligned = _rounds(demands, partial(_align, board, 1 + count_pods(demands) // MOST_RANKINGS))
+        aligned = _rounds(demands, partial(_align, board))
         trial.kept = _shortfall(aligned) < _shortfall(left)
     return aligned if trial.kept else first_fit(board, demands)
 
@@ -60,7 +60,7 @@ def _rounds(demands: Sequence[Demand], place: Callable[[Demand], Demand]) -> lis
     return left
 
 
-def _align(board: Board, at_once: int, demand: Demand) -> Demand:
+def _align(board: Board, demand: Demand) -> Demand:
     """Each pod goes where the free room has the proportions most like its own."""
     fit, destinations = Fit(board, demand), board.destinations
     cpu_need, memory_need = (demand.shape.request(name) * WEIGHTS[name] for name in (CPU, MEMORY))
@@ -68,9 +68,7 @@ def _align(board: Board, at_once: int, demand: Demand) -> Demand:
         indexes = np.flatnonzero(to_flags(allowed, len(board.slots)))
         cpu, memory = (board.free(name)[indexes] * WEIGHTS[name] for name in (CPU, MEMORY))
         likeness = (cpu * cpu_need + memory * memory_need) / (np.hypot(cpu, memory) + 1e-9)
-        best = [likeness.argmax()] if at_once == 1 else np.argsort(-likeness, kind="stable")[:at_once]
-        for index in indexes[best].tolist():
-            fit.offer(index)
+        fit.offer(int(indexes[likeness.argmax()]))
     return fit.left
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from msgspec.structs import replace
@@ -76,6 +77,11 @@ class Scene:
 
     def is_expendable(self, pod: Pod) -> bool:
         return pod.shape.priority is not None and pod.shape.priority < self.settings.expendable_pods_priority_cutoff
+
+    @cached_property
+    def all_preempt(self) -> bool:
+        pods = chain(self.cluster.pending.values(), *(host.pods for host in self.cluster.hosts.values()))
+        return all(pod.shape.preempts or pod.stays_with_node or self.is_expendable(pod) for pod in pods)
 
     def pause_of(self, group: NodeGroup) -> Reason | None:
         """The brake that holds this group's scale-down, if any."""

@@ -41,6 +41,14 @@ class Fit:
             mask &= rule.allowed
         return mask
 
+    @property
+    def allowed_in_turn(self) -> Mask:
+        """With those slots too that its spread bars only until other domains have caught up."""
+        mask = self._fixed
+        for rule in self._moving:
+            mask &= rule.keyed if isinstance(rule, SpreadRule) else rule.allowed
+        return mask
+
     def reason(self, index: int) -> Reason | None:
         return next(self.reasons(index), None)
 

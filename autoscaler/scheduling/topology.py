@@ -65,7 +65,7 @@ class SpreadRule(Rule):
     def __init__(self, board: Board, pod: Pod, spread: Spread, keyed: Mask) -> None:
         slots, key = board.slots, spread.topology_key
         self.moves = bool(spread.selector) and matches(spread.selector, pod.identity.labels)
-        self._board, self._spread = board, spread
+        self._board, self._spread, self.keyed = board, spread, keyed
         self._slack = spread.max_skew - matches(spread.selector, pod.identity.labels)
         self._eligible = keyed & ~slots.roles[Role.PROBE]
         if spread.honors_affinity:

@@ -157,3 +157,11 @@ def test_buffers_never_make_scale_up_and_scale_down_undo_each_other(shapes, tena
             world.join(name)
         history.append(world.targets)
     assert all(targets == history[-1] for targets in history[12:])
+
+
+def test_a_template_with_an_ephemeral_volume_gets_its_headroom():
+    world = BatchWorld()
+    world.group("work")
+    scratch = {"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": {}}}}
+    world.add(template("chunk", cpu=3, volumes=[scratch]), buffer("spare", "chunk", replicas=2))
+    assert world.step().grown == {"work": 2}

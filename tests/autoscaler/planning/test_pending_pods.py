@@ -56,6 +56,13 @@ def test_expendable_pods_hold_no_room():
     assert world.step().grown == {}
 
 
+def test_a_pod_that_may_not_preempt_gets_a_node_beside_expendable_pods():
+    world = one_group(1)
+    world.pods("spare", node="a-0", cpu=4, priority=-100)
+    world.pods("web", cpu=3, preemptionPolicy="Never")
+    assert world.step().grown == {"a": 1}
+
+
 def test_pods_of_other_schedulers_hold_their_room():
     world = one_group(1, allowed_scheduler_names=("default-scheduler",))
     world.pods("batch", node="a-0", cpu=4, schedulerName="other")
