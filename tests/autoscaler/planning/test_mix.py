@@ -1,0 +1,56 @@
+"""The search of the `cheapest` expander, and its forecast of the scheduler."""
+
+from tests.autoscaler.planning.rules import HOST, ZONE, apart, spread
+from tests.world import World
+
+
+def test_it_pays_for_the_larger_node_where_the_scheduler_would_strand_a_pod_on_two_small_ones():
+    world = World()
+    world.group("small", cpu=4, price=1.0)
+    world.group("large", cpu=8, price=2.1)
+    # Two small nodes hold these as 3+1 and 3+1. The scheduler, which takes the small pods first, may pair those.
+    world.pods("first", 2, cpu=1, age=10)
+    world.pods("second", 2, cpu=3)
+    assert world.step().grown == {"large": 1}
+
+
+def test_it_takes_the_cheaper_nodes_where_any_order_works():
+    world = World()
+    world.group("small", cpu=4, price=1.0)
+    world.group("large", cpu=8, price=2.1)
+    world.pods("web", 4, cpu=2)
+    assert world.step().grown == {"small": 2}
+
+
+def test_the_last_few_pods_get_a_small_node():
+    world = World()
+    world.group("small", cpu=4, price=1.2)
+    world.group("large", cpu=32, price=8.0)
+    world.pods("web", 67, cpu=1)
+    assert world.step().grown == {"large": 2, "small": 1}
+
+
+def test_a_job_too_large_to_search_whole_still_ends_on_a_small_node():
+    world = World()
+    world.group("small", cpu=4, price=1.2, max=1000)
+    world.group("large", cpu=32, price=8.0, max=1000)
+    world.pods("web", 3203, cpu=1)
+    assert world.step().grown == {"large": 100, "small": 1}
+
+
+def test_under_a_cluster_limit_a_cheap_group_is_used_up_although_it_cannot_serve_all():
+    world = World(max_nodes_total=6)
+    world.group("cheap", price=1.0, max=2)
+    world.group("dear", price=3.0)
+    world.pods("web", 14, **apart("web", HOST))
+    assert world.step().grown == {"cheap": 2, "dear": 4}
+
+
+def test_zones_that_are_ahead_take_their_turn_once_the_others_have_caught_up():
+    world = World()
+    for zone in "abc":
+        world.group(zone, size=1, max=100, labels={ZONE: zone})
+        world.pods("filler", node=f"{zone}-0", cpu=3)
+    world.pods("web", node="a-0", cpu=1, **spread("web", ZONE, 1))
+    world.pods("web", 89, cpu=3, **spread("web", ZONE, 1))
+    assert world.step().grown == {"a": 29, "b": 30, "c": 30}
