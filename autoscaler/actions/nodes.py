@@ -68,7 +68,7 @@ def apply_mark(node: Json, mark: Mark, settings: Settings, now: float) -> None:
     ours: dict[str, str] = {}
     taints = [one for one in spec.get("taints", ()) if one["key"] not in (HARD_TAINT, SOFT_TAINT)]
     if mark.removing:
-        ours[REMOVING] = present.get(REMOVING, str(int(now)))
+        ours[REMOVING] = str(int(now))
         taints.append({"key": HARD_TAINT, "value": ours[REMOVING], "effect": "NoSchedule"})
         # A cordon that is there already is an administrator's, and is not ours to lift.
         if CORDONED in present or (settings.cordon_node_before_terminating and not spec.get("unschedulable")):

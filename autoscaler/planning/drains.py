@@ -14,6 +14,7 @@ from autoscaler.model.reasons import Reason, Why
 from autoscaler.model.snapshot import Host
 from autoscaler.planning.blockers import OVERSTAY
 from autoscaler.planning.examiner import Examiner
+from autoscaler.planning.marks import moment_in
 
 RETRY_AFTER = 3.0
 DOUBT_FOR = 60.0
@@ -63,7 +64,10 @@ class Drains:
         self._scene.memory = replace(self._scene.memory, removals=dict(self._removals))
 
     def _adopt(self) -> None:
-        """An earlier leader may have asked the provider to remove a node that it had emptied, so we go on with it."""
+        """An earlier leader may have asked the provider to remove a node that it had emptied, so we go on with it.
+
+        It is tainted anew. That changes its version, so no late write of that leader can open it again.
+        """
         scene = self._scene
         for name, state in scene.group_of.items():
             host = scene.cluster.hosts[name]
@@ -71,7 +75,7 @@ class Drains:
             if is_orphan and not self._rules.occupants(host):
                 instance = state.members[name].id
                 removal = Removal(
-                    name, host.node.uid, state.id, instance, "empty", frozenset(), Step.SETTLING, scene.now
+                    name, host.node.uid, state.id, instance, "empty", frozenset(), Step.TAINTING, scene.now
                 )
                 self._set(removal, doubted_until=scene.now + 2 * scene.settings.scan_interval)
 
@@ -132,7 +136,9 @@ class Drains:
             self._abort(removal, reason)
         else:
             self._leaving[removal.group] += 1
-            unmarked = None if _is_marked(host.node) else Reason(Why.WRITE_FAILED, "its taint did not show")
+            is_fresh = moment_in(host.node.annotations.get(REMOVING, "")) >= removal.since // 1
+            shows = removal.step is not Step.TAINTING or (is_fresh and _is_marked(host.node))
+            unmarked = None if shows else Reason(Why.WRITE_FAILED, "its taint did not show")
             if reason := scene.halted or self._examiner.hold(host, state) or unmarked:
                 self._be_patient(removal, reason)
             else:

@@ -321,7 +321,7 @@ def test_a_new_leader_finishes_with_an_emptied_node_since_its_removal_may_be_on_
     world.restart()
     world.withheld = ()
     outcomes = world.run(10, every=1)
-    assert not any(outcome.actions(Mark) for outcome in outcomes)
+    assert [mark.removing for outcome in outcomes for mark in outcome.actions(Mark)] == [True]
     assert not world.nodes
 
 

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from autoscaler.client.errors import Rejected
 from autoscaler.model.facts import Did
 from autoscaler.model.nodes import HARD_TAINT
 from autoscaler.model.reasons import Why
@@ -167,6 +168,17 @@ def test_before_cluster_api_1_9_a_healthy_node_is_not_drained_beside_an_unhealth
     assert bench.replica.memory.survey.kept[name_of(healthy)].why is Why.GROUP_HOLD
     bench.run(9)
     assert (bench.replicas, bench.tainted) == (1, [name_of(unhealthy)])
+
+
+def test_a_late_write_of_an_earlier_leader_cannot_open_a_node_that_its_successor_is_removing():
+    bench = Bench()
+    bench.run(1)
+    (name,) = bench.tainted
+    opened = bench.server.objects["Node"][name] | {"spec": {}}
+    bench.start()
+    bench.run(1)
+    with pytest.raises(Rejected, match="conflict"):
+        bench.server.handle("PUT", f"/api/v1/nodes/{name}", opened, None)
 
 
 def test_a_shutdown_overtakes_a_taint_that_has_not_been_written_yet():
