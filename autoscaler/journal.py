@@ -1,11 +1,13 @@
 """Turns each turn of the loop into the report that everyone else reads, and into log lines."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
+from autoscaler import clock
 from autoscaler.client.limiter import Limiter
 from autoscaler.client.usage import Totals
 from autoscaler.leadership import Leadership
@@ -29,7 +31,7 @@ _ROUTINE = (Did.CONFLICT, Did.EVICTED)
 
 class Stopwatch:
     def __init__(self) -> None:
-        self.started_at = time.time()
+        self.started_at = clock.now()
         self.laps: dict[str, float] = {}
         self._last = time.perf_counter()
 
@@ -49,6 +51,7 @@ class Journal:
         self._settings, self._usage, self._leadership, self._listeners = settings, limiter.usage, leadership, listeners
         self._sent = self._usage.by_host
         self._complained_at = -COMPLAIN_EVERY
+        self._telling = threading.Lock()
         self.report = Report()
 
     def stood_by(self, caches: Sequence[Freshness], problems: Sequence[Problem]) -> None:
@@ -80,10 +83,11 @@ class Journal:
         return self._publish(report, caches, (*problems, *plan.problems))
 
     def failed(self) -> None:
-        self._tell(replace(self.report, at=time.time()))
+        self._tell(replace(self.report, at=clock.now()))
 
     def crashed(self, thread: str) -> None:
-        self._tell(replace(self.report, crashed=thread))
+        """Called on the thread that is dying."""
+        self._tell(self.report, thread)
 
     def _traffic(self) -> tuple[dict[str, int], float]:
         before, self._sent = self._sent, self._usage.by_host
@@ -100,7 +104,7 @@ class Journal:
     def _publish(self, report: Report, caches: Sequence[Freshness], problems: Sequence[Problem]) -> Report:
         for problem in set(problems) - set(self.report.problems):
             log.warning("%s: %s", problem.subject, problem.message)
-        now, leadership = time.time(), self._leadership
+        now, leadership = clock.now(), self._leadership
         # A replica that cannot read these is no readier than one that cannot read pods, and a rollout should stop.
         unread = (Freshness(one.subject, False, 0.0, one.message) for one in leadership.obstacles())
         return self._tell(
@@ -113,14 +117,15 @@ class Journal:
                 synced=all(cache.synced for cache in caches),
                 caches=(*caches, *unread),
                 problems=tuple(problems),
-                crashed=self.report.crashed,
             )
         )
 
-    def _tell(self, report: Report) -> Report:
-        self.report = report
-        for listener in self._listeners:
-            listener(report)
+    def _tell(self, report: Report, crashed: str = "") -> Report:
+        # So that no report which was begun before a crash can replace the word of it.
+        with self._telling:
+            report = self.report = replace(report, crashed=self.report.crashed or crashed)
+            for listener in self._listeners:
+                listener(report)
         return report
 
 

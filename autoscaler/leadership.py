@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 
+from autoscaler import clock
 from autoscaler.actions.executor import Executor
 from autoscaler.actions.rehearsal import Rehearsal
 from autoscaler.actions.scribe import Scribe
@@ -32,19 +33,18 @@ class Term:
         client: ApiClient,
         provider: Provider,
         settings: Settings,
-        clock: Callable[[], float],
         finished: Callable[[], None],
     ) -> None:
         self.number, self._settings = number, settings
-        self.store = Store(client, settings, clock)
+        self.store = Store(client, settings, clock.now)
         self._status = StatusText(settings)
         self.scribe = Scribe(client, finished)
         self.executor: Executor | Rehearsal
         if settings.dry_run:
-            self.memory, self.executor = Memory(), Rehearsal(clock)
+            self.memory, self.executor = Memory(), Rehearsal(clock.now)
         else:
             self.memory = self.store.load()
-            self.executor = Executor(client, provider, self.store, settings, clock, finished)
+            self.executor = Executor(client, provider, self.store, settings, clock.now, finished)
             self.store.start()
 
     def remember(self, memory: Memory, facts: Sequence[Fact]) -> Sequence[Fact]:
@@ -92,9 +92,10 @@ class Leadership:
         return float("inf") if not self.leading else RETRY if self._trouble else CATCH_UP_POLL
 
     def obstacles(self) -> list[Problem]:
-        """What would keep this replica from acting at all."""
+        """What keeps this replica from acting."""
         lease = Problem("Lease", self._election.error) if self._election and self._election.error else None
-        return list(filter(None, (lease, self._trouble if self.leading else None)))
+        crash = self._term.executor.crash() if self._term and isinstance(self._term.executor, Executor) else None
+        return list(filter(None, (lease, self._trouble if self.leading else None, crash)))
 
     def problems(self) -> list[Problem]:
         stored = self._term.store.problem if self._term else None
@@ -120,6 +121,6 @@ class Leadership:
         if self._election is None or not isinstance(self._provider, Refreshing):
             return True
         if self._leads_since[0] != number:
-            self._leads_since = (number, time.time())
+            self._leads_since = (number, clock.now())
             self._provider.refresh_within(0)
         return all(cache.heard_at >= self._leads_since[1] for cache in self._provider.freshness())

@@ -3,8 +3,9 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
+from autoscaler import clock
 from autoscaler.cluster.observer import Observer
 from autoscaler.journal import Journal, Stopwatch
 from autoscaler.leadership import Leadership, Term
@@ -29,12 +30,11 @@ class Loop:
         leadership: Leadership,
         journal: Journal,
         wakeup: Wakeup,
-        clock: Callable[[], float],
         own_pod: str,
     ) -> None:
         self._settings, self._observer, self._provider = settings, observer, provider
         self._leadership, self._journal, self._wakeup = leadership, journal, wakeup
-        self._clock, self._own_pod = clock, own_pod
+        self._own_pod = own_pod
         self._draining = False
 
     def run(self) -> None:
@@ -64,7 +64,7 @@ class Loop:
             return self._leadership.look_again if synced else math.inf
 
         snapshot = self._observe(term, caches)
-        planner = Planner(snapshot, term.memory, self._settings, self._clock())
+        planner = Planner(snapshot, term.memory, self._settings, clock.now())
         watch.lap("observe")
         term.executor.carry_out(planner.scale_up())
         watch.lap("scale_up")
@@ -77,7 +77,7 @@ class Loop:
         self._draining = bool(term.memory.removals)
         watch.lap("act")
         term.save(self._journal.planned(caches, problems, snapshot, plan, memory, facts, watch))
-        return math.inf if plan.wake_at is None else plan.wake_at - self._clock()
+        return math.inf if plan.wake_at is None else plan.wake_at - clock.now()
 
     def _observe(self, term: Term, caches: Sequence[Freshness]) -> Snapshot:
         activity = term.executor.activity()

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from autoscaler import clock
 from autoscaler.model.groups import InstanceState, NodeGroup
 from autoscaler.model.health import Freshness, Problem
 from autoscaler.provider import Conflict, ProviderError, Refused, Unavailable
@@ -226,7 +227,7 @@ class PollingProvider(ABC):
             news = moved or recovered or problems != self._problems
             self._known_at = {name: max(tick, self._known_at.get(name, 0)) for name in groups}
             self._groups, self._problems = groups, problems
-            self._freshness = Freshness(self._freshness.name, synced=True, heard_at=time.time())
+            self._freshness = Freshness(self._freshness.name, synced=True, heard_at=clock.now())
             return news
 
     def _note_failure(self, error: str) -> bool:

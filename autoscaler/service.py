@@ -43,17 +43,11 @@ def connect(settings: Settings) -> ApiClient:
     return ApiClient.connect(limiter, settings.kubeconfig, settings.kubernetes)
 
 
-def steady_clock() -> Callable[[], float]:
-    """Unix time that never jumps, so that setting the machine's clock runs no timer out."""
-    offset = time.time() - time.monotonic()
-    return lambda: time.monotonic() + offset
-
-
 class Service:
     """Making one sends nothing. It raises `BadCredentials` or `BadConfig`."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._wakeup, clock = settings, Wakeup(), steady_clock()
+        self._settings, self._wakeup = settings, Wakeup()
         poke = self._wakeup.poke
         create_provider = load_provider(settings.cloud_provider)
         self.client = client = connect(settings)
@@ -69,11 +63,11 @@ class Service:
         self.events = Events(client, settings)
         tellers = [self.events.observe, QuotaEvents(self.events.send).observe]
         self.listeners: list[Callable[[Report], None]] = [] if settings.dry_run else list(tellers)
-        begin = partial(Term, client=client, provider=provider, settings=settings, clock=clock, finished=poke)
+        begin = partial(Term, client=client, provider=provider, settings=settings, finished=poke)
         self._leadership = Leadership(self._election, provider, begin)
         self._journal = Journal(settings, client.limiter, self._leadership, self.listeners)
         loop = Loop(
-            settings, self._observer, provider, self._leadership, self._journal, self._wakeup, clock, _own_pod(settings)
+            settings, self._observer, provider, self._leadership, self._journal, self._wakeup, _own_pod(settings)
         )
         self._thread = threading.Thread(target=loop.run, name="loop", daemon=True)
 

@@ -55,7 +55,8 @@ def serve(settings: Settings) -> NoReturn:
         service.crashed(name)
 
     threading.excepthook = thread_died
-    service.listeners.append(http.publish)
+    # First, so that the probes hear of a crash even if another listener is its cause.
+    service.listeners.insert(0, http.publish)
     service.start()
     http.start()
 

@@ -12,6 +12,7 @@ from api.demo.cast import BATCH, BURST, GIANT, NAMESPACE
 from api.demo.stage import Stage
 from api.http import explain, schema, views
 from api.sandbox.admin import Object
+from autoscaler import clock
 from autoscaler.model.facts import Did, Fact
 from autoscaler.model.health import Problem
 from autoscaler.model.plan import GroupState
@@ -95,7 +96,7 @@ class Story:
         for verdict in report.plan.pods:
             pod = verdict.pods[0]
             if verdict.ruled_out and pod.namespace == NAMESPACE and pod.identity.labels.get("app") == "giant":
-                return explain.explain_pod(report, NAMESPACE, pod.name, dry_run=False, now=time.time())
+                return explain.explain_pod(report, NAMESPACE, pod.name, dry_run=False, now=clock.now())
         return None
 
     def _show_groups(self) -> None:

@@ -4,7 +4,6 @@ Handlers are coroutines, because each hand-over to another thread would queue be
 Bodies are encoded by msgspec, so their schemas come from it too.
 """
 
-import time
 from collections.abc import Awaitable, Callable
 from importlib.metadata import version
 from importlib.resources import files
@@ -21,6 +20,7 @@ from api.http import explain, schema, views
 from api.http.access import HEADERS, Caller, classify
 from api.http.board import Board
 from api.http.health import why_not_ready
+from autoscaler import clock
 from autoscaler.report import Report
 
 MOST_WORKLOADS, MOST_NAMED = 200, 8
@@ -127,14 +127,14 @@ def _add_explanations(app: FastAPI, board: Board) -> None:
     @app.get("/explain/pods/{namespace}/{name}", responses=_answers(schema.PodExplanation, one_object))
     async def explain_pod(request: Request, namespace: str, name: str) -> Response:
         """Which group grows for a pod, or what rules each group out."""
-        if view := explain.explain_pod(planned(request), namespace, name, dry_run, time.time()):
+        if view := explain.explain_pod(planned(request), namespace, name, dry_run, clock.now()):
             return _json(view)
         raise HTTPException(404, f"no pending or running pod {namespace}/{name}")
 
     @app.get("/explain/nodes/{name}", responses=_answers(schema.NodeExplanation, one_object))
     async def explain_node(request: Request, name: str) -> Response:
         """When a node goes, or what keeps it."""
-        if view := explain.explain_node(planned(request), name, dry_run, time.time()):
+        if view := explain.explain_node(planned(request), name, dry_run, clock.now()):
             return _json(view)
         raise HTTPException(404, f"no node {name}")
 

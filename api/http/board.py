@@ -1,11 +1,11 @@
 """Where the loop's thread leaves its latest report for the HTTP side, with no lock between the two."""
 
-import time
 from collections.abc import Callable
 
 from api.http import schema, views
 from api.http.health import why_not_healthy
 from api.http.metrics import Metrics
+from autoscaler import clock
 from autoscaler.client.limiter import Limiter
 from autoscaler.report import Report
 from autoscaler.settings import Settings
@@ -17,15 +17,17 @@ class Board:
         self.report = Report()
         self.metrics = Metrics(settings, limiter, dropped)
         self._limiter, self._dropped = limiter, dropped
-        self._started_at = time.time()
+        self._started_at = clock.now()
 
     def publish(self, report: Report) -> None:
-        self.metrics.publish(report)
-        self.report = report
+        try:
+            self.metrics.publish(report)
+        finally:
+            self.report = report
 
     def why_not_healthy(self) -> str:
-        return why_not_healthy(self.report, self.settings, self._started_at, time.time())
+        return why_not_healthy(self.report, self.settings, self._started_at, clock.now())
 
     def status(self) -> schema.Status:
         limiter = views.limiter_view(self._limiter, self._dropped())
-        return views.status(self.report, self.settings, limiter, self.why_not_healthy(), time.time())
+        return views.status(self.report, self.settings, limiter, self.why_not_healthy(), clock.now())

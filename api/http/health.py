@@ -7,7 +7,7 @@ from autoscaler.settings import Settings
 
 def why_not_healthy(report: Report, settings: Settings, started_at: float, now: float) -> str:
     if report.crashed:
-        return f"a thread has died: {report.crashed}"
+        return _death(report)
     if report.succeeded_at:
         checks = [
             (report.at, settings.max_inactivity, "no loop has run", "max-inactivity"),
@@ -22,8 +22,16 @@ def why_not_healthy(report: Report, settings: Settings, started_at: float, now: 
 
 
 def why_not_ready(report: Report) -> str:
+    if report.crashed:
+        return _death(report)
+    if report.succeeded_at < report.at:
+        return "the last loop failed; the log has the cause"
     if errors := [f"{cache.name}: {cache.error}" for cache in report.caches if cache.error]:
         return "; ".join(errors)
     if report.synced:
         return ""
     return f"waiting for {', '.join(cache.name for cache in report.caches if not cache.synced) or 'the first lists'}"
+
+
+def _death(report: Report) -> str:
+    return f"a thread has died: {report.crashed}"

@@ -1,6 +1,5 @@
 """/metrics, under the Cluster Autoscaler's names. Counters are fed once per loop; gauges come from the last report."""
 
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
@@ -8,6 +7,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import CounterMetricFamily, Metric
 
 from api.http.gauges import UPSTREAM, gauge, gauges, of_cluster, of_groups, of_replica
+from autoscaler import clock
 from autoscaler.client.limiter import Limiter
 from autoscaler.model.facts import Did, Fact
 from autoscaler.model.plan import GroupState
@@ -105,7 +105,7 @@ class Metrics:
         yield _untyped("skipped_scale_events_count", "Loops in which a cluster limit held scaling back.", skipped)
         yield CounterMetricFamily("nodetide_dropped_writes", "Events and status writes given up.", self._dropped())
         yield gauge("nodetide_limiter_qps", "The value of --kube-api-qps; 0 or less is unlimited.", self._limiter.qps)
-        yield from of_replica(report, settings, time.time())
+        yield from of_replica(report, settings, clock.now())
         if report.leading and report.loops:
             activity = {"main": report.at, "mainSuccessful": report.succeeded_at, **self._activity}
             yield gauges(UPSTREAM + "last_activity", "When each part last ran, in Unix seconds.", "activity", activity)

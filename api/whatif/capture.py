@@ -1,12 +1,12 @@
 """Reads a live cluster into a snapshot, by the same table and the same watches as the service."""
 
 import dataclasses
-import time
 from functools import partial
 from typing import Any
 
 from api.cli.live import Collection, lease_spec, list_once, session
 from api.whatif import saved
+from autoscaler import clock
 from autoscaler.client.api import ApiClient
 from autoscaler.client.errors import RequestError, has_status
 from autoscaler.client.watch import Unreadable, Watch
@@ -27,9 +27,9 @@ def capture(settings: Settings) -> tuple[saved.Saved, list[bytes]]:
             for source, collection in found.items()
         ]
         list_once(provider, watches)
-        groups, taken_at = tuple(provider.groups()), time.time()
+        groups, taken_at = tuple(provider.groups()), clock.now()
         problems = (*filter(None, (watch.problem() for watch in watches)), *provider.problems())
-        store = Store(client, settings, time.time)
+        store = Store(client, settings, clock.now)
         state = Stored.of(store.load(), store.charges)
         leader = _leader_pod(client, settings)
 

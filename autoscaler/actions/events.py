@@ -7,6 +7,7 @@ from collections import deque
 
 import msgspec
 
+from autoscaler import clock
 from autoscaler.actions.census import rfc3339
 from autoscaler.actions.notices import Notice, Subject
 from autoscaler.actions.outbox import QUIET_FOR, ROOM, Outbox
@@ -88,7 +89,7 @@ class Events:
         while self._news.wait() and not self._closed.wait(GATHER):
             self._digest()
             digested = time.monotonic()
-            while entry := self._outbox.take(time.time()):
+            while entry := self._outbox.take(clock.now()):
                 self._post(*entry)
                 if self._closed.wait(self._rest()):
                     return
@@ -98,7 +99,7 @@ class Events:
 
     def _digest(self) -> None:
         self._news.clear()
-        now = time.time()
+        now = clock.now()
         while self._others:
             self._outbox.add(self._others.popleft(), now)
         facts = [fact for _ in range(len(self._facts)) for fact in self._facts.popleft()]
@@ -128,7 +129,7 @@ class Events:
                     self._complained = True
                     log.warning("an event was refused, and further refusals are only counted: %s", error)
         except RequestError:
-            self._outbox.put_back(notice, at, time.time())
+            self._outbox.put_back(notice, at, clock.now())
             self._closed.wait(PAUSE_AFTER_FAILURE)
 
     def _uid_of(self, subject: Subject) -> str:

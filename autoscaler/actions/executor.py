@@ -1,6 +1,7 @@
 """Carries actions out beside the loop, so that one slow group or drain delays nothing else."""
 
 import logging
+import math
 import threading
 import time
 from collections import Counter
@@ -15,6 +16,7 @@ from autoscaler.client.api import ApiClient
 from autoscaler.client.errors import RequestError, has_status
 from autoscaler.model.facts import Did, Fact
 from autoscaler.model.groups import Failure
+from autoscaler.model.health import Problem
 from autoscaler.model.memory import Memory, Step
 from autoscaler.model.plan import Action, Evict, Grow, Mark, Remove, Withdraw
 from autoscaler.model.snapshot import Activity
@@ -27,6 +29,7 @@ log = logging.getLogger(__name__)
 GROUP_WRITERS = 256
 NODE_WRITERS = 32
 MARK_WITHIN = 60.0
+CRASH_SHOWS_FOR = 60.0
 
 
 class Executor:
@@ -56,6 +59,12 @@ class Executor:
         self._facts: list[Fact] = []
         self._given_up: frozenset[str] = frozenset()
         self._recovering = threading.Lock()
+        self._crashed_at = -math.inf
+
+    def crash(self) -> Problem | None:
+        """A worker outlives a crash and planning tries again, so it shows only for as long as it recurs."""
+        recent = self._clock() < self._crashed_at + CRASH_SHOWS_FOR
+        return Problem("workers", "an action has crashed; the log has the cause") if recent else None
 
     def activity(self) -> Activity:
         """Ask before asking the provider: a write that ends in between then shows in both, rather than in neither."""
@@ -116,8 +125,10 @@ class Executor:
         facts: Sequence[Fact] = ()
         try:
             facts = work()
-        except Exception:
+        # A future would keep even a SystemExit to itself, and the group or node would stay busy for good.
+        except BaseException:
             log.exception("an action on %s crashed", key)
+            self._crashed_at = self._clock()
         with self._changed:
             self._facts += facts
             busy -= Counter([key])

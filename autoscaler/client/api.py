@@ -6,6 +6,7 @@ import math
 import socket
 import time
 from collections.abc import Callable, Iterator, Mapping
+from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
@@ -13,6 +14,7 @@ import msgspec
 import tenacity
 import urllib3
 
+from autoscaler import clock
 from autoscaler.client.access import Credentials
 from autoscaler.client.discovery import Discovery
 from autoscaler.client.errors import BadCredentials, NotSent, OutcomeUnknown, Rejected, RequestError, has_status
@@ -82,6 +84,7 @@ class ApiClient:
         self.limiter = limiter
         self._credentials = credentials
         self._workload: ApiClient | None = None
+        self._has_the_time = False
         try:
             self._transport = Transport(credentials.last.route)
         except (OSError, ValueError) as error:
@@ -179,6 +182,11 @@ class ApiClient:
     def _discover(self, path: str, accept: str) -> bytes:
         return self.request("GET", path, Priority.REFRESH, accept=accept, retry=False)
 
+    def _take_the_time(self, date: str, asked_at: float) -> None:
+        with contextlib.suppress(ValueError, OverflowError):
+            clock.align(parsedate_to_datetime(date).timestamp(), asked_at)
+        self._has_the_time = True
+
     def _retrying(
         self, attempt: Callable[[], T], method: str, when: Callable[[BaseException], bool], most: int, deadline: float
     ) -> T:
@@ -223,6 +231,8 @@ class ApiClient:
                 )
                 ((sock, ticket),) = left
                 ticket.answered(response.status)
+                if not workload and not self._has_the_time:
+                    self._take_the_time(response.headers.get("Date", ""), ticket.since)
                 if not stream or response.status >= 300:
                     response.read(cache_content=True)
             except (*WIRE_ERRORS, ValueError) as error:

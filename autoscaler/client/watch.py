@@ -10,6 +10,7 @@ from typing import Generic, Protocol, TypeVar
 
 import msgspec
 
+from autoscaler import clock
 from autoscaler.client.api import ApiClient, Stream, resource_path, status_error
 from autoscaler.client.discovery import MAX_AGE
 from autoscaler.client.errors import Rejected, RequestError, has_status
@@ -231,7 +232,7 @@ class Watch(Generic[W, T]):
                 return
             if self._logged:
                 log.info("reading %s again", self.kind)
-            self._heard_at, self._denied_since, self._logged = time.time(), None, ""
+            self._heard_at, self._denied_since, self._logged = clock.now(), None, ""
             self._report(synced=True)
             for line in self._stream.lines():
                 self._apply(decode_shallow(_event, line))
@@ -248,7 +249,7 @@ class Watch(Generic[W, T]):
                 self._sink.delete(meta.key)
             else:
                 self._sink.upsert(meta.key, item)
-        self._version, self._heard_at = meta.resource_version, time.time()
+        self._version, self._heard_at = meta.resource_version, clock.now()
 
     def _read(self, meta: _Meta, raw: msgspec.Raw) -> T | Unreadable | None:
         try:
@@ -289,7 +290,7 @@ class Watch(Generic[W, T]):
         refusal = f"{message}; going on without them" if refused else ""
         if not self._absent:
             self._sink.replace({})
-        self._absent, self._version, self._heard_at = True, "", time.time()
+        self._absent, self._version, self._heard_at = True, "", clock.now()
         self._report(synced=True, refusal=refusal)
         # Discovery is shared and keeps its own pace, so asking it often costs no request.
         return self._pace.look_again if self._path else self._pace.look_again / 20

@@ -17,6 +17,6 @@ class Freshness(Value, frozen=True):
     synced: bool
     """It has held a complete list at least once, or is optional and known to be absent."""
     heard_at: float = 0.0
-    """When it was last known to be current, in Unix seconds."""
+    """When it was last known to be current, by `autoscaler.clock.now`."""
     error: str = ""
     """Why it is not current now. Empty while it is."""

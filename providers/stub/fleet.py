@@ -5,10 +5,10 @@ It acts only while the limiter lets this replica write, and reads everything ane
 
 import math
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from autoscaler import clock
 from autoscaler.client.errors import GateClosed, Rejected
 from autoscaler.client.limiter import Gate, Priority
 from autoscaler.model.health import Problem
@@ -64,22 +64,22 @@ class Fleet:
                 self._gate.check()
                 due = self._round()
             except GateClosed:
-                self._registered, due = None, time.time() + _LOOK_AT_GATE_EVERY
+                self._registered, due = None, clock.now() + _LOOK_AT_GATE_EVERY
             except Exception as error:
                 self._mishaps.append(str(error) or repr(error))
             if self._mishaps:
                 # After an unknown outcome, or someone else's change, our picture cannot be trusted.
-                self._registered, due = None, min(due, time.time() + retry)
+                self._registered, due = None, min(due, clock.now() + retry)
             retry = min(retry * 2, HEARTBEAT / 2) if self._mishaps else _FIRST_RETRY
             self._report()
-            self._wake.wait(min(due - time.time(), HEARTBEAT))
+            self._wake.wait(min(due - clock.now(), HEARTBEAT))
 
     def _round(self) -> float:
         """Does what is due, and returns when there will be more."""
         if self._registered is None:
             self._store.load(Priority.ACTION)
             self._registered = self._nodes.own()
-        registered, now = self._registered, time.time()
+        registered, now = self._registered, clock.now()
         with self._alone("the simulated cloud"):
             self._store.update(lambda ledger: settle(self._cloud, ledger, now), Priority.ACTION)
         ledger = self._store.ledger
@@ -106,14 +106,14 @@ class Fleet:
         self.refuse_real_cluster(Priority.ACTION)
         with self._alone(name):
             registered[name] = self._nodes.register(name, machine, pool.template)
-            self._heartbeat_at[name] = time.time() + HEARTBEAT
+            self._heartbeat_at[name] = clock.now() + HEARTBEAT
         # At a low rate limit, a long line of new machines must not let the older ones go unready.
         self._keep_ready(registered)
 
     def _keep_ready(self, registered: dict[str, Registered]) -> None:
-        now = time.time()
+        now = clock.now()
         for name in [name for name in registered if self._heartbeat_at.get(name, 0.0) <= now]:
-            self._heartbeat_at[name] = time.time() + HEARTBEAT
+            self._heartbeat_at[name] = clock.now() + HEARTBEAT
             with self._alone(name):
                 self._nodes.heartbeat(name, registered[name])
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager
 
+from autoscaler import clock
 from autoscaler.client.errors import Rejected, RequestError
 from autoscaler.client.limiter import Priority
 from autoscaler.model.groups import NodeGroup
@@ -36,14 +37,14 @@ class StubProvider(PollingProvider):
 
     def list_groups(self) -> Listing:
         with self._call():
-            ledger, now = self._store.load(Priority.REFRESH), time.time()
+            ledger, now = self._store.load(Priority.REFRESH), clock.now()
         return Listing([view(self._cloud, ledger, pool, now) for pool in self._pools.values()], self._fleet.problems)
 
     def read_group(self, group: NodeGroup) -> NodeGroup | None:
         if group.id not in self._pools:
             return None
         with self._call():
-            return view(self._cloud, self._store.load(Priority.SCALE_UP), self._pools[group.id], time.time())
+            return view(self._cloud, self._store.load(Priority.SCALE_UP), self._pools[group.id], clock.now())
 
     def raise_target(self, group: NodeGroup, target: int) -> None:
         with _by_remedy():
@@ -55,7 +56,7 @@ class StubProvider(PollingProvider):
 
     def end_instances(self, group: NodeGroup, instances: Set[str]) -> None:
         pool = self._pools[group.id]
-        self._write(group, Priority.ACTION, lambda ledger: end(self._cloud, ledger, pool, instances, time.time()))
+        self._write(group, Priority.ACTION, lambda ledger: end(self._cloud, ledger, pool, instances, clock.now()))
 
     def _resize(self, group: NodeGroup, target: int, priority: Priority) -> None:
         pool = self._pools[group.id]
@@ -63,7 +64,7 @@ class StubProvider(PollingProvider):
         def change(ledger: Ledger) -> Ledger:
             if target < len(ledger.holding(pool).counted):
                 raise Conflict(f"{group.id} has got its machines meanwhile")
-            return resize(self._cloud, ledger, pool, target, time.time())
+            return resize(self._cloud, ledger, pool, target, clock.now())
 
         self._write(group, priority, change)
 

@@ -1,0 +1,12 @@
+"""With this folder on its PYTHONPATH, a process's wall clock is off by the seconds in the file CLOCK_OFFSET_FILE.
+
+The monotonic clock is left alone, as when an operator or NTP sets the time. Debian's libfaketime cannot do that for
+Python: it makes `time.sleep` fail.
+"""
+
+import os
+import time
+from pathlib import Path
+
+_true_time, _offset = time.time, Path(os.environ["CLOCK_OFFSET_FILE"])
+time.time = lambda: _true_time() + float(_offset.read_text())
