@@ -13,8 +13,9 @@ from autoscaler.settings import Settings
 
 TIMEOUT = Failure("timeout", "the provision time ran out")
 _UNEXPLAINED = Failure("cloudProviderError")
-_CACHE_LAG = 60.0
-"""How long a Node may be missing from our cache when its provider says that it has joined."""
+_CACHE_LAG = 120.0
+"""How long a Node may be missing from our cache when its provider says that it has joined. It has to outlast a
+watch that has died in silence, or the pods that still look pending would buy the node again."""
 
 
 @dataclass(frozen=True)

@@ -22,8 +22,9 @@ from providers.clusterapi.scope import Scope
 REQUIRED = (MACHINE, SET, DEPLOYMENT)
 GIVE_UP_AFTER = 10.0
 """Seconds for which an optional kind may fail, as behind a broken conversion webhook, before we go on without it."""
-AHEAD_FOR = 60.0
-"""Seconds for which what we wrote or read outranks an older version. Without an end, a restored store would lose."""
+AHEAD_FOR = 120.0
+"""Seconds for which what we wrote or read outranks an older version, such as a watch replays that was silently dead.
+Without an end, a restored store would lose."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 import pytest
 
+from autoscaler.client.api import TIMEOUT
+from autoscaler.client.watch import Pace
 from autoscaler.model.facts import Did, Fact
 from autoscaler.model.groups import Failure, GroupOptions, InstanceState
 from autoscaler.model.plan import Withdraw
@@ -158,6 +160,17 @@ def test_nothing_times_out_or_is_bought_while_a_cache_is_stale(two_choices):
     world.out_of_reach = ""
     outcome = world.step()
     assert (outcome.plan.actions, outcome.group("spot").backoff) == ((), None)
+
+
+def test_a_node_is_not_bought_again_while_a_dead_watch_may_be_hiding_it(two_choices):
+    world = two_choices()
+    assert ask(world) == {"spot": 1}
+    world.set_instances("spot", world.launch("spot"), state=InstanceState.RUNNING, node_name="unseen")
+    world.step()
+    world.wait(Pace.silence + TIMEOUT)
+    assert world.step().grown == {}
+    world.wait(60)
+    assert world.step().grown == {"spot": 1}
 
 
 def test_a_machine_whose_node_is_missing_from_our_view_is_never_ended(two_choices):
