@@ -27,7 +27,7 @@ class Call(BaseHTTPRequestHandler):
         with contextlib.suppress(OSError, http.client.HTTPException):
             self.server.respond(self)
 
-    do_PUT = do_POST = do_GET
+    do_PUT = do_POST = do_PATCH = do_GET
 
     def answer(self, status, body=b"{}", headers=()):
         body = body if isinstance(body, bytes) else json.dumps(body).encode()
