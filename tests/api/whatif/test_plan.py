@@ -8,13 +8,13 @@ import msgspec
 import pytest
 import yaml
 from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from api.whatif.forecast import forecast
 from api.whatif.situation import read_situation
 from autoscaler.files import LARGEST_CONFIG, BadFile
 from autoscaler.settings import Settings
 from providers.clusterapi.scope import Scope
+from tests.damage import damaged
 from tests.rig.builders import daemon_set, deployment, job, node, pod, stateful_set
 from tests.rig.service import COMMAND, clean_environment
 
@@ -222,16 +222,9 @@ DOCUMENTS = [
 ]
 
 
-@settings(max_examples=250)
-@given(st.data())
-def test_whatever_is_put_in_any_field_gives_an_answer_or_a_bad_file(plan, data):
-    documents = parent = json.loads(json.dumps(DOCUMENTS))
-    while True:
-        key = data.draw(st.sampled_from(list(parent) if isinstance(parent, dict) else range(len(parent))))
-        if not (parent[key] and isinstance(parent[key], dict | list)) or data.draw(st.integers(0, 4)) == 4:
-            break
-        parent = parent[key]
-    parent[key] = data.draw(st.sampled_from([None, "", "x", -1, 0, 1e30, True, [], {}, ["x"], {"x": None}]))
+@settings(max_examples=400)
+@given(damaged(DOCUMENTS) | damaged(json.loads(SAMPLE.read_bytes())))
+def test_whatever_is_put_in_any_field_gives_an_answer_or_a_bad_file(plan, documents):
     try:
         assert plan(json.dumps(documents).encode()).cost.before >= 0
     except BadFile as error:
