@@ -45,7 +45,8 @@ class Kind:
 class Pace:
     """Times are in seconds."""
 
-    page_size: int = 500
+    page_size: int = 1500
+    """Each page is a read of its own in etcd, so small ones slow the start. Large ones cost memory."""
     longest_backoff: float = 3.0
     silence: float = 75.0
     """A healthy watch brings a bookmark about once a minute. A silent one is opened again."""
