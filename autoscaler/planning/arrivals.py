@@ -1,5 +1,6 @@
 """Follows each node that a group was asked for, until it is usable or is given up."""
 
+from collections import Counter
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
@@ -54,13 +55,13 @@ def follow(
     lost_unfilled = gap if group.launch_failure else max(counted, overdue)
 
     news = [one for one in lost if one.id not in memory.given_up and not one.node_name]
-    failures = [one.failure or _UNEXPLAINED if one.state is InstanceState.FAILED else TIMEOUT for one in news]
-    failures += [group.launch_failure or TIMEOUT] * (lost_unfilled - counted)
-    failures += [TIMEOUT for name in memory.awaited if name in unready and name not in memory.given_up]
+    failures = Counter(one.failure or _UNEXPLAINED if one.state is InstanceState.FAILED else TIMEOUT for one in news)
+    failures[group.launch_failure or TIMEOUT] += max(0, lost_unfilled - counted)
+    failures[TIMEOUT] += sum(name in unready and name not in memory.given_up for name in memory.awaited)
     facts = [
-        Fact(did, now, group.id, count=len(alike), failure=alike[0])
+        Fact(did, now, group.id, count=sum(failures[failure] for failure in alike), failure=alike[0])
         for did in (Did.LAUNCH_FAILED, Did.TIMED_OUT)
-        if (alike := [failure for failure in failures if (failure is TIMEOUT) == (did is Did.TIMED_OUT)])
+        if (alike := [failure for failure in +failures if (failure == TIMEOUT) == (did is Did.TIMED_OUT)])
     ]
     joined = {name: memory.awaited.get(name, now) for name in starting if is_awaited(name, memory)}
     memory = replace(

@@ -9,9 +9,11 @@ from autoscaler.model.plan import GroupState
 from autoscaler.model.reasons import Reason, Why
 from autoscaler.model.units import CPU, GIB, MEMORY, gpu_count
 from autoscaler.planning.scene import Scene
+from autoscaler.settings import Settings
 
 _NODES, _CORES, _MEMORY = "max-nodes-total", "cores-total", "memory-total"
 _UNITS = {_CORES: 1000, _MEMORY: GIB}
+_DEFAULTS = {_CORES: Settings.cores_total[1], _MEMORY: Settings.memory_total[1]}
 
 
 class Limits:
@@ -26,7 +28,10 @@ class Limits:
             _CORES: settings.cores_total,
             _MEMORY: settings.memory_total,
         } | {f"gpu-total={kind}": (least, most) for kind, least, most in settings.gpu_total}
+        self._nominal = {name: most * _UNITS[name] for name, most in _DEFAULTS.items() if self._bounds[name][1] == most}
         self._totals: Counter[str] = Counter()
+        self._outsized: dict[str, Mapping[str, int]] = {}
+        """By group: what it awaits, where that holds back no group but itself."""
         self._of_template = {
             state.id: self._amounts(state.template) if state.template else {_NODES: 1}
             for state in scene.groups.values()
@@ -38,7 +43,7 @@ class Limits:
             starting = state and state.template and name in state.starting
             self._count(self._of_template[state.id] if state and starting else self._amounts(host.node), 1)
         for state in scene.groups.values():
-            self._count(self._of_template[state.id], state.awaited)
+            self._outsized[state.id] = self._count(self._of_template[state.id], state.awaited)
 
     def add(self, group: str, count: int) -> None:
         self.added[group] += count
@@ -80,7 +85,8 @@ class Limits:
         for name, amount in self._of_template[state.id].items():
             most = self._bounds[name][1]
             if amount:
-                room = (most * _UNITS.get(name, 1) - self._totals[name]) // amount
+                used = self._totals[name] + self._outsized[state.id].get(name, 0)
+                room = (most * _UNITS.get(name, 1) - used) // amount
                 yield room, Reason(Why.CLUSTER_LIMIT, name, have=most)
 
     def _amounts(self, node: Node | NodeTemplate) -> Mapping[str, int]:
@@ -92,6 +98,12 @@ class Limits:
                 amounts[name] = gpu_count(node.capacity)
         return amounts
 
-    def _count(self, amounts: Mapping[str, int], times: int) -> None:
+    def _count(self, amounts: Mapping[str, int], times: int) -> Mapping[str, int]:
+        """Returns what it leaves out: a node or target that alone is over a limit which nobody set is a mistake."""
+        outsized = {}
         for name, amount in amounts.items():
-            self._totals[name] += amount * times
+            if name in self._nominal and abs(amount * times) > self._nominal[name]:
+                outsized[name] = amount * times
+            else:
+                self._totals[name] += amount * times
+        return outsized

@@ -162,6 +162,15 @@ def test_nothing_times_out_or_is_bought_while_a_cache_is_stale(two_choices):
     assert (outcome.plan.actions, outcome.group("spot").backoff) == ((), None)
 
 
+def test_a_billion_overdue_nodes_are_one_fact():
+    world = World()
+    world.group("absurd", max=10**9)
+    world.change("absurd", target=10**9)
+    world.plan()
+    world.wait(900)
+    assert [fact.count for fact in world.plan().plan.facts if fact.did is Did.TIMED_OUT] == [10**9]
+
+
 def test_a_node_is_not_bought_again_while_a_dead_watch_may_be_hiding_it(two_choices):
     world = two_choices()
     assert ask(world) == {"spot": 1}

@@ -96,3 +96,17 @@ def test_minimums_keep_to_the_size_of_the_whole_cluster():
     world.group("a", 3)
     world.group("b", min=4)
     assert [world.step().grown, world.step().grown] == [{"b": 2}, {}]
+
+
+@pytest.mark.parametrize(("settings", "grown"), [({}, {"sane": 1}), ({"cores_total": (0, 1000)}, {})])
+@pytest.mark.parametrize("mistake", ["target", "node"])
+def test_an_absurd_size_holds_other_groups_back_only_under_a_limit_that_was_set(settings, grown, mistake):
+    world = World(**settings)
+    world.group("sane")
+    world.pods("web", pool="sane")
+    if mistake == "node":
+        world.add(node("absurd", cpu=10**9))
+    else:
+        world.group("absurd", max=2 * 10**9)
+        world.change("absurd", target=10**9)
+    assert world.plan().grown == grown

@@ -13,9 +13,9 @@ _BOOKKEEPING = ("_run", "run")
 
 def _strike(frame, event, _):
     ours = event == "call" and frame.f_globals.get("__name__", "").startswith(("autoscaler.", "api."))
-    if ours and frame.f_code.co_name not in _BOOKKEEPING and _doomed.exists():
-        if threading.current_thread().name.startswith(_doomed.read_text()):
-            raise SystemExit("a fault that the test has put in")
+    armed = ours and frame.f_code.co_name not in _BOOKKEEPING and _doomed.exists()
+    if armed and threading.current_thread().name.startswith(_doomed.read_text()):
+        raise SystemExit("a fault that the test has put in")
 
 
 threading.setprofile(_strike)
