@@ -25,7 +25,7 @@ Cluster (cluster.py)
                              Its nodes have the label `pool=<name>`. It records `replicas`, `history`, `victims`,
                              `unmarked_victims`, `pods_lost` and `pods_cut_short`.
     capi                     The simulated Cluster API: machines(group), scale(group, n), patch(group, change),
-                             pause_cluster(), begin_rollout(group), finish_rollout(group)
+                             pause_cluster(), begin_rollout(group), finish_rollout(group), remove(group)
     run_service(*flags)      `nodetide`, once it is ready. `service(*flags)` gives it unstarted. See service.py.
     kubeconfig               Of the user `autoscaler`, who has upstream's permissions and no more (rbac.py).
                              Those lack `machinesets/scale`, Clusters and machine templates:

@@ -3,7 +3,7 @@
 import threading
 
 from api.sandbox.background import Agenda, Watch
-from tests.rig.crds import SCALABLE_KINDS
+from tests.rig.crds import SCALABLE_KINDS, TEMPLATE_KIND
 from tests.rig.group_controller import GroupController
 
 
@@ -32,6 +32,13 @@ class SimulatedClusterApi:
             self._controllers = self._controllers | {group: controller}
         # A running service may have resized it already, before there was anyone to notice.
         self._notice("MODIFIED", self._admin.get(group.kind, group.name, group.namespace))
+
+    def remove(self, group):
+        """Deletes the objects of a group that has no Machine left."""
+        with self._turn:
+            self._controllers = {one: made for one, made in self._controllers.items() if one is not group}
+            for kind in (group.kind, TEMPLATE_KIND):
+                self._admin.delete(kind, group.name, group.namespace)
 
     def machines(self, group):
         return self._controllers[group].machines()
