@@ -1,8 +1,9 @@
 """A workload whose right size is known at every moment, and the checks that no harm has come to it."""
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import chain, count, pairwise, zip_longest
 
 from api.sandbox.background import Watch
 from autoscaler.model.nodes import HARD_TAINT
@@ -59,7 +60,7 @@ class Tenant:
 
 class Workload:
     def __init__(self, cluster, random):
-        self._cluster, self._random = cluster, random
+        self._cluster, self._random, self._costs = cluster, random, count(1)
         cluster.grant(rule(CAPI, "machinesets/scale", "get update"))
 
         def add(name, size=0, **options):
@@ -68,7 +69,7 @@ class Workload:
 
         self.pool = Tenant(add("pool", kind="MachinePool"), 1, (0, 0), (1, 3))
         self.tenants = [
-            Tenant(add("web"), 4, (3, 4), (10, 16)),
+            Tenant(add("web"), 4, (6, 8), (15, 20)),
             Tenant(add("api", kind="MachineSet"), 2, (2, 2), (5, 7)),
             Tenant(add("batch", 1, delete_order="Oldest"), 1, (0, 0), (2, 5), least_nodes=1),
             self.pool,
@@ -81,7 +82,6 @@ class Workload:
         cluster.create(pdb("api", maxUnavailable=1))
         for tenant in self.tenants:
             name = tenant.group.name
-            # Replicas that are spread over the nodes go evenly, which leaves nodes that have to be drained.
             cluster.create(deployment(name, 0, cpu=f"{3800 // tenant.per_node}m", pool=name, stop_seconds=0.5))
         (self._pinned,) = wait_for(lambda: cluster.running("pinned"))
         cluster.callback(Watch(cluster.admin, "Node", self._notice).stop)
@@ -96,6 +96,8 @@ class Workload:
             if not tenant.interrupted:
                 tenant.peak_need, tenant.tainted = 0, set()
             tenant.peak_need = max(tenant.peak_need, tenant.need)
+            if not high:
+                self._spare_some_on_each_node(name, replicas)
             self._cluster.admin.patch("Deployment", name, {"spec": {"replicas": replicas}})
 
     def unsettled(self):
@@ -129,6 +131,15 @@ class Workload:
             tenant.check_purchases()
         assert self._bystander.history == [1]
         assert [pod["metadata"]["uid"] for pod in self._cluster.running("pinned")] == [self._pinned["metadata"]["uid"]]
+
+    def _spare_some_on_each_node(self, app, replicas):
+        """A ReplicaSet would empty whole nodes, and leave little to drain."""
+        by_node = defaultdict(list)
+        for pod in self._cluster.running(app) if replicas else ():
+            by_node[pod["spec"]["nodeName"]].append(pod["metadata"]["name"])
+        cost = {"controller.kubernetes.io/pod-deletion-cost": str(next(self._costs))}
+        for name in list(filter(None, chain(*zip_longest(*by_node.values()))))[:replicas]:
+            self._cluster.admin.patch("Pod", name, {"metadata": {"annotations": cost}})
 
     def _notice(self, _, node):
         for tenant in self.tenants:
