@@ -131,7 +131,9 @@ class Mishaps:
                 dead.wait()
 
         self._proxy.after_write = strike
-        self._note(f"SIGKILL, after a write of {fatal}" if struck.wait(random.uniform(0, self._longest)) else "SIGKILL")
+        if struck.wait(random.uniform(0, 3 * self._longest)):
+            self._note(f"SIGKILL after a write of {fatal}")
+            self._proxy.met["SIGKILL after a write"] += 1
         with self.alive:
             ended_by_itself = not self.service.running
             self.service.kill()

@@ -40,7 +40,8 @@ FULL_QUOTA = "79"
 class Length:
     cycles: int
     longest_mishap: float
-    longest_calm: float
+    calm: float
+    """Seconds between the mishaps of a lane, in all and on average."""
     kills: int
     waits_out: bool
     """Whether the service is left to find out by itself what a restart would show it at once."""
@@ -84,7 +85,7 @@ class Run:
     def _strike(self, number, lane):
         random = Random(f"{self._seed}/{number}")
         for mishap in lane:
-            time.sleep(random.uniform(0, self._length.longest_calm * 4 / max(4, len(lane))))
+            time.sleep(random.uniform(0, 2 * self._length.calm / len(lane)))
             self._note(f"{mishap.__name__} begins")
             mishap(random)
             self._note(f"{mishap.__name__} is over")
