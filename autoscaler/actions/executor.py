@@ -125,8 +125,8 @@ class Executor:
         facts: Sequence[Fact] = ()
         try:
             facts = work()
-        # A future would keep even a SystemExit to itself, and the group or node would stay busy for good.
-        except BaseException:
+        # A future would keep a plugin's SystemExit to itself, and the group or node would stay busy for good.
+        except (Exception, SystemExit):
             log.exception("an action on %s crashed", key)
             self._crashed_at = self._clock()
         with self._changed:
