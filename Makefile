@@ -5,7 +5,7 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 INSTALL = .venv/bin/python -m pip install --quiet --disable-pip-version-check
 EXTRAS = aws,grpc,demo
 
-.PHONY: install demo test faults soak lint lock
+.PHONY: install demo test bench faults soak lint lock
 
 install: .venv/installed
 
@@ -15,6 +15,10 @@ demo: .venv/installed
 # Each worker runs a control plane of its own, which is why their number has a bound.
 test: .venv/installed-dev
 	.venv/bin/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+
+bench: .venv/installed-dev
+	.venv/bin/python -m benchmarks
+	.venv/bin/python -m benchmarks.what_if
 
 # Long runs through injected faults, and half an hour of churn. docs/faults.md describes both.
 RUNS ?= 50

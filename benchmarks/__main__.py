@@ -3,11 +3,14 @@
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 
 import click
 
 from api.cli.serve import tune_interpreter
-from benchmarks.cases import CASES, Size
+from benchmarks.cases import CASES, Size, scale_up, scale_up_with_topology
+
+_DIMENSIONS = ("nodes", "groups", "pending", "shapes")
 
 
 @click.command()
@@ -24,6 +27,13 @@ def main(seed: int, names: tuple[str, ...]) -> None:
             for measure, figure in large.items():
                 ratio = f"{figure / small[measure]:.1f}" if small[measure] else ""
                 click.echo(f"{case.__name__:24}{measure:32}{_short(small[measure]):>12}{_short(figure):>13}{ratio:>8}")
+        if not names:
+            click.echo("\nThe same scale-up plans, with a tenth of one thing only:")
+            for case in (scale_up, scale_up_with_topology):
+                sizes = [replace(full, **{name: getattr(tenth, name)}) for name in _DIMENSIONS]
+                *smaller, whole = (found["plan, s"] for found in pool.map(case, (*sizes, full)))
+                for name, took in zip(_DIMENSIONS, smaller, strict=True):
+                    click.echo(f"{case.__name__:24}{name:32}{_short(took):>12}{_short(whole):>13}{whole / took:>8.1f}")
 
 
 def _short(figure: float) -> str:

@@ -5,8 +5,10 @@ import resource
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from statistics import median
 
 import msgspec
+from msgspec.structs import replace
 
 from autoscaler.cluster.kinds import sources
 from autoscaler.cluster.state import ClusterState
@@ -17,8 +19,18 @@ from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.planner import Planner
 from autoscaler.settings import Settings
 from benchmarks.clusters import NOW, Generator, Json
+from benchmarks.stream import events_per_second
 
-SETTINGS = Settings(max_evictions_per_namespace=100, balance_similar_node_groups=True, cores_total=(0, 10**7))
+SETTINGS = Settings(
+    balance_similar_node_groups=True,
+    capacity_buffer_controller_enabled=True,
+    capacity_buffer_pod_injection_enabled=True,
+    consolidate=True,
+    cores_total=(0, 10**7),
+    enable_provisioning_requests=True,
+    kueue_quota=True,
+    max_evictions_per_namespace=100,
+)
 
 
 @dataclass(frozen=True)
@@ -39,15 +51,14 @@ class Bench:
         self._readers = {one.kind: (msgspec.json.Decoder(one.wire).decode, one.read) for one in sources(SETTINGS)}
         self.load(self.generator.objects())
         self._groups = self.generator.groups()
+        self.load(self.generator.batch_objects())
         self.loop()
 
     def load(self, objects: Iterable[Json]) -> None:
         for obj in objects:
-            self.receive(*encoded(obj))
-
-    def receive(self, kind: str, key: str, body: bytes) -> None:
-        decode, read = self._readers[kind]
-        self.state.put(kind, key, read(decode(body)))
+            (decode, read), meta = self._readers[obj["kind"]], obj["metadata"]
+            key = "/".join(filter(None, (meta.get("namespace"), meta["name"])))
+            self.state.put(obj["kind"], key, read(decode(msgspec.json.encode(obj))))
 
     def loop(self, give_way: Callable[[], bool] = lambda: False) -> tuple[float, float, Plan]:
         """CPU seconds until the resizes could leave, and for the rest."""
@@ -65,20 +76,27 @@ class Bench:
         self.load([{"kind": "Namespace", "metadata": {"name": f"new-{self.now}", "labels": {"new": "yes"}}}])
 
 
-def encoded(obj: Json) -> tuple[str, str, bytes]:
-    meta = obj["metadata"]
-    return obj["kind"], "/".join(filter(None, (meta.get("namespace"), meta["name"]))), msgspec.json.encode(obj)
-
-
 def peak_mib() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
 def idle(size: Size) -> dict[str, float]:
+    """A minute of loops has one search for a consolidation in it."""
     bench = Bench(size)
-    quiet = sorted(sum(bench.loop()[:2]) for _ in range(5))[2]
+    rested = replace(
+        bench.memory,
+        replacement=None,
+        groups={name: replace(known, grown_at=0) for name, known in bench.memory.groups.items()},
+    )
+    bench.memory = rested
+    loops = [sum(bench.loop()[:2]) for _ in range(6)]
     bench.touch()
-    return {"idle loop, s": quiet, "loop after a change, s": sum(bench.loop()[:2]), "peak MiB": peak_mib()}
+    return {
+        "idle loop, s": median(loops),
+        "with the consolidation search, s": max(loops),
+        "loop after a change, s": sum(bench.loop()[:2]),
+        "peak MiB": peak_mib(),
+    }
 
 
 def scale_up(size: Size, topology: bool = False) -> dict[str, float]:
@@ -119,27 +137,16 @@ def scale_down(size: Size) -> dict[str, float]:
 
 
 def churn(size: Size) -> dict[str, float]:
-    """Decoding and folding in. A snapshot is taken after every 5,000 events, as by one loop a second."""
+    """From a socket, through a real watch, into the cache. A snapshot follows every 5,000 events."""
     bench = Bench(size)
     again = Generator(size.nodes, size.pods_per_node, size.groups, 0, size.seed).objects()
     pods = [obj for obj in again if obj["kind"] == "Pod"][:: max(1, size.nodes * size.pods_per_node // 20_000)]
-
-    def rate(change: Callable[[Json], Json]) -> float:
-        events = [encoded(change(pod)) for pod in pods]
-        began = time.process_time()
-        for number, event in enumerate(events, 1):
-            bench.receive(*event)
-            if number % 5000 == 0:
-                bench.state.snapshot()
-        return len(events) / (time.process_time() - began)
-
-    def with_new_ip(pod: Json) -> Json:
-        return pod | {"status": pod["status"] | {"podIP": "127.0.0.2"}}
-
-    def as_new_pod(pod: Json) -> Json:
-        return pod | {"metadata": pod["metadata"] | {"name": pod["metadata"]["name"] + "-new"}}
-
-    return {"status-only events/s": rate(with_new_ip), "new-pod events/s": rate(as_new_pod)}
+    with_new_ip = (pod | {"status": pod["status"] | {"podIP": "127.0.0.2"}} for pod in pods)
+    renamed = (pod | {"metadata": pod["metadata"] | {"name": pod["metadata"]["name"] + "-new"}} for pod in pods)
+    return {
+        "status-only events/s": events_per_second(bench.state, list(with_new_ip)),
+        "new-pod events/s": events_per_second(bench.state, list(renamed)),
+    }
 
 
 CASES = (idle, scale_up, scale_up_with_topology, scale_down, churn)

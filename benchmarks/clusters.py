@@ -9,6 +9,7 @@ from typing import Any
 from autoscaler.model.groups import Instance, NodeGroup
 from autoscaler.model.nodes import HOSTNAME, INSTANCE_TYPE, ZONE, NodeTemplate
 from autoscaler.model.units import parse_resources
+from tests import batch
 
 Json = dict[str, Any]
 
@@ -67,6 +68,16 @@ class Generator:
                 yield from self._node(index, name)
         for (team, cpu), indexes in pools.items():
             yield from self._fill(team, cpu, indexes)
+
+    def batch_objects(self) -> Iterator[Json]:
+        """A flavor for each group, two queues of 8 flavors for every five groups, and a buffer of 50 pods."""
+        pools = [labels["pool"] for labels in self._labels]
+        yield from (batch.flavor(pool, tolerations=[{"operator": "Exists"}]) for pool in pools)
+        for number in range(len(pools) * 2 // 5):
+            flavors = batch.resource_group(self._random.sample(pools, 8), ("cpu", "memory"))
+            yield batch.queue(f"queue-{number}", "5%", flavors)
+        yield _object("PodTemplate", "spare", "default", template={"spec": _spec("1", "2Gi")})
+        yield batch.buffer("spare", "spare", replicas=50)
 
     def pending(self, pods: int, shapes: int, topology: bool) -> Iterator[Json]:
         """Too large for the room that is left. With `topology`, each workload spreads over zones and shuns itself."""
