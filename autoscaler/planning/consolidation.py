@@ -1,7 +1,7 @@
 """Replaces nodes with cheaper ones. It only buys; the old nodes then go by the ordinary rules of scale-down."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 
 from msgspec.structs import replace
@@ -9,11 +9,12 @@ from msgspec.structs import replace
 from autoscaler.model.facts import Did, Fact
 from autoscaler.model.groups import Failure
 from autoscaler.model.memory import Backoff, Replacement
+from autoscaler.model.pods import Pod
 from autoscaler.model.snapshot import Host
 from autoscaler.planning.examiner import Examiner
 from autoscaler.planning.prices import size_of
 from autoscaler.planning.scale_up import ScaleUp
-from autoscaler.planning.sizing import Sizing
+from autoscaler.planning.sizing import Sizer, Sizing
 
 SET_SIZES = (8, 4, 3, 2)
 SINGLES = 4
@@ -61,10 +62,11 @@ def consolidate(examiner: Examiner, scale_up: ScaleUp, give_way: Callable[[], bo
         return
     scene.memory = replace(memory, replacements_weighed_at=scene.now)
     best: tuple[float, Sequence[Host], Sizing] | None = None
+    sizer = cache(lambda: scale_up.sizer(frozenset()))
     for hosts in _sets(examiner):
         if give_way():
             return
-        if (found := _weigh(examiner, scale_up, hosts)) and (best is None or found[0] > best[0]):
+        if (found := _weigh(examiner, sizer(), hosts, scale_up.floating)) and (best is None or found[0] > best[0]):
             best = (found[0], hosts, found[1])
     if best:
         nodes = tuple(host.node.name for host in best[1])
@@ -104,7 +106,9 @@ def _may_go(examiner: Examiner, host: Host) -> bool:
     return host.occupied and not held and state.target > state.group.min and not examiner.is_marked_for_removal(host)
 
 
-def _weigh(examiner: Examiner, scale_up: ScaleUp, hosts: Sequence[Host]) -> tuple[float, Sizing] | None:
+def _weigh(
+    examiner: Examiner, sizer: Sizer, hosts: Sequence[Host], floating: Sequence[Pod]
+) -> tuple[float, Sizing] | None:
     """The saving, and the purchase that brings it."""
     scene, floors = examiner.scene, examiner.floors()
     old = [scene.group_of[host.node.name] for host in hosts]
@@ -115,8 +119,9 @@ def _weigh(examiner: Examiner, scale_up: ScaleUp, hosts: Sequence[Host]) -> tupl
     occupants = [pod for host in hosts for pod in examiner.rules.occupants(host)]
     if examiner.shortfall(occupants):
         return None
-    moving = [*(pod for pod in occupants if not pod.ends_at), *scale_up.floating]
-    sizing = scale_up.sizer({host.node.name for host in hosts}).size(moving, {})
+    with sizer.board.trial():
+        sizer.vacate({host.node.name for host in hosts})
+        sizing = sizer.size([*(pod for pod in occupants if not pod.ends_at), *floating], {})
     new = [scene.groups[group] for group, count in sizing.added.items() for _ in range(count)]
     # An estimate set against a real price is a guess, and a guess evicts nobody.
     if sizing.unserved or not new or len({state.price_is_estimate for state in (*old, *new)}) > 1:

@@ -12,12 +12,13 @@ from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Reason, Why
 from autoscaler.planning import misses
 from autoscaler.planning.buyer import Buyer
-from autoscaler.planning.expanders import Ranking
-from autoscaler.planning.layout import passengers, slot_of
+from autoscaler.planning.expanders import CHEAPEST, Ranking
+from autoscaler.planning.layout import host_to_plan_on, passengers, slot_of
 from autoscaler.planning.limits import Limits
 from autoscaler.planning.offers import Offer
 from autoscaler.planning.packing import count_pods, pack, pod_size, precedence
 from autoscaler.planning.scene import Scene
+from autoscaler.planning.zones import newly_opened
 from autoscaler.scheduling.bits import Mask, members, union
 from autoscaler.scheduling.board import Board
 from autoscaler.scheduling.demands import Demand, classify
@@ -26,6 +27,8 @@ from autoscaler.scheduling.slots import Role, Slot
 
 MOST_PURCHASES = 8
 MOST_TRIMS = 3
+WORTH_A_ZONE = 0.75
+"""A purchase does without a new zone only if that cuts its cost to less than this share."""
 
 
 @dataclass(frozen=True)
@@ -53,8 +56,8 @@ class Sizer:
         """Each group's nodes that are as good as new. They are laid out with its awaited and planned ones."""
         offer_of = {offer.state.id: offer for offer in offers}
         slots = [offer.probe for offer in offers]
-        for name in sorted(scene.cluster.hosts):
-            host, state = scene.cluster.hosts[name], scene.group_of.get(name)
+        for name in sorted(scene.cluster.hosts.keys() - scene.unclaimed):
+            host, state = host_to_plan_on(scene, name), scene.group_of.get(name)
             offer, slot = state and offer_of.get(state.id), slot_of(scene, host, nominated)
             if offer and name in offer.state.starting:
                 slot = offer.finished(slot)
@@ -65,13 +68,18 @@ class Sizer:
         self.board = Board(scene.cluster, slots)
         self._probes = self.board.slots.roles[Role.PROBE]
         self._barred: dict[str, Mask] = {}
-        for index, slot in enumerate(slots):
-            if slot.name in vacated:
+        self._shunned: Mask = 0
+        self.vacate(vacated)
+
+    def vacate(self, nodes: Set[str]) -> None:
+        """Close these occupied nodes, and take their pods off the board. A trial around it undoes that."""
+        for index, slot in enumerate(self.board.slots):
+            if slot.name in nodes:
                 self.board.vacate(index, passengers(slot.pods))
 
     def size(self, pods: Sequence[Pod], at_least: Mapping[str, int], learn: bool = False) -> Sizing:
         """`at_least` are nodes that are added anyway. With `learn`, new nodes that did not take the pods are noted."""
-        whole, step = self._size(pods, at_least, learn), self._scene.settings.max_nodes_per_scaleup
+        whole, step = self._size_thriftily(pods, at_least, learn), self._scene.settings.max_nodes_per_scaleup
         # The bound on a step is applied last, since it should slow a purchase down and not move it to a worse group.
         added = {group: max(min(count, step or count), at_least.get(group, 0)) for group, count in whole.added.items()}
         if added == whole.added:
@@ -86,6 +94,24 @@ class Sizer:
             else:
                 later += there
         return Sizing(added, placed, [*whole.unserved, Verdict(tuple(later), Reason(Why.STEP_LIMIT, have=step))])
+
+    def _size_thriftily(self, pods: Sequence[Pod], at_least: Mapping[str, int], learn: bool) -> Sizing:
+        """A zone that is opened for one spread workload binds all the others, for which it may have only dear nodes."""
+        best = self._size(pods, at_least, learn)
+        if self._scene.settings.expander[:1] != (CHEAPEST,) or not best.added:
+            return best
+        for zone in newly_opened(self._scene, self._offers, pods, best.added):
+            before, self._shunned = self._shunned, self._shunned | zone
+            other = self._size(pods, at_least, learn=False)
+            if _ids(other.unserved) == _ids(best.unserved) and self._cost(other) < WORTH_A_ZONE * self._cost(best):
+                best = Sizing(other.added, other.placed, best.unserved)
+            else:
+                self._shunned = before
+        self._shunned = 0
+        return best
+
+    def _cost(self, sizing: Sizing) -> float:
+        return sum(self._scene.groups[group].price * count for group, count in sizing.added.items())
 
     def _size(self, pods: Sequence[Pod], at_least: Mapping[str, int], learn: bool) -> Sizing:
         """After each purchase the pods are packed from scratch onto all the nodes chosen so far, as in the next loop.
@@ -171,7 +197,7 @@ class Sizer:
 
     def _barred_for(self, demand: Demand) -> Mask:
         workloads = {misses.workload_of(pod) for pod in demand.pods} if self._barred else ()
-        return union(self._barred.get(workload, 0) for workload in workloads)
+        return self._shunned | union(self._barred.get(workload, 0) for workload in workloads)
 
     def _explain(self, demand: Demand) -> Verdict:
         fit, barred = Fit(self.board, demand), self._barred_for(demand)
@@ -189,5 +215,5 @@ class Sizer:
         return Verdict(demand.pods, Reason(Why.NO_GROUP), groups)
 
 
-def _ids(demands: Sequence[Demand]) -> set[int]:
-    return {id(pod) for demand in demands for pod in demand.pods}
+def _ids(holders: Sequence[Demand | Verdict]) -> set[int]:
+    return {id(pod) for holder in holders for pod in holder.pods}
