@@ -96,6 +96,7 @@ class ClusterState:
             pause=next((one.pause for one in configuration.values() if one.pause), Pause.NONE),
             revision=last.revision + 1,
             batch=self._batch.snapshot(last.batch, self._copy),
+            orphans={key: pod for name in self._bound.keys() - self._hosts for key, pod in self._bound[name].items()},
         )
         self._changed_kinds, self._changed_nodes = set(), set()
         return self._last

@@ -127,6 +127,8 @@ class Memory(Value, frozen=True):
     batch: BatchMemory = BatchMemory()
     # The rest is rebuilt from the cluster after a restart.
     removals: Mapping[str, Removal] = {}
+    intruders: Mapping[str, float] = {}
+    """By UID, the pods that arrived on a node in the middle of its drain: until when each keeps that node."""
     survey: Survey = Survey()
     marks: Mapping[str, SentMark] = {}
     replacements_weighed_at: float = 0.0

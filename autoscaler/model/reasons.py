@@ -96,6 +96,10 @@ class Why(Enum):
     SYSTEM_POD = ("pod {subject} is a system pod without a disruption budget", "Give it a budget.")
     LOCAL_STORAGE = ("pod {subject} has local storage", "Annotate it with safe-to-evict-local-volumes.")
     OWN_POD = ("the leading autoscaler, pod {subject}, runs on it", "")
+    CAME_BACK = (
+        "pod {subject} was put on it during its last drain, in spite of the deletion taint",
+        "Narrow the pod's tolerations, or annotate it as a daemonset-pod so that it may end with the node.",
+    )
     BUDGET = ("disruption budget {subject} allows no disruption", "Add replicas, or relax the budget.")
     BUDGET_BUSY = ("another node is being drained under disruption budget {subject}", "")
     TWO_BUDGETS = ("pod {subject} is under two disruption budgets, so it cannot be evicted", "Remove one.")

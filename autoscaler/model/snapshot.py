@@ -64,6 +64,8 @@ class Cluster(Value, frozen=True):
     revision: int = 0
     """Goes up with every change."""
     batch: Batch = Batch()
+    orphans: Mapping[str, Pod] = {}
+    """Bound to a Node that does not exist. They keep their last status until they are collected, a minute later."""
 
 
 class Charge(Value, frozen=True):

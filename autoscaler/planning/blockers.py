@@ -20,7 +20,7 @@ _REPLACED_BY = ("ReplicaSet", "ReplicationController", "StatefulSet", "Job")
 class PodRules:
     def __init__(self, scene: Scene) -> None:
         self._scene, self._settings = scene, scene.settings
-        self.workloads = Workloads(scene.cluster)
+        self.workloads = Workloads(scene)
         self._stages = sorted(self._settings.drain_priority_config) or [
             (0, self._settings.max_graceful_termination_sec)
         ]

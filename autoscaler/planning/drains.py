@@ -19,6 +19,8 @@ from autoscaler.planning.marks import moment_in
 RETRY_AFTER = 3.0
 DOUBT_FOR = 60.0
 """For so long a request that got no answer may still take effect."""
+INTRUDER_HOLDS_FOR = 86400.0
+"""A pod that ignores the deletion taint is drawn to the emptiest node, so each further drain would only restart it."""
 _DELAY_PREFIX = f"delay-deletion.{UPSTREAM}"
 _FAILURES = (Why.WRITE_FAILED, Why.DRAIN_TIMED_OUT)
 
@@ -27,6 +29,7 @@ class Drains:
     def __init__(self, examiner: Examiner) -> None:
         self._examiner, self._scene, self._rules = examiner, examiner.scene, examiner.rules
         self._removals = dict(examiner.scene.memory.removals)
+        self._intruders = {uid: at for uid, at in self._scene.memory.intruders.items() if self._scene.now < at}
         self._going: Counter[str] = Counter()
         """By workload and by budget: pods that still look fine, though their eviction may have been accepted."""
         self._leaving: Counter[str] = Counter()
@@ -61,7 +64,7 @@ class Drains:
         self._publish()
 
     def _publish(self) -> None:
-        self._scene.memory = replace(self._scene.memory, removals=dict(self._removals))
+        self._scene.memory = replace(self._scene.memory, removals=dict(self._removals), intruders=self._intruders)
 
     def _adopt(self) -> None:
         """An earlier leader may have asked the provider to remove a node that it had emptied, so we go on with it.
@@ -134,6 +137,9 @@ class Drains:
             self._abort(removal, Reason(Why.UNMANAGED))
         elif reason := self._why_stop(removal, host, state):
             self._abort(removal, reason)
+            if reason.why is Why.POD_ARRIVED and removal.evicted:
+                arrived = (pod.uid for pod in self._rules.occupants(host) if pod.uid not in removal.pods)
+                self._intruders |= dict.fromkeys(arrived, scene.now + INTRUDER_HOLDS_FOR)
         else:
             self._leaving[removal.group] += 1
             is_fresh = moment_in(host.node.annotations.get(REMOVING, "")) >= removal.since // 1

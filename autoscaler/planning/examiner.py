@@ -117,10 +117,14 @@ class Examiner:
         pods = self.rules.occupants(host)
         if name and any(pod.name == name and pod.namespace == namespace for pod in pods):
             return Reason(Why.OWN_POD, self.scene.snapshot.own_pod)
-        if reason := self.rules.blocker(pods):
+        if reason := self.rules.blocker(pods) or self._intruder(pods):
             return reason
         reason = self.shortfall(pods)
         return reason if reason and reason.why is Why.OVER_ALLOWANCE else None
+
+    def _intruder(self, pods: Sequence[Pod]) -> Reason | None:
+        held = self.scene.memory.intruders
+        return next((Reason(Why.CAME_BACK, pod.key, until=held[pod.uid]) for pod in pods if pod.uid in held), None)
 
     def shortfall(self, pods: Sequence[Pod]) -> Reason | None:
         """The eviction limit that keeps these pods from all going now."""

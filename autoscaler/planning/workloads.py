@@ -2,16 +2,17 @@
 
 from collections import Counter
 from functools import cached_property
+from itertools import chain
 
 from autoscaler.model.pods import Identity, Pod
 from autoscaler.model.selectors import matches, telltales
-from autoscaler.model.snapshot import Cluster
 from autoscaler.model.workloads import Budget
+from autoscaler.planning.scene import Scene
 
 
 class Workloads:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    def __init__(self, scene: Scene) -> None:
+        self._scene, self._cluster = scene, scene.cluster
         self._budgets_of: dict[Identity, list[Budget]] = {}
 
     def name(self, pod: Pod) -> str:
@@ -25,7 +26,10 @@ class Workloads:
         return max(1, self._counts[0][self.name(pod)])
 
     def ready(self, pod: Pod) -> int:
-        return self._counts[1][self.name(pod)]
+        """Its workload's ready pods. One on another node counts only while that node can be relied on."""
+        name = self.name(pod)
+        doomed = sum(node != pod.node for node in self._doomed.get(name, ()))
+        return self._counts[1][name] - doomed
 
     def must_stay_available(self, pod: Pod) -> bool:
         """A Job's pods do work rather than serve, and its last one would never get a partner."""
@@ -49,6 +53,18 @@ class Workloads:
             for label in telltales(budget.selector):
                 filed.setdefault((budget.namespace, label), []).append(budget)
         return filed
+
+    @cached_property
+    def _doomed(self) -> dict[str, list[str]]:
+        """By workload: the node of each pod that looks ready, though that node is unready, being deleted or gone."""
+        ending = {name for state in self._scene.groups.values() for name in state.deleting}
+        hosts = self._cluster.hosts.values()
+        failing = (host.pods for host in hosts if not host.node.ready or host.node.deleting or host.node.name in ending)
+        doomed: dict[str, list[str]] = {}
+        for pod in chain(self._cluster.orphans.values(), *failing):
+            if pod.ready and pod.owner and not pod.ends_at:
+                doomed.setdefault(self.name(pod), []).append(pod.node)
+        return doomed
 
     @cached_property
     def _counts(self) -> tuple[Counter[str], Counter[str]]:

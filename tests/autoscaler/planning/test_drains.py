@@ -99,6 +99,60 @@ def test_the_last_ready_pod_waits_for_a_replacement():
     assert world.step().evicted == ["web-1"]
 
 
+LOSSES = {
+    "gone": lambda world: world.delete("Node", "other-0"),
+    "unready": lambda world: world.edit("Node", "other-0", lambda node: node["status"].update(conditions=[])),
+    "ending": lambda world: world.set_instances("other", {"other-0"}, state=InstanceState.DELETING),
+}
+
+
+@pytest.mark.parametrize("lose", LOSSES.values(), ids=LOSSES)
+def test_a_pod_that_still_looks_ready_on_a_lost_node_is_no_partner(lose):
+    world = occupied()
+    world.group("other", 1, min=1)
+    world.pods("web", node="other-0")
+    world.begin_removal()
+    lose(world)
+    assert not any(outcome.evicted for outcome in world.run(60))
+    world.bind("web-1", "spare")
+    assert world.step().evicted == ["web-0"]
+
+
+@pytest.mark.parametrize("ready", [True, False])
+def test_a_dead_node_goes_although_its_pods_never_stop(ready):
+    world = Shrinking()
+    for node in ("pool-0", "spare"):
+        world.pods("db", node=node, kind="StatefulSet", ready=ready or node == "spare")
+    world.edit("Node", "pool-0", lambda node: node["status"].update(conditions=[]))
+    world.withheld = (Evict,)
+    assert world.run_until(lambda: world.last and world.last.evicted, every=10).evicted == ["db-0"]
+    world.terminate("db-0")
+    world.run(80)
+    assert (world.nodes, world.aborts) == ([], [])
+
+
+def test_a_pod_that_comes_back_to_its_draining_node_is_not_evicted_again_and_again():
+    world = Shrinking()
+    operator = {"node": "pool-0", "tolerations": [builders.toleration()]}
+    world.pods("operator", **operator)
+    world.begin_removal()
+    world.run_until(lambda: world.last.evicted)
+    world.pods("operator", **operator)
+    world.pods("operator", node="spare")
+    assert not any(outcome.evicted for outcome in world.run(86_000, every=500))
+    assert (world.why(), is_as_it_was(world)) == (Why.CAME_BACK, True)
+    world.run(3000, every=100)
+    assert not world.nodes
+
+
+def test_a_protected_daemon_is_never_evicted_but_ends_with_its_node():
+    world = occupied()
+    world.pods("agent", node="pool-0", kind="DaemonSet", annotations=UNSAFE)
+    world.begin_removal()
+    assert [pod for outcome in world.run(40) for pod in outcome.evicted] == ["web-0"]
+    assert not world.nodes
+
+
 def test_parallel_drains_leave_one_ready_pod_between_them():
     world = Shrinking(3, max_drain_parallelism=3)
     for name in world.nodes:
