@@ -51,6 +51,7 @@ class LeaderElection:
         """How often this replica has begun to lead. What it remembers of an earlier term may be out of date."""
         self._client, self._namespace, self._name = client, namespace, name
         self._times, self._changed = times, changed
+        self._standby_period = times.standby_period(client.limiter.qps)
         self._path = resource_path(API_VERSION, "leases", namespace, name)
         self._gate = client.limiter.gate
         self._gate.close()
@@ -93,7 +94,8 @@ class LeaderElection:
                         log.exception("leader election failed; it goes on")
                     self.error = f"cannot use the Lease {self._namespace}/{self._name}: {error}"
             self._tell()
-            wake = began + self._times.retry_period
+            standing_by = not self.error and self.holder != self.identity
+            wake = began + (self._standby_period if standing_by else self._times.retry_period)
             pause = max(0.0, (min(wake, self._leads_until) if self.leading else wake) - time.monotonic())
         try:
             self._release(time.monotonic() + RELEASE_WITHIN)

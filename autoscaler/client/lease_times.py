@@ -23,6 +23,11 @@ class LeaseTimes:
             settings.leader_elect_retry_period,
         )
 
+    def standby_period(self, qps: float) -> float:
+        """A stopping leader may use three seconds for its last writes, so a standby looks twice as often as that one
+        renews, as far as half of its own tokens pay for it."""
+        return min(self.retry_period, max(self.retry_period / 2, 2 / qps if qps > 0 else 0.0))
+
     def lowest_qps(self) -> float:
         """Renewals may take two tokens in three, and a failed one must leave time for a read and another write."""
         spare = self.renew_deadline - self.retry_period
