@@ -35,6 +35,9 @@ def classify(local_address: str, host_header: str) -> Caller:
     if named := _address(name):
         # A sidecar proxy hands other pods' requests to loopback, and they still carry this pod's own address.
         return Caller.LOCAL if named.is_loopback else Caller.REMOTE
+    # Or they carry the name of our Service, under a domain in which no web site can have a name.
+    if name.removesuffix(".").endswith((".svc", ".svc.cluster.local")):
+        return Caller.REMOTE
     return Caller.LOCAL if name == "localhost" else Caller.FOREIGN
 
 

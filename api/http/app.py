@@ -26,8 +26,8 @@ from autoscaler.report import Report
 MOST_WORKLOADS, MOST_NAMED = 200, 8
 _REF = "#/components/schemas/{name}"
 _BODIES = (schema.Status, schema.Loops, schema.Overview, schema.PodExplanation, schema.NodeExplanation, schema.Refusal)
-# Kubelets and Prometheus may come through a sidecar, under any name.
-_FOR_MACHINES = ("/health-check", "/readyz", "/metrics")
+# A probe may come through a sidecar, under any name.
+_PROBES = ("/health-check", "/readyz")
 _PAGE = {
     "/": ("index.html", "text/html"),
     "/page/style.css": ("style.css", "text/css"),
@@ -51,8 +51,9 @@ class _Guard:
             await send(message)
 
         app = self._app
-        if scope["path"] not in _FOR_MACHINES and _caller(Request(scope)) is Caller.FOREIGN:
-            app = _json(schema.Refusal("on the loopback address, the Host must be localhost or an IP address"), 403)
+        if scope["path"] not in _PROBES and _caller(Request(scope)) is Caller.FOREIGN:
+            rule = "on the loopback address, the Host must be localhost, an IP address or a name that ends in .svc"
+            app = _json(schema.Refusal(rule), 403)
         await app(scope, receive, send_with_rules)
 
 

@@ -72,6 +72,8 @@ def test_workloads_are_named_only_on_loopback_unless_exposed(served, path):
         ("192.0.2.7", "nodetide.kube-system.svc", Caller.REMOTE),
         ("127.0.0.1", "localhost.rebound.example", Caller.FOREIGN),
         ("127.0.0.1", "127.0.0.1.rebound.example:8085", Caller.FOREIGN),
+        ("127.0.0.1", "nodetide.kube-system.svc.cluster.local.:8085", Caller.REMOTE),
+        ("127.0.0.1", "nodetide.svc.rebound.example", Caller.FOREIGN),
         ("127.0.0.1", "", Caller.FOREIGN),
     ],
 )
@@ -80,7 +82,7 @@ def test_a_caller_is_local_only_if_both_connection_and_host_are(reached, host, c
 
 
 def test_another_origin_cannot_read_through_a_forwarded_port(served):
-    for path in ("/", "/status", "/loops", *PRIVATE):
+    for path in ("/", "/status", "/loops", "/metrics", *PRIVATE):
         assert served.get(path, Host="rebound.example:8085").status == 403
         headers = served.get(path, Origin="http://other.example").headers
         assert "Access-Control-Allow-Origin" not in headers
@@ -159,6 +161,12 @@ def test_an_absent_api_server_fails_readiness_but_not_health():
 def test_health_fails_only_past_the_limit_that_it_names(at, succeeded_at, now, flag):
     fault = why_not_healthy(Report(at, succeeded_at), Settings(), 0, now)
     assert flag in fault if flag else not fault
+
+
+def test_a_report_from_before_the_clock_was_corrected_does_not_fail_the_health_check():
+    yesterday = time.time() - 86_400
+    with Served(report(at=yesterday, succeeded_at=yesterday)) as served:
+        assert served.get("/health-check").status == 200
 
 
 def test_every_view_of_a_dry_run_says_so():
