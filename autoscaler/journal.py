@@ -73,9 +73,12 @@ class Journal:
             log.log(level, "%s%s", "dry run, not done: " * self._settings.dry_run, fact)
         if plan.halted and (not last.plan.halted or plan.halted.why is not last.plan.halted.why):
             log.warning("not scaling: %s", plan.halted)
+        elif last.plan.halted and not plan.halted:
+            log.info("scaling again")
         requests, waited = self._traffic()
         number = last.loops[-1].number + 1 if last.loops else 1
         record = LoopRecord(number, watch.started_at, sum(watch.laps.values()), watch.laps, requests, waited, facts)
+        record = replace(record, surveyed=memory.survey.at >= watch.started_at)
         # Only the newest record needs a fact's pods, which can be thousands.
         older = (*last.loops[-KEPT_LOOPS + 1 : -1], *(replace(one, facts=_slim(one.facts)) for one in last.loops[-1:]))
         recent = (*last.facts, *_slim(facts))[-KEPT_FACTS:]
@@ -103,7 +106,8 @@ class Journal:
 
     def _publish(self, report: Report, caches: Sequence[Freshness], problems: Sequence[Problem]) -> Report:
         for problem in set(problems) - set(self.report.problems):
-            log.warning("%s: %s", problem.subject, problem.message)
+            if not problem.logged:
+                log.warning("%s: %s", problem.subject, problem.message)
         now, leadership = clock.now(), self._leadership
         # A replica that cannot read these is no readier than one that cannot read pods, and a rollout should stop.
         unread = (Freshness(one.subject, False, 0.0, one.message) for one in leadership.obstacles())
@@ -130,4 +134,4 @@ class Journal:
 
 
 def _slim(facts: Sequence[Fact]) -> tuple[Fact, ...]:
-    return tuple(replace(fact, pods=fact.pods[:1]) for fact in facts)
+    return tuple(fact.slim() for fact in facts)

@@ -21,6 +21,8 @@ class LoopRecord(Value, frozen=True):
     limiter_wait: float
     """Seconds that those requests waited, added up."""
     facts: tuple[Fact, ...]
+    surveyed: bool = False
+    """It searched for unneeded nodes, which most loops need not."""
 
 
 class Report(Value, frozen=True):

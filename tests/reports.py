@@ -61,7 +61,9 @@ def report(groups=(), verdicts=(), facts=(), number=1, bound=None, plan=None, pa
     """A leader's. `bound` gives some nodes their pods, and `plan` holds further fields of the plan."""
     now, bound = time.time(), bound or {}
     names = dict.fromkeys([*(name for state in groups for name in state.members), *bound])
-    hosts = {name: Host.of(Node(name, _SIZE, _SIZE, uid=f"uid-{name}"), bound.get(name, ())) for name in names}
+    unready = {name for state in groups for name in state.unready}
+    nodes = (Node(name, _SIZE, _SIZE, uid=f"uid-{name}", ready=name not in unready) for name in names)
+    hosts = {node.name: Host.of(node, bound.get(node.name, ())) for node in nodes}
     pending = {pod.key: pod for verdict in verdicts for pod in verdict.pods}
     phases = {"observe": 0.001, "scale_up": 0.004, "scale_down": 0.002, "act": 0.001}
     usual = {

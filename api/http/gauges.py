@@ -8,14 +8,16 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from api.http.views import problems, unserved_pods
 from autoscaler.actions.census import count_cluster
 from autoscaler.model.groups import Pause
-from autoscaler.model.nodes import CORDON_TAINT, HARD_TAINT, SOFT_TAINT
+from autoscaler.model.nodes import CORDON_TAINT, HARD_TAINT, SOFT_TAINT, Taint
 from autoscaler.model.pods import Stage
 from autoscaler.model.reasons import Why
 from autoscaler.model.units import CPU, GIB, MEMORY
+from autoscaler.planning.taints import is_startup
 from autoscaler.report import Report
 from autoscaler.settings import Settings
 
 UPSTREAM = "cluster_autoscaler_"
+_STATUS_TAINTS = "status-taint.cluster-autoscaler.kubernetes.io/"
 _KUBERNETES_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/")
 
 
@@ -41,7 +43,8 @@ def of_replica(report: Report, settings: Settings, now: float) -> Iterator[Metri
     ages = {cache.name: max(0.0, now - cache.heard_at) for cache in report.caches if cache.heard_at}
     yield gauge("nodetide_leader", "1 on the replica that acts.", report.leading)
     yield gauges("nodetide_cache_age_seconds", "Time since a cache was last known to be current.", "cache", ages)
-    yield gauge("nodetide_problems", "Problems that /status lists.", len(problems(report)))
+    faults = sum(not problem.expected for problem in problems(report))
+    yield gauge("nodetide_problems", "Problems that /status lists, less the kinds that upstream's roles lack.", faults)
     paused = report.snapshot.cluster.pause is not Pause.NONE
     yield gauge("nodetide_paused", "1 while an operator has paused the cluster's scaling or scale-down.", paused)
     yield gauge(UPSTREAM + "max_nodes_count", "The value of --max-nodes-total.", settings.max_nodes_total)
@@ -85,7 +88,7 @@ def of_cluster(report: Report, settings: Settings) -> Iterator[Metric]:
     )
     pending = {"unschedulable": stages[Stage.UNSCHEDULABLE], "scheduler_unprocessed": stages[Stage.UNSEEN]}
     yield gauges(UPSTREAM + "unschedulable_pods_count", "Pods without a node.", "type", pending)
-    taints = Counter(_taint_type(taint.key, settings) for node in nodes for taint in node.taints)
+    taints = Counter(_taint_type(taint, settings) for node in nodes for taint in node.taints)
     yield gauges(UPSTREAM + "node_taints_count", "Taints on nodes.", "type", taints)
     kept = Counter(
         reason.code
@@ -126,9 +129,10 @@ def of_groups(report: Report, settings: Settings) -> Iterator[Metric]:
     )
 
 
-def _taint_type(key: str, settings: Settings) -> str:
+def _taint_type(taint: Taint, settings: Settings) -> str:
+    key = taint.key
     if key in (HARD_TAINT, SOFT_TAINT, CORDON_TAINT) or key.startswith(_KUBERNETES_TAINTS):
         return key
-    if key in settings.startup_taint or key.startswith(settings.startup_taint_prefix):
+    if is_startup(taint, settings):
         return "startup-taint"
-    return "status-taint" if key in settings.status_taint else "other"
+    return "status-taint" if key in settings.status_taint or key.startswith(_STATUS_TAINTS) else "other"

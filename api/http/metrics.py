@@ -151,6 +151,9 @@ def _durations(loops: Sequence[LoopRecord]) -> list[dict[str, float]]:
         {"main": loop.duration} | {_FUNCTIONS[phase]: s for phase, s in loop.phases.items() if phase in _FUNCTIONS}
         for loop in loops
     ]
+    for loop, functions in zip(loops, found, strict=True):
+        if loop.surveyed:
+            functions["findUnneeded"] = loop.phases["scale_down"]
     for before, loop, functions in zip(loops, loops[1:], found[1:], strict=False):
         functions["loopWait"] = max(0.0, loop.started_at - before.started_at - before.duration)
     return found

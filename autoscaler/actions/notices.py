@@ -1,8 +1,9 @@
 """The Cluster Autoscaler's events, worded from our facts and verdicts. People search for these exact phrases."""
 
+import math
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence, Set
 from itertools import chain, zip_longest
 from typing import TypeVar
 
@@ -12,6 +13,7 @@ from autoscaler.model.pods import Pod, Rank
 from autoscaler.model.reasons import Reason, Why
 from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP
 from autoscaler.model.value import Value
+from autoscaler.planning.expanders import parse_ranking, rank_of
 from autoscaler.report import Report
 from autoscaler.settings import Settings
 
@@ -64,11 +66,16 @@ _ON_PODS = {
 }
 
 
-def about_cluster(facts: Iterable[Fact], report: Report, settings: Settings) -> Iterator[Notice]:
-    """The events on nodes and on the status ConfigMap."""
+def about_cluster(facts: Sequence[Fact], report: Report, settings: Settings) -> Iterator[Notice]:
+    """The events on nodes and on our two ConfigMaps."""
+    grown = {fact.group for fact in facts if fact.did is Did.GREW and fact.pods}
+    if grown and "priority" in settings.expander:
+        yield from _about_priorities(grown, report, settings)
     for fact in facts:
         if fact.did in _ON_STATUS and settings.write_status_configmap:
             reason, text, warning = _ON_STATUS[fact.did]
+            if fact.did is Did.WITHDRAW_FAILED and fact.cause == "unfilled":
+                reason, text = "FailedToRevertScaleUp", "Failed to revert scale-up: {0}"
             reason += "Empty" if fact.cause == "empty" else ""
             subject = _config_map(settings, settings.status_config_map_name)
             yield Notice(subject, reason, text.format(fact), warning, ",".join((fact.group, *fact.nodes)))
@@ -78,6 +85,21 @@ def about_cluster(facts: Iterable[Fact], report: Report, settings: Settings) -> 
                 host = report.snapshot.cluster.hosts.get(name)
                 subject = Subject("v1", "Node", "", name, host.node.uid if host else "")
                 yield Notice(subject, reason, text.format(fact), warning)
+
+
+def _about_priorities(grown: Set[str], report: Report, settings: Settings) -> Iterator[Notice]:
+    subject = _config_map(settings, PRIORITY_CONFIG_MAP)
+    try:
+        ranking = parse_ranking(report.snapshot.cluster.priorities or "")
+    except ValueError:
+        return
+    unlisted = [state.id for state in report.plan.groups if math.isinf(rank_of(ranking, state.id))]
+    if unlisted:
+        text = f"Priority expander: node groups not found in its configuration come last: {', '.join(unlisted)}"
+        yield Notice(subject, "PriorityConfigMapNotMatchedGroup", text, True)
+    if chosen := sorted(grown & set(unlisted)):
+        text = f"Priority expander: no priorities info found for the groups that were chosen: {', '.join(chosen)}"
+        yield Notice(subject, "PriorityConfigMapNoGroupMatched", text, True)
 
 
 def about_pods(facts: Iterable[Fact], report: Report) -> Iterator[tuple[Pod, str, str, bool]]:

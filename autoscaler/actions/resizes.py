@@ -48,6 +48,7 @@ class Resizer:
                 self._provider.cancel(group, group.target - count)
 
         done = Fact(Did.WITHDREW, 0, group.id, before=group.target, after=group.target - count, count=count)
+        done = done if action.instances else replace(done, cause="unfilled")
         return self._write(self._repeated(write), [done], Did.WITHDRAW_FAILED)
 
     def remove(self, action: Remove) -> list[Fact]:

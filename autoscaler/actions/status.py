@@ -16,6 +16,7 @@ from autoscaler.model.groups import Failure
 from autoscaler.model.plan import GroupState
 from autoscaler.model.reasons import Why
 from autoscaler.model.value import Value
+from autoscaler.planning.taints import is_startup
 from autoscaler.report import Report
 from autoscaler.settings import Settings
 
@@ -30,6 +31,7 @@ class _Section(Value, frozen=True):
     healthy: bool
     scale_up: str
     candidates: int
+    without_gpus: int
     sizes: tuple[int, int, int] | None = None
     """A group's target, minimum and maximum."""
     failure: Failure | None = None
@@ -43,19 +45,21 @@ class _Section(Value, frozen=True):
 
 class StatusText:
     def __init__(self, settings: Settings, clock: Callable[[], float] = time.time) -> None:
-        self._enabled, self._clock = settings.write_status_configmap, clock
+        self._settings, self._clock = settings, clock
         self._content: object = None
         self._rendered_at = -math.inf
         self._transitions: dict[tuple[str | None, int, str], str] = {}
 
     def render(self, report: Report) -> tuple[str, str] | None:
         """The YAML and the value of the last-updated annotation, or None while the last ones will do."""
-        if not self._enabled:
+        if not self._settings.write_status_configmap:
             return None
         now, plan = self._clock(), report.plan
         running, message = report.synced and bool(report.loops), str(plan.halted or "")
-        sections: dict[str | None, _Section] = {None: _cluster_section(report)}
-        sections.update((state.id, _group_section(state, report)) for state in plan.groups)
+        of_groups = {state.id: _group_section(state, report, self._settings) for state in plan.groups}
+        without_gpus = sum(section.without_gpus for section in of_groups.values())
+        sections: dict[str | None, _Section] = {None: _cluster_section(report, without_gpus)}
+        sections.update(of_groups.items())
         content = running, message, sections
         if content == self._content and 0 <= now - self._rendered_at < REFRESH_EVERY:
             return None
@@ -97,7 +101,7 @@ class StatusText:
             f"        ready: {census.ready}\n"
             f"        total: {census.registered}\n"
             "        unready:\n"
-            "          resourceUnready: 0\n"
+            f"          resourceUnready: {section.without_gpus}\n"
             f"          total: {census.unready}\n"
             f"      unregistered: {census.awaited}\n"
             f"    status: {statuses[0]}\n"
@@ -111,20 +115,25 @@ class StatusText:
         )
 
 
-def _cluster_section(report: Report) -> _Section:
+def _cluster_section(report: Report, without_gpus: int) -> _Section:
     census, halted = count_cluster(report), report.plan.halted
     scale_up = "InProgress" if census.awaited or census.starting else "NoActivity"
-    return _Section(census, not (halted and halted.why is Why.CLUSTER_UNHEALTHY), scale_up, len(report.plan.unneeded))
+    healthy = not (halted and halted.why is Why.CLUSTER_UNHEALTHY)
+    return _Section(census, healthy, scale_up, len(report.plan.unneeded), without_gpus)
 
 
-def _group_section(state: GroupState, report: Report) -> _Section:
+def _group_section(state: GroupState, report: Report, settings: Settings) -> _Section:
     if state.awaited or state.starting:
         scale_up = "InProgress"
     else:
         scale_up = "Unhealthy" if not state.healthy else "Backoff" if state.backoff else "NoActivity"
     sizes = state.target, state.group.min, state.group.max
     failure = state.backoff.failure if state.backoff else None
-    return _Section(count_group(state), state.healthy, scale_up, count_unneeded(state, report), sizes, failure)
+    # Only a startup taint or missing GPUs make a node unready whose kubelet says that it is ready.
+    nodes = (report.snapshot.cluster.hosts[name].node for name in state.unready)
+    without_gpus = sum(node.ready and not any(is_startup(one, settings) for one in node.taints) for node in nodes)
+    candidates = count_unneeded(state, report)
+    return _Section(count_group(state), state.healthy, scale_up, candidates, without_gpus, sizes, failure)
 
 
 def _backoff_info(failure: Failure | None) -> str:

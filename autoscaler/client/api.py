@@ -19,6 +19,7 @@ from autoscaler.client.access import Credentials
 from autoscaler.client.discovery import Discovery
 from autoscaler.client.errors import BadCredentials, NotSent, OutcomeUnknown, Rejected, RequestError, has_status
 from autoscaler.client.limiter import Destination, Limiter, Priority, Ticket
+from autoscaler.client.outages import Outages
 from autoscaler.client.transport import WIRE_ERRORS, Transport
 from autoscaler.client.usage import NO_ANSWER
 
@@ -90,6 +91,7 @@ class ApiClient:
         except (OSError, ValueError) as error:
             raise BadCredentials(f"a certificate or key for {self.host} cannot be read: {error}") from error
         self.discovery = Discovery(self._discover)
+        self.outages = Outages()
 
     @classmethod
     def connect(cls, limiter: Limiter, kubeconfig: str = "", url: str = "") -> "ApiClient":

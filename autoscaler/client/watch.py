@@ -139,7 +139,6 @@ class Watch(Generic[W, T]):
         self._synced, self._error, self._heard_at = False, "", 0.0
         self._absent, self._refusal = False, ""
         self._denied_since: float | None = None
-        self._logged = ""
         self._stream: Stream | None = None
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._run, name=f"watch {kind}", daemon=True)
@@ -177,7 +176,7 @@ class Watch(Generic[W, T]):
                 asked = self._failed(error, resuming)
             except Exception as error:
                 self._version, asked = "", longest
-                self._fail(f"reading {self.kind} crashed: {error!r}", "crash", trace=True)
+                self._fail(f"reading {self.kind} crashed: {error!r}", f"crash in {self.kind}", trace=True)
             failures = 0 if time.monotonic() - began > longest else min(failures + 1, 20)
             pause = min(longest, 0.05 * 2**failures) * random.uniform(0.5, 1) if asked is None else asked
 
@@ -231,9 +230,8 @@ class Watch(Generic[W, T]):
         with self._client.stream(self._path, query, self._pace.silence) as self._stream:
             if self._stopped.is_set():
                 return
-            if self._logged:
-                log.info("reading %s again", self.kind)
-            self._heard_at, self._denied_since, self._logged = clock.now(), None, ""
+            self._recovered()
+            self._heard_at, self._denied_since = clock.now(), None
             self._report(synced=True)
             for line in self._stream.lines():
                 self._apply(decode_shallow(_event, line))
@@ -267,11 +265,18 @@ class Watch(Generic[W, T]):
             return 0.0 if resuming else None
         if has_status(error, 403, 404):
             return self._denied(refused=has_status(error, 403))
-        self._fail(f"cannot read {self.kind}: {error}", "credentials" if has_status(error, 401) else "outage")
+        self._fail(f"cannot read {self.kind}: {error}", self._sort_of(error))
         if isinstance(error, Rejected) and not error.reason:
             return error.retry_after or None
         # Flow control answers in plain text. Any other Retry-After is that of a starting server, and far too long.
         return self._pace.longest_backoff / 3 if getattr(error, "retry_after", 0) else None
+
+    def _sort_of(self, error: RequestError) -> str:
+        """Most trouble is the server's. A 500 is one kind's own, as behind a broken conversion webhook."""
+        if has_status(error, 401):
+            return "credentials"
+        is_general = not getattr(error, "status", 0) or has_status(error, 429, 502, 503, 504)
+        return "outage" if is_general else f"error in {self.kind}"
 
     def _denied(self, refused: bool) -> float | None:
         host = self._client.host
@@ -292,15 +297,19 @@ class Watch(Generic[W, T]):
         if not self._absent:
             self._sink.replace({})
         self._absent, self._version, self._heard_at = True, "", clock.now()
+        self._recovered()
         self._report(synced=True, refusal=refusal)
         # Discovery is shared and keeps its own pace, so asking it often costs no request.
         return self._pace.look_again if self._path else self._pace.look_again / 20
 
     def _fail(self, message: str, sort: str, trace: bool = False) -> None:
-        if sort != self._logged:
+        if self._client.outages.join(self, sort):
             log.warning("%s; retrying", message, exc_info=trace)
-        self._logged = sort
         self._report(self._synced, message, self._refusal)
+
+    def _recovered(self) -> None:
+        if over := self._client.outages.leave(self):
+            log.info("reading %s again", self._client.host if over in ("outage", "credentials") else self.kind)
 
     def _report(self, synced: bool, error: str = "", refusal: str = "") -> None:
         if (synced, error, refusal) != (self._synced, self._error, self._refusal):

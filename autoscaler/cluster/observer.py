@@ -67,7 +67,7 @@ class Observer:
         kinds = sorted({kind for kind, _ in self._unreadable})
         unreadable = [Problem(kind, f"a {kind} could not be read; the log names it") for kind in kinds]
         optional = (watch.freshness() for watch in self._watches if watch.kind.optional)
-        failing = (Problem(cache.name, cache.error) for cache in optional if cache.error)
+        failing = (Problem(cache.name, cache.error, logged=True) for cache in optional if cache.error)
         return [*filter(None, (watch.problem() for watch in self._watches)), *failing, *unreadable]
 
     @property

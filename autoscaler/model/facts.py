@@ -2,6 +2,8 @@
 
 from enum import Enum
 
+from msgspec.structs import replace
+
 from autoscaler.model.groups import Failure
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Reason
@@ -39,9 +41,14 @@ class Fact(Value, frozen=True):
     after: int = 0
     count: int = 0
     cause: str = ""
-    """Why a node goes: empty, underutilized or unready."""
+    """Why a node goes: empty, underutilized or unready. Or unfilled, for requests that had no machine."""
     failure: Failure | None = None
     reason: Reason | None = None
+    pods_left_out: int = 0
+
+    def slim(self) -> "Fact":
+        """It reads the same, but holds on to one pod only."""
+        return replace(self, pods=self.pods[:1], pods_left_out=self.pods_left_out + len(self.pods[1:]))
 
     @property
     def summary(self) -> str:
@@ -56,6 +63,7 @@ class Fact(Value, frozen=True):
         )
 
     def __str__(self) -> str:
-        pods = f" ({self.pods[0].key}{f' and {len(self.pods) - 1} more' * (len(self.pods) > 1)})" if self.pods else ""
+        more = len(self.pods) - 1 + self.pods_left_out
+        pods = f" ({self.pods[0].key}{f' and {more} more' * (more > 0)})" if self.pods else ""
         detail = self.reason or (self.failure and (self.failure.message or self.failure.code))
         return f"{self.summary}{pods}: {detail}" if detail else f"{self.summary}{pods}"

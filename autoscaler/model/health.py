@@ -8,6 +8,10 @@ class Problem(Value, frozen=True):
 
     subject: str
     message: str
+    logged: bool = False
+    """Whoever met it has told the log already."""
+    expected: bool = False
+    """It comes with upstream's roles, which are meant to be enough, so no alert is due."""
 
 
 class Freshness(Value, frozen=True):

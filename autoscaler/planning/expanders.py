@@ -113,11 +113,11 @@ def _waste(options: Options) -> Numbers:
 
 
 def _priority(options: Options) -> Numbers:
-    return np.array([_rank(options.ranking, offer.state.id) for offer in options.market.offers])
+    return np.array([rank_of(options.ranking, offer.state.id) for offer in options.market.offers])
 
 
 @lru_cache(maxsize=4096)
-def _rank(ranking: Ranking, group: str) -> float:
+def rank_of(ranking: Ranking, group: str) -> float:
     return next((-priority for priority, patterns in ranking if any(one.search(group) for one in patterns)), np.inf)
 
 

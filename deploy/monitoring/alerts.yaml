@@ -34,7 +34,7 @@ groups:
         for: 15m
         labels: {severity: critical}
         annotations:
-          summary: Scaling has stopped because too many nodes are unready.
+          summary: Scaling has stopped, as too many nodes are unready or a server is out of reach. /status says which.
 
       - alert: NodetideCacheStale
         expr: max without (cache) (nodetide_cache_age_seconds) > 300

@@ -16,7 +16,7 @@ from autoscaler.model.groups import NodeGroup
 from autoscaler.model.health import Freshness, Problem
 from providers.clusterapi.family import Family
 from providers.clusterapi.inventory import Inventory
-from providers.clusterapi.objects import DEPLOYMENT, MACHINE, PLURALS, SET, Key, Stored, reader
+from providers.clusterapi.objects import DEPLOYMENT, MACHINE, PLURALS, POOL, SET, Key, Stored, reader
 from providers.clusterapi.scope import Scope
 
 REQUIRED = (MACHINE, SET, DEPLOYMENT)
@@ -202,7 +202,8 @@ class Cache:
 
     def _problem(self, watch: Watch[Any, Stored]) -> Problem | None:
         if self._given_up(watch):
-            return Problem(str(watch.kind), watch.freshness().error)
+            return Problem(str(watch.kind), watch.freshness().error, logged=True)
         if watch.absent and not watch.problem() and watch.kind.group != self._scope.group:
             return Problem(str(watch.kind), f"groups refer to this kind, but {self._client.host} does not serve it")
-        return watch.problem()
+        refusal = watch.problem()
+        return refusal and replace(refusal, expected=watch.kind.name != PLURALS[POOL])

@@ -71,6 +71,7 @@ def test_an_unreachable_server_is_named_and_retried(alone, closed_port, stops_cl
     assert (alone.get("/readyz").status, alone.get("/health-check").status) == (503, 200)
     lines = [line.partition(" ")[2] for line in alone.log.splitlines()]
     assert len(lines) == len(set(lines)), "a retry adds no line"
+    assert sum("cannot read" in line for line in lines) == 1
     assert sum("Lease" in line and "cannot reach" in line for line in lines) == 1
     stops_cleanly(alone)
 

@@ -1,9 +1,12 @@
 import re
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from autoscaler.model.facts import Did, Fact
 from autoscaler.model.groups import Failure
-from autoscaler.model.nodes import NodeTemplate
+from autoscaler.model.nodes import UPSTREAM, Node, NodeTemplate, Taint
+from autoscaler.model.snapshot import Cluster, Host, Snapshot
 from tests.api.http.serving import Served
 from tests.reports import HOST, busy, grew, group, report, standby
 
@@ -92,3 +95,19 @@ def test_the_reference_page_lists_every_metric():
         names = re.findall(r"^# TYPE (\w+)", served.get("/metrics").data.decode(), re.MULTILINE)
     page = (ROOT / "docs/metrics.md").read_text()
     assert [name for name in names if f"`{name.removeprefix(CA)}" not in page and "process_" not in name] == []
+
+
+def test_the_search_for_unneeded_nodes_is_timed_only_in_loops_that_make_one():
+    (loop,) = report().loops
+    with Served(report(loops=(replace(loop, surveyed=True),))) as served:
+        served.publish(report(number=2))
+        found = served.metrics()
+    assert [found[CA + "function_duration_seconds_count", name] for name in ("findUnneeded", "scaleDown")] == [1, 2]
+
+
+def test_taints_count_as_startup_or_status_by_upstreams_prefixes_too():
+    taints = tuple(Taint(f"{kind}-taint.{UPSTREAM}agent") for kind in ("startup", "status"))
+    cluster = Cluster({"a": Host.of(Node("a", {}, {}, taints=taints), ())})
+    with Served(report(snapshot=Snapshot(cluster))) as served:
+        found = served.metrics()
+    assert [found[CA + "node_taints_count", kind] for kind in ("startup-taint", "status-taint")] == [1, 1]

@@ -1,13 +1,19 @@
+import threading
+
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from autoscaler.actions.notices import refusal
 from autoscaler.actions.outbox import QUIET_FOR, ROOM, Outbox
+from autoscaler.actions.resizes import Resizer
 from autoscaler.model.facts import Did, Fact
 from autoscaler.model.health import Problem
+from autoscaler.model.plan import Withdraw
 from autoscaler.model.pods import Rank, Traits
 from autoscaler.model.reasons import Reason, Why
-from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP
+from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP, Cluster, Snapshot
+from autoscaler.provider import Refused
 from autoscaler.settings import Settings
 from tests.reports import AT_MAX, TOO_BIG, grew, group, pods, refused, report
 
@@ -112,3 +118,32 @@ def test_no_pod_gets_the_same_event_twice_in_five_minutes(steps):
         for notice in sent(outbox, report(verdicts=[verdict], facts=[grew("a", 0, 1, pods("web", count))]), now):
             assert now - last.get(notice.key, -QUIET_FOR) >= QUIET_FOR
             last[notice.key] = now
+
+
+def test_a_scale_up_tells_of_groups_that_the_priorities_leave_out():
+    def told(grown):
+        shown = report([group("listed"), group("forgotten")], facts=[grew(grown, 0, 1, pods("web"))])
+        shown = replace(shown, snapshot=Snapshot(Cluster(priorities="10: [listed]")))
+        notices = sent(Outbox(Settings(expander=("priority",))), shown)
+        return {
+            one.reason: one.message.rpartition(" ")[2] for one in notices if one.subject.name == PRIORITY_CONFIG_MAP
+        }
+
+    unmatched = {"PriorityConfigMapNotMatchedGroup": "forgotten"}
+    assert told("listed") == unmatched
+    assert told("forgotten") == unmatched | {"PriorityConfigMapNoGroupMatched": "forgotten"}
+
+
+def test_a_target_that_cannot_be_lowered_is_told_apart_from_a_machine_that_cannot_be_removed():
+    class Refusing:
+        def cancel(self, *_):
+            raise Refused("no")
+
+        remove = cancel
+
+    resizer, pool = Resizer(Refusing(), None, lambda: 0, threading.Event()), group("a", awaited=1).group
+    for action, reason in (
+        (Withdraw(pool, unfilled=1), "FailedToRevertScaleUp"),
+        (Withdraw(pool, frozenset({"a-0"})), "DeleteUnregisteredFailed"),
+    ):
+        assert [one.reason for one in sent(Outbox(Settings()), report(facts=resizer.withdraw(action)))] == [reason]

@@ -9,6 +9,8 @@ from autoscaler.model.reasons import Reason, Why
 from autoscaler.report import Report
 from autoscaler.settings import Settings
 from tests.reports import group, report
+from tests.rig.builders import taint
+from tests.world import World
 
 EPOCH = "1970-01-01T00:00:00Z"
 
@@ -89,3 +91,14 @@ def test_any_name_and_message_stay_strings(text):
     message = found["scaleUp"]["backoffInfo"]["errorMessage"]
     assert " ".join(text.split()).startswith(message)
     assert len(message.encode()) <= 500
+
+
+def test_only_a_node_that_lacks_its_gpus_is_resource_unready():
+    world = World()
+    world.group("gpu", gpus=1, labels={"gpu": "t4"}, gpu_label="gpu")
+    world.change("gpu", target=3)
+    for fault in ({"gpus": 0}, {"ready": False}, {"taints": [taint("node.cluster.x-k8s.io/uninitialized")]}):
+        world.join("gpu", 1, age=3600, **fault)
+    status = rendered(Report(snapshot=world.snapshot(), plan=world.plan().plan))
+    for section in (status["clusterWide"], *status["nodeGroups"]):
+        assert section["health"]["nodeCounts"]["registered"]["unready"] == {"total": 3, "resourceUnready": 1}

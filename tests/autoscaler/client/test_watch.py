@@ -35,7 +35,7 @@ class Shelf:
 
     def watch(self, *pages, optional=False, **pace):
         self.pages = list(pages or self.pages)
-        client = ApiClient.connect(Limiter(), url=self._server.url)
+        self.client = client = ApiClient.connect(Limiter(), url=self._server.url)
         kind, pace = Kind("boxes", optional=optional), Pace(longest_backoff=0.05, **pace)
         self.running = Watch(client, kind, Box, lambda found: 12 // found.size or None, self.mirror, pace=pace)
         self.running.start()
@@ -140,3 +140,18 @@ def test_an_optional_kind_is_not_emptied_by_a_brief_refusal(shelf):
     shelf.hang_up()
     wait_for(lambda: watch.freshness().error)
     assert (shelf.mirror.items, watch.absent) == ({"shelf/a": 12}, False)
+
+
+def test_an_outage_is_one_line_and_its_end_another_however_many_kinds_are_watched(shelf, caplog):
+    caplog.set_level("INFO", "autoscaler.client.watch")
+    shelf.refusal = 503
+    first = shelf.watch()
+    others = [Watch(shelf.client, Kind(name), Box, bool, Mirror(), pace=Pace(longest_backoff=0.05)) for name in "abc"]
+    for watch in others:
+        watch.start()
+    wait_for(lambda: all(watch.freshness().error for watch in (first, *others)))
+    shelf.refusal = None
+    wait_for(lambda: all(watch.freshness().synced for watch in (first, *others)))
+    assert [one.levelname for one in caplog.records if one.name.endswith("watch")] == ["WARNING", "INFO"]
+    for watch in others:
+        watch.stop()
