@@ -63,10 +63,11 @@ extraVolumeMounts: []
 
 replicas: 2
 port: 8085
+# Enough for 1,000 nodes with 30,000 pods: docs/performance.md has the measurements. A CPU limit would only slow bursts.
 resources:
   requests:
     cpu: 100m
-    memory: 300Mi
+    memory: 192Mi
 
 # Nothing else can make room for the autoscaler, so it may preempt, goes where it can, and leaves a lost node soon.
 priorityClassName: system-cluster-critical

@@ -5,9 +5,10 @@ import subprocess
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests import batch
 from tests.deploy.chart import CHART, helm
 from tests.deploy.queries import PANELS, RULES
-from tests.rig import deployment, stays, wait_for
+from tests.rig import crd, deployment, stays, wait_for
 from tests.rig.container import add_upstream_account, in_pod
 from tests.rig.tools import on_path
 
@@ -43,12 +44,12 @@ def scale_up_drain_and_scale_down(cluster, group):
     assert cluster.audit.requests(resource="pods/eviction", code=201)
 
 
-def test_the_installed_chart_scales_up_and_down_and_is_never_refused(cluster, tmp_path):
-    workers = cluster.add_group("workers", capacity_from="template")
+def install_chart(cluster, tmp_path, **values):
     cluster.admin.create({"kind": "Namespace", "metadata": {"name": "scaling"}})
     helm(
         *("install", "nodetide", CHART, "--namespace=scaling", f"--kubeconfig={cluster.plane.kubeconfig()}"),
         replicas=0,  # The process below stands for the pod.
+        **values,
     )
     cluster.set_roles()  # It returns once the authorizer has caught up.
     spec = cluster.admin.get("Deployment", "nodetide", "scaling")["spec"]["template"]["spec"]
@@ -56,6 +57,12 @@ def test_the_installed_chart_scales_up_and_down_and_is_never_refused(cluster, tm
     fields = {"metadata.name": "nodetide-0", "metadata.namespace": "scaling"}
     env = {e["name"]: e.get("value") or fields[e["valueFrom"]["fieldRef"]["fieldPath"]] for e in container["env"]}
     service = in_pod(cluster, tmp_path, spec["serviceAccountName"], "scaling", container["args"], env | HURRY).start()
+    return service, container
+
+
+def test_the_installed_chart_scales_up_and_down_and_is_never_refused(cluster, tmp_path):
+    workers = cluster.add_group("workers", capacity_from="template")
+    service, container = install_chart(cluster, tmp_path)
 
     scale_up_drain_and_scale_down(cluster, workers)
 
@@ -65,6 +72,28 @@ def test_the_installed_chart_scales_up_and_down_and_is_never_refused(cluster, tm
     assert {request.user for request in cluster.audit.requests()} == {"system:serviceaccount:scaling:nodetide"}
     assert not cluster.audit.requests(code=403)
     assert "WARNING" not in service.log
+
+
+def test_the_charts_batch_roles_are_enough_for_quota_requests_and_buffers(cluster, tmp_path):
+    kueue = (
+        crd(batch.KUEUE, kind, "v1beta2", namespaced=False) for kind in ("ClusterQueue", "Cohort", "ResourceFlavor")
+    )
+    cluster.install_crd(
+        *kueue, crd(batch.AUTOSCALING, "ProvisioningRequest", "v1"), crd(batch.AUTOSCALING, "CapacityBuffer", "v1beta1")
+    )
+    cluster.add_group("work")
+    cluster.create(batch.flavor("work"), batch.queue("team", "50%", "work"), batch.template("big", cpu=3))
+    cluster.create(batch.queue("all", "10%", "work", kind="Cohort"), batch.request("gang", {"big": 1}))
+    cluster.create(deployment("web", 0), batch.buffer("spare", deployment="web", replicas=1))
+    service, _ = install_chart(cluster, tmp_path, kueueQuota=True, provisioningRequests=True, capacityBuffers=True)
+
+    def is_written(resource):
+        return any(one.verb in ("patch", "update") for one in cluster.audit.requests(resource=resource, code=200))
+
+    written = ("clusterqueues", "cohorts", "provisioningrequests/status", "capacitybuffers/status")
+    wait_for(lambda: all(map(is_written, written)))
+    assert not cluster.audit.requests(code=403)
+    assert not service.status()["problems"]
 
 
 def test_upstreams_roles_and_arguments_are_enough_and_a_restart_keeps_the_state(cluster, tmp_path):
@@ -77,6 +106,7 @@ def test_upstreams_roles_and_arguments_are_enough_and_a_restart_keeps_the_state(
 
     scale_up_drain_and_scale_down(cluster, workers)
     assert len(re.findall("no permission to list and watch clusters", service.log)) == 1
+    assert (len(service.status()["problems"]) > 0, service.metric("nodetide_problems")) == (True, 0)
     cluster.add_pods("unlucky", pool="scarce")
     wait_for(lambda: backs_off() and scarce.history == [0, 1, 0])
     assert service.terminate() == 0
