@@ -1,5 +1,6 @@
 """Where the loop's thread leaves its latest report for the HTTP side, with no lock between the two."""
 
+import time
 from collections.abc import Callable
 
 from api.http import schema, views
@@ -18,15 +19,19 @@ class Board:
         self.metrics = Metrics(settings, limiter, dropped)
         self._limiter, self._dropped = limiter, dropped
         self._started_at = clock.now()
+        self._latest = self.report, time.monotonic()
 
     def publish(self, report: Report) -> None:
         try:
             self.metrics.publish(report)
         finally:
-            self.report = report
+            self.report, self._latest = report, (report, time.monotonic())
 
     def why_not_healthy(self) -> str:
-        return why_not_healthy(self.report, self.settings, self._started_at, clock.now())
+        # Counted on from the report, which may be from before the clock took the API server's time.
+        report, since = self._latest
+        now = (report.at or self._started_at) + time.monotonic() - since
+        return why_not_healthy(report, self.settings, self._started_at, now)
 
     def status(self) -> schema.Status:
         limiter = views.limiter_view(self._limiter, self._dropped())
