@@ -8,7 +8,7 @@ import pytest
 from tests.cluster.faults.scenario import Length, Run
 
 SHORT = Length(cycles=1, longest_mishap=2, calm=3, kills=1, waits_out=False)
-LONG = Length(cycles=2, longest_mishap=7, calm=45, kills=3, waits_out=True)
+LONG = Length(cycles=2, longest_mishap=7, calm=30, kills=3, waits_out=True)
 FIRST_SEED, RUNS = int(os.environ.get("FAULT_FIRST_SEED", 1)), int(os.environ.get("FAULT_RUNS", 0))
 
 

@@ -131,7 +131,7 @@ class Mishaps:
                 dead.wait()
 
         self._proxy.after_write = strike
-        if struck.wait(random.uniform(0, 3 * self._longest)):
+        if struck.wait(random.uniform(0, 2 * self._longest)):
             self._note(f"SIGKILL after a write of {fatal}")
             self._proxy.met["SIGKILL after a write"] += 1
         with self.alive:

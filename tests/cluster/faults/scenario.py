@@ -121,7 +121,7 @@ class Run:
             except AdminError as error:
                 found = error
             assert time.monotonic() < deadline, f"after {PATIENCE} s: {found}"
-            time.sleep(0.7)
+            time.sleep(1)
 
     def _probe(self):
         """None of the mishaps is a reason for the kubelet to restart the service."""
