@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
 from autoscaler.model.nodes import HARD_TAINT
 from autoscaler.model.pods import Pod
 from autoscaler.model.snapshot import Host
+from autoscaler.planning.readiness import settled
 from autoscaler.planning.scene import Scene
 from autoscaler.scheduling.slots import Role, Slot
 
@@ -18,6 +21,13 @@ def slot_of(scene: Scene, host: Host, nominated: Mapping[str, Sequence[Pod]]) ->
         host = Host.of(node, (*staying, *nominated.get(node.name, ())))
     is_open = node.name in scene.usable and node.name not in scene.memory.removals and not node.taint(HARD_TAINT)
     return Slot.of(host, Role.OPEN if is_open else Role.CLOSED, scene.cluster.storage)
+
+
+def host_to_plan_on(scene: Scene, name: str) -> Host:
+    """For scale-up, which must not buy again what a new node is about to offer."""
+    host, state = scene.cluster.hosts[name], scene.group_of.get(name)
+    node = settled(host.node, state.template if state else None, scene.now)
+    return host if node is host.node else replace(host, node=node)
 
 
 def passengers(pods: Sequence[Pod]) -> list[Pod]:

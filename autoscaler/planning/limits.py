@@ -39,6 +39,8 @@ class Limits:
         self.added: Counter[str] = Counter()
         """By group. Negative for nodes taken away."""
         for name, host in scene.cluster.hosts.items():
+            if name in scene.unclaimed:
+                continue
             state = scene.group_of.get(name)
             starting = state and state.template and name in state.starting
             self._count(self._of_template[state.id] if state and starting else self._amounts(host.node), 1)

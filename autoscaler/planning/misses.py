@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from autoscaler.model.pods import Pod
 from autoscaler.model.snapshot import Host
+from autoscaler.planning.layout import host_to_plan_on
 from autoscaler.planning.offers import Offer
 from autoscaler.planning.scene import Scene
 from autoscaler.scheduling.bits import Mask, members
@@ -74,7 +75,7 @@ def note_misses(scene: Scene, board: Board, offers: Sequence[Offer], left: Seque
 def _recent_nodes(scene: Scene, offers: Sequence[Offer], since: float) -> Board:
     """New nodes as they came. In a busy cluster other pods soon land on them, which must not hide a miss."""
     since = max(since, scene.now - scene.settings.max_node_startup_time)
-    hosts = (scene.cluster.hosts[name] for offer in offers for name in offer.state.ready)
+    hosts = (host_to_plan_on(scene, name) for offer in offers for name in offer.state.ready)
     emptied = (
         Host.of(host.node, (pod for pod in host.pods if pod.stays_with_node))
         for host in hosts

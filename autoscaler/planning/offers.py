@@ -60,7 +60,9 @@ def with_daemons(scene: Scene, slots: Sequence[Slot]) -> list[Slot]:
     board = Board(scene.cluster, slots)
     for pod in sorted(scene.cluster.daemons.values(), key=lambda pod: (-(pod.shape.priority or 0), pod.key)):
         shape = pod.shape
-        own_needs = replace(pod, shape=Shape(shape.requests, shape.node_terms, shape.tolerations, shape.ports))
+        # Every node has a disk, though few groups declare it.
+        requests = tuple(request for request in shape.requests if request[0] != "ephemeral-storage")
+        own_needs = replace(pod, shape=Shape(requests, shape.node_terms, shape.tolerations, shape.ports))
         for index in () if scene.is_expendable(pod) else members(Fit(board, Demand((own_needs,))).allowed):
             board.bind(index, (pod,))
     return [

@@ -1,12 +1,12 @@
 """What the cluster's nodes could offer to workloads: each group at the size that it can reach, and each live node."""
 
 import heapq
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from autoscaler.model.groups import Pause
-from autoscaler.model.nodes import HARD_TAINT
+from autoscaler.model.nodes import HARD_TAINT, ZONE
 from autoscaler.model.plan import GroupState
 from autoscaler.model.quota import Counted, Flavor, Pool
 from autoscaler.model.snapshot import Host
@@ -15,6 +15,8 @@ from autoscaler.planning.memos import keep, last_result
 from autoscaler.planning.offers import Offer, static_pods, with_daemons
 from autoscaler.planning.scene import Scene
 from autoscaler.planning.taints import lasting
+from autoscaler.planning.templates import names_zone
+from autoscaler.planning.zones import zonal_probes
 from autoscaler.scheduling.bits import Mask, members, union
 from autoscaler.scheduling.slots import Role, Slot, Slots
 
@@ -32,15 +34,21 @@ class Catalogue:
         return self._slots.matching((flavor.selector,)) & self._slots.tolerated(flavor.tolerations)
 
 
-def group_pools(scene: Scene, offers: Sequence[Offer], flavors: Iterable[Flavor]) -> list[Pool]:
+def group_pools(scene: Scene, offers: Sequence[Offer], flavors: Collection[Flavor]) -> list[Pool]:
     """`flavors` are those that a queue names. Only their groups share what the cluster's limits leave."""
     states = [offer.state for offer in offers]
-    pools = [_pool(offer.probe, Counted.PRESENT, _present(offer.state)) for offer in offers]
-    wanted = union(map(Catalogue(pools).matching, flavors)) if scene.cluster.pause is not Pause.ALL else 0
-    growing = {index: states[index] for index in members(wanted) if not states[index].cannot_grow}
-    for index, size in _reachable(scene, growing).items():
-        counted = Counted.LIMITED if size < states[index].group.max else Counted.MAXIMUM
-        pools[index] = replace(pools[index], counted=counted, nodes=size)
+    by_zone = any(names_zone(rule.key) for flavor in flavors for rule in flavor.selector)
+    parts = [_parts(scene, offer, by_zone) for offer in offers]
+    owners = [index for index, probes in enumerate(parts) for _ in probes]
+    catalogue = Catalogue(_pool(probe, Counted.PRESENT, 0) for probes in parts for probe in probes)
+    wanted = union(map(catalogue.matching, flavors)) if scene.cluster.pause is not Pause.ALL else 0
+    growing = {owners[part]: state for part in members(wanted) if not (state := states[owners[part]]).cannot_grow}
+    reachable, pools = _reachable(scene, growing), list[Pool]()
+    for index, (state, probes) in enumerate(zip(states, parts, strict=True)):
+        size, counted = reachable.get(index, _present(state)), Counted.PRESENT
+        if index in reachable:
+            counted = Counted.LIMITED if size < state.group.max else Counted.MAXIMUM
+        pools += (_pool(probe, counted, len(range(turn, size, len(probes)))) for turn, probe in enumerate(probes))
     unreadable = {*scene.groups, *scene.snapshot.faulty} - {state.id for state in states}
     known: list[Pool] = last_result(scene, "groups", [])
     pools += (replace(pool, counted=Counted.LAST_KNOWN) for pool in known if pool.group in unreadable)
@@ -70,6 +78,15 @@ def live_pools(scene: Scene, with_members: bool) -> list[Pool]:
         found[slot.name] = cluster.hosts[slot.name], _pool(slot, Counted.LIVE, 1)
     keep(scene, "nodes", (cluster.daemons, found))
     return [found[name][1] for name in sorted(found)]
+
+
+def _parts(scene: Scene, offer: Offer, by_zone: bool) -> list[Slot]:
+    """Where flavors tell zones apart, a group that spans several counts for an equal part in each."""
+    found = zonal_probes(scene, offer) if by_zone else ()
+    zones = {probe.labels[ZONE]: probe for probe in (offer.probe, *found) if ZONE in probe.labels}
+    if len(zones) < 2:
+        return [replace(offer.probe, name=offer.state.id)]
+    return [replace(zones[zone], name=f"{offer.state.id} in {zone}") for zone in sorted(zones)]
 
 
 def _offers_the_same(before: Host, now: Host) -> bool:

@@ -2,15 +2,20 @@
 
 from enum import Enum, auto
 
+from msgspec.structs import replace
+
 from autoscaler.model.groups import NodeGroup
-from autoscaler.model.nodes import Node, NodeTemplate
+from autoscaler.model.nodes import ZONE, Node, NodeTemplate
 from autoscaler.model.snapshot import Host
-from autoscaler.model.units import gpu_count
+from autoscaler.model.units import GPU_RESOURCES, gpu_count
 from autoscaler.planning.taints import is_startup, lasting
+from autoscaler.planning.templates import names_zone
 from autoscaler.settings import Settings
 
 SETTLING_TIME = 90.0
-"""How long an empty node that we waited for may differ from its template before the difference is believed."""
+"""How long a new node may fall short of its template before the difference is believed."""
+_UNREACHABLE = "node.kubernetes.io/unreachable"
+_GPU_VENDORS = tuple(f"{name.partition('/')[0]}/" for name in GPU_RESOURCES)
 
 
 class Condition(Enum):
@@ -19,11 +24,14 @@ class Condition(Enum):
     UNREADY = auto()
 
 
-def condition_of(node: Node, settings: Settings, now: float, group: NodeGroup | None = None) -> Condition:
-    lacks_gpu = group is not None and group.gpu_label in node.labels and not gpu_count(node.allocatable)
+def condition_of(host: Host, settings: Settings, now: float, group: NodeGroup | None = None) -> Condition:
+    node = host.node
+    lacks_gpu = group is not None and group.gpu_label in node.labels and not _reports_gpus(node)
     if node.ready and not lacks_gpu and not (node.taints and any(is_startup(one, settings) for one in node.taints)):
         return Condition.READY
-    return Condition.STARTING if _is_young(node, group, settings, now) else Condition.UNREADY
+    # A node that has gone silent under its pods had started already, as with a spot machine that was taken back.
+    died = host.occupied and node.taint(_UNREACHABLE)
+    return Condition.STARTING if _is_young(node, group, settings, now) and not died else Condition.UNREADY
 
 
 def is_unfinished(
@@ -33,12 +41,38 @@ def is_unfinished(
     node = host.node
     if not _is_young(node, group, settings, now):
         return False
-    if gpu_count(template.allocatable) and not gpu_count(node.allocatable):
+    if gpu_count(template.allocatable) and not _reports_gpus(node):
         return True
     if not awaited or host.occupied or now - node.created >= SETTLING_TIME:
         return False
-    lacks_devices = any("/" in name and not node.allocatable.get(name) for name in template.allocatable)
-    return lacks_devices or not set(lasting(node.taints, settings)) <= set(template.taints)
+    return bool(_missing_devices(node, template)) or not set(lasting(node.taints, settings)) <= set(template.taints)
+
+
+def settled(node: Node, template: NodeTemplate | None, now: float) -> Node:
+    """A new node, with the labels and devices that its agents have yet to add, such as a CSI driver's zone."""
+    if template is None or now - node.created >= SETTLING_TIME:
+        return node
+    devices = _missing_devices(node, template)
+    # In a group that spans zones, the node's own zone says what the other zone labels will be.
+    expected, zone = template.labels.get(ZONE), node.labels.get(ZONE)
+    zonal = {key: zone for key, value in template.labels.items() if zone and value == expected and names_zone(key)}
+    return replace(
+        node,
+        labels={**template.labels, **zonal, **node.labels},
+        capacity={**node.capacity, **devices},
+        allocatable={**node.allocatable, **devices},
+    )
+
+
+def _missing_devices(node: Node, template: NodeTemplate) -> dict[str, int]:
+    return {
+        name: count for name, count in template.allocatable.items() if "/" in name and not node.allocatable.get(name)
+    }
+
+
+def _reports_gpus(node: Node) -> bool:
+    """Partitioned or shared GPUs go by other names, such as nvidia.com/mig-1g.5gb."""
+    return any(count and name.startswith(_GPU_VENDORS) for name, count in node.allocatable.items())
 
 
 def _is_young(node: Node, group: NodeGroup | None, settings: Settings, now: float) -> bool:

@@ -25,6 +25,7 @@ from autoscaler.planning.pending import sort_pending
 from autoscaler.planning.requests import Requests
 from autoscaler.planning.scene import Scene
 from autoscaler.planning.sizing import Sizer, Sizing
+from autoscaler.planning.zones import aimed
 from autoscaler.scheduling.slots import Role
 
 _KEEP_ROOM = ("CapacityBuffer", "ProvisioningRequest", "PodTemplate", "Deployment")
@@ -45,7 +46,8 @@ class ScaleUp:
         return offers_of(self._scene)
 
     def sizer(self, vacated: Set[str]) -> Sizer:
-        return Sizer(self._scene, self.offers, self._ranking, self.pending.nominated, vacated)
+        offers = aimed(self._scene, self.offers, self.pending.wanted)
+        return Sizer(self._scene, offers, self._ranking, self.pending.nominated, vacated)
 
     @property
     def blind_spot(self) -> Reason | None:

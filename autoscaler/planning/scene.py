@@ -11,14 +11,14 @@ from autoscaler.model.facts import Did, Fact
 from autoscaler.model.groups import Instance, InstanceState, NodeGroup, Pause
 from autoscaler.model.health import Problem
 from autoscaler.model.memory import GroupMemory, Lesson, Memory
-from autoscaler.model.nodes import Node
+from autoscaler.model.nodes import Node, NodeTemplate
 from autoscaler.model.plan import Action, GroupState, Plan, Verdict
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Reason, Why
 from autoscaler.model.snapshot import Host, Snapshot
 from autoscaler.planning import arrivals, templates
 from autoscaler.planning.prices import going_rate, size_of
-from autoscaler.planning.readiness import Condition, condition_of, is_unfinished
+from autoscaler.planning.readiness import Condition, condition_of, is_unfinished, settled
 from autoscaler.settings import Settings
 
 WITHDRAW_RETRY = 30.0
@@ -41,9 +41,10 @@ class Scene:
         self.group_of: dict[str, GroupState] = {}
         """By node name."""
         self.groups: dict[str, GroupState] = {}
+        self.samples: dict[str, tuple[Node, ...]] = {}
+        """By group: the nodes that speak for it."""
         self._wake_at: float | None = None
         self._remembered = {group.id: memory.groups.get(group.id, _NO_MEMORY) for group in snapshot.groups}
-        self._samples: dict[str, tuple[Node, ...]] = {}
         self._withdrawals: list[Action] = []
         self._assess_groups()
         self.halted = self._why_halted()
@@ -95,6 +96,13 @@ class Scene:
         managed = (name for state in self.groups.values() for name in state.ready)
         return {*managed, *(name for name, condition in self._unmanaged.items() if condition is Condition.READY)}
 
+    @cached_property
+    def unclaimed(self) -> set[str]:
+        """Starting nodes that are taken to be among the awaited ones. A provider id comes only after its Node."""
+        starting = (name for name, condition in self._unmanaged.items() if condition is Condition.STARTING)
+        empty = sorted(name for name in starting if not self.cluster.hosts[name].occupied)
+        return set(empty[: sum(state.awaited for state in self.groups.values())])
+
     def outcome(self) -> tuple[Plan, Memory]:
         plan = Plan(
             tuple(self.groups.values()),
@@ -109,7 +117,7 @@ class Scene:
             self._wake_at,
         )
         groups = {group: known for group, known in self._remembered.items() if known != _NO_MEMORY}
-        return plan, replace(self.memory, groups=groups, samples=self._samples)
+        return plan, replace(self.memory, groups=groups, samples=self.samples)
 
     def _learn(self, fact: Fact) -> None:
         if fact.group not in self._remembered:
@@ -159,7 +167,7 @@ class Scene:
             if instance.state is InstanceState.DELETING or node.deleting:
                 deleting.append(node.name)
                 continue
-            condition = condition_of(node, settings, now, group)
+            condition = condition_of(host, settings, now, group)
             if (
                 condition is Condition.READY
                 and expected
@@ -174,7 +182,7 @@ class Scene:
         coming = self._follow_arrivals(group, target, absent, starting, unready)
         # With nothing else to go by, even a node that is not ready tells what the next one will be.
         others = [] if expected else nodes[Condition.UNREADY] + nodes[Condition.STARTING]
-        lesson = self._relearn(group, lesson, nodes[Condition.READY] or others)
+        lesson = self._relearn(group, lesson, expected, nodes[Condition.READY] or others)
         self.remember(group.id, lesson=lesson)
         backoff = self.recall(group.id).backoff
         state = GroupState(
@@ -214,10 +222,13 @@ class Scene:
             self._withdrawals.append(withdrawal)
         return coming
 
-    def _relearn(self, group: NodeGroup, lesson: Lesson | None, names: Sequence[str]) -> Lesson | None:
+    def _relearn(
+        self, group: NodeGroup, lesson: Lesson | None, expected: NodeTemplate | None, names: Sequence[str]
+    ) -> Lesson | None:
         nodes = (self.cluster.hosts[name].node for name in names)
         newest = sorted((node for node in nodes if not _predates(node, lesson)), key=lambda n: (-n.created, n.name))
-        voters = self._samples[group.id] = tuple(newest[: templates.MOST_VOTERS])
+        voters = tuple(settled(node, expected, self.now) for node in newest[: templates.MOST_VOTERS])
+        self.samples[group.id] = voters
         if not voters:
             return lesson and self._age(lesson)
         limits = self.cluster.storage.attach_limits
@@ -267,8 +278,8 @@ class Scene:
     @cached_property
     def _unmanaged(self) -> Mapping[str, Condition]:
         hosts = self.cluster.hosts
-        nodes = (hosts[name].node for name in hosts.keys() - self.group_of.keys())
-        return {node.name: condition_of(node, self.settings, self.now) for node in nodes if not node.deleting}
+        names = (name for name in hosts.keys() - self.group_of.keys() if not hosts[name].node.deleting)
+        return {name: condition_of(hosts[name], self.settings, self.now) for name in names}
 
 
 def _predates(node: Node, lesson: Lesson | None) -> bool:

@@ -9,6 +9,7 @@ from fractions import Fraction
 from functools import cache
 
 import numpy as np
+from msgspec.structs import replace
 
 from autoscaler.model.quota import (
     BASIS_ANNOTATION,
@@ -144,7 +145,7 @@ class Shares:
                 total[resource] += nodes * pool.room(resource)
             live += is_live
             if not (is_live or live_only):
-                groups.append(pool)
+                groups.append(replace(pool, group=pool.name))
         return Supply(tuple(groups), live, dict(total))
 
 

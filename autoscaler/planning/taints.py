@@ -4,8 +4,14 @@ from autoscaler.model.nodes import HARD_TAINT, UPSTREAM, Taint
 from autoscaler.settings import Settings
 
 _STARTUP_PREFIXES = (f"startup-taint.{UPSTREAM}", f"ignore-taint.{UPSTREAM}")
-_STARTUP_KEYS = ("node.cloudprovider.kubernetes.io/uninitialized", "node.cluster.x-k8s.io/uninitialized")
-_PASSING_PREFIXES = (f"status-taint.{UPSTREAM}", "node.cloudprovider.kubernetes.io/")
+_STARTUP_KEYS = (
+    "node.cloudprovider.kubernetes.io/uninitialized",
+    "node.cluster.x-k8s.io/uninitialized",
+    "node.cilium.io/agent-not-ready",
+    "ebs.csi.aws.com/agent-not-ready",
+    "efs.csi.aws.com/agent-not-ready",
+)
+_PASSING_PREFIXES = (f"status-taint.{UPSTREAM}", "node.cloudprovider.kubernetes.io/", "aws-node-termination-handler/")
 _CONDITIONS = (
     "not-ready",
     "unreachable",

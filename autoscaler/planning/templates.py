@@ -63,9 +63,11 @@ def learn(
     declared = group.template or NodeTemplate({}, {})
     votes = [_shared_labels(node) for node in voters]
     labels = _elect(votes, _with_aliases(declared.labels), unlisted_is_absent=False)
+    carried = [dict.fromkeys(lasting(node.taints, settings), True) for node in voters]
     taints = _elect(
-        [dict.fromkeys(lasting(node.taints, settings), True) for node in voters],
-        dict.fromkeys(declared.taints, True),
+        carried,
+        # A declared taint that no node has kept is one that an agent lifts.
+        {taint: True for taint in declared.taints if any(taint in vote for vote in carried)},
         unlisted_is_absent=group.template is not None,
     )
     return NodeTemplate(
@@ -83,6 +85,11 @@ def template_of(group: NodeGroup, lesson: Lesson | None, settings: Settings) -> 
         return None
     labels = template.labels if lesson else _with_aliases(template.labels)
     return replace(template, labels=labels, taints=lasting(template.taints, settings))
+
+
+def names_zone(label: str) -> bool:
+    """Clouds and CSI drivers each have a key of their own for it."""
+    return "zone" in label
 
 
 def _elect(votes: Sequence[Mapping[K, V]], declared: Mapping[K, V], unlisted_is_absent: bool) -> dict[K, V]:
@@ -116,7 +123,7 @@ def _shared_labels(node: Node) -> dict[str, str]:
 def _differs_on_all(key: str, votes: Iterable[Mapping[str, str]]) -> bool:
     """Such a label names the machine. Zones are the exception: a small group may have one node in each."""
     values = [vote[key] for vote in votes if key in vote]
-    return "zone" not in key and len(set(values)) == len(values) > 2
+    return not names_zone(key) and len(set(values)) == len(values) > 2
 
 
 def _with_aliases(labels: Mapping[str, str]) -> dict[str, str]:

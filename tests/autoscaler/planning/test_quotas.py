@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autoscaler.model.groups import Failure, Pause
+from autoscaler.model.nodes import ZONE
 from autoscaler.model.reasons import Why
 from autoscaler.model.units import parse_quantity
 from tests.batch import BatchWorld, flavor, queue, reservation, resource_group
@@ -41,6 +42,19 @@ def test_a_quota_follows_bounds_templates_daemon_sets_and_flavors_and_is_written
     assert cpu(world) == "145"
     world.add(flavor("work", labels={"pool": "other"}))
     assert cpu(world) == "0"
+
+
+def test_a_group_that_spans_zones_is_shared_out_among_their_flavors():
+    world = BatchWorld()
+    world.group("wide", cpu=8, labels={ZONE: "a"})
+    for size, zone in enumerate("abc", 1):
+        world.change("wide", target=size)
+        world.join("wide", age=3600, labels={ZONE: zone})
+        world.add(flavor(zone, labels={ZONE: zone}))
+    world.add(queue("team", "100%", resource_group("abc")))
+    [figures] = world.step().plan.quotas
+    assert world.quotas("team") == {"a": "32", "b": "24", "c": "24"}
+    assert [(pool.group, pool.nodes) for pool in figures.resource_groups[0][1].supply.groups] == [("wide in b", 3)]
 
 
 def test_a_quota_stays_the_same_while_its_group_grows():

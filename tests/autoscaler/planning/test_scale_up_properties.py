@@ -17,7 +17,7 @@ from tests.autoscaler.planning.random_clusters import Case, Judge
 CASES = int(os.environ.get("SCALE_UP_CASES", "40"))
 CHAINS = (*((name,) for name in EXPANDERS), ("priority", "least-waste"))
 SEEDS_PER_CHAIN = 1_000_000
-HARD_SEEDS = (252, 350, 567, 1_000_458, 2_000_197, 2_000_543, 3_000_328, 3_000_576, 4_000_124, 6_000_216)
+HARD_SEEDS = (252, 350, 456, 567, 1_000_458, 2_000_197, 2_000_543, 3_000_328, 3_000_576, 4_000_124, 6_000_216)
 """In these, a later node changes where the earlier pods may go."""
 
 
@@ -96,3 +96,10 @@ def test_every_plan(holds, chain):
     for seed in (*hard, *range(first, first + CASES)):
         print("seed", seed)
         holds(Case(seed, chain), seed)
+
+
+def test_no_zone_is_opened_for_one_spread_workload_that_forces_another_onto_gpu_nodes():
+    case = Case(456, ("cheapest",))
+    outcome = case.world().step()
+    assert not any(case.machines[group].gpus for group in outcome.grown)
+    assert all(verdict.reason.why is Why.GROWING for verdict in outcome.plan.pods)
