@@ -1,13 +1,12 @@
 """What an operator declares in the tags of an Auto Scaling group."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from autoscaler.model.groups import PRICE_ANNOTATION
 from autoscaler.model.nodes import TAINT_EFFECTS, Taint
-from autoscaler.model.units import parse_duration, parse_quantity
+from providers.values import OPTIONS, number, quantity
 
 _TEMPLATE = "k8s.io/cluster-autoscaler/node-template/"
 
@@ -33,13 +32,13 @@ def read_tags(tags: Mapping[str, str]) -> Declared:
         text = text.strip()
         try:
             if key == PRICE_ANNOTATION:
-                declared.price = _number(text, math.inf)
+                declared.price = number(text)
             elif kind == "label" and name:
                 declared.labels[name] = text
             elif kind == "taint" and name:
                 declared.taints.append(_taint(name, text))
             elif kind == "resources" and name:
-                declared.resources[name] = _amount(name, text)
+                declared.resources[name] = quantity(name, text)
             elif kind == "autoscaling-options":
                 declared.options.update(_option(name, text))
         except ValueError as error:
@@ -56,39 +55,13 @@ def _taint(key: str, text: str) -> Taint:
     return Taint(key, value, effect)
 
 
-def _amount(resource: str, text: str) -> int:
-    if (amount := parse_quantity(resource, text)) < 0:
-        raise ValueError(f"{text!r} is negative")
-    return amount
-
-
-def _number(text: str, most: float = 1.0) -> float:
-    if not (0 <= (number := float(text)) <= most and math.isfinite(number)):
-        raise ValueError(f"{text!r} is not a number from 0 " + ("up" if math.isinf(most) else f"to {most:g}"))
-    return number
-
-
-def _time(text: str) -> float:
-    if (seconds := parse_duration(text.lower())) < 0:
-        raise ValueError(f"{text!r} is negative")
-    return seconds
-
-
 def _switch(text: str) -> bool:
     if text.lower() not in ("true", "t", "1", "false", "f", "0"):
         raise ValueError(f"{text!r} is neither true nor false")
     return text.lower() in ("true", "t", "1")
 
 
-_OPTIONS: dict[str, Callable[[str], float | bool]] = {
-    "scale_down_utilization_threshold": _number,
-    "scale_down_gpu_utilization_threshold": _number,
-    "scale_down_unneeded_time": _time,
-    "scale_down_unready_time": _time,
-    "max_node_provision_time": _time,
-    "max_node_startup_time": _time,
-    "ignore_daemonsets_utilization": _switch,
-}
+_OPTIONS: dict[str, Callable[[str], float | bool]] = {**OPTIONS, "ignore_daemonsets_utilization": _switch}
 
 
 def _option(name: str, text: str) -> dict[str, float | bool]:

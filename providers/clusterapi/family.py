@@ -9,10 +9,11 @@ from msgspec.structs import replace
 
 from autoscaler.model.groups import PAUSE_ANNOTATION, PRICE_ANNOTATION, Instance, NodeGroup, Pause
 from autoscaler.model.health import Problem
-from providers.clusterapi.annotations import Annotations, amount, count, read_options
+from providers.clusterapi.annotations import Annotations, count, read_options
 from providers.clusterapi.objects import DEPLOYMENT, Cluster, Infrastructure, Key, Machine, Scalable
 from providers.clusterapi.scope import Scope
 from providers.clusterapi.template import CAPACITY, read_template
+from providers.values import number
 
 GPU_LABEL = "cluster-api/accelerator"
 IDENTITY_LABELS = ("topology.ebs.csi.aws.com/zone", "topology.disk.csi.azure.com/zone", "topology.gke.io/zone")
@@ -178,7 +179,7 @@ class Family:
             ),
             template=template,
             template_revision=hashlib.sha256(recipe).hexdigest()[:12],
-            price=annotations.read(PRICE_ANNOTATION, amount),
+            price=annotations.read(PRICE_ANNOTATION, number),
             options=read_options(annotations, self.scope),
             pause=pause,
             removal_hold=self.removal_hold,

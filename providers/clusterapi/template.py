@@ -3,9 +3,10 @@
 from functools import partial
 
 from autoscaler.model.nodes import ARCH, BETA_LABELS, OS, TAINT_EFFECTS, NodeTemplate, Taint
-from autoscaler.model.units import CPU, MEMORY, PODS, parse_quantity
-from providers.clusterapi.annotations import Annotations, count, not_a
+from autoscaler.model.units import CPU, MEMORY, PODS
+from providers.clusterapi.annotations import Annotations, count
 from providers.clusterapi.objects import Infrastructure, Scalable
+from providers.values import not_a, quantity
 
 CAPACITY = "capacity.cluster-autoscaler.kubernetes.io"
 DEFAULT_PODS = 110
@@ -38,7 +39,7 @@ def read_template(
 
 def _capacity(infrastructure: Infrastructure | None, annotations: Annotations) -> dict[str, int]:
     given = {
-        resource: annotations.read(f"{CAPACITY}/{name}", partial(_quantity, resource))
+        resource: annotations.read(f"{CAPACITY}/{name}", partial(quantity, resource))
         for name, resource in _QUANTITIES.items()
     }
     given[PODS] = annotations.read(f"{CAPACITY}/maxPods", count)
@@ -48,16 +49,10 @@ def _capacity(infrastructure: Infrastructure | None, annotations: Annotations) -
     if infrastructure:
         for resource, text in infrastructure.capacity.items():
             try:
-                given[resource] = given.get(resource) or _quantity(resource, text)
+                given[resource] = given.get(resource) or quantity(resource, text)
             except ValueError as error:
                 annotations.mistakes.append(f"status.capacity of {infrastructure.key}: {error}")
     return {PODS: DEFAULT_PODS} | {resource: amount for resource, amount in given.items() if amount}
-
-
-def _quantity(resource: str, text: str) -> int:
-    if (amount := parse_quantity(resource, text)) < 0:
-        raise not_a("a quantity of 0 or more", text)
-    return amount
 
 
 def _pair(text: str) -> tuple[str, str]:
