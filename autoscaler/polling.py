@@ -241,7 +241,7 @@ class PollingProvider(ABC):
     def _pace(self) -> float:
         with self._guard:
             stuck = time.monotonic() - self._last_change > STUCK_AFTER
-            return self._busy if not stuck and any(map(_in_motion, self._groups.values())) else self._idle
+            return self._busy if not stuck and any(map(in_motion, self._groups.values())) else self._idle
 
 
 def minimum_for(instances: Set[str], seen: NodeGroup, now: NodeGroup) -> int:
@@ -255,7 +255,8 @@ def _counted(group: NodeGroup) -> set[str]:
     return {instance.id for instance in group.instances if instance.state != InstanceState.DELETING}
 
 
-def _in_motion(group: NodeGroup) -> bool:
+def in_motion(group: NodeGroup) -> bool:
+    """Whether machines are coming or going."""
     moving = (InstanceState.CREATING, InstanceState.DELETING)
     return group.target != len(group.instances) or any(instance.state in moving for instance in group.instances)
 

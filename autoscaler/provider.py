@@ -76,7 +76,10 @@ class Provider(Protocol):
         """Lower the target to `target` by giving up requests that have no instance. Ends no instance."""
 
     def remove(self, group: NodeGroup, instances: Set[str]) -> None:
-        """End exactly these instances, and lower the target once for each, never under the minimum."""
+        """End exactly these instances, and lower the target once for each, never under the minimum.
+
+        If `group` shows them all as failed, its own `min` holds where that is lower: see `polling.minimum_for`.
+        """
 
     def close(self) -> None:
         """Stop, within two seconds."""

@@ -6,7 +6,7 @@ from typing import Literal
 from google.protobuf.message import DecodeError
 
 from autoscaler.model.groups import Failure, GroupOptions, Instance, InstanceState
-from autoscaler.model.nodes import TAINT_EFFECTS, NodeTemplate, Taint
+from autoscaler.model.nodes import HOSTNAME, TAINT_EFFECTS, NodeTemplate, Taint
 from autoscaler.model.units import parse_resources
 from autoscaler.settings import Settings
 from providers.externalgrpc import externalgrpc_pb2 as wire
@@ -44,7 +44,9 @@ def template_of(node: wire.Node) -> NodeTemplate | None:
     taints = tuple(sorted(Taint(taint.key, taint.value, taint.effect) for taint in node.spec.taints))
     if unknown := [taint for taint in taints if taint.effect not in TAINT_EFFECTS]:
         raise ValueError(f"the taint {unknown[0]} has no known effect")
-    return NodeTemplate(capacity or allocatable, allocatable or capacity, dict(node.metadata.labels), taints)
+    # Servers make up a new name for each reply, which would look like an edit of the group.
+    labels = {key: value for key, value in node.metadata.labels.items() if key != HOSTNAME}
+    return NodeTemplate(capacity or allocatable, allocatable or capacity, labels, taints)
 
 
 def price_request(node: wire.Node, now: int) -> wire.PriceRequest:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from autoscaler.client.limiter import Priority
 from autoscaler.model.groups import InstanceState, NodeGroup, Pause
 from autoscaler.model.health import Problem
-from autoscaler.polling import Listing, PollingProvider
+from autoscaler.polling import Listing, PollingProvider, in_motion
 from autoscaler.provider import ProviderContext, ProviderError, Refused, Unavailable
 from providers.externalgrpc import externalgrpc_pb2 as wire
 from providers.externalgrpc.client import Client, NoVerdict
@@ -56,7 +56,7 @@ class GrpcProvider(PollingProvider):
         if self._gpu_label is None:
             self._gpu_label = self._read_gpu_label()
         # A group costs two calls. So the listings that come early, for the sake of a few groups, read only those.
-        moving = self._to_reread | {name for name, group in self._last.items() if _in_motion(group)}
+        moving = self._to_reread | {name for name, group in self._last.items() if in_motion(group)}
         self._to_reread -= moving
         whole = not moving or began - self._all_read_at >= IDLE
         # A group that could not be read is paused, and so is tried again.
@@ -198,7 +198,3 @@ class GrpcProvider(PollingProvider):
     def _config_problems(self) -> Iterator[Problem]:
         if not self._config.cert and (self._config.key or self._config.cacert):
             yield Problem("externalgrpc", "the connection is not encrypted, because --cloud-config has no cert")
-
-
-def _in_motion(group: NodeGroup) -> bool:
-    return group.target != len(group.instances) or any(one.state != InstanceState.RUNNING for one in group.instances)

@@ -220,6 +220,7 @@ class Server:
         group = self.groups[name]
         amounts = [{1: resource, 2: {1: text}} for resource, text in group.resources.items()]
         labels = [{1: "pool", 2: name}, {1: "kubernetes.io/os", 2: "linux"}]
+        labels.append({1: "kubernetes.io/hostname", 2: f"template-{len(self.calls)}"})
         taints = [dict(enumerate(taint, 1)) for taint in group.taints]
         node = {1: {1: "template", 11: labels}, 2: {5: taints}, 3: {1: amounts, 2: amounts, 4: {1: "Ready", 2: "True"}}}
         return {1 if self.old else 2: node}

@@ -24,6 +24,12 @@ def test_old_and_new_servers_give_the_same_group(serve, old, options):
     assert group.options == GroupOptions(0.3, 0.5, 90, 1200, 900)
 
 
+def test_a_template_is_the_same_although_the_server_makes_up_a_new_host_name_for_it(server):
+    server.add_group()
+    first, second = (server.create().list_groups().groups for _ in range(2))
+    assert first == second
+
+
 def test_a_time_that_the_server_leaves_out_is_not_zero(server):
     server.add_group(options={8: [], 9: {}, 7: True})
     options = server.create().list_groups().groups[0].options
