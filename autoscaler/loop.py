@@ -83,10 +83,18 @@ class Loop:
         activity = term.executor.activity()
         groups = tuple(self._provider.groups())
         self._observer.absorb()
-        stale = next((cache.name for cache in caches if cache.error), "")
-        faulty = frozenset(one.subject for one in self._provider.problems()) - {cache.name for cache in caches}
-        batch = *self._observer.lagging(), faulty, term.scribe.quotas_written()
-        return Snapshot(self._observer.snapshot(), groups, activity, stale, self._own_pod, *batch)
+        lagging, unlisted = self._observer.lagging()
+        return Snapshot(
+            self._observer.snapshot(),
+            groups,
+            activity,
+            out_of_reach=next((cache.name for cache in caches if cache.error), ""),
+            own_pod=self._own_pod,
+            lagging=lagging,
+            unlisted=unlisted,
+            faulty=frozenset(one.subject for one in self._provider.problems()) - {cache.name for cache in caches},
+            quotas_written=term.scribe.quotas_written(),
+        )
 
     def _absorb(self) -> bool:
         """Returns whether a pod has come that needs room."""
