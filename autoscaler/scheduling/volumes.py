@@ -84,7 +84,7 @@ class AttachLimit(Rule):
     moves = True
 
     def __init__(self, board: Board, attach: Attach) -> None:
-        self._attach, self._attached = attach, board.attached
+        self._attach = attach
         self._spare = board.attached.spare(attach.driver)
         self._shared = [board.attached.where.setdefault((attach.driver, volume), {}) for volume in attach.shared]
         self.allowed = from_flags(self._spare[: len(board.slots)] >= attach.own + len(attach.shared))
