@@ -37,7 +37,7 @@ class Tenant:
     small: tuple
     large: tuple
     """The bounds of its replicas at low and at high tide."""
-    least_nodes: int = 0
+    pinned_nodes: int = 0
     replicas: int = 0
     peak_need: int = 0
     interrupted: bool = False
@@ -48,7 +48,7 @@ class Tenant:
 
     @property
     def need(self):
-        return max(self.least_nodes, math.ceil(self.replicas / self.per_node))
+        return self.pinned_nodes + math.ceil(self.replicas / self.per_node)
 
     def check_purchases(self):
         """A node that is being drained is no capacity, so demand that returns in mid-drain may buy one for it."""
@@ -71,14 +71,15 @@ class Workload:
         self.tenants = [
             Tenant(add("web"), 4, (6, 8), (15, 20)),
             Tenant(add("api", kind="MachineSet"), 2, (2, 2), (5, 7)),
-            Tenant(add("batch", 1, delete_order="Oldest"), 1, (0, 0), (2, 5), least_nodes=1),
+            Tenant(add("batch", 1, delete_order="Oldest"), 1, (0, 0), (2, 4), pinned_nodes=1),
             self.pool,
         ]
         self._bystander = add("bystander", 1, annotations=_UNMANAGED)
         self.groups = [self._bystander, *(tenant.group for tenant in self.tenants)]
         # It is on the oldest node of a group that ends its oldest first, so a decrement without a mark would hit it.
+        # No other pod fits beside it, or the right size would depend on where the scheduler puts them.
         pin = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
-        cluster.create(deployment("pinned", pool="batch", annotations=pin), daemon_set("agent", cpu="50m"))
+        cluster.create(deployment("pinned", cpu=1, pool="batch", annotations=pin), daemon_set("agent", cpu="50m"))
         cluster.create(pdb("api", maxUnavailable=1))
         for tenant in self.tenants:
             name = tenant.group.name
