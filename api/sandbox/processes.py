@@ -3,6 +3,7 @@
 import random
 import socket
 import subprocess
+from collections import deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -11,6 +12,8 @@ LOOPBACK = "127.0.0.1"
 # The shell turns into the program, and leaves behind a reader of a pipe whose other end only the parent holds. The
 # kernel closes that end when the parent dies, even by SIGKILL, and the reader then ends the child's process group.
 _TETHER = 'exec 3<&0; { read -r _ <&3; kill -s KILL 0; } & exec "$@" </dev/null 3<&-'
+_MOST_CLAIMS = 64
+_claims: deque[socket.socket] = deque()
 
 
 class Child:
@@ -43,10 +46,17 @@ class Child:
 def free_port() -> int:
     """One below the range for outgoing connections, which could otherwise take it while its server restarts."""
     for port in random.SystemRandom().sample(range(10_000, 32_000), 100):
-        with socket.socket() as probe:
-            try:
+        # Its server may take seconds to bind it. Holding the UDP port of that number keeps other sandboxes off.
+        claim = socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            claim.bind((LOOPBACK, port))
+            with socket.socket() as probe:
                 probe.bind((LOOPBACK, port))
-            except OSError:
-                continue
-            return port
+        except OSError:
+            claim.close()
+            continue
+        _claims.append(claim)
+        if len(_claims) > _MOST_CLAIMS:
+            _claims.popleft().close()
+        return port
     raise OSError(f"no port is free on {LOOPBACK}")
