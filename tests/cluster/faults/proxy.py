@@ -4,23 +4,36 @@ import contextlib
 import random
 import select
 import socket
+import struct
+import sys
 import threading
 import time
 from collections import Counter
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from tests.autoscaler.client.servers import Proxy
+from tests.autoscaler.client.servers import Call, Proxy
 
 WRITES = ("scale", "machines", "nodes", "eviction", "configmaps")
 """The writes that change something which matters, by a part of their path."""
 _EXPIRED = b'{"kind":"Status","status":"Failure","reason":"Expired","message":"too old resource version","code":410}'
+_SO_TIMESTAMP = 29
+
+
+class _StampedCall(Call):
+    """The kernel says when a request arrived. If this process is held up, it reads many at once that came apart."""
+
+    def handle_one_request(self):
+        _, stamps, _, _ = self.connection.recvmsg(1, 64, socket.MSG_PEEK)
+        seconds, microseconds = struct.unpack("ll", stamps[0][2]) if stamps else (time.time(), 0)
+        self.arrived_at = seconds + microseconds / 1e6
+        super().handle_one_request()
 
 
 @dataclass
 class Passage:
     at: float
-    """When it arrived, on the monotonic clock."""
+    """When it arrived, in Unix seconds."""
     sender: str
     """The bearer token, which the proxy replaces."""
     method: str
@@ -63,7 +76,9 @@ class FaultyProxy(Proxy):
         """Called when a write has been applied, and before the sender can know."""
         self._random, self._open, self._expired = random.Random(seed), set(), set()
         super().__init__(kubeconfig)
-        self.respond = self._pass
+        self.respond, self.RequestHandlerClass = self._pass, _StampedCall
+        if sys.platform == "linux":
+            self.socket.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMP, 1)
 
     def watches(self):
         return sorted(self._open.copy(), key=lambda watch: watch.path)
@@ -79,7 +94,7 @@ class FaultyProxy(Proxy):
 
     def _pass(self, call):
         sender = call.headers["Authorization"].removeprefix("Bearer ")
-        passage = Passage(time.monotonic(), sender, call.command, urlsplit(call.path).path)
+        passage = Passage(call.arrived_at, sender, call.command, urlsplit(call.path).path)
         self.passages.append(passage)
         if self._strikes("429", passage):
             return call.answer(429, b"Too many requests, please try again later.", {"Retry-After": 1})

@@ -8,6 +8,7 @@ import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from random import Random
 
 import urllib3
@@ -151,13 +152,12 @@ class Run:
         self.evicted = sum(map(len, evictions.values()))
 
     def _note(self, text):
-        print(f"{time.strftime('%H:%M:%S', time.gmtime(time.time()))} {text}")
+        print(f"{datetime.now(UTC):%H:%M:%S} {text}")
 
     def _write_down(self, path):
-        offset = time.time() - time.monotonic()
         with path.open("w") as log:
             for one in self.proxy.passages:
-                at = f"{time.strftime('%H:%M:%S', time.gmtime(one.at + offset))}.{int((one.at + offset) % 1 * 1000):03}"
+                at = datetime.fromtimestamp(one.at, UTC).time()
                 print(at, one.sender, one.method, one.path, one.status, one.harm, file=log)
         self._note(f"each request is in {path}; targets: { {one.name: one.history for one in self.workload.groups} }")
 
