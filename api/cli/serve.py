@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 STOP_WITHIN = 4.6
 """Time for the last writes, and then for a token to release the Lease with, even at 1 qps."""
+SWEEP_EVERY = 120.0
 _SIGNALS = {signal.SIGTERM, signal.SIGINT}
 
 
@@ -30,6 +31,13 @@ def tune_interpreter() -> None:
     sys.setswitchinterval(0.001)
     # The caches hold many objects and no cycles, so frequent collections find nothing.
     gc.set_threshold(50_000, 20, 20)
+
+
+def sweep(every: float, stopped: threading.Event) -> None:
+    """A plan is full of cycles, and holds its snapshot. One that a collection finds at work is taken for long-lived,
+    and Python would not look at it again for hours."""
+    while not stopped.wait(every):
+        gc.collect()
 
 
 def serve(settings: Settings) -> NoReturn:
@@ -59,8 +67,11 @@ def serve(settings: Settings) -> NoReturn:
     service.listeners.insert(0, http.publish)
     service.start()
     http.start()
+    stopped = threading.Event()
+    threading.Thread(target=sweep, args=(SWEEP_EVERY, stopped), name="sweep", daemon=True).start()
 
     log.info("stopping on %s", signal.Signals(signal.sigwait(_SIGNALS)).name)
+    stopped.set()
     stopping = threading.Thread(target=service.stop, name="stop", daemon=True)
     deadline = time.monotonic() + STOP_WITHIN
     stopping.start()
