@@ -72,6 +72,8 @@ class FaultyProxy(Proxy):
         """The share of requests that each of "429", "5xx" and "slow" strikes."""
         self.replies_to_lose = Counter()
         """By kind of write."""
+        self.spared = ()
+        """Kinds of write whose outcome the proxy never puts in doubt."""
         self.after_write = lambda write: None
         """Called when a write has been applied, and before the sender can know."""
         self._random, self._open, self._expired = random.Random(seed), set(), set()
@@ -98,7 +100,7 @@ class FaultyProxy(Proxy):
         self.passages.append(passage)
         if self._strikes("429", passage):
             return call.answer(429, b"Too many requests, please try again later.", {"Retry-After": 1})
-        if self._strikes("5xx", passage):
+        if passage.write not in self.spared and self._strikes("5xx", passage):
             return call.answer(self._random.choice((500, 502, 503, 504)), b"no healthy upstream")
         if "watch" in call.query and passage.path in self._expired:
             return self._answer_expired(call, passage)
@@ -115,7 +117,7 @@ class FaultyProxy(Proxy):
             body = response.read()
         if passage.write and response.status < 300:
             self.after_write(passage.write)
-            if self.replies_to_lose[passage.write] > 0:
+            if self.replies_to_lose[passage.write] > 0 and passage.write not in self.spared:
                 self.replies_to_lose[passage.write] -= 1
                 self._note("lost reply", passage)
                 return call.answer(504, b"upstream timed out") if self._random.random() < 0.5 else None

@@ -45,7 +45,7 @@ class Length:
     """Seconds between the mishaps of a lane, in all and on average."""
     kills: int
     waits_out: bool
-    """Whether the service is left to find out by itself what a restart would show it at once."""
+    """Whether there is time for what takes the service a minute or so to get over."""
 
 
 class Run:
@@ -53,6 +53,8 @@ class Run:
         self._seed, self._length, self._random = seed, length, Random(seed)
         self.began, self.cycles = time.monotonic(), 0
         self.proxy = cluster.enter_context(FaultyProxy(cluster.kubeconfig, seed))
+        # An eviction in doubt is charged for 40 seconds.
+        self.proxy.spared = () if length.waits_out else ("eviction",)
         self.workload = Workload(cluster, self._random)
         self._mishaps = Mishaps(cluster, self.proxy, folder, FLAGS, length.longest_mishap, self._note)
         cluster.callback(self._write_down, folder / "requests.log")
