@@ -148,16 +148,19 @@ class FaultyProxy(Proxy):
             if watch.dead:
                 watch.ended.wait()
 
-        def notice_hang_up():
-            with contextlib.suppress(OSError, ValueError):
-                select.select([call.connection], [], [])
+        def end():
             watch.cut()
             self._open.discard(watch)
             watch.ended.set()
+
+        def notice_hang_up():
+            with contextlib.suppress(OSError, ValueError):
+                select.select([call.connection], [], [])
+            end()
 
         self._open.add(watch)
         threading.Thread(target=notice_hang_up, daemon=True).start()
         try:
             call.stream(living_chunks())
         finally:
-            watch.cut()
+            end()
