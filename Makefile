@@ -12,9 +12,9 @@ install: .venv/installed
 demo: .venv/installed
 	.venv/bin/nodetide demo
 
-# Each worker runs a control plane of its own, which is why their number has a bound.
+# Each worker runs a control plane of its own, and mostly waits for it, so even two cores keep four busy.
 test: .venv/installed-dev
-	.venv/bin/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+	.venv/bin/pytest --numprocesses=4 --dist=worksteal
 
 bench: .venv/installed-dev
 	.venv/bin/python -m benchmarks
