@@ -1,8 +1,9 @@
 """Follows each node that a group was asked for, until it is usable or is given up."""
 
 from collections import Counter
-from collections.abc import Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
+from itertools import repeat
 
 from msgspec.structs import replace
 
@@ -46,12 +47,13 @@ def follow(
     gap = max(0, target - sum(instance.state is not InstanceState.DELETING for instance in group.instances))
     if not (absent or gap or memory.awaited or memory.unfilled):
         return Arrivals(memory, 0, ())
-    since = {one.id: memory.awaited.get(one.id, now) for one in absent}
+    unfilled, filled = _reconcile(memory.unfilled, gap, now)
+    asked_at = _asked_at(memory, filled)
+    since = {one.id: memory.awaited.get(one.id) or (now if one.node_name else next(asked_at, now)) for one in absent}
     due = {one.id: since[one.id] + (min(patience, _CACHE_LAG) if one.node_name else patience) for one in absent}
     lost = [one for one in absent if one.state is InstanceState.FAILED or now >= due[one.id]]
-    unfilled, filled = _reconcile(memory.unfilled, gap, now)
     counted = max(0, memory.given_up_unfilled - filled)
-    overdue = sum(count for asked_at, count in unfilled if now >= asked_at + patience)
+    overdue = sum(count for at, count in unfilled if now >= at + patience)
     lost_unfilled = gap if group.launch_failure else max(counted, overdue)
 
     news = [one for one in lost if one.id not in memory.given_up and not one.node_name]
@@ -71,7 +73,7 @@ def follow(
         given_up=frozenset(one.id for one in lost),
         given_up_unfilled=lost_unfilled,
     )
-    timeouts = (*due.values(), *(asked_at + patience for asked_at, _ in unfilled))
+    timeouts = (*due.values(), *(at + patience for at, _ in unfilled))
     awaited = len(absent) - len(lost) + gap - lost_unfilled
     return Arrivals(memory, awaited, lost, facts, min((at for at in timeouts if at > now), default=None))
 
@@ -103,6 +105,14 @@ def backed_off(before: Backoff | None, failure: Failure, settings: Settings, now
     if before and now - before.failed_at < settings.node_group_backoff_reset_timeout:
         duration = min(2 * before.duration, settings.max_node_group_backoff_duration)
     return Backoff(replace(failure, message=failure.message[:500]), now, now + duration, duration)
+
+
+def _asked_at(memory: GroupMemory, filled: int) -> Iterator[float]:
+    """When each request was made that has just got an instance, which keeps its clock. One given up passes none on."""
+    skipped = memory.given_up_unfilled
+    for at, count in memory.unfilled:
+        yield from repeat(at, min(count, filled) - skipped)
+        filled, skipped = filled - count, max(0, skipped - count)
 
 
 def _reconcile(

@@ -214,3 +214,17 @@ def test_a_group_with_many_unready_nodes_is_passed_over(two_choices, unready, th
 
 def test_a_cluster_without_a_ready_node_waits_when_told_to(two_choices):
     assert ask(two_choices(scale_up_from_zero=False)) == {}
+
+
+def test_machines_of_one_request_time_out_together_however_late_each_appeared(two_choices):
+    world = two_choices(max_node_provision_time=100)
+    assert ask(world, 3) == {"spot": 3}
+    world.wait(30)
+    world.launch("spot")
+    world.change("spot", instances=world.groups["spot"].instances[:2])
+    world.step()
+    world.wait(30)
+    world.launch("spot")
+    assert world.step().grown == {}
+    world.wait(40)
+    assert world.step().grown == {"steady": 3}
