@@ -55,6 +55,7 @@ class ControlPlane:
         self._tokens = {user: secrets.token_urlsafe() for user in (ADMIN, *users)}
         self._controllers = controllers
         self._children: dict[str, Child] = {}
+        self._scheduler_flags: tuple[str, ...] = ()
         self._port = free_port()
         self.server = f"https://{LOOPBACK}:{self._port}"
         self.etcd = f"http://{LOOPBACK}:{free_port()}"
@@ -94,6 +95,12 @@ class ControlPlane:
 
     def kill_api_server(self) -> None:
         self._children.pop("kube-apiserver").kill()
+
+    def restart_scheduler(self) -> None:
+        """If there is one. It then knows only the nodes that exist."""
+        if scheduler := self._children.pop("kube-scheduler", None):
+            scheduler.kill()
+            self._spawn("kube-scheduler", *self._scheduler_flags)
 
     def start_api_server(self) -> None:
         """Returns once it is ready. After `kill_api_server` it comes back on the same port with the same objects."""
@@ -189,6 +196,7 @@ class ControlPlane:
             "--kube-api-qps=1000",
             "--kube-api-burst=1000",
         )
+        self._scheduler_flags = flags
         self._spawn("kube-scheduler", *flags)
         self._spawn(
             "kube-controller-manager",

@@ -157,8 +157,17 @@ def test_each_kind_grows_with_one_request_and_loses_exactly_the_named_machine(cl
         started.grow(started.groups()[index], 3)
         assert [one.verb for one in cluster.audit.requests(name=group.name)] == ["update"]
     wait_for(lambda: all(len(one.instances) == 3 and not one.removal_hold for one in started.groups()))
-    for index, group in enumerate(groups):
-        started.remove(started.groups()[index], {f"default/{group.name}-001"})
+
+    def removed(index):
+        # A pool's controller also writes to its spec, and the service would then plan again.
+        try:
+            started.remove(started.groups()[index], {f"default/{groups[index].name}-001"})
+        except Conflict:
+            return False
+        return True
+
+    for index in range(len(groups)):
+        wait_for(lambda index=index: removed(index))
     wait_for(lambda: all(group.victims == [f"{group.name}-001"] for group in groups))
     wait_for(lambda: all(group.history == [2, 3, 2] for group in groups))
 
