@@ -18,6 +18,7 @@ from autoscaler.model.plan import Plan
 from autoscaler.provider import Provider, Refreshing
 from autoscaler.report import Report
 from autoscaler.settings import Settings
+from autoscaler.state.doubts import Relative
 from autoscaler.state.store import Store
 
 CATCH_UP_POLL = 0.1
@@ -36,7 +37,7 @@ class Term:
         finished: Callable[[], None],
     ) -> None:
         self.number, self._settings = number, settings
-        self.store = Store(client, settings, clock.now)
+        self.store = Store(client, settings, clock.now, provider.doubts if isinstance(provider, Relative) else None)
         self._status = StatusText(settings)
         self.scribe = Scribe(client, finished)
         self.executor: Executor | Rehearsal
@@ -46,6 +47,8 @@ class Term:
             self.memory = self.store.load()
             self.executor = Executor(client, provider, self.store, settings, clock.now, finished)
             self.store.start()
+            if self.store.doubts.current() and isinstance(provider, Refreshing):
+                provider.refresh_within(0)
 
     def remember(self, memory: Memory, facts: Sequence[Fact]) -> Sequence[Fact]:
         """Returns those of a plan's facts that are news."""

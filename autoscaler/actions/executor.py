@@ -11,7 +11,7 @@ from functools import partial
 
 from autoscaler.actions.evictions import Evictor
 from autoscaler.actions.nodes import write_mark
-from autoscaler.actions.resizes import Resizer
+from autoscaler.actions.resizes import PATIENCE, Resizer
 from autoscaler.client.api import ApiClient
 from autoscaler.client.errors import RequestError, has_status
 from autoscaler.model.facts import Did, Fact
@@ -71,7 +71,14 @@ class Executor:
         with self._changed:
             facts, self._facts = tuple(self._facts), []
             busy = frozenset(self._groups), frozenset(self._nodes)
-            return Activity(dict(self._growing), *busy, self._store.charges, facts)
+            doubts, now = self._store.doubts.current(), self._clock()
+            # An earlier leader's increase counts as made for as long as one of our own would.
+            coming = {
+                group: one.after
+                for group, one in doubts.items()
+                if one.after > one.before and now < min(one.until, one.at + PATIENCE)
+            }
+            return Activity(coming | self._growing, *busy, self._store.charges, facts, doubts)
 
     def carry_out(self, actions: Sequence[Action]) -> None:
         with self._changed:

@@ -84,3 +84,7 @@ class NodeGroup(Value, frozen=True):
     """The node label that names the kind of GPU."""
     identity_labels: tuple[str, ...] = ()
     """Node labels that differ between groups which are otherwise alike. Balancing ignores them."""
+
+    def counted(self) -> set[str]:
+        """The ids of the instances that count in the target."""
+        return {instance.id for instance in self.instances if instance.state is not InstanceState.DELETING}

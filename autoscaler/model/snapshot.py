@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 
 from autoscaler.model.batch import Batch
+from autoscaler.model.doubt import Doubt
 from autoscaler.model.facts import Fact
 from autoscaler.model.groups import NodeGroup, Pause
 from autoscaler.model.nodes import Node
@@ -89,6 +90,8 @@ class Activity(Value, frozen=True):
     charges: tuple[Charge, ...] = ()
     facts: tuple[Fact, ...] = ()
     """How the writes ended that have ended since the last snapshot."""
+    doubts: Mapping[str, Doubt] = {}
+    """By group: resizes that may yet land, an earlier leader's included."""
 
 
 class Snapshot(Value, frozen=True):

@@ -7,6 +7,7 @@ from itertools import repeat
 
 from msgspec.structs import replace
 
+from autoscaler.model.doubt import Doubt
 from autoscaler.model.facts import Did, Fact
 from autoscaler.model.groups import Failure, Instance, InstanceState, NodeGroup
 from autoscaler.model.memory import Backoff, GroupMemory
@@ -83,10 +84,11 @@ def is_awaited(instance: str, memory: GroupMemory) -> bool:
     return instance in memory.awaited or bool(memory.unfilled)
 
 
-def withdrawal(group: NodeGroup, arrivals: Arrivals, settings: Settings) -> Withdraw | None:
+def withdrawal(group: NodeGroup, arrivals: Arrivals, doubt: Doubt | None, settings: Settings) -> Withdraw | None:
     """A machine that its provider has seen join is never among them: then it may be our view that is wrong."""
     spare = max(0, group.target - group.min)
-    if unfilled := min(arrivals.memory.given_up_unfilled, spare):
+    bought_twice = min(doubt.surplus(group.target), group.target - len(group.counted())) if doubt else 0
+    if unfilled := min(max(arrivals.memory.given_up_unfilled, bought_twice), spare):
         return Withdraw(group, unfilled=unfilled)
     chosen: set[str] = set()
     for instance in () if group.removal_hold else arrivals.lost:

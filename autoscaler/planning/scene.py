@@ -218,7 +218,8 @@ class Scene:
         for fact in coming.facts:
             self.note(fact)
         may_write = group.id not in self.busy_groups and not self.pause_of(group) and self.now >= known.withdraw_after
-        if may_write and (withdrawal := arrivals.withdrawal(group, coming, self.settings)):
+        doubt = self.snapshot.activity.doubts.get(group.id)
+        if may_write and (withdrawal := arrivals.withdrawal(group, coming, doubt, self.settings)):
             self._withdrawals.append(withdrawal)
         return coming
 

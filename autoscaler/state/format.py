@@ -6,6 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from autoscaler.model.batch import BatchMemory, Stake
+from autoscaler.model.doubt import Doubt
 from autoscaler.model.memory import Backoff, GroupMemory, Memory, Replacement
 from autoscaler.model.snapshot import Charge
 from autoscaler.model.value import Value
@@ -32,6 +33,7 @@ class Stored(_Versioned, frozen=True):
     charges: tuple[Charge, ...] = ()
     gangs: Mapping[str, Mapping[str, Stake]] = {}
     refunds: Mapping[str, Stake] = {}
+    doubts: Mapping[str, Doubt] = {}
 
     @classmethod
     def of(cls, memory: Memory, charges: tuple[Charge, ...]) -> "Stored":
@@ -50,7 +52,7 @@ _NOTHING = GroupMemory()
 
 
 def encode(stored: Stored) -> str:
-    """If it is too long, lessons go first and then the clocks of awaited nodes. Back-off and charges never do."""
+    """If it is too long, lessons go first and then the clocks of awaited nodes. Nothing else does."""
     text = msgspec.json.encode(stored, order="deterministic")
     cuts: tuple[dict[str, object], ...] = ({"lesson": None}, {"awaited": {}, "given_up": frozenset(), "misses": {}})
     for cut in cuts:

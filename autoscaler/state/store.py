@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 
 import msgspec
+from msgspec.structs import replace
 
 from autoscaler.client.api import ApiClient, Json, resource_path
 from autoscaler.client.errors import GateClosed, RequestError, has_status
@@ -16,6 +17,7 @@ from autoscaler.model.nodes import UPSTREAM
 from autoscaler.model.snapshot import Charge
 from autoscaler.settings import Settings
 from autoscaler.state import format
+from autoscaler.state.doubts import Doubts
 from autoscaler.state.format import Stored
 
 log = logging.getLogger(__name__)
@@ -23,6 +25,7 @@ log = logging.getLogger(__name__)
 SPACING = 1.0
 """Seconds between writes that nobody waits for."""
 LONGEST_RETRY = 30.0
+DOUBT_STORED_WITHIN = 10.0
 ASIDE = f"{format.KEY}.unreadable"
 StatusSource = Callable[[], tuple[str, str] | None]
 
@@ -31,7 +34,9 @@ class Store:
     """One term of leadership. Each write is conditional on what this store last read or wrote, so a write of an
     earlier leader that arrives late is taken in rather than overwritten."""
 
-    def __init__(self, client: ApiClient, settings: Settings, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, client: ApiClient, settings: Settings, clock: Callable[[], float], doubts: Doubts | None = None
+    ) -> None:
         self._client, self._settings, self._clock = client, settings, clock
         self._path = resource_path("v1", "configmaps", settings.namespace, settings.status_config_map_name)
         self._object: Json | None = None
@@ -44,12 +49,15 @@ class Store:
         self.lock = threading.Lock()
         """Held to read and replace `charges` in one step."""
         self.charges: tuple[Charge, ...] = ()
+        self.doubts = doubts or Doubts(clock)
         self.problem: Problem | None = None
         self._known_charges: set[Charge] = set()
 
     def load(self) -> Memory:
         """Raises `RequestError`. Nothing may be decided before it has succeeded."""
-        self._memory = self._read(Priority.SCALE_UP).memory
+        stored = self._read(Priority.SCALE_UP)
+        self._memory = stored.memory
+        self.doubts.adopt(stored.doubts, self._store_doubts)
         return self._memory
 
     def start(self) -> None:
@@ -81,6 +89,11 @@ class Store:
         if self._writing.acquire(timeout=max(0.0, deadline - time.monotonic())):
             self._writing.release()
             self._try(Priority.ACTION, deadline)
+
+    def _store_doubts(self) -> None:
+        """The resize leaves even if this fails: the webhook that turns the write down may be waiting for a node."""
+        if not self._try(Priority.SCALE_UP, time.monotonic() + DOUBT_STORED_WITHIN):
+            self._wake.set()
 
     def _run(self) -> None:
         retry = SPACING
@@ -129,7 +142,7 @@ class Store:
             horizon = self._clock() - self._settings.eviction_window
             self.charges = tuple(charge for charge in self.charges if charge.at > horizon)
             self._known_charges = {one for one in self._known_charges if one.at > horizon} | set(self.charges)
-            return format.encode(Stored.of(self._memory, self.charges))
+            return format.encode(replace(Stored.of(self._memory, self.charges), doubts=self.doubts.current()))
 
     def _text(self) -> str:
         return str((self._object or {}).get("data", {}).get(format.KEY, ""))

@@ -10,6 +10,7 @@ from google.protobuf.message import Message
 from autoscaler.client.errors import NotSent
 from autoscaler.client.limiter import Destination, Limiter, Priority
 from autoscaler.provider import Refused, Unavailable
+from autoscaler.state.doubts import NoVerdict
 from providers.externalgrpc import externalgrpc_pb2 as wire
 from providers.externalgrpc.config import Config
 
@@ -34,10 +35,6 @@ _NO_VERDICT = (
     grpc.StatusCode.INTERNAL,
     grpc.StatusCode.UNAVAILABLE,
 )
-
-
-class NoVerdict(Unavailable):
-    """The call left and its handler's answer did not arrive, so the server may still be working on it."""
 
 
 class Unimplemented(Refused):

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping, Set
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import partial
 
 from google.protobuf.message import Message
 from msgspec.structs import replace
@@ -13,8 +13,9 @@ from autoscaler.model.groups import InstanceState, NodeGroup, Pause
 from autoscaler.model.health import Problem
 from autoscaler.polling import Listing, PollingProvider, in_motion
 from autoscaler.provider import ProviderContext, ProviderError, Refused, Unavailable
+from autoscaler.state.doubts import Doubts
 from providers.externalgrpc import externalgrpc_pb2 as wire
-from providers.externalgrpc.client import Client, NoVerdict
+from providers.externalgrpc.client import Client
 from providers.externalgrpc.config import Config
 from providers.externalgrpc.messages import default_options, instance_of
 from providers.externalgrpc.nodes import NodeDirectory
@@ -27,17 +28,11 @@ _SILENT_GROUPS = 3
 """When this many groups in a row get no answer, the fault is the server's and the listing ends."""
 
 
-@dataclass(frozen=True)
-class _Doubt:
-    target: int
-    """What the group's target will be if the write lands."""
-    until: float
-
-
 class GrpcProvider(PollingProvider):
     def __init__(self, config: Config, context: ProviderContext) -> None:
         busy = min(5.0, max(1.0, context.settings.scan_interval))
         super().__init__("externalgrpc", context.changed, idle=IDLE, busy=busy)
+        self.doubts = Doubts()
         self._config = config
         self._client = Client(config, context.limiter)
         self._nodes = NodeDirectory(context.workload)
@@ -45,7 +40,6 @@ class GrpcProvider(PollingProvider):
         self._gpu_label: str | None = None
         self._traits: dict[str, Traits] = {}
         self._last: dict[str, NodeGroup] = {}
-        self._doubts: dict[str, _Doubt] = {}
         self._deleted: dict[str, Set[str]] = {}
         self._to_reread: set[str] = set()
         self._all_read_at = -IDLE
@@ -58,6 +52,9 @@ class GrpcProvider(PollingProvider):
         # A group costs two calls. So the listings that come early, for the sake of a few groups, read only those.
         moving = self._to_reread | {name for name, group in self._last.items() if in_motion(group)}
         self._to_reread -= moving
+        if doubted := self.doubts.current().keys() & listed.keys():
+            moving |= doubted
+            self.refresh_within(self._busy)
         whole = not moving or began - self._all_read_at >= IDLE
         # A group that could not be read is paused, and so is tried again.
         resting = {name for name, group in self._last.items() if not (whole or name in moving or group.pause)}
@@ -105,14 +102,10 @@ class GrpcProvider(PollingProvider):
         self._client.close()
 
     def _write(self, method: str, request: Message, group: NodeGroup, target: int, priority: Priority) -> None:
-        # An unchanged target does not show that an earlier call failed: a server need not stop at our deadline.
-        if (doubt := self._doubts.get(group.id)) and time.monotonic() < doubt.until:
-            raise Unavailable(f"{group.id}: the server may still be working on a change to {doubt.target}")
         try:
-            self._client.call(method, request, wire.Empty, priority, write=True)
-        except NoVerdict:
-            self._doubts[group.id] = _Doubt(target, time.monotonic() + SETTLING * self._config.timeout)
-            raise
+            # An unchanged target does not show that a call failed: a server need not stop at our deadline.
+            with self.doubts.resizing(group.id, group.target, target, SETTLING * self._config.timeout):
+                self._client.call(method, request, wire.Empty, priority, write=True)
         except Refused as refusal:
             # A Go server reports every error alike, also one that came after the change or a part of it.
             self._refresh(priority)
@@ -160,10 +153,8 @@ class GrpcProvider(PollingProvider):
 
     def _read_target(self, name: str, priority: Priority) -> int:
         request = wire.GroupRequest(id=name)
-        target = self._client.call("NodeGroupTargetSize", request, wire.TargetSizeResponse, priority).target_size
-        if (doubt := self._doubts.get(name)) and doubt.target == target:
-            self._doubts.pop(name, None)
-        return target
+        call = partial(self._client.call, "NodeGroupTargetSize", request, wire.TargetSizeResponse, priority)
+        return self.doubts.read(name, lambda: call().target_size)
 
     def _read(self, bounds: wire.Group, priority: Priority) -> NodeGroup:
         name, target = bounds.id, self._read_target(bounds.id, priority)

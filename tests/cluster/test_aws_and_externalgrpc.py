@@ -144,3 +144,24 @@ def test_a_hanging_cloud_holds_up_neither_http_nor_the_lease_nor_shutdown(cluste
         service.wait_for_loops()
         wait_for(lambda: renewals() >= before + 3)
         assert service.terminate() == 0
+
+
+@pytest.mark.parametrize("cloud", ["grpc-new"], indirect=True)
+def test_an_increase_that_outlives_its_sender_is_not_bought_again(cluster, cloud):
+    pools = cloud.add_pool(1.0), cloud.add_pool(2.0)
+    release = threading.Event()
+    cloud.before["NodeGroupIncreaseSize"] = lambda: release.wait(120)
+    service = cloud.run_service(cluster, "--scan-interval=1s", "--leader-elect=false")
+    try:
+        cluster.create(deployment("web", 2, cpu="1500m"))
+        wait_for(cloud.writes)
+        service.kill()
+        # Neither in the same group, nor in the one that the next leader would prefer.
+        cloud.groups[pools[1]].price = 0.5
+        service.restart()
+        service.wait_for_loops(3)
+    finally:
+        release.set()
+    with machines_joining(cluster, cloud, pools):
+        wait_for(lambda: len(cluster.running("web")) == 2)
+    assert ([*map(cloud.target, pools)], cloud.writes()) == ([2, 0], 1)

@@ -1,4 +1,4 @@
-"""The stored state. format-1.json is what clusters hold: add to it, but never change what is in it."""
+"""The stored state. The samples are what clusters hold: add one for a new field, and never change one."""
 
 import json
 from pathlib import Path
@@ -15,6 +15,7 @@ from autoscaler.state.store import ASIDE, Store
 from tests.autoscaler.simulation.server import Client, Server
 
 SAMPLE = Path(__file__).with_name("format-1.json").read_text()
+SAMPLES = [path.read_text() for path in sorted(Path(__file__).parent.glob("format-*.json"))]
 NAME = "cluster-autoscaler-status"
 
 
@@ -39,14 +40,16 @@ def keys_in(value):
     return {*(value if isinstance(value, dict) else ()), *(key for one in inner for key in keys_in(one))}
 
 
-def test_format_1_goes_through_the_memory_unchanged():
-    stored = format.decode(SAMPLE)
-    assert json.loads(format.encode(format.Stored.of(stored.memory, stored.charges))) == json.loads(SAMPLE)
+@pytest.mark.parametrize("sample", SAMPLES, ids=len)
+def test_each_sample_is_loaded_and_stored_again_whole(sample):
+    server = holding(sample)
+    write(*opened(server))
+    assert json.loads(server.objects["ConfigMap"][NAME]["data"][format.KEY]) == json.loads(sample)
 
 
-def test_the_sample_uses_every_stored_field():
+def test_the_samples_use_every_stored_field():
     definitions = msgspec.json.schema(format.Stored)["$defs"].values()
-    assert {field for one in definitions for field in one["properties"]} <= keys_in(json.loads(SAMPLE))
+    assert {field for one in definitions for field in one["properties"]} <= keys_in([*map(json.loads, SAMPLES)])
 
 
 def test_fields_that_a_later_release_adds_are_passed_over():

@@ -33,25 +33,6 @@ def test_an_increase_that_lands_after_its_deadline_is_not_sent_again(server):
     assert server.target(name) == 3
 
 
-def test_an_increase_that_never_lands_is_sent_again_in_the_end(server):
-    name = server.add_group()
-    seen = only(server.create())
-    provider = server.create(grpc_timeout="200ms")
-    server.errors["NodeGroupIncreaseSize"] = StatusCode.UNAVAILABLE
-
-    def grown():
-        try:
-            provider.grow(seen, 2)
-        except Unavailable:
-            return False
-        return True
-
-    wait_for(lambda: grown() or server.writes())
-    server.errors.clear()
-    wait_for(grown)
-    assert (server.target(name), server.writes()) == (2, 2)
-
-
 def test_an_error_that_follows_the_change_is_no_refusal(server):
     name = server.add_group()
     server.late_errors["NodeGroupIncreaseSize"] = StatusCode.UNKNOWN

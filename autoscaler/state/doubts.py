@@ -1,0 +1,82 @@
+"""The record of relative resizes. Each is stored before it leaves, so that no later leader sends it again."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Protocol, runtime_checkable
+
+from msgspec.structs import replace
+
+from autoscaler import clock
+from autoscaler.model.doubt import Doubt
+from autoscaler.provider import ProviderError, Unavailable
+
+
+class NoVerdict(Unavailable):
+    """The call left and its answer did not arrive, so the server may still be working on it."""
+
+
+class Doubts:
+    """Thread-safe, given one resize at a time for a group."""
+
+    def __init__(self, now: Callable[[], float] = clock.now) -> None:
+        self._now = now
+        self._guard = threading.RLock()
+        self._doubts: dict[str, Doubt] = {}
+        self._store: Callable[[], None] = lambda: None
+
+    def adopt(self, stored: Mapping[str, Doubt], store: Callable[[], None]) -> None:
+        """At the start of a term. `store` returns once `current()` has been stored, or cannot be."""
+        with self._guard:
+            self._store = store
+            for group, doubt in stored.items():
+                if group not in self._doubts or self._doubts[group].at < doubt.at:
+                    self._doubts[group] = doubt
+
+    def current(self) -> Mapping[str, Doubt]:
+        with self._guard:
+            now = self._now()
+            self._doubts = {group: left for group, doubt in self._doubts.items() if (left := doubt.aged(now))}
+            return dict(self._doubts)
+
+    def read(self, group: str, target_now: Callable[[], int]) -> int:
+        """Reads a group's target, and closes its doubt if that shows the resize."""
+        # A reading that began before a resize says nothing about it.
+        doubt = self.current().get(group)
+        target = target_now()
+        if doubt and doubt.shows_in(target):
+            self._amend(group, doubt, Doubt.landed)
+        return target
+
+    @contextmanager
+    def resizing(self, group: str, before: int, after: int, hold: float) -> Iterator[None]:
+        """The body sends the one call. Raises `Unavailable` instead while an earlier one may still be running."""
+        with self._guard:
+            now, earlier = self._now(), self.current().get(group)
+            if earlier and earlier.holds(now):
+                raise Unavailable(f"{group}: the server may still be working on a change to {earlier.after}")
+            lost = earlier.still_lost(before) if earlier else ()
+            doubt = self._doubts[group] = Doubt(before, after, now, now + hold, lost)
+        self._store()
+        try:
+            yield
+        except NoVerdict:
+            self._amend(group, doubt, lambda held: replace(held, until=self._now() + hold))
+            raise
+        except ProviderError:
+            self._amend(group, doubt, lambda _: earlier)
+            raise
+        self._amend(group, doubt, Doubt.landed)
+
+    def _amend(self, group: str, resize: Doubt, change: Callable[[Doubt], Doubt | None]) -> None:
+        with self._guard:
+            is_latest = group in self._doubts and self._doubts[group].at == resize.at
+            if is_latest and (changed := change(self._doubts.pop(group))):
+                self._doubts[group] = changed
+
+
+@runtime_checkable
+class Relative(Protocol):
+    """For a provider whose cloud takes only "add so many". It reads and resizes through its `doubts`."""
+
+    doubts: Doubts
