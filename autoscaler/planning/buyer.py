@@ -1,10 +1,11 @@
 """Adds nodes to a board until its pending pods have room, choosing their groups by the expanders."""
 
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import groupby
+from itertools import groupby, islice
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from autoscaler.scheduling.bits import Mask, lowest, mask_of, members, to_flags,
 from autoscaler.scheduling.board import Board
 from autoscaler.scheduling.demands import Demand
 from autoscaler.scheduling.fit import Fit
-from autoscaler.scheduling.slots import Role
+from autoscaler.scheduling.slots import Role, Slot
 from autoscaler.settings import Settings
 
 TRIAL_STEPS = 30_000
@@ -76,12 +77,18 @@ class Buyer:
                 break
         return left
 
-    def add_node(self, group: int, role: Role = Role.PLANNED) -> None:
-        offer, limits = self._offers[group], self._limits
-        self._board.add(offer.node(role, len(self._board.slots)))
-        if role is Role.PLANNED:
-            limits.add(offer.state.id, 1)
-            self._board.on_undo(partial(limits.add, offer.state.id, -1))
+    def add_nodes(self, groups: Iterable[int], role: Role = Role.PLANNED) -> int:
+        """One node for each of `groups`, which may look at the limits as it goes. Returns how many."""
+        board, limits = self._board, self._limits
+        slots: list[Slot] = []
+        for number, group in enumerate(groups, len(board.slots)):
+            slots.append(self._offers[group].node(role, number))
+            if role is Role.PLANNED:
+                limits.add(slots[-1].group, 1)
+        for name, count in Counter(slot.group for slot in slots if role is Role.PLANNED).items():
+            board.on_undo(partial(limits.add, name, -count))
+        board.add(slots)
+        return len(slots)
 
     def _tiers(self, wants: list[Want], pods: int) -> Iterator[list[Want]]:
         """Where the cluster's limits may run out, pods of higher priority buy first. Otherwise all buy together."""
@@ -180,7 +187,7 @@ class Buyer:
             with self._board.trial() as trial:
                 for column in bought:
                     peers = mask_of(indexes[i] for i in _covering(market, column))
-                    self._add_nodes(indexes[column], mix[column], peers)
+                    self._grow(indexes[column], mix[column], peers)
                 left = pack(self._board, demands, lambda _: True)
                 trial.kept = count_pods(left) < count_pods(demands)
             if trial.kept:
@@ -211,7 +218,7 @@ class Buyer:
                 group = stand_ins[takers]
             wanting = fit.wanting
             with self._board.trial() as trial:
-                added = self._add_nodes(group, count, peers & takers if local else 0)
+                added = self._grow(group, count, peers & takers if local else 0)
                 fit = self._settle(want)
                 trial.kept = fit.wanting < wanting
             if trial.kept:
@@ -225,21 +232,20 @@ class Buyer:
         if not fit.allowed & choices & self._open:
             want.groups = 0
 
-    def _add_nodes(self, group: int, count: int, peers: Mask) -> int:
-        """With balancing, each goes to whichever of the group and its like `peers` is the smallest."""
+    def _grow(self, group: int, count: int, peers: Mask) -> int:
+        """With balancing, each node goes to whichever of the group and its like `peers` is the smallest."""
         choices = 1 << group
         if self._settings.balance_similar_node_groups and peers:
             choices |= peers & self._alike(group)
-        added = 0
-        while added < count and choices & self._open:
+        return self.add_nodes(islice(self._smallest_in_turn(choices), count))
+
+    def _smallest_in_turn(self, choices: Mask) -> Iterator[int]:
+        while choices & self._open:
             chosen = min(members(choices & self._open), key=self._planned_size)
-            state = self._offers[chosen].state
-            if self._limits.headroom(state):
-                self.add_node(chosen)
-                added += 1
+            if self._limits.headroom(self._offers[chosen].state):
+                yield chosen
             else:
                 self._open &= ~(1 << chosen)
-        return added
 
     def _planned_size(self, group: int) -> int:
         state = self._offers[group].state

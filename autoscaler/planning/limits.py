@@ -53,13 +53,18 @@ class Limits:
 
     def headroom(self, state: GroupState) -> int:
         """How many more nodes the group can have."""
-        return 0 if state.cannot_grow else max(0, min(room for room, _ in self._ceilings(state)))
+        return 0 if state.cannot_grow else max(0, min(self._group_room(state), self.cluster_headroom(state)))
 
     def cluster_headroom(self, state: GroupState) -> int:
-        return max(0, min(room for room, _ in self._cluster_ceilings(state)))
+        return max(0, min(self._cluster_rooms(state).values()))
 
     def why_full(self, state: GroupState) -> Reason | None:
-        return state.cannot_grow or next((reason for room, reason in self._ceilings(state) if room <= 0), None)
+        if state.cannot_grow:
+            return state.cannot_grow
+        if self._group_room(state) <= 0:
+            return Reason(Why.GROUP_AT_MAX, have=state.group.max)
+        reached = (name for name, room in self._cluster_rooms(state).items() if room <= 0)
+        return next((Reason(Why.CLUSTER_LIMIT, name, have=self._bounds[name][1]) for name in reached), None)
 
     def take(self, state: GroupState, node: Node, step: int = 1) -> None:
         self.added[state.id] -= step
@@ -79,17 +84,17 @@ class Limits:
                 return Reason(Why.CLUSTER_MINIMUM, name)
         return None
 
-    def _ceilings(self, state: GroupState) -> Iterable[tuple[int, Reason]]:
-        yield state.group.max - state.target - self.added[state.id], Reason(Why.GROUP_AT_MAX, have=state.group.max)
-        yield from self._cluster_ceilings(state)
+    def _group_room(self, state: GroupState) -> int:
+        return state.group.max - state.target - self.added[state.id]
 
-    def _cluster_ceilings(self, state: GroupState) -> Iterable[tuple[int, Reason]]:
-        for name, amount in self._of_template[state.id].items():
-            most = self._bounds[name][1]
-            if amount:
-                used = self._totals[name] + self._outsized[state.id].get(name, 0)
-                room = (most * _UNITS.get(name, 1) - used) // amount
-                yield room, Reason(Why.CLUSTER_LIMIT, name, have=most)
+    def _cluster_rooms(self, state: GroupState) -> dict[str, int]:
+        """How many more of the group's nodes each of the cluster's limits leaves room for."""
+        outsized = self._outsized[state.id]
+        return {
+            name: (self._bounds[name][1] * _UNITS.get(name, 1) - self._totals[name] - outsized.get(name, 0)) // amount
+            for name, amount in self._of_template[state.id].items()
+            if amount
+        }
 
     def _amounts(self, node: Node | NodeTemplate) -> Mapping[str, int]:
         if node.labels.get("type") == "virtual-kubelet":

@@ -63,8 +63,8 @@ def with_daemons(scene: Scene, slots: Sequence[Slot]) -> list[Slot]:
         # Every node has a disk, though few groups declare it.
         requests = tuple(request for request in shape.requests if request[0] != "ephemeral-storage")
         own_needs = replace(pod, shape=Shape(requests, shape.node_terms, shape.tolerations, shape.ports))
-        for index in () if scene.is_expendable(pod) else members(Fit(board, Demand((own_needs,))).allowed):
-            board.bind(index, (pod,))
+        if not scene.is_expendable(pod):
+            board.bind([(index, (pod,)) for index in members(Fit(board, Demand((own_needs,))).allowed)])
     return [
         replace(slot, pods=pods, requested=total_requests(pods)) for slot, pods in zip(slots, board.pods, strict=True)
     ]

@@ -172,12 +172,12 @@ class Sizer:
 
     def _lay_out(self, buyer: Buyer, planned: Mapping[str, int], most_awaited: int) -> None:
         for group, offer in enumerate(self._offers):
-            for slot in self._empty[offer.state.id]:
-                self.board.add(slot)
-            for _ in range(min(offer.state.awaited, most_awaited)):
-                buyer.add_node(group, Role.AWAITED)
-            for _ in range(planned.get(offer.state.id, 0)):
-                buyer.add_node(group)
+            if empty := self._empty[offer.state.id]:
+                self.board.add(empty)
+            if offer.state.awaited:
+                buyer.add_nodes([group] * min(offer.state.awaited, most_awaited), Role.AWAITED)
+            if count := planned.get(offer.state.id):
+                buyer.add_nodes([group] * count)
 
     def _in_order(self, demands: list[Demand]) -> list[Demand]:
         """By priority; then those with few groups to go to, lest others take their place; then large first."""

@@ -9,7 +9,7 @@ Mask = int
 
 
 def lowest(mask: Mask) -> int:
-    return (mask & -mask).bit_length() - 1
+    return (mask ^ mask - 1).bit_length() - 1
 
 
 def members(mask: Mask) -> Iterator[int]:

@@ -1,6 +1,6 @@
 """The cluster as a scratch pad: nodes and pods are put on it and taken off, and a trial undoes itself."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autoscaler.model.pods import Disk, HostPort, Pod
-from autoscaler.model.snapshot import Cluster
+from autoscaler.model.snapshot import Cluster, total_requests
 from autoscaler.model.storage import VolumeId
 from autoscaler.scheduling.bits import Mask
-from autoscaler.scheduling.census import Census, Ledger, Repellers, Tally, Whereabouts, shift
+from autoscaler.scheduling.census import Census, Ledger, Placement, Repellers, Tally, Whereabouts, shift
 from autoscaler.scheduling.claims import Claims
 from autoscaler.scheduling.slots import Role, Slot, Slots
 
@@ -35,7 +35,7 @@ class Board:
         self.cluster = cluster
         self.slots = Slots(slots)
         self.pods: list[tuple[Pod, ...]] = [slot.pods for slot in self.slots]
-        self.placed: list[tuple[int, Sequence[Pod]]] = []
+        self.placed: list[Placement] = []
         """What was put where, in order."""
         self.leaving: Mask = 0
         self.taken_volumes: set[str] = set()
@@ -50,14 +50,14 @@ class Board:
         return self.slots.everything & ~(roles[Role.CLOSED] | roles[Role.PROBE] | self.leaving)
 
     def free(self, resource: str) -> Column:
-        """It is longer than there are slots."""
+        """It may be longer than there are slots."""
         column = self._columns.get(resource)
         return self.column(resource, lambda slot: slot.room(resource)) if column is None else column
 
     def column(self, name: str, first_value: Callable[[Slot], float]) -> Column:
         if name not in self._columns:
             self._first_values[name] = first_value
-            self._columns[name] = np.array([*map(first_value, self.slots), 0], np.float64)
+            self._columns[name] = np.fromiter(map(first_value, self.slots), np.float64)
         return self._columns[name]
 
     @contextmanager
@@ -69,33 +69,32 @@ class Board:
             while not trial.kept and len(self._undo) > depth:
                 self._undo.pop()()
 
-    def add(self, slot: Slot) -> int:
-        index = len(self.pods)
-        self.slots.push(slot)
-        self.pods.append(slot.pods)
+    def add(self, slots: Sequence[Slot]) -> None:
+        first, end = len(self.pods), len(self.pods) + len(slots)
+        self.slots.extend(slots)
+        self.pods += (slot.pods for slot in slots)
         for name, column in self._columns.items():
-            if index >= len(column):
-                column = self._columns[name] = np.resize(column, 2 * index)
-            column[index] = self._first_values[name](slot)
-        for ledger in self._ledgers:
-            ledger.count(index, slot.pods, 1)
-        self._undo.append(self._drop_last)
-        return index
+            if end > len(column):
+                column = self._columns[name] = np.resize(column, 2 * end)
+            column[first:end] = [*map(self._first_values[name], slots)]
+        self._post([*enumerate(self.pods[first:], first)], 1)
+        self._undo.append(partial(self._truncate, first))
 
-    def bind(self, index: int, pods: Sequence[Pod]) -> None:
-        """Put pods of one shape on a slot, whether they fit or not."""
-        self._undo.append(partial(self._unbind, self.pods[index]))
-        self.placed.append((index, pods))
-        self._count(index, pods, 1)
-        self.pods[index] += tuple(pods)
+    def bind(self, placements: Sequence[Placement]) -> None:
+        """Put pods of one shape on slots, whether they fit or not."""
+        if placements:
+            self._undo.append(partial(self._unbind, placements, {index: self.pods[index] for index, _ in placements}))
+            self.placed += placements
+            self._count(placements, 1)
+            for index, pods in placements:
+                self.pods[index] += tuple(pods)
 
     def vacate(self, index: int, pods: Sequence[Pod]) -> None:
         """Close a slot as a removal would, and take these of its pods off it."""
         self._undo.append(partial(self._reopen, index, pods, self.pods[index], self.leaving))
         self.leaving |= 1 << index
+        self._count_mixed(index, pods, -1)
         gone = set(map(id, pods))
-        for pod in pods:
-            self._count(index, (pod,), -1)
         self.pods[index] = tuple(pod for pod in self.pods[index] if id(pod) not in gone)
 
     def take_volume(self, name: str) -> None:
@@ -134,33 +133,40 @@ class Board:
         return self._open(Attached(self))
 
     def _open(self, ledger: L) -> L:
-        for index, pods in enumerate(self.pods):
-            ledger.count(index, pods, 1)
+        ledger.count(enumerate(self.pods), 1)
         self._ledgers.append(ledger)
         return ledger
 
-    def _count(self, index: int, pods: Sequence[Pod], step: int) -> None:
-        times = step * len(pods)
-        for resource, amount in pods[0].shape.requests:
-            self.free(resource)[index] -= amount * times
+    def _post(self, placements: Sequence[Placement], step: int) -> None:
         for ledger in self._ledgers:
-            ledger.count(index, pods, step)
+            ledger.count(placements, step)
 
-    def _unbind(self, before: tuple[Pod, ...]) -> None:
-        index, pods = self.placed.pop()
-        self._count(index, pods, -1)
-        self.pods[index] = before
+    def _count(self, placements: Sequence[Placement], step: int) -> None:
+        for resource, amount in placements[0][1][0].shape.requests:
+            free, each = self.free(resource).data, amount * step
+            for index, pods in placements:
+                free[index] -= each * len(pods)
+        self._post(placements, step)
+
+    def _count_mixed(self, index: int, pods: Sequence[Pod], step: int) -> None:
+        for resource, amount in total_requests(pods).items():
+            self.free(resource)[index] -= amount * step
+        self._post([(index, pods)], step)
+
+    def _unbind(self, placements: Sequence[Placement], before: Mapping[int, tuple[Pod, ...]]) -> None:
+        del self.placed[-len(placements) :]
+        self._count(placements, -1)
+        for index, pods in before.items():
+            self.pods[index] = pods
 
     def _reopen(self, index: int, pods: Sequence[Pod], before: tuple[Pod, ...], leaving: Mask) -> None:
-        for pod in pods:
-            self._count(index, (pod,), 1)
+        self._count_mixed(index, pods, 1)
         self.pods[index], self.leaving = before, leaving
 
-    def _drop_last(self) -> None:
-        pods = self.pods.pop()
-        for ledger in self._ledgers:
-            ledger.count(len(self.pods), pods, -1)
-        self.slots.pop()
+    def _truncate(self, size: int) -> None:
+        self._post([*enumerate(self.pods[size:], size)], -1)
+        del self.pods[size:]
+        self.slots.truncate(size)
 
 
 class Attached:
@@ -176,14 +182,13 @@ class Attached:
 
         return self._board.column(f"attach {driver}", at_first)
 
-    def count(self, index: int, pods: Iterable[Pod], step: int) -> None:
-        claims = self._board.claims
-        for pod in pods:
-            for driver, volume in claims.attachments(pod) if pod.claims or pod.shape.disks else ():
-                where = self.where.setdefault((driver, volume), {})
-                was_there = index in where
-                shift(where, index, step)
-                if was_there != (index in where) and volume not in claims.lingering(
-                    self._board.slots[index].name, driver
-                ):
-                    self.spare(driver)[index] -= step
+    def count(self, placements: Iterable[Placement], step: int) -> None:
+        claims, slots = self._board.claims, self._board.slots
+        for index, pods in placements:
+            for pod in pods:
+                for driver, volume in claims.attachments(pod) if pod.claims or pod.shape.disks else ():
+                    where = self.where.setdefault((driver, volume), {})
+                    was_there = index in where
+                    shift(where, index, step)
+                    if was_there != (index in where) and volume not in claims.lingering(slots[index].name, driver):
+                        self.spare(driver)[index] -= step

@@ -1,6 +1,6 @@
 """Where pods of each sort are. Selectors look at each distinct label set once, never at each pod."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
 from typing import Generic, Protocol, TypeVar
 
@@ -10,13 +10,15 @@ from autoscaler.model.selectors import Requirement, Selector, matches, telltales
 K = TypeVar("K", bound=Hashable)
 Whereabouts = dict[int, int]
 """How many on each slot."""
+Placement = tuple[int, Sequence[Pod]]
+"""A slot, and some pods on it."""
 
 _NAMESPACE = "field metadata.namespace"
 
 
 class Ledger(Protocol):
-    def count(self, index: int, pods: Iterable[Pod], step: int) -> None:
-        """These pods arrive on a slot (+1), or leave it (-1)."""
+    def count(self, placements: Iterable[Placement], step: int) -> None:
+        """These pods arrive on their slots (+1), or leave them (-1)."""
 
 
 def shift(where: Whereabouts, index: int, step: int) -> None:
@@ -33,13 +35,14 @@ class Tally(Generic[K]):
         self.where: dict[K, Whereabouts] = {}
         self._held = held
 
-    def count(self, index: int, pods: Iterable[Pod], step: int) -> None:
-        for keys in filter(None, map(self._held, pods)):
-            for key in keys:
-                if key not in self.where:
-                    self.where[key] = {}
-                    self._discover(key)
-                shift(self.where[key], index, step)
+    def count(self, placements: Iterable[Placement], step: int) -> None:
+        for index, pods in placements:
+            for keys in filter(None, map(self._held, pods)):
+                for key in keys:
+                    if (where := self.where.get(key)) is None:
+                        where = self.where[key] = {}
+                        self._discover(key)
+                    shift(where, index, step)
 
     def _discover(self, key: K) -> None:
         """Called when a key is first seen."""
@@ -69,17 +72,18 @@ class Census:
         self.ending: dict[Identity, Whereabouts] = {}
         self._by_label: dict[str, dict[str | None, list[Identity]]] = {}
 
-    def count(self, index: int, pods: Iterable[Pod], step: int) -> None:
+    def count(self, placements: Iterable[Placement], step: int) -> None:
         everyone = self.everyone
-        for pod in pods:
-            identity = pod.identity
-            if identity not in everyone:
-                everyone[identity] = {}
-                for key, values in self._by_label.items():
-                    values.setdefault(_value(identity, key), []).append(identity)
-            shift(everyone[identity], index, step)
-            if pod.ends_at:
-                shift(self.ending.setdefault(identity, {}), index, step)
+        for index, pods in placements:
+            for pod in pods:
+                identity = pod.identity
+                if (where := everyone.get(identity)) is None:
+                    where = everyone[identity] = {}
+                    for key, values in self._by_label.items():
+                        values.setdefault(_value(identity, key), []).append(identity)
+                shift(where, index, step)
+                if pod.ends_at:
+                    shift(self.ending.setdefault(identity, {}), index, step)
 
     def suspects(self, selector: Selector | None, namespaces: tuple[str, ...] | None) -> Iterable[Identity]:
         """A short list that holds every identity that the selector matches in these namespaces, or in any."""

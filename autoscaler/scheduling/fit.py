@@ -1,15 +1,18 @@
 """Where one class of pods fits, by all the hard rules of the default scheduler, and why not elsewhere."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from operator import and_
 
 from autoscaler.model.nodes import CORDON_TAINT, Taint
-from autoscaler.model.pods import HostPort, Pod, repels
+from autoscaler.model.pods import HostPort, Pod, Shape, repels
 from autoscaler.model.reasons import Reason, Why
 from autoscaler.model.selectors import describe_terms
 from autoscaler.scheduling.bits import Mask, from_flags, lowest, mask_of, union
 from autoscaler.scheduling.board import Board
+from autoscaler.scheduling.census import Placement
 from autoscaler.scheduling.demands import Demand
-from autoscaler.scheduling.rule import Exclusion, Fixed, Rule, itself
+from autoscaler.scheduling.rule import Capacity, Exclusion, Fixed, Rule, itself
 from autoscaler.scheduling.topology import SpreadRule, topology_rules
 from autoscaler.scheduling.volumes import volume_rules
 
@@ -21,22 +24,15 @@ class Fit:
 
     def __init__(self, board: Board, demand: Demand) -> None:
         self._board, self._demand, self._done = board, demand, 0
-        self._needs = [(resource, need, board.free(resource)) for resource, need in demand.shape.requests]
-        enough = [free[: len(board.slots)] >= need for _, need, free in self._needs]
-        for flags in enough[1:]:
-            enough[0] &= flags
-        self._room = Fixed(from_flags(enough[0]), self._shortage)
         self._rules = list(self._all_rules(demand.pods[0]))
         self._moving = [rule for rule in self._rules if rule.moves]
-        self._fixed = board.slots.everything
-        for rule in self._rules:
-            if not rule.moves:
-                self._fixed &= rule.allowed
+        self._capacities = [rule for rule in self._rules if isinstance(rule, Capacity)]
+        self._standing = self._narrow()
 
     @property
     def allowed(self) -> Mask:
-        """Whatever their role."""
-        mask = self._fixed
+        """The slots that take the next pod, whatever their role."""
+        mask = self._standing
         for rule in self._moving:
             mask &= rule.allowed
         return mask
@@ -44,7 +40,7 @@ class Fit:
     @property
     def allowed_in_turn(self) -> Mask:
         """With those slots too that its spread bars only until other domains have caught up."""
-        mask = self._fixed
+        mask = self._standing
         for rule in self._moving:
             mask &= rule.keyed if isinstance(rule, SpreadRule) else rule.allowed
         return mask
@@ -72,27 +68,55 @@ class Fit:
     def fill(self, within: Mask = -1) -> "Fit":
         """Put the pods, in order, on the first destinations that take them."""
         within &= self._board.destinations
-        while self.wanting and (allowed := self.allowed & within):
-            index = lowest(allowed)
-            self._put(index, 1 if self._moving else min(int(free[index] // need) for _, need, free in self._needs))
+        while placements := self._first_fit(self._standing & within):
+            self._bind(placements)
         return self
 
     def offer(self, index: int) -> None:
         """Put the next pod on this slot, if it fits."""
         if self.wanting and self.allowed >> index & 1:
-            self._put(index, 1)
+            for rule in self._moving:
+                rule.placed(index)
+            self._bind([(index, self._demand.pods[self._done : self._done + 1])])
 
-    def _put(self, index: int, most: int) -> None:
-        pods = self._demand.pods[self._done : self._done + most]
-        self._done += len(pods)
-        self._board.bind(index, pods)
-        for _, need, free in self._needs:
-            if free[index] < need:
-                self._fixed &= ~(1 << index)
-                self._room.allowed &= ~(1 << index)
+    def _first_fit(self, roomy: Mask) -> list[Placement]:
+        """The rules follow pod by pod. The board is told of all at once, which is much quicker."""
+        pods, done, moving = self._demand.pods, self._done, self._moving
+        placements: list[Placement] = []
+        seats: dict[int, float] = {}
+        while done < len(pods):
+            allowed = roomy
+            for rule in moving:
+                allowed &= rule.allowed
+            if not allowed:
                 break
-        for rule in self._moving:
-            rule.placed(index)
+            index = lowest(allowed)
+            left = seats.get(index) or min([rule.seats(index) for rule in self._capacities])
+            count = 1 if moving else int(left)
+            placements.append((index, pods[done : done + count]))
+            done += count
+            seats[index] = left - count
+            if left - count < 1:
+                roomy ^= 1 << index
+            for rule in moving:
+                rule.placed(index)
+        return placements
+
+    def _bind(self, placements: Sequence[Placement]) -> None:
+        self._board.bind(placements)
+        self._done += sum(len(pods) for _, pods in placements)
+        if self.wanting:
+            for rule in self._capacities:
+                rule.recount()
+            self._standing = self._narrow()
+
+    def _narrow(self) -> Mask:
+        """What the rules allow that do not move."""
+        mask = self._board.slots.everything
+        for rule in self._rules:
+            if not rule.moves:
+                mask &= rule.allowed
+        return mask
 
     def _all_rules(self, pod: Pod) -> Iterator[Rule]:
         """In the order in which their reasons are most telling."""
@@ -106,7 +130,7 @@ class Fit:
             yield Exclusion(slots.cordoned, Reason(Why.CORDONED))
         yield Fixed(slots.matching(shape.node_terms), self._unmet_terms)
         yield Fixed(slots.tolerated(shape.tolerations), self._untolerated)
-        yield self._room
+        yield Room(board, shape)
         for port in shape.ports:
             holders = (where for other, where in board.ports.where.items() if _clash(port, other))
             yield Exclusion(union(map(mask_of, holders)), Reason(Why.HOST_PORT, f"{port.port}/{port.protocol}"), itself)
@@ -126,9 +150,22 @@ class Fit:
         taints = self._board.slots[index].taints
         return Reason(Why.TAINT, str(next(taint for taint in taints if repels(taint, tolerations))))
 
-    def _shortage(self, index: int) -> Reason:
+
+class Room(Capacity):
+    def __init__(self, board: Board, shape: Shape) -> None:
+        self._needs = [(resource, need, board.free(resource)[: len(board.slots)]) for resource, need in shape.requests]
+        self.recount()
+
+    def reason(self, index: int) -> Reason:
         resource, need, free = next(one for one in self._needs if one[2][index] < one[1])
         return Reason(Why.INSUFFICIENT, resource, need, max(0, int(free[index])))
+
+    def seats(self, index: int) -> float:
+        seats: float = min([free.item(index) // need for _, need, free in self._needs])
+        return seats
+
+    def recount(self) -> None:
+        self.allowed = from_flags(reduce(and_, (free >= need for _, need, free in self._needs)))
 
 
 def _clash(one: HostPort, other: HostPort) -> bool:

@@ -19,7 +19,19 @@ class Rule(ABC):
         """Why a slot is not allowed."""
 
     def placed(self, index: int) -> None:  # noqa: B027 - most rules have nothing to follow
-        """One such pod was put on this slot."""
+        """One such pod goes on this slot. The board may not show it yet."""
+
+
+class Capacity(Rule):
+    """A slot holds only so many of these pods, whatever goes on the others."""
+
+    @abstractmethod
+    def seats(self, index: int) -> float:
+        """At least how many more an allowed slot takes."""
+
+    @abstractmethod
+    def recount(self) -> None:
+        """Read `allowed` off the board again."""
 
 
 class Fixed(Rule):

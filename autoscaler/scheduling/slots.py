@@ -1,7 +1,10 @@
 """Nodes as the simulation sees them, indexed by label and taint."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from enum import Enum, auto
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from enum import IntEnum, auto
+from itertools import groupby
+from operator import attrgetter
+from typing import TypeVar
 
 from autoscaler.model.nodes import Taint
 from autoscaler.model.pods import Pod, Toleration, repels
@@ -12,8 +15,10 @@ from autoscaler.model.units import Resources
 from autoscaler.model.value import Value
 from autoscaler.scheduling.bits import Mask, union
 
+K = TypeVar("K")
 
-class Role(Enum):
+
+class Role(IntEnum):
     OPEN = auto()
     """A node that takes pods now."""
     CLOSED = auto()
@@ -71,8 +76,7 @@ class Slots:
         self._keyed: dict[str, Mask] = {}
         self._taints: dict[Taint, Mask] = {}
         self._repelling: dict[tuple[Toleration, ...], list[Taint]] = {}
-        for slot in slots:
-            self.push(slot)
+        self.extend(list(slots))
 
     def __len__(self) -> int:
         return len(self.all)
@@ -83,22 +87,19 @@ class Slots:
     def __iter__(self) -> Iterator[Slot]:
         return iter(self.all)
 
-    def push(self, slot: Slot) -> None:
-        self._flip(slot, 1 << len(self.all))
-        self.all.append(slot)
+    def extend(self, slots: Sequence[Slot]) -> None:
+        self._flip(slots, len(self.all))
+        self.all += slots
 
-    def pop(self) -> None:
-        slot = self.all.pop()
-        self._flip(slot, 1 << len(self.all))
+    def truncate(self, size: int) -> None:
+        self._flip(self.all[size:], size)
+        del self.all[size:]
 
     def domains(self, key: str) -> Mapping[str, Mask]:
         """The slots that have each value of a label."""
         if key not in self._values:
-            values = self._values[key] = {}
-            for index, slot in enumerate(self.all):
-                if (value := slot.label(key)) is not None:
-                    values[value] = values.get(value, 0) | 1 << index
-            self._keyed[key] = union(values.values())
+            self._values[key], self._keyed[key] = {}, 0
+            self._flip_label(key, self.all, 0)
         return self._values[key]
 
     def having(self, key: str) -> Mask:
@@ -130,17 +131,34 @@ class Slots:
             mask = mask | domain if requirement.admits(value) else mask & ~domain
         return mask | self.everything & ~keyed if requirement.admits(None) else mask
 
-    def _flip(self, slot: Slot, bit: Mask) -> None:
-        self.everything ^= bit
-        self.roles[slot.role] ^= bit
-        if slot.cordoned:
-            self.cordoned ^= bit
-        for key, values in self._values.items():
-            if (value := slot.label(key)) is not None:
-                values[value] = values.get(value, 0) ^ bit
-                self._keyed[key] ^= bit
-        for taint in set(slot.taints):
-            if repels(taint, ()):
-                if taint not in self._taints:
-                    self._repelling.clear()
-                self._taints[taint] = self._taints.get(taint, 0) ^ bit
+    def _flip(self, slots: Sequence[Slot], first: int) -> None:
+        """Enter a run of slots in every index, or strike it out."""
+        self.everything ^= (1 << len(slots)) - 1 << first
+        for (role, cordoned, taints), mask in _by(slots, attrgetter("role", "cordoned", "taints"), first):
+            self.roles[role] ^= mask
+            if cordoned:
+                self.cordoned ^= mask
+            for taint in set(taints):
+                if repels(taint, ()):
+                    if taint not in self._taints:
+                        self._repelling.clear()
+                    self._taints[taint] = self._taints.get(taint, 0) ^ mask
+        for key in self._values:
+            self._flip_label(key, slots, first)
+
+    def _flip_label(self, key: str, slots: Sequence[Slot], first: int) -> None:
+        values, keyed = self._values[key], (1 << len(slots)) - 1 << first
+        for value, mask in _by(slots, lambda slot: slot.label(key), first):
+            if value is None:
+                keyed ^= mask
+            else:
+                values[value] = values[value] ^ mask if values.get(value) else mask
+        self._keyed[key] ^= keyed
+
+
+def _by(slots: Sequence[Slot], trait: Callable[[Slot], K], first: int) -> Iterator[tuple[K, Mask]]:
+    """Each stretch of neighbours that agree in a trait, with its value."""
+    for value, run in groupby(slots, trait):
+        count = len(list(run))
+        yield value, (1 << count) - 1 << first
+        first += count

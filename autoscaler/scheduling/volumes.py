@@ -1,5 +1,6 @@
 """Rules about volumes: where they are, whether one can be had, and how many a node can attach."""
 
+import math
 from collections.abc import Iterator
 
 from autoscaler.model.pods import Pod
@@ -8,7 +9,7 @@ from autoscaler.model.selectors import describe_terms
 from autoscaler.scheduling.bits import Mask, from_flags, mask_of, members, union
 from autoscaler.scheduling.board import Board
 from autoscaler.scheduling.claims import Attach, Unbound, VolumeNeeds
-from autoscaler.scheduling.rule import Exclusion, Rule, itself
+from autoscaler.scheduling.rule import Capacity, Exclusion, Rule, itself
 
 
 def volume_rules(board: Board, pod: Pod, needs: VolumeNeeds) -> Iterator[Rule]:
@@ -80,23 +81,23 @@ class Binding(Rule):
             self.allowed &= ~mask_of(i for i in members(self.allowed & ~certain) if self._choose(i) is None)
 
 
-class AttachLimit(Rule):
-    moves = True
-
+class AttachLimit(Capacity):
     def __init__(self, board: Board, attach: Attach) -> None:
         self._attach = attach
-        self._spare = board.attached.spare(attach.driver)
+        self._spare = board.attached.spare(attach.driver)[: len(board.slots)]
         self._shared = [board.attached.where.setdefault((attach.driver, volume), {}) for volume in attach.shared]
-        self.allowed = from_flags(self._spare[: len(board.slots)] >= attach.own + len(attach.shared))
-        self.allowed |= mask_of(index for where in self._shared for index in where if self._fits(index))
+        self.recount()
 
     def reason(self, index: int) -> Reason:
         return Reason(Why.ATTACH_LIMIT, self._attach.driver)
 
-    def placed(self, index: int) -> None:
-        if not self._fits(index):
-            self.allowed &= ~(1 << index)
+    def seats(self, index: int) -> float:
+        own, lacking = self._attach.own, sum(index not in where for where in self._shared)
+        spare: float = self._spare.item(index) - lacking
+        if own:
+            return spare / own
+        return math.inf if spare >= 0 or not lacking else 0
 
-    def _fits(self, index: int) -> bool:
-        new = self._attach.own + sum(index not in where for where in self._shared)
-        return not new or bool(self._spare[index] >= new)
+    def recount(self) -> None:
+        self.allowed = from_flags(self._spare >= self._attach.own + len(self._shared))
+        self.allowed |= mask_of(index for where in self._shared for index in where if self.seats(index) >= 1)

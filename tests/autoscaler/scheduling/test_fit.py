@@ -68,9 +68,9 @@ def test_a_group_in_an_empty_zone_is_a_way_out_for_spread_pods_but_holds_none_ba
     )
     empty = replace(board.slots[0], name="b", labels={ZONE: "b"}, pods=(), requested={})
     with board.trial():
-        board.add(replace(empty, role=Role.PROBE))
+        board.add([replace(empty, role=Role.PROBE)])
         assert allowed(board) == ["a", "b"]
-    board.add(replace(empty, role=Role.PLANNED))
+    board.add([replace(empty, role=Role.PLANNED)])
     assert allowed(board) == ["b"]
 
 

@@ -57,7 +57,7 @@ def disturb(board, pods, rng):
             case "add":
                 model = board.slots[index]
                 labels = {**model.labels, "kubernetes.io/hostname": (name := f"new-{len(board.slots)}")}
-                board.add(replace(model, name=name, labels=labels, role=Role.PLANNED))
+                board.add([replace(model, name=name, labels=labels, role=Role.PLANNED)])
             case "vacate" if board.destinations.bit_count() > 3:
                 board.vacate(index, board.pods[index][: rng.randint(1, 9)])
             case "fill":

@@ -11,14 +11,14 @@ requirements = st.builds(Requirement, keys, operators, st.lists(values, max_size
 node_terms = st.lists(st.lists(requirements, max_size=3).map(tuple), max_size=3).map(tuple)
 
 
-@given(st.lists(st.none() | st.dictionaries(keys, values), max_size=12), node_terms)
+@given(st.lists(st.integers(0, 9) | st.lists(st.dictionaries(keys, values), max_size=5), max_size=8), node_terms)
 def test_the_label_index_agrees_with_each_slots_labels_as_slots_come_and_go(steps, terms):
     slots = Slots()
-    for labels in steps:
-        if labels is not None:
-            slots.push(Slot("any", Role.OPEN, labels, (), {}, (), {}, {}))
-        elif slots:
-            slots.pop()
+    for step in steps:
+        if isinstance(step, int):
+            slots.truncate(min(step, len(slots)))
+        else:
+            slots.extend([Slot("any", Role.OPEN, labels, (), {}, (), {}, {}) for labels in step])
         expected = [index for index, slot in enumerate(slots) if any(matches(term, slot.labels) for term in terms)]
         assert list(members(slots.matching(terms))) == expected
 
