@@ -27,8 +27,6 @@ from autoscaler.settings import Settings
 TRIAL_STEPS = 30_000
 """For trying groups out on the board. A pod is one step. Once they are spent, estimates take over."""
 _STEPS_PER_CLASS = 40
-TURNS = 6
-"""At least as many as a region has zones."""
 
 
 @dataclass(eq=False)
@@ -124,8 +122,12 @@ class Buyer:
         peers = -1
         for want in served:
             peers &= want.groups
+        # It is chosen for all of them, as the winner was. For one workload alone, a node that holds one pod is best.
+        stand_in = cache(
+            lambda takers: lowest(self._best(self._live(served), takers, (*self._settings.expander, CHEAPEST)))
+        )
         for want in served:
-            self._serve(want, winner, peers)
+            self._serve(want, winner, peers, stand_in)
             want.groups &= ~(1 << winner)
 
     def _best(self, wants: Sequence[Want], groups: Mask, chain: Sequence[str]) -> Mask:
@@ -164,7 +166,7 @@ class Buyer:
             with self._board.trial():
                 for row in np.flatnonzero(market.fits[:, column]).tolist():
                     want = Want(market.demands[row], 1 << group)
-                    self._serve(want, group, 0)
+                    self._serve(want, group, 0, lowest)
                     served[row, column] -= len(want.demand.pods)
                 nodes[column] = len(self._board.slots) - size
             self._open = still_open
@@ -201,10 +203,10 @@ class Buyer:
         want.demand = fit.left
         return fit
 
-    def _serve(self, want: Want, winner: int, peers: Mask) -> None:
+    def _serve(self, want: Want, winner: int, peers: Mask, stand_in: Callable[[Mask], int]) -> None:
         """Add nodes of the winner. Where the pods' topology rules bar it for a turn, another group steps in."""
         local, choices, count = _is_local(want.demand), want.groups, 1
-        stand_ins: dict[Mask, int] = {}
+        turns = self._turns(want.demand)
         fit = self._settle(want)
         at_first, nodes = fit.wanting, 0
         while fit.wanting and self._open >> winner & 1 and (takers := fit.allowed & choices & self._open):
@@ -213,9 +215,7 @@ class Buyer:
             elif takers >> winner & 1:
                 group = winner
             else:
-                if takers not in stand_ins:
-                    stand_ins[takers] = lowest(self._best([want], takers, (*self._settings.expander, CHEAPEST)))
-                group = stand_ins[takers]
+                group = stand_in(takers)
             wanting = fit.wanting
             with self._board.trial() as trial:
                 added = self._grow(group, count, peers & takers if local else 0)
@@ -225,12 +225,17 @@ class Buyer:
                 # At the rate so far. Where groups take turns, one turn adds only a part, and never many at once.
                 nodes += added
                 to_come = fit.wanting * nodes // (at_first - fit.wanting)
-                count = max(1, to_come if local else min(nodes // 2, to_come // TURNS))
+                count = max(1, to_come if local else min(nodes // 2, to_come // turns))
             else:
                 choices &= ~(1 << group)
                 fit = Fit(self._board, want.demand)
         if not fit.allowed & choices & self._open:
             want.groups = 0
+
+    def _turns(self, demand: Demand) -> int:
+        """The most domains that these pods' nodes may have to be shared among."""
+        domains = map(self._board.slots.domains, demand.topology_keys - {HOSTNAME})
+        return max([1, *map(len, domains)])
 
     def _grow(self, group: int, count: int, peers: Mask) -> int:
         """With balancing, each node goes to whichever of the group and its like `peers` is the smallest."""

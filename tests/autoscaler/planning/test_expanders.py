@@ -242,3 +242,13 @@ def test_pods_that_want_a_zone_each_buy_no_more_nodes_than_there_are_zones():
     world = zones(0, 0, 0)
     world.pods("db", 5, **apart("db", ZONE))
     assert [world.step().grown, world.step().grown] == [{"a": 1, "b": 1, "c": 1}, {}]
+
+
+def test_workloads_that_spread_and_keep_apart_share_their_nodes_in_every_zone():
+    world = World()
+    for zone in "abc":
+        for size, cpu, price in (("small", 2, 3), ("large", 8, 8)):
+            world.group(f"{size}-{zone}", cpu=cpu, memory=f"{4 * cpu}Gi", labels={ZONE: zone}, price=price)
+    for app in ("web", "api", "db", "queue"):
+        world.pods(app, 6, cpu=2, **apart(app), **spread(app, minDomains=3))
+    assert world.step().grown == {"large-a": 2, "large-b": 2, "large-c": 2}
