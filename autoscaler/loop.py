@@ -39,24 +39,25 @@ class Loop:
 
     def run(self) -> None:
         while not self._wakeup.stopping:
-            began = time.monotonic()
+            began, watch = time.monotonic(), Stopwatch()
             try:
-                pause = self._turn()
+                pause = self._turn(watch)
             except Exception:
                 log.exception("the loop failed; it goes on")
                 self._journal.failed()
                 pause = AFTER_FAULT
             now = time.monotonic()
             eager = self._settings.frequent_loops_enabled or self._draining or not self._journal.report.loops
-            self._wakeup.wait(min(began + self._settings.scan_interval, now + pause), now - began, self._absorb, eager)
+            # Events do not repeat the search for unneeded nodes, so no pod should wait out a rest that it has earned.
+            work = now - began - (0 if self._draining else watch.laps.get("scale_down", 0))
+            self._wakeup.wait(min(began + self._settings.scan_interval, now + pause), work, self._absorb, eager)
 
-    def _turn(self) -> float:
+    def _turn(self, watch: Stopwatch) -> float:
         """Returns the seconds until a timer needs the next turn."""
         caches = (*self._observer.freshness(), *self._provider.freshness())
         self._observer.absorb()
         synced = all(cache.synced for cache in caches)
         term = self._leadership.term() if synced else None
-        watch = Stopwatch()
         problems = (*self._observer.problems(), *self._provider.problems(), *self._leadership.problems())
         if term is None:
             self._draining = False

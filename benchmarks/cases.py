@@ -124,9 +124,9 @@ def scale_down(size: Size) -> dict[str, float]:
         looks.append(time.process_time())
         return False
 
-    began = time.process_time()
     _, took, plan = bench.loop(note_look)
-    moments = [began, *looks, time.process_time()]
+    ended = time.process_time()
+    moments = [ended - took, *looks, ended]
     deaf = max(later - earlier for earlier, later in itertools.pairwise(moments))
     return {
         "plan, s": took,

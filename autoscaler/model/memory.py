@@ -116,6 +116,8 @@ class Survey(Value, frozen=True):
     """False if it gave way to a scale-up."""
     under_way: frozenset[str] = frozenset()
     """The nodes that were being removed or replaced. That can end without any change in the cluster."""
+    put_off: int = 0
+    """How many surveys in a row have given way before they got anywhere."""
 
 
 class Memory(Value, frozen=True):

@@ -39,7 +39,7 @@ def _shrink(examiner: Examiner, scale_up: ScaleUp, give_way: Callable[[], bool])
     scene.in_cooldown = bool(cooling)
     waiting = Departures(examiner, cooling).start()
     follow_replacement(examiner)
-    if scene.settings.consolidate:
+    if scene.settings.consolidate and scene.memory.survey.complete:
         consolidate(examiner, scale_up, give_way)
     unexamined = dict.fromkeys(scene.cluster.hosts, Reason(Why.NOT_EXAMINED))
     known = {**scene.memory.survey.kept, **waiting}

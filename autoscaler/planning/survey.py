@@ -1,6 +1,7 @@
 """Finds the nodes that the cluster could do without, all at the same time."""
 
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Mapping
+from itertools import takewhile
 
 from msgspec.structs import replace
 
@@ -12,10 +13,11 @@ from autoscaler.planning.examiner import Examiner
 from autoscaler.planning.marks import moment_in
 from autoscaler.planning.scene import Scene
 
-ALWAYS_EXAMINED = 20
-"""Nodes that a survey gets through before it gives way, so that steady scale-ups cannot stop scale-down."""
+MOST_PUT_OFF, LEAST_EXAMINED = 2, 20
+"""After so many surveys that got nowhere, one gets through so many nodes. Steady scale-ups cannot stop scale-down."""
 AFTERMATH = 300.0
 """For so long after a removal or a scale-up, what it unsettled is taken for its doing, and resets no timer."""
+_NOT_EXAMINED = Reason(Why.NOT_EXAMINED)
 
 
 def is_due(scene: Scene) -> bool:
@@ -60,21 +62,23 @@ def survey(examiner: Examiner, give_way: Callable[[], bool]) -> Survey:
         )
 
     candidates.sort(key=turn)
-    examined_at = dict(last.examined_at)
-    verdicts = _examine(examiner, timers, candidates)
-    complete = True
-    for position, host in enumerate(candidates):
-        name = host.node.name
-        complete = complete and (position < ALWAYS_EXAMINED or not give_way())
-        if complete:
-            reason, examined_at[name] = next(verdicts), now
-        else:
-            reason = None if name in timers else last.kept.get(name, Reason(Why.NOT_EXAMINED))
-        if reason:
+    least = LEAST_EXAMINED if last.put_off >= MOST_PUT_OFF else 0
+    verdicts = _examine(examiner, timers, candidates, lambda examined: examined >= least and give_way())
+    unneeded = {}
+    for name in (host.node.name for host in candidates):
+        as_before = None if name in timers else last.kept.get(name, _NOT_EXAMINED)
+        if reason := verdicts.get(name, as_before):
             kept[name] = reason
-    verdicts.close()
-    unneeded = {name: timers.get(name, now) for host in candidates if (name := host.node.name) not in kept}
-    return replace(found, unneeded=unneeded, examined_at={} if complete else examined_at, complete=complete)
+        else:
+            unneeded[name] = timers.get(name, now)
+    if len(verdicts) == len(candidates):
+        return replace(found, unneeded=unneeded)
+    examined_at = {
+        name: now if name in verdicts else last.examined_at.get(name, 0.0)
+        for name in (host.node.name for host in candidates)
+    }
+    put_off = 0 if len(verdicts) >= LEAST_EXAMINED else last.put_off + 1
+    return replace(found, unneeded=unneeded, examined_at=examined_at, complete=False, put_off=put_off)
 
 
 def _under_way(scene: Scene) -> frozenset[str]:
@@ -83,9 +87,9 @@ def _under_way(scene: Scene) -> frozenset[str]:
 
 
 def _examine(
-    examiner: Examiner, timers: Mapping[str, float], hosts: list[Host]
-) -> Generator[Reason | None, None, None]:
-    """What keeps each node, given that the earlier ones which nothing keeps are gone."""
+    examiner: Examiner, timers: Mapping[str, float], hosts: list[Host], stops_after: Callable[[int], bool]
+) -> dict[str, Reason | None]:
+    """What keeps each node, given that the earlier ones which nothing keeps are gone. It may stop before the last."""
     scene, floors, replacement = examiner.scene, examiner.floors(), examiner.scene.memory.replacement
     last_removal = max(scene.recall(group).removed_at for group in scene.groups)
     excused = timers if scene.memory.removals or scene.now - last_removal < AFTERMATH else {}
@@ -102,21 +106,23 @@ def _examine(
             return examiner.rules.obstacle(examiner.rules.occupants(host))
         return examiner.obstacle(host, state)
 
-    holds = {host.node.name: held(host) for host in hosts}
+    holds = {host.node.name: held(host) for host in takewhile(lambda _: not stops_after(0), hosts)}
+    if len(holds) < len(hosts):
+        return {}
     if all(holds.values()):
-        yield from holds.values()
-        return
+        return holds
     relocation = examiner.relocation
     relocation.spare([name for name, reason in holds.items() if not reason])
+    verdicts: dict[str, Reason | None] = {}
     with relocation.board.trial():
-        for host in hosts:
+        for host in takewhile(lambda _: not stops_after(len(verdicts)), hosts):
             name, state = host.node.name, scene.group_of[host.node.name]
-            reason = holds[name] or floors.why_needed(state, host.node) or relocation.move(name)
-            if reason:
+            verdicts[name] = holds[name] or floors.why_needed(state, host.node) or relocation.move(name)
+            if verdicts[name]:
                 relocation.prefer(name)
             else:
                 floors.take(state, host.node)
-            yield reason
+    return verdicts
 
 
 def _timers_on_nodes(scene: Scene) -> dict[str, float]:
