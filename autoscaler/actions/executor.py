@@ -10,12 +10,10 @@ from concurrent import futures
 from functools import partial
 
 from autoscaler.actions.evictions import Evictor
-from autoscaler.actions.nodes import write_mark
+from autoscaler.actions.nodes import Marker
 from autoscaler.actions.resizes import PATIENCE, Resizer
 from autoscaler.client.api import ApiClient
-from autoscaler.client.errors import RequestError, has_status
-from autoscaler.model.facts import Did, Fact
-from autoscaler.model.groups import Failure
+from autoscaler.model.facts import Fact
 from autoscaler.model.health import Problem
 from autoscaler.model.memory import Memory, Step
 from autoscaler.model.plan import Action, Evict, Grow, Mark, Remove, Withdraw
@@ -28,7 +26,6 @@ log = logging.getLogger(__name__)
 
 GROUP_WRITERS = 256
 NODE_WRITERS = 32
-MARK_WITHIN = 60.0
 CRASH_SHOWS_FOR = 60.0
 
 
@@ -45,11 +42,12 @@ class Executor:
         finished: Callable[[], None],
         workers: Callable[[int, str], futures.Executor] = futures.ThreadPoolExecutor,
     ) -> None:
-        self._client, self._provider, self._store, self._settings = client, provider, store, settings
+        self._provider, self._store = provider, store
         self._clock, self._finished = clock, finished
         self._stopping = threading.Event()
         self._resizer = Resizer(provider, client, clock, self._stopping)
         self._evictor = Evictor(client, store, settings, clock)
+        self._marker = Marker(client, settings, clock, self._stopping)
         self._group_writers = workers(GROUP_WRITERS, "resize")
         self._node_writers = workers(NODE_WRITERS, "drain")
         self._changed = threading.Condition()
@@ -94,7 +92,7 @@ class Executor:
                     case Evict():
                         self._for_node(action.pod.node, partial(self._evict, action))
                     case Mark():
-                        self._for_node(action.node, partial(self._mark, action))
+                        self._for_node(action.node, partial(self._marker.mark, action))
 
     def follow(self, memory: Memory, facts: Sequence[Fact]) -> Sequence[Fact]:
         """Call it after each plan. Returns those of the plan's facts that are news."""
@@ -112,7 +110,7 @@ class Executor:
         with self._changed:
             for one in memory.removals.values():
                 if one.step is not Step.DELETING and self._clock() >= one.doubted_until:
-                    self._for_node(one.node, partial(self._mark, Mark(one.node, one.uid)))
+                    self._for_node(one.node, partial(self._marker.mark, Mark(one.node, one.uid)))
         self._node_writers.shutdown(wait=False)
         self._await(lambda: not (self._groups or self._nodes), deadline)
 
@@ -147,19 +145,6 @@ class Executor:
     def _evict(self, eviction: Evict) -> list[Fact]:
         node = eviction.pod.node
         return [self._evictor.evict(eviction, lambda: node not in self._given_up and not self._stopping.is_set())]
-
-    def _mark(self, mark: Mark) -> list[Fact]:
-        def is_wanted() -> bool:
-            return not (mark.removing and self._stopping.is_set())
-
-        deadline = time.monotonic() + MARK_WITHIN
-        try:
-            lifted = write_mark(self._client, mark, self._settings, self._clock(), deadline, is_wanted)
-        except RequestError as error:
-            failure = Failure("apiCallError", str(error))
-            failed = Fact(Did.MARK_FAILED, self._clock(), nodes=(mark.node,), failure=failure)
-            return [] if has_status(error, 404) else [failed]
-        return [Fact(Did.RELEASED, self._clock(), nodes=(mark.node,))] if lifted else []
 
     def _recover(self, provider: Recovering) -> None:
         try:

@@ -2,6 +2,8 @@
 
 import copy
 import math
+import threading
+import time
 from collections.abc import Callable, Set
 
 import msgspec
@@ -11,9 +13,13 @@ from autoscaler.client.errors import RequestError, has_status
 from autoscaler.client.limiter import Priority
 from autoscaler.cluster import wire
 from autoscaler.cluster.pods import read_pod
+from autoscaler.model.facts import Did, Fact
+from autoscaler.model.groups import Failure
 from autoscaler.model.nodes import CORDONED, HARD_TAINT, MARKED_BY, REMOVING, SOFT_TAINT, UNNEEDED_SINCE
 from autoscaler.model.plan import Mark
 from autoscaler.settings import Settings
+
+MARK_WITHIN = 60.0
 
 
 class _PodList(msgspec.Struct):
@@ -42,24 +48,34 @@ def why_not_drained(
     return "the API server still lists a pod on it" if occupied else ""
 
 
-def write_mark(
-    client: ApiClient, mark: Mark, settings: Settings, now: float, deadline: float, is_wanted: Callable[[], bool]
-) -> bool:
-    """Returns whether it lifted a deletion taint. Raises `RequestError`."""
-    lifted = False
+class Marker:
+    def __init__(
+        self, client: ApiClient, settings: Settings, clock: Callable[[], float], stopping: threading.Event
+    ) -> None:
+        self._client, self._settings, self._clock, self._stopping = client, settings, clock, stopping
 
-    def change(node: Json) -> bool:
-        nonlocal lifted
-        if node["metadata"]["uid"] != mark.uid or not is_wanted():
-            return False
-        before = copy.deepcopy(node)
-        lifted = lifted or (not mark.removing and _turns_pods_away(node))
-        apply_mark(node, mark, settings, now)
-        return node != before
+    def mark(self, mark: Mark) -> list[Fact]:
+        now, lifted = self._clock(), False
 
-    priority = Priority.BACKGROUND if mark.unneeded_since else Priority.ACTION
-    client.edit(resource_path("v1", "nodes", name=mark.node), priority, change, deadline=deadline)
-    return lifted
+        def change(node: Json) -> bool:
+            nonlocal lifted
+            if node["metadata"]["uid"] != mark.uid or (mark.removing and self._stopping.is_set()):
+                return False
+            before = copy.deepcopy(node)
+            lifted = lifted or (not mark.removing and _turns_pods_away(node))
+            apply_mark(node, mark, self._settings, now)
+            return node != before
+
+        def ended(did: Did, failure: Failure | None = None) -> Fact:
+            return Fact(did, self._clock(), nodes=(mark.node,), failure=failure, node_uid=mark.uid)
+
+        path = resource_path("v1", "nodes", name=mark.node)
+        priority = Priority.BACKGROUND if mark.unneeded_since else Priority.ACTION
+        try:
+            self._client.edit(path, priority, change, deadline=time.monotonic() + MARK_WITHIN)
+        except RequestError as error:
+            return [] if has_status(error, 404) else [ended(Did.MARK_FAILED, Failure("apiCallError", str(error)))]
+        return [ended(Did.RELEASED)] if lifted else []
 
 
 def apply_mark(node: Json, mark: Mark, settings: Settings, now: float) -> None:

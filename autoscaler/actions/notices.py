@@ -81,10 +81,7 @@ def about_cluster(facts: Sequence[Fact], report: Report, settings: Settings) -> 
             yield Notice(subject, reason, text.format(fact), warning, ",".join((fact.group, *fact.nodes)))
         if fact.did in _ON_NODES:
             reason, text, warning = _ON_NODES[fact.did]
-            for name in fact.nodes:
-                host = report.snapshot.cluster.hosts.get(name)
-                subject = Subject("v1", "Node", "", name, host.node.uid if host else "")
-                yield Notice(subject, reason, text.format(fact), warning)
+            yield Notice(Subject("v1", "Node", "", fact.nodes[0], fact.node_uid), reason, text.format(fact), warning)
 
 
 def _about_priorities(grown: Set[str], report: Report, settings: Settings) -> Iterator[Notice]:

@@ -55,7 +55,7 @@ class Resizer:
         """One attempt. Planning repeats it, so that each has a fresh look at the pods, the brake and the minimum."""
         facts, empty = [], {}
         for removal in action.removals:
-            done = Fact(Did.REMOVED, self._clock(), removal.group, (removal.node,), count=1, cause=removal.cause)
+            done = Fact.about(removal, Did.REMOVED, self._clock(), count=1)
             try:
                 objection = why_not_drained(self._client, removal.node, action.may_remain)
             except RequestError as error:

@@ -1,10 +1,12 @@
 """Things that happened. Planning learns from them, and logs, events and metrics report them."""
 
 from enum import Enum
+from typing import Any
 
 from msgspec.structs import replace
 
 from autoscaler.model.groups import Failure
+from autoscaler.model.memory import Removal
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Reason
 from autoscaler.model.value import Value
@@ -45,6 +47,12 @@ class Fact(Value, frozen=True):
     failure: Failure | None = None
     reason: Reason | None = None
     pods_left_out: int = 0
+    node_uid: str = ""
+    """An event needs it, and by the time that one is sent the Node may be gone."""
+
+    @classmethod
+    def about(cls, removal: Removal, did: Did, at: float, **details: Any) -> "Fact":
+        return cls(did, at, removal.group, (removal.node,), cause=removal.cause, node_uid=removal.uid, **details)
 
     def slim(self) -> "Fact":
         """It reads the same, but holds on to one pod only."""

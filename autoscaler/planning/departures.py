@@ -113,7 +113,6 @@ class Departures:
         self._examiner.allowances.reserve(self._rules.evictions(pods))
         uids = frozenset(pod.uid for pod in pods)
         instance = state.members[node.name].id
-        self._removals[node.name] = Removal(
-            node.name, node.uid, state.id, instance, cause, uids, Step.TAINTING, scene.now
-        )
-        scene.note(Fact(Did.REMOVAL_STARTED, scene.now, state.id, (node.name,), tuple(pods), cause=cause))
+        removal = Removal(node.name, node.uid, state.id, instance, cause, uids, Step.TAINTING, scene.now)
+        self._removals[node.name] = removal
+        scene.note(Fact.about(removal, Did.REMOVAL_STARTED, scene.now, pods=tuple(pods)))

@@ -114,7 +114,7 @@ class Drains:
     def _abort(self, removal: Removal, reason: Reason) -> None:
         scene = self._scene
         self._set(removal, step=Step.RELEASING, since=scene.now)
-        scene.note(Fact(Did.REMOVAL_ABORTED, scene.now, removal.group, (removal.node,), reason=reason))
+        scene.note(Fact.about(removal, Did.REMOVAL_ABORTED, scene.now, reason=reason))
         if reason.why in _FAILURES and removal.group in scene.groups:
             scene.remember(removal.group, removal_failed_at=scene.now)
 
@@ -130,7 +130,7 @@ class Drains:
         elif is_ending:
             del self._removals[name]
             if removal.doubted_until:
-                scene.note(Fact(Did.REMOVED, scene.now, removal.group, (name,), count=1, cause=removal.cause))
+                scene.note(Fact.about(removal, Did.REMOVED, scene.now, count=1))
         elif removal.step is Step.RELEASING:
             self._let_go(removal, host)
         elif not state:

@@ -77,7 +77,7 @@ def test_a_removal_shows_in_events_and_metrics(cluster):
         "--node-delete-delay-after-taint=0s",
     )
     wait_for(lambda: cluster.events("ScaleDownEmpty"))
-    assert [event["involvedObject"]["name"] for event in cluster.events("ScaleDown")] == [node["metadata"]["name"]]
+    assert [event["involvedObject"]["uid"] for event in cluster.events("ScaleDown")] == [node["metadata"]["uid"]]
     assert service.metric(CA + "scaled_down_nodes_total", reason="empty") == 1
     assert service.terminate() == 0
     assert "ERROR" not in service.log

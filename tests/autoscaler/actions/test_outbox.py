@@ -147,3 +147,8 @@ def test_a_target_that_cannot_be_lowered_is_told_apart_from_a_machine_that_canno
         (Withdraw(pool, frozenset({"a-0"})), "DeleteUnregisteredFailed"),
     ):
         assert [one.reason for one in sent(Outbox(Settings()), report(facts=resizer.withdraw(action)))] == [reason]
+
+
+def test_an_event_has_the_uid_of_a_node_that_is_gone_by_the_time_it_is_sent():
+    started = Fact(Did.REMOVAL_STARTED, 0, "a", ("gone",), node_uid="its-uid")
+    assert [notice.subject.uid for notice in sent(Outbox(Settings()), report(facts=[started]))] == ["its-uid"]

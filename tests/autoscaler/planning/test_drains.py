@@ -366,7 +366,8 @@ def test_a_removal_in_doubt_keeps_its_taint_until_the_provider_can_tell(listed):
     world.change("pool", target=0, instances=world.groups["pool"].instances * listed)
     world.edit("Node", "pool-0", lambda node: node["status"].update(conditions=[]))
     assert not any(outcome.plan.actions for outcome in world.run(120))
-    assert world.heard[-1] == Fact(Did.REMOVED, world.now - 110, "pool", ("pool-0",), count=1, cause="empty")
+    details = {"count": 1, "cause": "empty", "node_uid": world.node()["metadata"]["uid"]}
+    assert world.heard[-1] == Fact(Did.REMOVED, world.now - 110, "pool", ("pool-0",), **details)
 
 
 def test_a_new_leader_finishes_with_an_emptied_node_since_its_removal_may_be_on_the_way():
