@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import contextmanager
+from weakref import WeakValueDictionary
 
 from autoscaler.client.access import Credentials
 from autoscaler.client.api import ApiClient
@@ -56,7 +57,8 @@ class ClusterApi:
         self._cache, self._gate = cache, management.limiter.gate
         self._writer = Writer(management, scope, cache)
         self._remover = Remover(cache, self._writer, workload, clock)
-        self._locks: dict[Key, threading.Lock] = {}
+        self._locks: WeakValueDictionary[Key, threading.Lock] = WeakValueDictionary()
+        self._making_lock = threading.Lock()
         self._has_acted = False
 
     def start(self) -> None:
@@ -149,7 +151,7 @@ class ClusterApi:
             return
         for family in self._cache.families():
             key = family.owner.key
-            lock = self._locks.setdefault(key, threading.Lock())
+            lock = self._lock_of(key)
             if (family.marked or lock.locked()) and lock.acquire(timeout=patience):
                 try:
                     self._remover.settle(key)
@@ -164,8 +166,13 @@ class ClusterApi:
         if group.id.count("/") != 2:
             raise Conflict(f"{group.id} is no group of Cluster API")
         key = Key(*group.id.split("/"))
-        with self._locks.setdefault(key, threading.Lock()):
+        with self._lock_of(key):
             yield key
+
+    def _lock_of(self, key: Key) -> threading.Lock:
+        """It lasts for as long as someone holds or awaits it, so a group that is gone leaves none."""
+        with self._making_lock:
+            return self._locks.setdefault(key, threading.Lock())
 
     def _trouble(self) -> str:
         return next((cache.error for cache in self.freshness() if cache.error), "")
