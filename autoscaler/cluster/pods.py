@@ -2,13 +2,13 @@
 
 import sys
 from collections.abc import Callable, Mapping
-from functools import lru_cache
 from typing import TypeVar
 
 from msgspec.structs import replace
 
 from autoscaler.cluster import wire
 from autoscaler.cluster.shapes import shape_of
+from autoscaler.cluster.sharing import shared
 from autoscaler.model.allowance import Allowance
 from autoscaler.model.nodes import UPSTREAM
 from autoscaler.model.pods import Owner, Pod, Shape, Stage, Toleration, Traits, identity_of
@@ -26,7 +26,7 @@ MAX_EVICTIONS = "nodetide.io/max-evictions"
 MIRROR = "kubernetes.io/config.mirror"
 _TRAIT_KEYS = (SAFE_TO_EVICT, DAEMON, EVICT_DAEMON, SCALE_UP_DELAY, *CONSUMES, MAX_EVICTIONS)
 _LONGEST_VALUE = 256
-"""Longer than any that has a meaning. The rest is cut off, so that the cache holds no large text."""
+"""Longer than any that has a meaning. The rest is cut off, so that no pod holds a large text."""
 
 _BUILTIN_VERSIONS = ("", "v1", "apps/v1", "batch/v1")
 _NO_STATUS = wire.PodStatus()
@@ -46,7 +46,11 @@ def read_pod(pod: wire.Pod) -> Pod | None:
     meta, spec, status = pod.metadata, pod.spec, pod.status
     if status.phase in ("Succeeded", "Failed") or (meta.deletion_timestamp and not spec.node_name):
         return None
-    return _pod(meta, spec, status, controller_of(meta))
+    owner = controller_of(meta)
+    if spec.affinity and spec.node_name and owner and owner.kind == "DaemonSet" and owner.builtin:
+        # Its controller pins it to its node by name, which would give each a shape of its own. It is never moved.
+        spec = replace(spec, affinity=replace(spec.affinity, node_affinity=None))
+    return _pod(meta, spec, status, owner)
 
 
 def pod_from_template(template: wire.PodTemplate, owner: Owner, name: str) -> Pod:
@@ -91,7 +95,7 @@ def controller_of(meta: wire.Meta) -> Owner | None:
     return None
 
 
-@lru_cache(maxsize=20_000)
+@shared
 def _owner(reference: wire.OwnerReference, namespace: str) -> Owner:
     return Owner(reference.kind, namespace, reference.name, reference.uid, reference.api_version in _BUILTIN_VERSIONS)
 
@@ -153,7 +157,7 @@ def _trait_values(annotations: Mapping[str, str]) -> tuple[tuple[str, str], ...]
     return tuple((key, annotations[key].strip()[:_LONGEST_VALUE]) for key in _TRAIT_KEYS if key in annotations)
 
 
-@lru_cache(maxsize=4096)
+@shared
 def _traits(
     values: tuple[tuple[str, str], ...],
     daemon: bool,

@@ -6,40 +6,21 @@ import msgspec
 
 from autoscaler.cluster import wire
 from autoscaler.cluster.migration import migrated
+from autoscaler.cluster.requests import requests_of
 from autoscaler.cluster.selectors import label_selector, node_terms
+from autoscaler.cluster.sharing import Shapes
 from autoscaler.model.pods import AffinityTerm, Disk, HostPort, Identity, Shape, Spread
 from autoscaler.model.selectors import Requirement, Selector, equal_to
-from autoscaler.model.units import CPU, MEMORY, PODS, from_thousandths, parse_thousandths
 
-_MOST_REMEMBERED = 20_000
-_MOST_REMEMBERED_BYTES = 16 * 2**20
 _NO_AFFINITY = wire.Affinity()
 _encode = msgspec.msgpack.Encoder().encode
-
-
-class _Memo:
-    """It starts afresh when full. Equal shapes are still equal after that; they only stop being one object."""
-
-    def __init__(self) -> None:
-        self.by_spec: dict[bytes, Shape] = {}
-        self._distinct: dict[Shape, Shape] = {}
-        self._bytes = 0
-
-    def keep(self, key: bytes, shape: Shape) -> Shape:
-        if len(self.by_spec) >= _MOST_REMEMBERED or self._bytes >= _MOST_REMEMBERED_BYTES:
-            self.by_spec, self._distinct, self._bytes = {}, {}, 0
-        self._bytes += len(key)
-        shape = self.by_spec[key] = self._distinct.setdefault(shape, shape)
-        return shape
-
-
-_memo = _Memo()
+_shapes = Shapes()
 
 
 def shape_of(spec: wire.PodSpec, status: wire.PodStatus, identity: Identity) -> Shape:
     disks = tuple(_disks(spec)) if spec.volumes else ()
     infeasible = any(one.reason == "Infeasible" and one.type == "PodResizePending" for one in status.conditions or ())
-    key = _encode(
+    spelling = _encode(
         (
             spec.containers,
             spec.init_containers,
@@ -60,8 +41,8 @@ def shape_of(spec: wire.PodSpec, status: wire.PodStatus, identity: Identity) -> 
             _seen_by_terms(spec, identity) if spec.affinity or spec.topology_spread_constraints else None,
         )
     )
-    return _memo.by_spec.get(key) or _memo.keep(
-        key, _convert(spec, _requests(spec, status, infeasible), disks, identity)
+    return _shapes.find(spelling) or _shapes.keep(
+        spelling, _convert(spec, requests_of(spec, status, infeasible), disks, identity)
     )
 
 
@@ -104,60 +85,6 @@ def _convert(spec: wire.PodSpec, requests: Mapping[str, int], disks: tuple[Disk,
         preempts=spec.preemption_policy != "Never",
         unmodelled="a resource claim" if spec.resource_claims else "",
     )
-
-
-def _requests(spec: wire.PodSpec, status: wire.PodStatus, infeasible: bool) -> dict[str, int]:
-    """What the scheduler reserves: the most that is ever needed at once, while starting or while running."""
-    statuses = {one.name: one for one in (*(status.container_statuses or ()), *(status.init_container_statuses or ()))}
-
-    def asked(container: wire.Container) -> dict[str, int]:
-        wanted = _amounts(container.resources)
-        actual = statuses.get(container.name)
-        if actual is None or actual.resources is None:
-            return wanted
-        held = _larger(_amounts(actual.resources), _thousandths(actual.allocated_resources))
-        return held if infeasible else _larger(wanted, held)
-
-    running: dict[str, int] = {}
-    starting: dict[str, int] = {}
-    for container in spec.init_containers or ():
-        if container.restart_policy == "Always":
-            running = _sum(running, asked(container))
-        else:
-            starting = _larger(starting, _sum(running, _amounts(container.resources)))
-    for container in spec.containers:
-        running = _sum(running, asked(container))
-    containers = _larger(running, starting)
-    total = _sum(containers | _whole_pod(spec.resources, containers), _thousandths(spec.overhead))
-    return {name: from_thousandths(name, amount) for name, amount in total.items()} | {PODS: 1}
-
-
-def _whole_pod(resources: wire.Requests | None, containers: Mapping[str, int]) -> dict[str, int]:
-    """A template's limit stands in for a missing request, but for CPU and memory only if no container has one."""
-    requested = (resources.requests if resources else None) or {}
-    return {
-        name: amount
-        for name, amount in _amounts(resources).items()
-        if name.startswith("hugepages-") or (name in (CPU, MEMORY) and (name in requested or name not in containers))
-    }
-
-
-def _amounts(resources: wire.Requests | None) -> dict[str, int]:
-    limits = resources.limits if isinstance(resources, wire.LimitedRequests) else None
-    return _thousandths(limits) | _thousandths(resources.requests if resources else None)
-
-
-def _thousandths(quantities: wire.Quantities | None) -> dict[str, int]:
-    """Only the total is rounded: 0.1Gi and 0.9Gi make 1Gi, not a byte more."""
-    return {name: parse_thousandths(text) for name, text in (quantities or {}).items()}
-
-
-def _sum(one: Mapping[str, int], other: Mapping[str, int]) -> dict[str, int]:
-    return {name: one.get(name, 0) + other.get(name, 0) for name in {**one, **other}}
-
-
-def _larger(one: Mapping[str, int], other: Mapping[str, int]) -> dict[str, int]:
-    return {name: max(one.get(name, 0), other.get(name, 0)) for name in {**one, **other}}
 
 
 def _ports(spec: wire.PodSpec) -> Iterator[HostPort]:

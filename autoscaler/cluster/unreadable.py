@@ -2,6 +2,7 @@
 
 import msgspec
 
+from autoscaler.client.nesting import decode_shallow
 from autoscaler.cluster import wire
 from autoscaler.cluster.pods import unreadable_pod
 from autoscaler.model.pods import Pod
@@ -16,8 +17,11 @@ class _Placed(wire.Wire, frozen=True):
     spec: _Place = _Place()
 
 
+_placed = msgspec.json.Decoder(_Placed)
+
+
 def node_of(kind: str, raw: bytes) -> str:
-    return msgspec.json.decode(raw, type=_Placed).spec.node_name if kind == "Pod" else ""
+    return decode_shallow(_placed, raw).spec.node_name if kind == "Pod" else ""
 
 
 def stand_in(kind: str, namespace: str, name: str, node: str) -> Pod | Budget | None:

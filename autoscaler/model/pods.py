@@ -60,7 +60,7 @@ class Disk(Value, frozen=True):
     """Set if a CSI driver attaches it."""
 
 
-class Shape(Value, frozen=True, cache_hash=True):
+class Shape(Value, frozen=True, cache_hash=True, weakref=True, gc=True):
     """All that a pod's spec asks of a node."""
 
     requests: tuple[tuple[str, int], ...]
@@ -99,7 +99,7 @@ def identity_of(namespace: str, labels: Mapping[str, str]) -> Identity:
     return _identities.get(key) or _identities.setdefault(key, Identity(namespace, labels))
 
 
-class Owner(Value, frozen=True, cache_hash=True):
+class Owner(Value, frozen=True, cache_hash=True, weakref=True, gc=True):
     """A pod's controller."""
 
     kind: str
@@ -122,7 +122,7 @@ class Rank(IntEnum):
     BUFFER = 3
 
 
-class Traits(Value, frozen=True):
+class Traits(Value, frozen=True, weakref=True, gc=True):
     """What decides how a pod is treated, rather than where it fits."""
 
     daemon: bool = False

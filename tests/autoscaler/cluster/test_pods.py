@@ -175,6 +175,6 @@ def test_large_pods_that_have_gone_leave_little_behind():
             text = f"{number}{'7' * 100_000}"
             pod({"annotations": {pods.SAFE_TO_EVICT: text}, "labels": {"n": text}}, containers=[container(cpu=text)])
         gc.collect()
-        assert tracemalloc.get_traced_memory()[0] < 25 * 2**20
+        assert tracemalloc.get_traced_memory()[0] < 2**20
     finally:
         tracemalloc.stop()

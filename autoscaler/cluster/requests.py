@@ -1,0 +1,60 @@
+"""What the scheduler reserves for a pod, from its containers, its own resources and its overhead."""
+
+from collections.abc import Mapping
+
+from autoscaler.cluster import wire
+from autoscaler.model.units import CPU, MEMORY, PODS, from_thousandths, parse_thousandths
+
+
+def requests_of(spec: wire.PodSpec, status: wire.PodStatus, infeasible: bool) -> dict[str, int]:
+    """The most that is ever needed at once, while starting or while running. `infeasible` is said of a resize."""
+    statuses = {one.name: one for one in (*(status.container_statuses or ()), *(status.init_container_statuses or ()))}
+
+    def asked(container: wire.Container) -> dict[str, int]:
+        wanted = _amounts(container.resources)
+        actual = statuses.get(container.name)
+        if actual is None or actual.resources is None:
+            return wanted
+        held = _larger(_amounts(actual.resources), _thousandths(actual.allocated_resources))
+        return held if infeasible else _larger(wanted, held)
+
+    running: dict[str, int] = {}
+    starting: dict[str, int] = {}
+    for container in spec.init_containers or ():
+        if container.restart_policy == "Always":
+            running = _sum(running, asked(container))
+        else:
+            starting = _larger(starting, _sum(running, _amounts(container.resources)))
+    for container in spec.containers:
+        running = _sum(running, asked(container))
+    containers = _larger(running, starting)
+    total = _sum(containers | _whole_pod(spec.resources, containers), _thousandths(spec.overhead))
+    return {name: from_thousandths(name, amount) for name, amount in total.items()} | {PODS: 1}
+
+
+def _whole_pod(resources: wire.Requests | None, containers: Mapping[str, int]) -> dict[str, int]:
+    """A template's limit stands in for a missing request, but for CPU and memory only if no container has one."""
+    requested = (resources.requests if resources else None) or {}
+    return {
+        name: amount
+        for name, amount in _amounts(resources).items()
+        if name.startswith("hugepages-") or (name in (CPU, MEMORY) and (name in requested or name not in containers))
+    }
+
+
+def _amounts(resources: wire.Requests | None) -> dict[str, int]:
+    limits = resources.limits if isinstance(resources, wire.LimitedRequests) else None
+    return _thousandths(limits) | _thousandths(resources.requests if resources else None)
+
+
+def _thousandths(quantities: wire.Quantities | None) -> dict[str, int]:
+    """Only the total is rounded: 0.1Gi and 0.9Gi make 1Gi, not a byte more."""
+    return {name: parse_thousandths(text) for name, text in (quantities or {}).items()}
+
+
+def _sum(one: Mapping[str, int], other: Mapping[str, int]) -> dict[str, int]:
+    return {name: one.get(name, 0) + other.get(name, 0) for name in {**one, **other}}
+
+
+def _larger(one: Mapping[str, int], other: Mapping[str, int]) -> dict[str, int]:
+    return {name: max(one.get(name, 0), other.get(name, 0)) for name in {**one, **other}}
