@@ -73,7 +73,7 @@ class Why(Enum):
     NOT_MARKED = ("the scheduler has not marked it unschedulable", "")
     GATED = ("it has a scheduling gate", "Remove the gate.")
     EXPENDABLE = ("its priority {have} is under the cutoff {need}", "Raise its priority.")
-    NOMINATED = ("it is preempting pods on node {subject}", "")
+    NOMINATED = ("the scheduler has chosen node {subject} for it", "")
     DAEMON = ("a DaemonSet's pod never adds a node", "Make room on its node.")
     TOO_NEW = ("it may add a node once it is {wait} old", "")
     OTHER_SCHEDULER = ("its scheduler {subject} is not in --allowed-scheduler-names", "Add it to that flag.")

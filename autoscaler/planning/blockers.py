@@ -1,5 +1,6 @@
 """What a node's pods mean for its removal: which must be evicted, and which keep it."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from operator import itemgetter
@@ -13,8 +14,15 @@ from autoscaler.planning.scene import Scene
 from autoscaler.planning.workloads import Workloads
 
 OVERSTAY = 30.0
-"""A pod that is still there this long after its grace period is stuck, and no longer holds its node."""
 _REPLACED_BY = ("ReplicaSet", "ReplicationController", "StatefulSet", "Job")
+
+
+def protection(pod: Pod) -> Reason | None:
+    """Any value of `safe-to-evict` but "true" was put there to protect the pod, however it is spelt."""
+    value = pod.traits.safe_to_evict
+    if value in ("", "true"):
+        return None
+    return Reason(Why.UNTIL_COMPLETION if value == "on-completion" else Why.NOT_SAFE_TO_EVICT, pod.key)
 
 
 class PodRules:
@@ -25,8 +33,16 @@ class PodRules:
             (0, self._settings.max_graceful_termination_sec)
         ]
 
+    def stuck_at(self, pod: Pod) -> float:
+        """When a terminating pod stops holding its node.
+
+        Its grace period starts only once the kubelet hears of it, and its volumes are flushed after that. So, like
+        upstream, we allow that time a second time.
+        """
+        return pod.ends_at + self._grace(pod) + OVERSTAY
+
     def is_stuck(self, pod: Pod) -> bool:
-        return 0 < pod.ends_at < self._scene.now - OVERSTAY
+        return pod.ends_at > 0 and self.stuck_at(pod) < self._scene.now
 
     def occupants(self, host: Host) -> list[Pod]:
         """The pods that must be gone before the node goes."""
@@ -35,13 +51,31 @@ class PodRules:
     def evictions(self, pods: Sequence[Pod]) -> list[Evict]:
         return [self._eviction(pod) for pod in pods if not pod.ends_at]
 
+    def daemons_to_evict(self, host: Host, was_occupied: bool) -> list[Pod]:
+        settings = self._settings
+        usual = (
+            settings.daemonset_eviction_for_occupied_nodes
+            if was_occupied
+            else settings.daemonset_eviction_for_empty_nodes
+        )
+        daemons = (pod for pod in host.pods if pod.traits.daemon and not protection(pod))
+        return [pod for pod in daemons if (usual if pod.traits.evict_daemon is None else pod.traits.evict_daemon)]
+
     def stage_of(self, pod: Pod) -> tuple[int, int]:
         """The priority band that a pod is drained in, and the longest grace period there."""
         return self._stages[bisect_right(self._stages, pod.shape.priority or 0, lo=1, key=itemgetter(0)) - 1]
 
-    def blocker(self, pods: Sequence[Pod]) -> Reason | None:
+    def blocker(self, host: Host) -> Reason | None:
         """What keeps the node until somebody changes something."""
-        return next(filter(None, map(self._blocks, pods)), None)
+        for pod in host.pods:
+            if not pod.stays_with_node:
+                reason = self._blocks(pod)
+            else:
+                # Kubernetes clears a dead node of all other pods, but these would keep it for ever.
+                reason = protection(pod) if host.node.ready and not pod.ends_at else None
+            if reason:
+                return reason
+        return None
 
     def obstacle(self, pods: Sequence[Pod]) -> Reason | None:
         """What keeps a drain from starting just now."""
@@ -61,18 +95,22 @@ class PodRules:
     def _eviction(self, pod: Pod) -> Evict:
         limit = pod.traits.max_evictions or self._settings.max_evictions_per_workload
         most = limit.of(self.workloads.replicas(pod)) if limit else None
-        return Evict(pod, min(pod.traits.grace_seconds, self.stage_of(pod)[1]), self.workloads.name(pod), most)
+        return Evict(pod, self._grace(pod), self.workloads.name(pod), most)
+
+    def _longest_grace(self, pod: Pod) -> float:
+        """Zero sets no bound. To the API server it would mean: delete the pod without waiting for it to stop."""
+        return self.stage_of(pod)[1] or math.inf
+
+    def _grace(self, pod: Pod) -> int:
+        return int(min(pod.traits.grace_seconds, self._longest_grace(pod)))
 
     def _blocks(self, pod: Pod) -> Reason | None:
         scene, traits = self._scene, pod.traits
         if pod.ends_at:
-            outlasts_drain = pod.ends_at > scene.now + self.stage_of(pod)[1] + OVERSTAY
+            outlasts_drain = pod.ends_at > scene.now + self._longest_grace(pod) + OVERSTAY
             return Reason(Why.UNTIL_COMPLETION, pod.key) if outlasts_drain else None
-        if traits.safe_to_evict == "on-completion":
-            return Reason(Why.UNTIL_COMPLETION, pod.key)
-        # Any value but "true" was put there to protect the pod, however it is spelt.
-        if traits.safe_to_evict not in ("", "true"):
-            return Reason(Why.NOT_SAFE_TO_EVICT, pod.key)
+        if reason := protection(pod):
+            return reason
         if traits.bad_annotation:
             return Reason(Why.BAD_ANNOTATION, f"{pod.key} {traits.bad_annotation}")
         if len(self.workloads.budgets(pod)) > 1:

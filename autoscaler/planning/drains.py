@@ -2,19 +2,21 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 
 from msgspec.structs import replace
 
 from autoscaler.model.facts import Did, Fact
 from autoscaler.model.memory import NO_ANSWER, Removal, Step
 from autoscaler.model.nodes import CORDONED, HARD_TAINT, REMOVING, UPSTREAM, Node
-from autoscaler.model.plan import Evict, GroupState, Remove
+from autoscaler.model.plan import GroupState, Remove
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Reason, Why
 from autoscaler.model.snapshot import Host
-from autoscaler.planning.blockers import OVERSTAY
 from autoscaler.planning.examiner import Examiner
 from autoscaler.planning.marks import moment_in
+from autoscaler.planning.pending import is_nominated
+from autoscaler.planning.turns import Turns
 
 RETRY_AFTER = 3.0
 DOUBT_FOR = 60.0
@@ -30,8 +32,7 @@ class Drains:
         self._examiner, self._scene, self._rules = examiner, examiner.scene, examiner.rules
         self._removals = dict(examiner.scene.memory.removals)
         self._intruders = {uid: at for uid, at in self._scene.memory.intruders.items() if self._scene.now < at}
-        self._going: Counter[str] = Counter()
-        """By workload and by budget: pods that still look fine, though their eviction may have been accepted."""
+        self._turns = Turns(self._rules)
         self._leaving: Counter[str] = Counter()
         """By group: removals that go on, and that its target still counts."""
         self._emptied: dict[str, list[Removal]] = {}
@@ -47,21 +48,24 @@ class Drains:
         self._removals = {
             name: one for name, one in self._removals.items() if name in hosts and hosts[name].node.uid == one.uid
         }
+        # The examiner reads the removals from the scene.
         self._publish()
         for removal in self._removals.values():
-            for pod in hosts[removal.node].pods:
-                if not pod.ends_at and (pod.uid in removal.evicted or pod.uid in removal.retry_at):
-                    self._count_as_going(pod, budgets=pod.uid in removal.evicted)
+            self._turns.recall(removal, hosts[removal.node].pods)
         # Those that the provider has been asked to remove come first, since they can no longer give way to a minimum.
         for removal in sorted(self._removals.values(), key=lambda one: one.step is not Step.DELETING):
             self._step(removal, hosts[removal.node])
+        self._ask_providers()
+        self._publish()
+
+    def _ask_providers(self) -> None:
+        scene, hosts = self._scene, self._scene.cluster.hosts
         for group, removals in self._emptied.items():
             if group not in scene.busy_groups:
                 stuck = (pod.uid for one in removals for pod in hosts[one.node].pods if self._rules.is_stuck(pod))
                 scene.act(Remove(scene.groups[group].group, tuple(removals), frozenset(stuck)))
                 for one in removals:
                     self._set(one, step=Step.DELETING, since=one.since if one.ask_again_at else scene.now)
-        self._publish()
 
     def _publish(self) -> None:
         self._scene.memory = replace(self._scene.memory, removals=dict(self._removals), intruders=self._intruders)
@@ -138,7 +142,7 @@ class Drains:
         elif reason := self._why_stop(removal, host, state):
             self._abort(removal, reason)
             if reason.why is Why.POD_ARRIVED and removal.evicted:
-                arrived = (pod.uid for pod in self._rules.occupants(host) if pod.uid not in removal.pods)
+                arrived = (pod.uid for pod in self._newcomers(removal, host))
                 self._intruders |= dict.fromkeys(arrived, scene.now + INTRUDER_HOLDS_FOR)
         else:
             self._leaving[removal.group] += 1
@@ -172,9 +176,18 @@ class Drains:
             return Reason(Why.WRITE_FAILED, "somebody lifted its cordon")
         if state.group.target - state.given_up - self._leaving[state.id] <= state.group.min:
             return Reason(Why.GROUP_AT_MIN, have=state.group.min)
-        pods = self._rules.occupants(host)
-        newcomer = next((pod for pod in pods if pod.uid not in removal.pods), None)
-        return self._rules.blocker(pods) or (Reason(Why.POD_ARRIVED, newcomer.key) if newcomer else None)
+        arrivals = (Reason(Why.POD_ARRIVED, pod.key) for pod in self._newcomers(removal, host))
+        return self._rules.blocker(host) or next(arrivals, None)
+
+    def _newcomers(self, removal: Removal, host: Host) -> list[Pod]:
+        """A pod that was given the node before the taint is bound to it in spite of the taint."""
+        nominees = (pod for pod in self._nominees if pod.nominated == removal.node)
+        return [pod for pod in (*self._rules.occupants(host), *nominees) if pod.uid not in removal.pods]
+
+    @cached_property
+    def _nominees(self) -> list[Pod]:
+        pods = (pod for pod in self._scene.cluster.pending.values() if pod.nominated in self._removals)
+        return [pod for pod in pods if is_nominated(self._scene, pod) and not pod.stays_with_node]
 
     def _proceed(self, removal: Removal, host: Host) -> None:
         scene = self._scene
@@ -198,50 +211,21 @@ class Drains:
         for eviction in self._rules.evictions(due):
             retry_at = removal.retry_at.get(eviction.pod.uid, 0.0)
             scene.wake_at(retry_at)
-            if scene.now >= retry_at and self._may_go(eviction, doubted=bool(retry_at)):
+            if scene.now >= retry_at and self._turns.take(eviction):
                 scene.act(eviction)
                 sent.append(eviction.pod.uid)
         retry_at_left = {uid: at for uid, at in removal.retry_at.items() if uid not in sent}
         removal = self._set(removal, evicted=removal.evicted.union(sent), retry_at=retry_at_left)
-        if ending := [pod.ends_at for pod in pods if pod.ends_at]:
+        if ending := [self._rules.stuck_at(pod) for pod in pods if pod.ends_at]:
             self._set(removal, since=scene.now)
-            scene.wake_at(min(ending) + OVERSTAY + 0.1)
+            scene.wake_at(min(ending) + 0.1)
         else:
             self._be_patient(removal, Reason(Why.DRAIN_TIMED_OUT, pods[0].key))
-
-    def _may_go(self, eviction: Evict, doubted: bool) -> bool:
-        pod, workloads = eviction.pod, self._rules.workloads
-        others_going = self._going[eviction.workload] - (doubted and pod.ready)
-        if self._rules.guards_availability(pod) and workloads.ready(pod) - others_going <= 1:
-            return False
-        # The API server lets a pod go that is not ready, if its budget is otherwise met.
-        if pod.ready and any(budget.allowed <= self._going[budget.key] for budget in workloads.budgets(pod)):
-            return False
-        self._going[eviction.workload] = others_going
-        self._count_as_going(pod, budgets=True)
-        return True
-
-    def _count_as_going(self, pod: Pod, budgets: bool) -> None:
-        workloads = self._rules.workloads
-        self._going[workloads.name(pod)] += pod.ready
-        self._going.update(budget.key for budget in workloads.budgets(pod) if budgets)
 
     def _finish(self, removal: Removal, host: Host) -> None:
         """DaemonSet pods go last, since the others may need them to the end. Nothing waits for them to stop."""
         scene, settings = self._scene, self._scene.settings
-        usual = (
-            settings.daemonset_eviction_for_occupied_nodes
-            if removal.pods
-            else settings.daemonset_eviction_for_empty_nodes
-        )
-        daemons = [
-            pod
-            for pod in host.pods
-            if pod.traits.daemon
-            and not removal.daemons_evicted
-            and pod.traits.safe_to_evict in ("", "true")
-            and (usual if pod.traits.evict_daemon is None else pod.traits.evict_daemon)
-        ]
+        daemons = [] if removal.daemons_evicted else self._rules.daemons_to_evict(host, bool(removal.pods))
         allowances, sent = self._examiner.allowances, False
         for eviction in self._rules.evictions(daemons):
             if not allowances.shortfall([eviction]):

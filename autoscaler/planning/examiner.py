@@ -117,7 +117,7 @@ class Examiner:
         pods = self.rules.occupants(host)
         if name and any(pod.name == name and pod.namespace == namespace for pod in pods):
             return Reason(Why.OWN_POD, self.scene.snapshot.own_pod)
-        if reason := self.rules.blocker(pods) or self._intruder(pods):
+        if reason := self.rules.blocker(host) or self._intruder(pods):
             return reason
         reason = self.shortfall(pods)
         return reason if reason and reason.why is Why.OVER_ALLOWANCE else None

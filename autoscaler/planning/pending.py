@@ -29,8 +29,18 @@ def sort_pending(scene: Scene) -> Pending:
     return Pending(wanted, nominated, [Verdict(tuple(pods), reason) for reason, pods in passed_over.items()])
 
 
+def is_nominated(scene: Scene, pod: Pod) -> bool:
+    """A scheduler is making room for it on a node or, since Kubernetes 1.35, is preparing to bind it there.
+
+    In the second case it was never marked unschedulable, and may wait minutes for a volume on a node that looks empty.
+    """
+    return pod.nominated in scene.cluster.hosts and not scene.is_expendable(pod)
+
+
 def _why_not(scene: Scene, pod: Pod) -> Reason | None:
     settings, traits = scene.settings, pod.traits
+    if pod.nominated and is_nominated(scene, pod):
+        return Reason(Why.NOMINATED, pod.nominated)
     if pod.stage is Stage.GATED:
         return Reason(Why.GATED)
     if settings.allowed_scheduler_names and traits.scheduler not in settings.allowed_scheduler_names:
@@ -39,8 +49,6 @@ def _why_not(scene: Scene, pod: Pod) -> Reason | None:
         return Reason(Why.NOT_MARKED)
     if scene.is_expendable(pod):
         return Reason(Why.EXPENDABLE, need=settings.expendable_pods_priority_cutoff, have=pod.shape.priority or 0)
-    if pod.nominated in scene.cluster.hosts:
-        return Reason(Why.NOMINATED, pod.nominated)
     if traits.daemon:
         return Reason(Why.DAEMON)
     if traits.provisioning_request and settings.enable_provisioning_requests:

@@ -34,6 +34,12 @@ def brake(world, value):
     world.add({"kind": "ConfigMap", "metadata": meta})
 
 
+def nominate(world, app="late", **options):
+    """As the scheduler leaves a pod while it binds its volumes: with no condition at all."""
+    (name,) = world.pods(app, **options)
+    world.edit("Pod", f"default/{name}", lambda pod: pod.update(status={"nominatedNodeName": "pool-0"}))
+
+
 def edit_spec(**fields):
     return lambda world: world.edit("Node", "pool-0", lambda node: node["spec"].update(fields))
 
@@ -70,11 +76,38 @@ def test_priority_bands_are_drained_in_turn_each_with_its_grace_period():
     assert list(filter(None, waves)) == [{"under-0": 10, "low-0": 10}, {"high-0": 20}]
 
 
+@pytest.mark.parametrize("settings", [{"max_graceful_termination_sec": 0}, {"drain_priority_config": ((0, 0),)}])
+def test_a_longest_grace_period_of_zero_leaves_each_pod_its_own(settings):
+    world = Shrinking(**settings)
+    world.pods("db", node="pool-0", terminationGracePeriodSeconds=900)
+    assert [one.grace_seconds for one in world.until_evicting().actions(Evict)] == [900]
+    world.terminate("db-0", grace=900)
+    world.run(900)
+    assert (world.tainted, world.aborts) == (["pool-0"], [])
+
+
+@pytest.mark.parametrize("settings", [{}, {"allowed_scheduler_names": ("other",)}])
+def test_an_empty_node_stays_while_a_pod_is_being_bound_to_it(settings):
+    world = Shrinking(**settings)
+    nominate(world)
+    world.run(900)
+    assert (world.nodes, world.why(), world.heard) == (["pool-0"], Why.RECEIVES, [])
+
+
+@pytest.mark.parametrize(("options", "stays"), [({}, True), ({"priority": -11}, False)])
+def test_an_empty_node_that_is_tainted_already_is_returned_for_a_nominated_pod_unless_it_is_expendable(options, stays):
+    world = Shrinking()
+    world.begin_removal()
+    nominate(world, **options)
+    world.run(30)
+    assert (bool(world.nodes), world.tainted) == (stays, [])
+
+
 def test_a_node_waits_for_a_slow_pod_but_not_for_a_stuck_one():
     world = occupied()
     world.until_evicting()
     world.terminate("web-0", grace=500)
-    assert not any(outcome.removed for outcome in world.run(530))
+    assert not any(outcome.removed for outcome in world.run(500 + 30 + 30))
     (remove,) = world.run(10)[-1].actions(Remove)
     assert len(remove.may_remain) == 1
 
@@ -127,7 +160,7 @@ def test_a_dead_node_goes_although_its_pods_never_stop(ready):
     world.withheld = (Evict,)
     assert world.run_until(lambda: world.last and world.last.evicted, every=10).evicted == ["db-0"]
     world.terminate("db-0")
-    world.run(80)
+    world.run(110)
     assert (world.nodes, world.aborts) == ([], [])
 
 
@@ -145,11 +178,21 @@ def test_a_pod_that_comes_back_to_its_draining_node_is_not_evicted_again_and_aga
     assert not world.nodes
 
 
-def test_a_protected_daemon_is_never_evicted_but_ends_with_its_node():
-    world = occupied()
-    world.pods("agent", node="pool-0", kind="DaemonSet", annotations=UNSAFE)
-    world.begin_removal()
-    assert [pod for outcome in world.run(40) for pod in outcome.evicted] == ["web-0"]
+FIXTURES = {
+    "daemon": {"kind": "DaemonSet", "annotations": UNSAFE},
+    "marked as a daemon": {"annotations": UNSAFE | {f"{UPSTREAM}daemonset-pod": "true"}},
+    "mirror": {"kind": None, "annotations": UNSAFE | {"kubernetes.io/config.mirror": "x"}},
+}
+
+
+@pytest.mark.parametrize("options", FIXTURES.values(), ids=FIXTURES)
+def test_a_protected_pod_that_would_end_with_its_node_keeps_it_until_the_node_dies(options):
+    world = Shrinking(daemonset_eviction_for_empty_nodes=True)
+    world.pods("agent", node="pool-0", **options)
+    world.run(1500, every=100)
+    assert (world.why(), is_as_it_was(world)) == (Why.NOT_SAFE_TO_EVICT, True)
+    world.edit("Node", "pool-0", lambda node: node["status"].update(conditions=[]))
+    assert not any(outcome.evicted for outcome in world.run(1300))
     assert not world.nodes
 
 
@@ -206,6 +249,11 @@ def test_a_node_does_not_sit_cordoned_for_an_allowance_that_comes_too_late():
 INTERRUPTIONS = {
     "protected pod": (lambda world: world.pods("late", node="pool-0", annotations=UNSAFE), Why.NOT_SAFE_TO_EVICT),
     "any pod": (lambda world: world.pods("late", node="pool-0"), Why.POD_ARRIVED),
+    "nominated pod": (nominate, Why.POD_ARRIVED),
+    "protected daemon": (
+        lambda world: world.pods("agent", node="pool-0", kind="DaemonSet", annotations=UNSAFE),
+        Why.NOT_SAFE_TO_EVICT,
+    ),
     "group brake": (lambda world: world.change("pool", pause=Pause.SCALE_DOWN), Why.PAUSED),
     "cluster brake": (lambda world: brake(world, "scale-down"), Why.PAUSED),
     "full brake": (lambda world: brake(world, "all"), Why.PAUSED),
