@@ -5,6 +5,7 @@ from itertools import product
 import pytest
 import yaml
 
+from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP
 from autoscaler.settings import Settings
 from providers.stub.store import NAME as STUB_LEDGER
 from tests.api.cli.parsing import parse
@@ -96,6 +97,11 @@ def test_by_default_it_may_write_only_what_scaling_needs():
         "update machinesets/scale",
         "update machinepools/scale",
     }
+
+
+@pytest.mark.parametrize("name", [Settings.status_config_map_name, PRIORITY_CONFIG_MAP])
+def test_it_may_read_each_config_map_that_gets_events(name):
+    assert ("get", "configmaps", name, "kube-system") in grants(render())
 
 
 @pytest.mark.parametrize(

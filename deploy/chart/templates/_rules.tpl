@@ -84,6 +84,11 @@
   resourceNames: [{{ .Values.statusConfigMapName | quote }}{{ if eq .Values.cloudProvider "stub" }}, nodetide-stub{{ end }}]
   verbs: [get{{ if not .Values.dryRun }}, update{{ end }}]
 {{- if not .Values.dryRun }}
+{{- /* An event about it needs its UID. */}}
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [cluster-autoscaler-priority-expander]
+  verbs: [get]
 {{- /* RBAC cannot tie create to a name. */}}
 - apiGroups: [""]
   resources: [configmaps]
