@@ -1,18 +1,13 @@
-"""Puts our taints, annotations and cordon on a Node and takes them off again, and has the last look before it goes."""
+"""Puts our taints, annotations and cordon on a Node, and takes them off again."""
 
 import copy
-import math
 import threading
 import time
-from collections.abc import Callable, Set
-
-import msgspec
+from collections.abc import Callable
 
 from autoscaler.client.api import ApiClient, Json, resource_path
 from autoscaler.client.errors import RequestError, has_status
 from autoscaler.client.limiter import Priority
-from autoscaler.cluster import wire
-from autoscaler.cluster.pods import read_pod
 from autoscaler.model.facts import Did, Fact
 from autoscaler.model.groups import Failure
 from autoscaler.model.nodes import CORDONED, HARD_TAINT, MARKED_BY, REMOVING, SOFT_TAINT, UNNEEDED_SINCE
@@ -20,32 +15,6 @@ from autoscaler.model.plan import Mark
 from autoscaler.settings import Settings
 
 MARK_WITHIN = 60.0
-
-
-class _PodList(msgspec.Struct):
-    items: tuple[wire.Pod, ...] = ()
-
-
-def why_not_drained(
-    client: ApiClient, name: str, may_remain: Set[str] = frozenset(), deadline: float = math.inf
-) -> str:
-    """Asks the server, since a watch can fall silent without our knowing. Raises `RequestError`."""
-    try:
-        node = client.get(resource_path("v1", "nodes", name=name), Priority.ACTION, Json, deadline=deadline)
-    except RequestError as error:
-        if has_status(error, 404):
-            return ""
-        raise
-    if not _turns_pods_away(node):
-        return "its deletion taint is gone"
-    query = {"fieldSelector": f"spec.nodeName={name}"}
-    body = client.request("GET", "/api/v1/pods", Priority.ACTION, query=query, deadline=deadline)
-    try:
-        pods = [read_pod(pod) for pod in msgspec.json.decode(body, type=_PodList).items]
-    except (ValueError, RecursionError) as error:
-        return f"a pod on it cannot be read: {error}"
-    occupied = any(pod and not pod.stays_with_node and pod.uid not in may_remain for pod in pods)
-    return "the API server still lists a pod on it" if occupied else ""
 
 
 class Marker:
@@ -62,7 +31,8 @@ class Marker:
             if node["metadata"]["uid"] != mark.uid or (mark.removing and self._stopping.is_set()):
                 return False
             before = copy.deepcopy(node)
-            lifted = lifted or (not mark.removing and _turns_pods_away(node))
+            tainted = any(one["key"] == HARD_TAINT for one in node["spec"].get("taints", ()))
+            lifted = lifted or (tainted and not mark.removing)
             apply_mark(node, mark, self._settings, now)
             return node != before
 
@@ -102,10 +72,6 @@ def apply_mark(node: Json, mark: Mark, settings: Settings, now: float) -> None:
     }
     _set(meta, "annotations", others | ours)
     _set(spec, "taints", taints)
-
-
-def _turns_pods_away(node: Json) -> bool:
-    return any(one["key"] == HARD_TAINT for one in node["spec"].get("taints", ()))
 
 
 def _set(parent: Json, key: str, value: object) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import tenacity
 from msgspec.structs import replace
 
-from autoscaler.actions.nodes import why_not_drained
+from autoscaler.actions.last_look import why_not_drained
 from autoscaler.client.api import ApiClient
 from autoscaler.client.errors import RequestError
 from autoscaler.model.facts import Did, Fact

@@ -5,8 +5,8 @@ from enum import IntEnum, StrEnum
 from weakref import WeakValueDictionary
 
 from autoscaler.model.allowance import Allowance
-from autoscaler.model.nodes import Taint
-from autoscaler.model.selectors import EVERYWHERE, NodeTerms, Selector
+from autoscaler.model.nodes import Node, Taint
+from autoscaler.model.selectors import EVERYWHERE, NodeTerms, Requirement, Selector
 from autoscaler.model.storage import VolumeId
 from autoscaler.model.value import Value
 
@@ -18,11 +18,13 @@ class Toleration(Value, frozen=True):
     effect: str = ""
 
     def tolerates(self, taint: Taint) -> bool:
-        return (
-            self.effect in ("", taint.effect)
-            and self.key in ("", taint.key)
-            and (self.operator == "Exists" or (self.operator in ("", "Equal") and self.value == taint.value))
-        )
+        if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
+            return False
+        if self.operator in ("Gt", "Lt"):
+            # Unlike a label's value, a taint's is no number if it has a leading zero.
+            padded = taint.value.startswith("0") and taint.value != "0"
+            return not padded and Requirement(taint.key, self.operator, (self.value,)).admits(taint.value)
+        return self.operator == "Exists" or (self.operator in ("", "Equal") and self.value == taint.value)
 
 
 def repels(taint: Taint, tolerations: tuple[Toleration, ...]) -> bool:
@@ -139,6 +141,11 @@ class Traits(Value, frozen=True, weakref=True, gc=True):
     bad_annotation: str = ""
     rank: Rank = Rank.REAL
 
+    @property
+    def protected(self) -> bool:
+        """Any value of `safe-to-evict` but "true" was put there to protect the pod, however it is spelt."""
+        return self.safe_to_evict not in ("", "true")
+
 
 class Stage(StrEnum):
     """How far the scheduler has got with a pod."""
@@ -179,3 +186,7 @@ class Pod(Value, frozen=True):
     @property
     def stays_with_node(self) -> bool:
         return self.traits.daemon or self.traits.mirror
+
+    def may_end_with(self, node: Node) -> bool:
+        """Protection ends with the node's readiness: nothing takes such pods off a dead node, so it would never go."""
+        return self.stays_with_node and not (self.traits.protected and node.ready and not self.ends_at)

@@ -17,14 +17,6 @@ OVERSTAY = 30.0
 _REPLACED_BY = ("ReplicaSet", "ReplicationController", "StatefulSet", "Job")
 
 
-def protection(pod: Pod) -> Reason | None:
-    """Any value of `safe-to-evict` but "true" was put there to protect the pod, however it is spelt."""
-    value = pod.traits.safe_to_evict
-    if value in ("", "true"):
-        return None
-    return Reason(Why.UNTIL_COMPLETION if value == "on-completion" else Why.NOT_SAFE_TO_EVICT, pod.key)
-
-
 class PodRules:
     def __init__(self, scene: Scene) -> None:
         self._scene, self._settings = scene, scene.settings
@@ -58,7 +50,7 @@ class PodRules:
             if was_occupied
             else settings.daemonset_eviction_for_empty_nodes
         )
-        daemons = (pod for pod in host.pods if pod.traits.daemon and not protection(pod))
+        daemons = (pod for pod in host.pods if pod.traits.daemon and not pod.traits.protected)
         return [pod for pod in daemons if (usual if pod.traits.evict_daemon is None else pod.traits.evict_daemon)]
 
     def stage_of(self, pod: Pod) -> tuple[int, int]:
@@ -67,15 +59,8 @@ class PodRules:
 
     def blocker(self, host: Host) -> Reason | None:
         """What keeps the node until somebody changes something."""
-        for pod in host.pods:
-            if not pod.stays_with_node:
-                reason = self._blocks(pod)
-            else:
-                # Kubernetes clears a dead node of all other pods, but these would keep it for ever.
-                reason = protection(pod) if host.node.ready and not pod.ends_at else None
-            if reason:
-                return reason
-        return None
+        pods = (pod for pod in host.pods if not pod.may_end_with(host.node))
+        return next(filter(None, map(self._blocks, pods)), None)
 
     def obstacle(self, pods: Sequence[Pod]) -> Reason | None:
         """What keeps a drain from starting just now."""
@@ -109,8 +94,9 @@ class PodRules:
         if pod.ends_at:
             outlasts_drain = pod.ends_at > scene.now + self._longest_grace(pod) + OVERSTAY
             return Reason(Why.UNTIL_COMPLETION, pod.key) if outlasts_drain else None
-        if reason := protection(pod):
-            return reason
+        if traits.protected:
+            why = Why.UNTIL_COMPLETION if traits.safe_to_evict == "on-completion" else Why.NOT_SAFE_TO_EVICT
+            return Reason(why, pod.key)
         if traits.bad_annotation:
             return Reason(Why.BAD_ANNOTATION, f"{pod.key} {traits.bad_annotation}")
         if len(self.workloads.budgets(pod)) > 1:

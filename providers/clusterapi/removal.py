@@ -14,14 +14,14 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from autoscaler.actions.nodes import why_not_drained
+from autoscaler.actions.last_look import why_not_drained
 from autoscaler.client.api import ApiClient
 from autoscaler.client.limiter import Priority
 from autoscaler.model.groups import InstanceState, NodeGroup, Pause
 from autoscaler.polling import minimum_for
 from autoscaler.provider import Conflict, ProviderError, Refused, Unavailable
 from providers.clusterapi.cache import Cache
-from providers.clusterapi.family import Family, rivalry
+from providers.clusterapi.family import Family
 from providers.clusterapi.marks import Mark
 from providers.clusterapi.objects import MACHINE, Key, Machine
 from providers.clusterapi.writer import InDoubt, Writer, provider_errors
@@ -141,9 +141,8 @@ class Remover:
         expect_minimum(replace(group, min=least), batch.after)
         if group.removal_hold:
             raise Conflict(f"{group.id}: {group.removal_hold}")
-        for machine in family.live:
-            if machine.rivals_marks and not machine.mark and machine not in victims:
-                raise Refused(f"{group.id}: {rivalry(machine)}")
+        if rivalry := family.rivalry(victims):
+            raise Refused(f"{group.id}: {rivalry}")
 
     def _lower(self, key: Key, batch: Mark, seen: NodeGroup | None = None) -> None:
         def needed(family: Family) -> bool:
