@@ -4,7 +4,6 @@ It is filled into a template, because a YAML library takes a quarter of a second
 """
 
 import math
-import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -12,6 +11,7 @@ from functools import lru_cache
 import yaml
 
 from autoscaler.actions.census import Census, count_cluster, count_group, count_unneeded, rfc3339
+from autoscaler.clock import now as cluster_time
 from autoscaler.model.groups import Failure
 from autoscaler.model.plan import GroupState
 from autoscaler.model.reasons import Why
@@ -44,7 +44,7 @@ class _Section(Value, frozen=True):
 
 
 class StatusText:
-    def __init__(self, settings: Settings, clock: Callable[[], float] = time.time) -> None:
+    def __init__(self, settings: Settings, clock: Callable[[], float] = cluster_time) -> None:
         self._settings, self._clock = settings, clock
         self._content: object = None
         self._rendered_at = -math.inf
@@ -61,7 +61,7 @@ class StatusText:
         sections: dict[str | None, _Section] = {None: _cluster_section(report, without_gpus)}
         sections.update(of_groups.items())
         content = running, message, sections
-        if content == self._content and 0 <= now - self._rendered_at < REFRESH_EVERY:
+        if content == self._content and now - self._rendered_at < REFRESH_EVERY:
             return None
         self._content, self._rendered_at = content, now
 

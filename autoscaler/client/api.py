@@ -17,7 +17,7 @@ import urllib3
 from autoscaler import clock
 from autoscaler.client.access import Credentials
 from autoscaler.client.discovery import Discovery
-from autoscaler.client.errors import BadCredentials, NotSent, OutcomeUnknown, Rejected, RequestError, has_status
+from autoscaler.client.errors import BadCredentials, NotSent, OutcomeUnknown, RequestError, has_status, status_error
 from autoscaler.client.limiter import Destination, Limiter, Priority, Ticket
 from autoscaler.client.outages import Outages
 from autoscaler.client.transport import WIRE_ERRORS, Transport
@@ -32,7 +32,6 @@ MERGE_PATCH = "application/merge-patch+json"
 TIMEOUT = 30.0
 ATTEMPTS = 4
 EDIT_ATTEMPTS = 8
-LONGEST_RETRY_AFTER = 60.0
 _jitter = tenacity.wait_random_exponential(multiplier=0.2, max=3)
 
 
@@ -254,29 +253,3 @@ def _root_cause(error: BaseException) -> BaseException:
     """urllib3 wraps what the system said in the names of its own objects."""
     inner = error.__cause__ or next((part for part in error.args if isinstance(part, BaseException)), None)
     return _root_cause(inner) if inner else error
-
-
-class _Cause(msgspec.Struct):
-    reason: str = ""
-
-
-class _Details(msgspec.Struct):
-    causes: tuple[_Cause, ...] = ()
-
-
-class _Status(msgspec.Struct):
-    message: str = ""
-    reason: str = ""
-    details: _Details = msgspec.field(default_factory=_Details)
-
-
-def status_error(host: str, code: int, body: bytes, retry_after: str = "") -> RequestError:
-    try:
-        status = msgspec.json.decode(body, type=_Status)
-    except (msgspec.MsgspecError, UnicodeError):
-        status = _Status(body[:200].decode(errors="replace"))
-    message = f"{host} answered {code}: {' '.join(status.message.split())}"
-    pause = min(float(retry_after), LONGEST_RETRY_AFTER) if retry_after.isdecimal() else 0.0
-    if code >= 500 or code == 408:
-        return OutcomeUnknown(message, code, pause)
-    return Rejected(message, code, status.reason, tuple(cause.reason for cause in status.details.causes), pause)

@@ -1,5 +1,9 @@
 """What a failed request tells its sender: it never left, it was refused, or nobody knows."""
 
+import msgspec
+
+LONGEST_RETRY_AFTER = 60.0
+
 
 class BadCredentials(Exception):
     """The kubeconfig or service account cannot be used. The message is one line and names the cause."""
@@ -47,3 +51,29 @@ class OutcomeUnknown(RequestError):
 
 def has_status(error: BaseException, *statuses: int) -> bool:
     return isinstance(error, Rejected | OutcomeUnknown) and error.status in statuses
+
+
+class _Cause(msgspec.Struct):
+    reason: str = ""
+
+
+class _Details(msgspec.Struct):
+    causes: tuple[_Cause, ...] = ()
+
+
+class _Status(msgspec.Struct):
+    message: str = ""
+    reason: str = ""
+    details: _Details = msgspec.field(default_factory=_Details)
+
+
+def status_error(host: str, code: int, body: bytes, retry_after: str = "") -> RequestError:
+    try:
+        status = msgspec.json.decode(body, type=_Status)
+    except (msgspec.MsgspecError, UnicodeError):
+        status = _Status(body[:200].decode(errors="replace"))
+    message = f"{host} answered {code}: {' '.join(status.message.split())}"
+    pause = min(float(retry_after), LONGEST_RETRY_AFTER) if retry_after.isdecimal() else 0.0
+    if code >= 500 or code == 408:
+        return OutcomeUnknown(message, code, pause)
+    return Rejected(message, code, status.reason, tuple(cause.reason for cause in status.details.causes), pause)

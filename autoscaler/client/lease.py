@@ -14,6 +14,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from autoscaler import clock
 from autoscaler.client.api import ApiClient, Json, resource_path
 from autoscaler.client.errors import RequestError, has_status
 from autoscaler.client.lease_times import LeaseTimes
@@ -181,4 +182,4 @@ class LeaderElection:
 
 
 def _timestamp() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    return datetime.fromtimestamp(clock.now(), UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

@@ -11,9 +11,9 @@ from typing import Generic, Protocol, TypeVar
 import msgspec
 
 from autoscaler import clock
-from autoscaler.client.api import ApiClient, Stream, resource_path, status_error
+from autoscaler.client.api import ApiClient, Stream, resource_path
 from autoscaler.client.discovery import MAX_AGE
-from autoscaler.client.errors import Rejected, RequestError, has_status
+from autoscaler.client.errors import Rejected, RequestError, has_status, status_error
 from autoscaler.client.limiter import Priority
 from autoscaler.client.nesting import decode_shallow
 from autoscaler.model.health import Freshness, Problem
