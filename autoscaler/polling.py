@@ -22,6 +22,7 @@ from autoscaler.provider import Conflict, ProviderError, Refused, Unavailable
 
 log = logging.getLogger(__name__)
 
+IDLE, BUSY = 60.0, 5.0
 STUCK_AFTER = 15 * 60.0
 """Seconds without a change after which an open request no longer earns the faster pace."""
 OVERDUE_AFTER = 120.0
@@ -40,7 +41,7 @@ class PollingProvider(ABC):
     They raise `Refused` for a definite no. Any exception that is no `ProviderError` counts as `Unavailable`.
     """
 
-    def __init__(self, name: str, changed: Callable[[], None], *, idle: float = 60.0, busy: float = 5.0) -> None:
+    def __init__(self, name: str, changed: Callable[[], None], *, idle: float = IDLE, busy: float = BUSY) -> None:
         """`idle` is the seconds between listings, and `busy` the same while machines are coming or going."""
         self._changed = changed
         self._idle, self._busy = idle, min(busy, idle)
@@ -116,7 +117,7 @@ class PollingProvider(ABC):
             _expect_target(now, group.target)
             if target < now.min:
                 raise Refused(f"{now.id}: {target} is under the minimum, {now.min}")
-            filled = len(_counted(now))
+            filled = len(now.counted())
             if target < filled:
                 raise Conflict(f"{now.id} has {filled} instances, so a target of {target} would end one")
             self.lower_target(now, target)
@@ -126,11 +127,11 @@ class PollingProvider(ABC):
     def remove(self, group: NodeGroup, instances: Set[str]) -> None:
         with self._writing(group) as now:
             self._refuse_foreign(now, instances)
-            ending = _counted(now) & instances
+            ending = now.counted() & instances
             if not ending:
                 return
             # An earlier attempt may have ended some of them, and lowered the target for each.
-            ended = len((_counted(group) & instances) - ending)
+            ended = len((group.counted() & instances) - ending)
             if not group.target - ended <= now.target < group.target:
                 _expect_target(now, group.target)
             target = now.target - len(ending)
@@ -250,9 +251,9 @@ def minimum_for(instances: Set[str], seen: NodeGroup, now: NodeGroup) -> int:
     return min(seen.min, now.min) if instances <= failed else now.min
 
 
-def _counted(group: NodeGroup) -> set[str]:
-    """The instances that count in the target."""
-    return {instance.id for instance in group.instances if instance.state != InstanceState.DELETING}
+def busy_pace(scan_interval: float) -> float:
+    """A `busy` that follows `--scan-interval`, within what a cloud tolerates."""
+    return min(BUSY, max(1.0, scan_interval))
 
 
 def in_motion(group: NodeGroup) -> bool:

@@ -1,4 +1,4 @@
-"""The values that an operator writes into a group's annotations or tags. Each parser raises ValueError."""
+"""The values that an operator writes into a group's annotations, tags or file. Each parser raises ValueError."""
 
 import math
 import re
@@ -32,7 +32,7 @@ def _share(text: str) -> float:
     return float(text)
 
 
-def _duration(text: str) -> float:
+def duration(text: str) -> float:
     if (seconds := parse_duration(text.lower())) < 0:
         raise not_a("a duration of 0 or more", text)
     return seconds
@@ -41,9 +41,9 @@ def _duration(text: str) -> float:
 OPTIONS: Mapping[str, Callable[[str], float]] = {
     "scale_down_utilization_threshold": _share,
     "scale_down_gpu_utilization_threshold": _share,
-    "scale_down_unneeded_time": _duration,
-    "scale_down_unready_time": _duration,
-    "max_node_provision_time": _duration,
-    "max_node_startup_time": _duration,
+    "scale_down_unneeded_time": duration,
+    "scale_down_unready_time": duration,
+    "max_node_provision_time": duration,
+    "max_node_startup_time": duration,
 }
 """By field of `GroupOptions`. An operator spells each without its underscores."""

@@ -11,7 +11,7 @@ import pytest
 
 from autoscaler.client.limiter import Limiter
 from autoscaler.conformance.harness import Fault, Harness
-from autoscaler.model.groups import InstanceState, NodeGroup
+from autoscaler.model.groups import NodeGroup
 from autoscaler.polling import PollingProvider
 from autoscaler.provider import Conflict, Refused, Unavailable
 
@@ -50,13 +50,9 @@ class Trial:
         return any(cache.error for cache in self.provider.freshness())
 
 
-def _counted(group: NodeGroup) -> set[str]:
-    return {instance.id for instance in group.instances if instance.state != InstanceState.DELETING}
-
-
 def _some(group: NodeGroup, count: int) -> set[str]:
     """From the middle: a cloud that picks its own victims takes the oldest or the newest."""
-    return set(sorted(_counted(group))[1 : 1 + count])
+    return set(sorted(group.counted())[1 : 1 + count])
 
 
 class ProviderSuite:
@@ -88,7 +84,7 @@ class ProviderSuite:
         unstarted.start(pool)
         group = unstarted.group(pool)
         assert (group.min, group.max, group.target) == (1, 8, 4)
-        assert _counted(group) == harness.instances(pool)
+        assert group.counted() == harness.instances(pool)
         unstarted.until("synced caches", lambda: all(cache.synced for cache in unstarted.provider.freshness()))
         assert unstarted.changed.wait(PATIENCE)
         assert harness.writes() == 0
@@ -131,15 +127,15 @@ class ProviderSuite:
                 trial.provider.cancel(seen, 4)
             with pytest.raises(Conflict):
                 trial.provider.remove(seen, _some(seen, 1))
-            assert (harness.target(pool), harness.instances(pool)) == (6, _counted(seen))
+            assert (harness.target(pool), harness.instances(pool)) == (6, seen.counted())
 
     def test_bounds_hold(self, harness: Harness, trial: Trial, pool: str) -> None:
         seen = trial.group(pool)
         with pytest.raises(Refused):
             trial.provider.grow(seen, 9)
         with pytest.raises(Refused):
-            trial.provider.remove(seen, _counted(seen))
-        assert (harness.target(pool), harness.instances(pool)) == (4, _counted(seen))
+            trial.provider.remove(seen, seen.counted())
+        assert (harness.target(pool), harness.instances(pool)) == (4, seen.counted())
 
     def test_cancel_gives_up_requests_and_ends_no_instance(self, harness: Harness, trial: Trial, pool: str) -> None:
         running = set(harness.instances(pool))
@@ -157,14 +153,14 @@ class ProviderSuite:
         seen = trial.group(pool)
         named = _some(seen, 2)
         trial.provider.remove(seen, named)
-        assert (trial.group(pool).target, _counted(trial.group(pool))) == (2, _counted(seen) - named)
+        assert (trial.group(pool).target, trial.group(pool).counted()) == (2, seen.counted() - named)
         trial.provider.remove(seen, named)
         trial.provider.remove(trial.group(pool), named)
-        trial.until("the instances to end", lambda: harness.instances(pool) == _counted(seen) - named)
+        trial.until("the instances to end", lambda: harness.instances(pool) == seen.counted() - named)
         assert harness.target(pool) == 2
 
     def test_a_group_can_go_to_zero_and_back(self, harness: Harness, trial: Trial, other: str) -> None:
-        trial.provider.remove(trial.group(other), _counted(trial.group(other)))
+        trial.provider.remove(trial.group(other), trial.group(other).counted())
         trial.until("the instance to end", lambda: not harness.instances(other))
         assert harness.target(other) == 0
         trial.provider.grow(trial.group(other), 2)
@@ -174,7 +170,7 @@ class ProviderSuite:
         self, harness: Harness, trial: Trial, pool: str, other: str
     ) -> None:
         with pytest.raises((Conflict, Refused)):
-            trial.provider.remove(trial.group(pool), _counted(trial.group(other)) | _some(trial.group(pool), 1))
+            trial.provider.remove(trial.group(pool), trial.group(other).counted() | _some(trial.group(pool), 1))
         assert (harness.target(pool), len(harness.instances(pool))) == (4, 4)
         assert (harness.target(other), len(harness.instances(other))) == (1, 1)
 
@@ -191,7 +187,7 @@ class ProviderSuite:
         with harness.fault(Fault.LOSE_REPLY), suppress(Unavailable):
             trial.provider.remove(seen, named)
         trial.provider.remove(seen, named)
-        trial.until("the instances to end", lambda: harness.instances(pool) == _counted(seen) - named)
+        trial.until("the instances to end", lambda: harness.instances(pool) == seen.counted() - named)
         assert harness.target(pool) == 2
 
     def test_a_definite_no_is_refused(self, harness: Harness, trial: Trial, pool: str) -> None:
@@ -215,7 +211,7 @@ class ProviderSuite:
             trial.until("the failure to show", trial.failing)
             with pytest.raises(Unavailable):
                 trial.provider.grow(seen, 6)
-            assert (trial.group(pool).target, _counted(trial.group(pool))) == (4, _counted(seen))
+            assert (trial.group(pool).target, trial.group(pool).counted()) == (4, seen.counted())
         trial.until("the recovery", lambda: not trial.failing())
         trial.provider.remove(seen, _some(seen, 2))
         trial.provider.grow(trial.group(pool), 6)

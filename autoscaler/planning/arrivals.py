@@ -45,7 +45,7 @@ def follow(
 
     Every node has a clock of its own, so a later increase never buys time for an earlier one.
     """
-    gap = max(0, target - sum(instance.state is not InstanceState.DELETING for instance in group.instances))
+    gap = max(0, target - len(group.counted()))
     if not (absent or gap or memory.awaited or memory.unfilled):
         return Arrivals(memory, 0, ())
     unfilled, filled = _reconcile(memory.unfilled, gap, now)

@@ -42,11 +42,6 @@ def tags_of(found: "AutoScalingGroupTypeDef") -> dict[str, str]:
     return {tag["Key"]: tag.get("Value", "") for tag in found.get("Tags", ())}
 
 
-def present(group: NodeGroup) -> int:
-    """The instances that count in the desired capacity."""
-    return sum(instance.state != InstanceState.DELETING for instance in group.instances)
-
-
 def read_group(found: "AutoScalingGroupTypeDef", bounds: tuple[int, int] | None) -> Reading:
     """`bounds` are those of `--nodes`. Raises `Refused` for a group that cannot be managed."""
     _require_instance_units(found)

@@ -20,7 +20,7 @@ _FAILED = ("Failed", "Cancelled")
 _LAUNCH = re.compile(r"Launching a new EC2 instance(?! into warm pool)[^:.]*(?:: (i-[0-9a-f]+))?")
 # An activity has a message and no code. The messages vary without bound, and a code becomes a metric's label.
 _CODES = {
-    "QuotaExceeded": re.compile(r"limit ?exceeded|vCPU limit|instance limit|quota|count ?exceeded", re.I),
+    "QuotaExceeded": re.compile(r"(limit|count) ?exceeded|(vCPU|instance) limit|quota|already running", re.I),
     "InsufficientInstanceCapacity": re.compile(r"sufficient.*capacity|unfulfillable|no spot capacity", re.I),
 }
 
@@ -80,7 +80,8 @@ class Launches:
 
 
 def ended_at(activity: "ActivityTypeDef") -> datetime:
-    return activity.get("EndTime", activity["StartTime"])
+    """AWS cuts an end down to the second and not a start, so a quick failure seems to end before it began."""
+    return max(activity.get("EndTime", activity["StartTime"]), activity["StartTime"])
 
 
 def finished(activity: "ActivityTypeDef") -> bool:

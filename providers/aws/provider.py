@@ -1,6 +1,5 @@
 """Auto Scaling groups as node groups: the listing, and the three writes."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from datetime import datetime
 from itertools import islice
@@ -13,7 +12,7 @@ from autoscaler.model.groups import NodeGroup, Pause
 from autoscaler.model.health import Problem
 from autoscaler.polling import Listing, PollingProvider
 from autoscaler.provider import Conflict, ProviderError, Refused
-from providers.aws.groups import LAUNCH_SUSPENDED, Reading, present, read_group, tags_of
+from providers.aws.groups import LAUNCH_SUSPENDED, Reading, read_group, tags_of
 from providers.aws.launches import Launches, arriving, ended_at, finished
 from providers.aws.selection import Selection
 from providers.aws.session import Aws, replied_at
@@ -53,7 +52,9 @@ class AwsProvider(PollingProvider):
         problems += (Problem(name, "no such Auto Scaling group") for name in self._selection.named if name not in found)
 
         try:
-            self._judge_launches([name for name, one in readings.items() if present(one.group) < one.group.target])
+            self._judge_launches(
+                [name for name, one in readings.items() if len(one.group.counted()) < one.group.target]
+            )
         except ProviderError as error:
             problems.append(Problem("aws", f"failed launches are noticed only when they time out: {error}"))
         self._templates.prepare([found[name] for name in readings])
@@ -80,12 +81,11 @@ class AwsProvider(PollingProvider):
     def lower_target(self, group: NodeGroup, target: int) -> None:
         # AWS has no conditional write. If an instance has arrived since the group was read, AWS would pick one to end.
         try:
-            unseen = arriving(self._activities(group.id, Priority.ACTION)) - {
-                instance.id for instance in group.instances
-            }
+            unseen = arriving(self._activities(Priority.ACTION, AutoScalingGroupName=group.id))
+            unseen -= {instance.id for instance in group.instances}
         except Refused:
             unseen = set()  # The listing reports the missing permission, and a dead request must still be given up.
-        if present(group) + len(unseen) > target:
+        if len(group.counted()) + len(unseen) > target:
             raise Conflict(f"{group.id} is launching {min(unseen)}, so a target of {target} would end an instance")
         self._set_desired(group, target, Priority.ACTION)
 
@@ -118,7 +118,7 @@ class AwsProvider(PollingProvider):
     def _read(self, description: "AutoScalingGroupTypeDef", at: datetime) -> Reading:
         name = description["AutoScalingGroupName"]
         reading = read_group(description, self._selection.named.get(name))
-        self._launches.observe(name, reading.group.target, present(reading.group), at)
+        self._launches.observe(name, reading.group.target, len(reading.group.counted()), at)
         if reading.can_launch:
             self._unable_to_launch.discard(name)
         else:
@@ -133,27 +133,23 @@ class AwsProvider(PollingProvider):
             group,
             template=prediction.template,
             template_revision=prediction.revision,
-            launch_failure=failure if present(group) < group.target else None,
+            launch_failure=failure if len(group.counted()) < group.target else None,
         )
 
     def _judge_launches(self, short: Sequence[str]) -> None:
         if len(short) <= _ASKED_SINGLY:
-            activities = {name: self._activities(name, Priority.REFRESH) for name in short}
+            activities = [one for name in short for one in self._activities(AutoScalingGroupName=name)]
         else:
-            activities = self._account_activities(min(map(self._launches.since, short)))
+            activities = list(self._activities(since=min(map(self._launches.since, short))))
         for name in short:
-            self._launches.judge(name, activities.get(name, ()))
+            self._launches.judge(name, (one for one in activities if one["AutoScalingGroupName"] == name))
 
-    def _activities(self, group: str, priority: Priority) -> Sequence["ActivityTypeDef"]:
-        reply = self._aws.read("autoscaling", "describe_scaling_activities", priority, AutoScalingGroupName=group)
-        return list(reply["Activities"])
-
-    def _account_activities(self, since: datetime) -> dict[str, Sequence["ActivityTypeDef"]]:
-        by_group: defaultdict[str, list[ActivityTypeDef]] = defaultdict(list)
-        for page in islice(self._aws.pages("autoscaling", "describe_scaling_activities"), _ACTIVITY_PAGES):
-            for activity in page["Activities"]:
-                by_group[activity["AutoScalingGroupName"]].append(activity)
-            # Those in progress come first, and then the others from the newest to the oldest.
-            if any(finished(last) and ended_at(last) < since for last in page["Activities"][-1:]):
-                break
-        return dict(by_group)
+    def _activities(
+        self, priority: Priority = Priority.REFRESH, since: datetime | None = None, **query: str
+    ) -> Iterator["ActivityTypeDef"]:
+        """All in progress, which come first. Then the others, latest start first: back to `since`, or for a page."""
+        pages = self._aws.pages("autoscaling", "describe_scaling_activities", priority, **query)
+        for page in islice(pages, _ACTIVITY_PAGES):
+            yield from page["Activities"]
+            if any(finished(last) and (not since or ended_at(last) < since) for last in page["Activities"][-1:]):
+                return

@@ -10,6 +10,8 @@ from autoscaler.provider import BadConfig
 PAGE = 100
 """The most groups that AWS returns in a page, and the most names that it takes in a call."""
 
+_MOST_FILTERS = 5
+"""AWS takes no more values for one kind of filter. `includes` checks every tag anyway."""
 _NAMED = re.compile(r"([0-9]{1,9}):([0-9]{1,9}):(.{1,255})")
 _BY_TAG = "asg:tag="
 
@@ -42,7 +44,7 @@ class Selection:
                 {"Name": f"tag:{key}", "Values": [value]} if value else {"Name": "tag-key", "Values": [key]}
                 for key, value in self.tags.items()
             ]
-            yield {"Filters": filters, "MaxRecords": PAGE}
+            yield {"Filters": filters[:_MOST_FILTERS], "MaxRecords": PAGE}
 
 
 def _parse_named(specs: Sequence[str]) -> dict[str, tuple[int, int]]:

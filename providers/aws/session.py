@@ -3,7 +3,6 @@
 import os
 import threading
 from collections.abc import Iterator, Mapping
-from contextvars import ContextVar
 from datetime import datetime
 from email.utils import parsedate_to_datetime
 from typing import Any, Literal
@@ -12,55 +11,23 @@ from urllib.parse import urlsplit
 import boto3
 import botocore.session
 import tenacity
-from botocore.awsrequest import AWSPreparedRequest, AWSResponse
 from botocore.config import Config
-from botocore.credentials import ContainerProvider
 from botocore.exceptions import BotoCoreError, ClientError, ConnectionError, HTTPClientError
-from botocore.httpsession import URLLib3Session
-from botocore.utils import ContainerMetadataFetcher, get_environ_proxies
 
 from autoscaler.client.errors import NotSent
-from autoscaler.client.limiter import SLOTS, Destination, Limiter, Priority
+from autoscaler.client.limiter import Limiter, Priority
 from autoscaler.client.usage import NO_ANSWER
 from autoscaler.provider import BadConfig, Conflict, ProviderError, Refused, Unavailable
 from providers.aws.endpoints import Endpoint
+from providers.aws.transport import WRITES, send_through, urgency
 
 Service = Literal["autoscaling", "ec2", "eks"]
 Reply = Mapping[str, Any]
 
 ATTEMPTS = 3
-_TIMEOUT = 5, 30
-"""Seconds to connect, and of silence."""
 _THROTTLED = {"RequestLimitExceeded", "TooManyRequestsException"}
 _PASSING = {"ScalingActivityInProgress", "ResourceContention", "InvalidNextToken", "RequestTimeout", "RequestExpired"}
 _STALE_CREDENTIALS = {"ExpiredToken", "ExpiredTokenException"}
-_WRITES = ("SetDesiredCapacity", "TerminateInstanceInAutoScalingGroup")
-
-# botocore passes nothing of a caller's to its hooks, and a credential call inherits the urgency of whoever needs it.
-_priority = ContextVar("priority", default=Priority.REFRESH)
-
-
-class _Wire:
-    """Sends in botocore's place, for every client of the session and so also for those that fetch credentials."""
-
-    def __init__(self, limiter: Limiter, ca_bundle: str | None) -> None:
-        self._limiter, self._ca_bundle = limiter, ca_bundle
-        self._pools: dict[str, URLLib3Session] = {}
-
-    def send(self, request: AWSPreparedRequest, event_name: str = "", **_: object) -> AWSResponse:
-        host = urlsplit(request.url).netloc
-        if host not in self._pools:
-            self._pools[host] = URLLib3Session(
-                verify=self._ca_bundle or True,  # type: ignore[arg-type]
-                proxies=get_environ_proxies(request.url),
-                timeout=_TIMEOUT,  # type: ignore[arg-type]
-                max_pool_connections=sum(SLOTS.values()),
-            )
-        write = event_name.endswith(_WRITES)
-        with self._limiter.request(Destination(host), request.method, _priority.get(), write=write) as ticket:
-            response: AWSResponse = self._pools[host].send(request)
-            ticket.answered(response.status_code)
-            return response
 
 
 class Aws:
@@ -75,13 +42,8 @@ class Aws:
             if not self.region:
                 raise BadConfig("aws needs a region: set AWS_REGION")
             self._session = boto3.Session(botocore_session=core, region_name=self.region)
-            wire = _Wire(limiter, core.get_config_variable("ca_bundle"))
-            core.register("before-send", wire.send)  # type: ignore[arg-type]
             core.set_default_client_config(Config(retries={"total_max_attempts": 1}, user_agent_extra="nodetide"))
-            # EKS Pod Identity fetches its credentials without a client.
-            chain = core.get_component("credential_provider")
-            chain.remove(ContainerProvider.METHOD)
-            chain.insert_before("iam-role", ContainerProvider(fetcher=ContainerMetadataFetcher(wire)))  # type: ignore[arg-type]
+            send_through(limiter, core)
         except BotoCoreError as error:
             raise BadConfig(f"aws: {error}") from error
         self._clients: dict[Service, Any] = {}
@@ -122,7 +84,7 @@ class Aws:
     def _call(self, service: Service, call: str, priority: Priority, arguments: Mapping[str, Any]) -> Reply:
         if self._closed:
             raise Unavailable("the provider is closed")
-        _priority.set(priority)
+        urgency.set(priority)
         try:
             reply: Reply = getattr(self._client(service), call)(**arguments)
             return reply
@@ -167,6 +129,6 @@ def _sorted_by_remedy(error: ClientError, call: str) -> ProviderError:
     # A refusal by STS says nothing about the group or the call that needed the credentials.
     if _may_pass(error) or code in _STALE_CREDENTIALS or botocore.xform_name(error.operation_name) != call:
         return Unavailable(message)
-    if error.operation_name in _WRITES and code == "ValidationError" and "not found" in text:
+    if error.operation_name in WRITES and code == "ValidationError" and "not found" in text:
         return Conflict(message)
     return Refused(message, code)

@@ -1,15 +1,17 @@
 """What a new node of an Auto Scaling group looks like: its instance type, then its tags, then what EKS adds."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from autoscaler.model.nodes import ARCH, INSTANCE_TYPE, OS, REGION, ZONE, NodeTemplate, Taint
 from autoscaler.model.units import CPU, MEMORY, PODS
 from autoscaler.provider import ProviderError, Refused
-from providers.aws.machines import Machine, Machines
+from providers.aws.machines import Machines
 from providers.aws.memo import Memo
 from providers.aws.session import Aws
+from providers.aws.sizes import Machine, Sizes
 from providers.aws.tags import Declared, read_tags
 
 if TYPE_CHECKING:
@@ -21,6 +23,8 @@ EKS_GROUP = "eks.amazonaws.com/nodegroup"
 EKS_GROUP_TAG = "eks:nodegroup-name"
 
 _KUBELET_PODS = 110
+"""EKS's images allow fewer, unless the network plugin hands out prefixes, which AWS does not tell. Too high a guess
+buys too few nodes until the first has joined, and too low a guess would buy too many."""
 _EKS_EFFECTS = {"NO_SCHEDULE": "NoSchedule", "NO_EXECUTE": "NoExecute", "PREFER_NO_SCHEDULE": "PreferNoSchedule"}
 
 
@@ -36,11 +40,16 @@ class Templates:
 
     def __init__(self, aws: Aws) -> None:
         self._aws = aws
-        self._machines = Machines(aws)
+        self._machines, self._sizes = Machines(aws), Sizes(aws)
         self._managed: Memo[tuple[str, str], Declared] = Memo(self._fetch_managed)
 
     def prepare(self, groups: Sequence["AutoScalingGroupTypeDef"]) -> None:
         self._machines.prepare(groups)
+        types: set[str] = set()
+        for group in groups:
+            with suppress(ProviderError):
+                types.update(self._machines.launchable(group).types)
+        self._sizes.prepare(types)
         self._managed.next_listing()
 
     def predict(self, group: "AutoScalingGroupTypeDef", tags: Mapping[str, str], declared: Declared) -> Prediction:
@@ -49,7 +58,7 @@ class Templates:
         try:
             launchable = self._machines.launchable(group)
             revision = " ".join((launchable.revision, *sorted(set(launchable.types))))
-            machine = self._machines.smallest(launchable.types)
+            machine = self._sizes.smallest(launchable.types, launchable.most_cpu)
         except ProviderError as error:
             faults.append(f"its instance type is unknown: {error}")
         if (cluster := tags.get("eks:cluster-name")) and (name := tags.get(EKS_GROUP_TAG)):

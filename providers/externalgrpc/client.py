@@ -80,7 +80,8 @@ class Client:
             self._follow_rotation()
         if code in _NO_VERDICT:
             return NoVerdict(message)
-        if code == grpc.StatusCode.UNIMPLEMENTED:
+        # Before 1.29 the contract had no status for it, and upstream's server sends its error's text.
+        if code == grpc.StatusCode.UNIMPLEMENTED or details == "Not implemented":
             return Unimplemented(message)
         return Refused(message) if code == grpc.StatusCode.UNKNOWN else Refused(message, code.name)
 
@@ -94,5 +95,5 @@ class Client:
 
     def _open(self) -> grpc.Channel:
         if not self._certificates:
-            return grpc.insecure_channel(self._config.address, _OPTIONS)
-        return grpc.secure_channel(self._config.address, grpc.ssl_channel_credentials(*self._certificates), _OPTIONS)
+            return grpc.insecure_channel(self._config.target, _OPTIONS)
+        return grpc.secure_channel(self._config.target, grpc.ssl_channel_credentials(*self._certificates), _OPTIONS)

@@ -10,7 +10,7 @@ from autoscaler.files import BadFile, load
 from autoscaler.model.units import parse_duration
 from autoscaler.provider import BadConfig
 
-_ADDRESS = re.compile(r"(?:dns:///)?(?:\[[0-9A-Fa-f:.]+\]|[\w.-]+):([0-9]{1,5})|unix:.+", re.ASCII)
+_ADDRESS = re.compile(r"(?:dns:///)?(?:\[[0-9A-Fa-f:.]+(?:%[\w.-]+)?\]|[\w.-]*):([0-9]{1,5})|unix:.+", re.ASCII)
 
 
 class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -25,6 +25,11 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def timeout(self) -> float:
         return parse_duration(self.grpc_timeout)
+
+    @property
+    def target(self) -> str:
+        """Upstream's address is Go's, where no host means this one. gRPC's is a URI, so a zone's % is escaped."""
+        return f"localhost{self.address}" if self.address.startswith(":") else self.address.replace("%", "%25")
 
     def certificates(self) -> tuple[bytes, ...]:
         """The authority, the key and the certificate as they are on disk now; none for plaintext."""

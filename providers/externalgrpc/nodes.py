@@ -2,23 +2,24 @@
 
 import threading
 import time
-from collections.abc import Iterator, Set
+from collections.abc import Sequence
 
 import msgspec
 
-from autoscaler.client.api import ApiClient, resource_path
+from autoscaler.client.api import ApiClient
 from autoscaler.client.limiter import Priority
+from autoscaler.model.groups import Instance, InstanceState
 from providers.externalgrpc import externalgrpc_pb2 as wire
+from providers.nodes import list_nodes
 
 _LIFETIME = 60.0
-_PAGE = 500
+_NO_NODE = "k8s.io/cluster-autoscaler/fake-node-reason"
 
 
 class _Metadata(msgspec.Struct):
     name: str = ""
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
-    next_page: str = msgspec.field(default="", name="continue")
 
 
 class _Spec(msgspec.Struct):
@@ -30,11 +31,6 @@ class _Node(msgspec.Struct):
     spec: _Spec
 
 
-class _Page(msgspec.Struct):
-    metadata: _Metadata
-    items: list[_Node]
-
-
 class NodeDirectory:
     """No selector finds a Node by provider id, so one list serves all the removals of a minute."""
 
@@ -44,31 +40,27 @@ class NodeDirectory:
         self._encoded: dict[str, bytes] = {}
         self._listed_at = 0.0
 
-    def references(self, instances: Set[str]) -> list[wire.NodeReference]:
-        """An instance that never joined goes by its id alone, as the contract has it. Raises `RequestError`."""
+    def references(self, instances: Sequence[Instance]) -> list[wire.NodeReference]:
+        """Raises `RequestError`."""
         with self._guard:
-            if not instances <= self._encoded.keys() or time.monotonic() - self._listed_at > _LIFETIME:
-                self._encoded = {node.provider_id: node.SerializeToString() for node in self._list()}
+            if any(one.id not in self._encoded for one in instances) or time.monotonic() - self._listed_at > _LIFETIME:
+                nodes = list_nodes(self._workload, Priority.ACTION, _Node)
+                self._encoded = {node.spec.provider_id: _reference(node).SerializeToString() for node in nodes}
                 self._listed_at = time.monotonic()
             return [
-                wire.NodeReference.FromString(self._encoded[instance])
-                if instance in self._encoded
-                else wire.NodeReference(provider_id=instance, name=instance)
-                for instance in sorted(instances)
+                wire.NodeReference.FromString(self._encoded[one.id]) if one.id in self._encoded else _stand_in(one)
+                for one in instances
             ]
 
-    def _list(self) -> Iterator[wire.NodeReference]:
-        query: dict[str, str | int] = {"limit": _PAGE}
-        while True:
-            body = self._workload.request("GET", resource_path("v1", "nodes"), Priority.ACTION, query=query)
-            page = msgspec.json.decode(body, type=_Page)
-            for node in page.items:
-                yield wire.NodeReference(
-                    provider_id=node.spec.provider_id,
-                    name=node.metadata.name,
-                    labels=node.metadata.labels,
-                    annotations=node.metadata.annotations,
-                )
-            if not page.metadata.next_page:
-                return
-            query["continue"] = page.metadata.next_page
+
+def _reference(node: _Node) -> wire.NodeReference:
+    meta = node.metadata
+    return wire.NodeReference(
+        provider_id=node.spec.provider_id, name=meta.name, labels=meta.labels, annotations=meta.annotations
+    )
+
+
+def _stand_in(instance: Instance) -> wire.NodeReference:
+    """For a machine that never joined, as upstream sends it. Azure's provider goes by the annotation."""
+    reason = "create-error" if instance.state is InstanceState.FAILED else "unregistered"
+    return wire.NodeReference(provider_id=instance.id, name=instance.id, annotations={_NO_NODE: reason})

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from autoscaler.client.limiter import Priority
 from autoscaler.model.groups import InstanceState, NodeGroup, Pause
 from autoscaler.model.health import Problem
-from autoscaler.polling import Listing, PollingProvider, in_motion
+from autoscaler.polling import IDLE, Listing, PollingProvider, busy_pace, in_motion
 from autoscaler.provider import ProviderContext, ProviderError, Refused, Unavailable
 from autoscaler.state.doubts import Doubts
 from providers.externalgrpc import externalgrpc_pb2 as wire
@@ -21,7 +21,6 @@ from providers.externalgrpc.messages import default_options, instance_of
 from providers.externalgrpc.nodes import NodeDirectory
 from providers.externalgrpc.traits import Traits, read_traits
 
-IDLE = 60.0
 SETTLING = 12
 """For this many time-outs, a write that got no verdict is taken to be still running on the server."""
 _SILENT_GROUPS = 3
@@ -30,8 +29,7 @@ _SILENT_GROUPS = 3
 
 class GrpcProvider(PollingProvider):
     def __init__(self, config: Config, context: ProviderContext) -> None:
-        busy = min(5.0, max(1.0, context.settings.scan_interval))
-        super().__init__("externalgrpc", context.changed, idle=IDLE, busy=busy)
+        super().__init__("externalgrpc", context.changed, busy=busy_pace(context.settings.scan_interval))
         self.doubts = Doubts()
         self._config = config
         self._client = Client(config, context.limiter)
@@ -87,7 +85,8 @@ class GrpcProvider(PollingProvider):
         self._write("NodeGroupDecreaseTargetSize", request, group, target, Priority.ACTION)
 
     def end_instances(self, group: NodeGroup, instances: Set[str]) -> None:
-        request = wire.DeleteNodesRequest(id=group.id, nodes=self._nodes.references(instances))
+        nodes = self._nodes.references([one for one in group.instances if one.id in instances])
+        request = wire.DeleteNodesRequest(id=group.id, nodes=nodes)
         earlier = self._deleted.get(group.id, frozenset()) & {instance.id for instance in group.instances}
         self._deleted[group.id] = earlier | instances
         try:

@@ -13,9 +13,10 @@ from msgspec.structs import asdict
 from autoscaler import files
 from autoscaler.model.groups import GroupOptions, NodeGroup, Pause
 from autoscaler.model.nodes import ARCH, HOSTNAME, INSTANCE_TYPE, OS, REGION, TAINT_EFFECTS, ZONE, NodeTemplate, Taint
-from autoscaler.model.units import CPU, GPU_RESOURCES, MEMORY, PODS, Resources, parse_duration, parse_quantity
+from autoscaler.model.units import CPU, GPU_RESOURCES, MEMORY, PODS, Resources
 from providers.stub.flavours import FLAVOURS, Delays, Flavour
 from providers.stub.schema import MOST_MACHINES, CloudSection, GroupSection, Section
+from providers.values import duration, quantity
 
 SIMULATED = "nodetide.io/simulated"
 SIMULATED_TAINT = Taint(SIMULATED, "true", "NoSchedule")
@@ -53,10 +54,6 @@ class Cloud:
     """By name."""
     quota: Resources
     allow_real_nodes: bool
-
-    def node_groups(self) -> tuple[NodeGroup, ...]:
-        """Each with its first size as the target, and no instances."""
-        return tuple(pool.group for pool in self.pools.values())
 
 
 def load_cloud(path: str | Path) -> Cloud:
@@ -203,17 +200,13 @@ def _amounts(quantities: Mapping[str, str]) -> dict[str, int]:
     for name, text in quantities.items():
         _check_pair(name)
         with _at(name):
-            amounts[name] = parse_quantity(name, text)
-            if amounts[name] < 0:
-                raise ValueError(f"{text} is negative")
+            amounts[name] = quantity(name, text)
     return amounts
 
 
 def _seconds(place: str, text: str) -> float:
     with _at(place):
-        if (seconds := parse_duration(text)) < 0:
-            raise ValueError(f"{text} is negative")
-        return seconds
+        return duration(text)
 
 
 def _given(section: Section) -> dict[str, Any]:

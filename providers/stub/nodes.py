@@ -12,11 +12,10 @@ from autoscaler.client.errors import Rejected
 from autoscaler.client.limiter import Priority
 from autoscaler.model.nodes import HOSTNAME, NodeTemplate
 from autoscaler.model.units import Resources, format_quantity
+from providers.nodes import NODES, list_nodes
 from providers.stub.config import OWNER_LABEL, SIMULATED
 
-_NODES = resource_path("v1", "nodes")
 _STRATEGIC_PATCH = "application/strategic-merge-patch+json"
-_PAGE = 200
 _LOOK_FOR_REAL_NODES_EVERY = 60.0
 
 
@@ -33,13 +32,13 @@ class Nodes:
         self._none_real_until = 0.0
 
     def own(self) -> dict[str, Registered]:
-        found = self._list(f"{SIMULATED}=true,{OWNER_LABEL}={self._owner}", Priority.ACTION)
+        found = list_nodes(self._client, Priority.ACTION, Json, f"{SIMULATED}=true,{OWNER_LABEL}={self._owner}")
         return {node["metadata"]["name"]: _registered(node) for node in found}
 
     def a_real_one(self, priority: Priority) -> str:
         """The name of a Node that runs containers, or empty if there is none."""
         if time.monotonic() >= self._none_real_until:
-            for node in self._list(f"!{SIMULATED}", priority):
+            for node in list_nodes(self._client, priority, Json, f"!{SIMULATED}"):
                 if node.get("status", {}).get("nodeInfo", {}).get("containerRuntimeVersion"):
                     return str(node["metadata"]["name"])
             self._none_real_until = time.monotonic() + _LOOK_FOR_REAL_NODES_EVERY
@@ -56,7 +55,7 @@ class Nodes:
                 "conditions": [ready | {"lastTransitionTime": ready["lastHeartbeatTime"]}],
             },
         }
-        return _registered(msgspec.json.decode(self._client.request("POST", _NODES, Priority.ACTION, node)))
+        return _registered(msgspec.json.decode(self._client.request("POST", NODES, Priority.ACTION, node)))
 
     def heartbeat(self, name: str, node: Registered) -> None:
         """Not on a Lease, so that the same request revives a Node that went unready while we were down."""
@@ -68,15 +67,6 @@ class Nodes:
         with _unless_gone():
             only_this = {"preconditions": {"uid": node.uid}}
             self._client.request("DELETE", resource_path("v1", "nodes", name=name), Priority.ACTION, only_this)
-
-    def _list(self, selector: str, priority: Priority) -> Iterator[Json]:
-        query: dict[str, str | int] = {"labelSelector": selector, "limit": _PAGE}
-        while True:
-            page = msgspec.json.decode(self._client.request("GET", _NODES, priority, query=query, retry=False))
-            yield from page["items"]
-            if not page["metadata"].get("continue"):
-                return
-            query["continue"] = page["metadata"]["continue"]
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from api.sandbox.processes import LOOPBACK, Child, free_port
 from autoscaler.provider import ProviderContext
 from autoscaler.settings import Settings
 from providers.aws import create
-from tests.providers.aws.proxy import WRITES, Proxy
+from tests.providers.aws.proxy import Proxy
 from tests.rig.waiting import wait_for
 
 REGION = "us-east-1"
@@ -106,17 +106,3 @@ class Account(Proxy):
     def set_target(self, group, target):
         if not self._launches_nothing({"AutoScalingGroupName": group, "DesiredCapacity": target}):
             self.moto.autoscaling.set_desired_capacity(AutoScalingGroupName=group, DesiredCapacity=target)
-
-    def requests(self):
-        return len(self.calls)
-
-    def writes(self):
-        return self.count(*WRITES)
-
-    @contextlib.contextmanager
-    def fault(self, fault):
-        self.misbehaving = fault
-        try:
-            yield
-        finally:
-            self.misbehaving = None

@@ -2,7 +2,6 @@
 
 import threading
 import time
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl
@@ -12,22 +11,15 @@ from xml.sax.saxutils import escape
 import urllib3
 
 from autoscaler.conformance import Fault
+from tests.providers.witness import Call, Witness
 
 WRITES = ("SetDesiredCapacity", "TerminateInstanceInAutoScalingGroup")
 NO_CAPACITY = "We currently do not have sufficient m5.large capacity in the Availability Zone you requested."
 
 
-@dataclass(frozen=True)
-class Call:
-    at: float
-    action: str
-    arguments: dict
-
-
-class Proxy:
+class Proxy(Witness):
     def __init__(self, upstream):
-        self.calls = []
-        self.misbehaving = None
+        super().__init__(WRITES)
         self.out_of_stock = set()
         """Groups whose launches fail."""
         self.errors = {}
@@ -49,9 +41,6 @@ class Proxy:
         self.misbehaving = None
         self._server.shutdown()
         self._server.server_close()
-
-    def count(self, *actions):
-        return sum(call.action in actions for call in self.calls)
 
     def add_activity(self, group, status, message="", description="Launching a new EC2 instance.", age=0):
         at = datetime.fromtimestamp(time.time() - age, UTC).isoformat()
@@ -147,7 +136,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(data)
 
-    do_GET = do_POST
+    do_GET = do_PUT = do_POST
 
     def log_message(self, *_):
         """Keeps the tests' output clean."""

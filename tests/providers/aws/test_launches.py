@@ -1,5 +1,7 @@
 from datetime import UTC, datetime
 
+import pytest
+
 from providers.aws.launches import Launches
 
 
@@ -38,6 +40,25 @@ def test_a_further_request_is_not_condemned_by_the_failure_of_the_one_before():
 def test_a_launch_that_follows_a_failure_gives_hope_and_one_beside_it_does_not():
     assert not failed(short_since_ten(), activity("Failed", 11), activity("PreInService", 12))
     assert failed(short_since_ten(), activity("Failed", 11), activity("Successful", 11))
+
+
+def test_an_end_that_is_cut_to_the_second_makes_no_earlier_launch_look_later():
+    assert failed(short_since_ten(), activity("Failed", 11.9) | {"EndTime": at(11)}, activity("PreInService", 11.5))
+
+
+@pytest.mark.parametrize(
+    ("message", "code"),
+    [
+        ("20 instance(s) are already running.", "QuotaExceeded"),
+        ("Max spot instance count exceeded.", "QuotaExceeded"),
+        ("There is no Spot capacity available that matches your request.", "InsufficientInstanceCapacity"),
+        ("Could not launch Spot Instances. UnfulfillableCapacity", "InsufficientInstanceCapacity"),
+        ("The requested configuration is currently not supported.", "LaunchFailed"),
+    ],
+)
+def test_a_message_of_aws_gets_its_code(message, code):
+    (launches := short_since_ten()).judge("a", [activity("Failed", 11) | {"StatusMessage": message}])
+    assert launches.failure("a").code == code
 
 
 def test_failures_of_other_work_are_no_failed_launch():

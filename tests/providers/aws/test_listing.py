@@ -47,7 +47,7 @@ def test_a_later_listing_of_idle_groups_is_one_call(account, provider):
     first = provider.list_groups()
     account.calls.clear()
     assert provider.list_groups() == first
-    assert [call.action for call in account.calls] == [LISTING]
+    assert [call.method for call in account.calls] == [LISTING]
 
 
 def test_throttling_that_lasts_fails_the_listing(account, provider):
@@ -116,8 +116,26 @@ def test_instance_requirements_are_resolved_to_types(account, provider):
     wanted = {"InstanceRequirements": {"VCpuCount": {"Min": 3}, "MemoryMiB": {"Min": 9000}}}
     name = account.add_group(**mixed(account.add_template(), wanted))
     assert listed(provider)[0][name].template.capacity == {"cpu": 4000, "memory": 16 * GIB, "pods": 110}
-    [asked] = (call.arguments for call in account.calls if call.action == action)
+    [asked] = (call.fields for call in account.calls if call.method == action)
     assert (asked["ArchitectureType.1"], asked["InstanceRequirements.VCpuCount.Min"]) == ("x86_64", "3")
+
+
+def test_cores_that_a_launch_template_switches_off_are_not_promised(account, provider):
+    template = account.add_template("m5.2xlarge", CpuOptions={"CoreCount": 4, "ThreadsPerCore": 1})
+    name = account.add_group(LaunchTemplate=template)
+    assert listed(provider)[0][name].template.capacity["cpu"] == 4000
+
+
+def test_a_part_of_a_gpu_counts_as_one_device(account, provider):
+    name = account.add_group(LaunchTemplate=account.add_template("g6f.large"))
+    assert listed(provider)[0][name].template.capacity["nvidia.com/gpu"] == 1
+
+
+def test_more_tags_than_aws_takes_as_filters_are_all_required(account, limiter):
+    whole, _ = (account.add_group(tags=dict.fromkeys(keys, "x")) for keys in ("abcdef", "abcde"))
+    discovery = (f"{account.discovery},a,b,c,d,e,f",)
+    assert listed(account.create(limiter, None, node_group_auto_discovery=discovery))[0].keys() == {whole}
+    assert [*account.calls[0].fields.values()].count("tag-key") == 5
 
 
 def test_a_new_template_version_changes_the_revision(account, provider):

@@ -4,6 +4,9 @@ import pytest
 
 from autoscaler.provider import BadConfig, Unavailable
 
+CREDENTIALS = json.dumps(
+    dict.fromkeys(("AccessKeyId", "SecretAccessKey", "Token"), "simulated") | {"Expiration": "2999-01-01T00:00:00Z"}
+)
 OVERRIDE = """; shared with the cloud controller manager
 [Global]
 Zone = us-east-1a
@@ -45,9 +48,21 @@ def test_each_call_that_trades_a_service_account_token_pays_the_limiter(account,
     assert limiter.usage.total.requests == account.requests()
 
 
+def test_the_calls_for_a_node_roles_credentials_pay_the_limiter(account, limiter, keyless):
+    roles = "/latest/meta-data/iam/security-credentials/"
+    paths = {"/latest/api/token": "simulated", roles: "node", f"{roles}node": CREDENTIALS}
+    account.replies |= paths
+    # As the proxy too, so that no request leaves loopback even if the endpoint were ignored.
+    for name in ("AWS_EC2_METADATA_SERVICE_ENDPOINT", "http_proxy"):
+        keyless.setenv(name, account.url)
+    keyless.delenv("AWS_EC2_METADATA_DISABLED")
+    account.create(limiter, None).list_groups()
+    assert account.count(*paths) == 3
+    assert limiter.usage.total.requests == account.requests() == 4
+
+
 def test_the_call_for_pod_identity_credentials_pays_the_limiter(account, limiter, keyless):
-    keys = {"AccessKeyId": "simulated", "SecretAccessKey": "simulated", "Token": "simulated"}
-    account.replies["/credentials"] = json.dumps(keys | {"Expiration": "2999-01-01T00:00:00Z"})
+    account.replies["/credentials"] = CREDENTIALS
     keyless.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", f"{account.url}/credentials")
     account.create(limiter, None).list_groups()
     assert account.count("/credentials") == 1

@@ -51,6 +51,16 @@ def test_a_request_is_not_given_up_while_its_instance_is_arriving(account, provi
     assert account.target(name) == 1
 
 
+def test_launches_in_progress_are_read_beyond_the_first_page(account, provider):
+    account.hold(name := account.add_group(max=200), 150)
+    for number in range(120):
+        account.add_activity(name, "PreInService", description=f"Launching a new EC2 instance: i-{number:x}")
+    with pytest.raises(Conflict, match="is launching"):
+        provider.cancel(only(provider), 110)
+    account.add_activity(name, "Failed", NO_CAPACITY)
+    assert only(provider).launch_failure
+
+
 def test_without_leave_to_read_activities_groups_are_still_listed_and_requests_given_up(account, provider):
     account.hold(name := account.add_group(), 2)
     account.errors["DescribeScalingActivities"] = [(403, "AccessDenied")] * 2

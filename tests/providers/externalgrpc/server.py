@@ -4,7 +4,6 @@ It shares nothing with the client: messages are written and read here by field n
 them. So a wrong number in the client's .proto fails a test.
 """
 
-import contextlib
 import itertools
 import struct
 import time
@@ -19,6 +18,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from api.sandbox.certificates import write_certificate
 from autoscaler.conformance import Fault
+from tests.providers.witness import Call, Witness
 
 SERVICE = "clusterautoscaler.cloudprovider.v1.externalgrpc.CloudProvider"
 WRITES = ("NodeGroupIncreaseSize", "NodeGroupDecreaseTargetSize", "NodeGroupDeleteNodes")
@@ -61,13 +61,6 @@ def _varint(number):
     return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
 
 
-@dataclass(frozen=True)
-class Call:
-    at: float
-    method: str
-    fields: dict
-
-
 @dataclass
 class Group:
     min: int
@@ -82,15 +75,15 @@ class Group:
     out_of_stock: bool = False
 
 
-class Server:
+class Server(Witness):
     """`old` speaks the fields of 1.34.1 and before, and otherwise those of 1.35. `secure` demands a certificate."""
 
     def __init__(self, folder, old=False, secure=False):
-        self.old, self.folder = old, folder
-        self.groups, self.calls = {}, []
-        self.misbehaving = None
+        super().__init__(WRITES)
+        self.old, self.folder, self.groups = old, folder, {}
         self.errors = {}
         """By method, or by method and group: the status with which it fails."""
+        self.error_text = "simulated"
         self.late_errors = {}
         """By method: the status with which it fails once it has done its work."""
         self.before = {}
@@ -144,23 +137,6 @@ class Server:
             group.instances[f"simulated://{name}/{next(self._serial)}"] = status
         group.target = target
 
-    def requests(self):
-        return len(self.calls)
-
-    def count(self, *methods):
-        return sum(call.method in methods for call in self.calls)
-
-    def writes(self):
-        return self.count(*WRITES)
-
-    @contextlib.contextmanager
-    def fault(self, fault):
-        self.misbehaving = fault
-        try:
-            yield
-        finally:
-            self.misbehaving = None
-
     def _serve(self, method, data, context):
         request = decode(data)
         self.calls.append(Call(time.time(), method, request))
@@ -173,7 +149,7 @@ class Server:
         if self.misbehaving is Fault.REFUSE and method in WRITES:
             context.abort(grpc.StatusCode.UNKNOWN, "simulated")
         if status := self.errors.get(method) or self.errors.get((method, name)):
-            context.abort(status, "simulated")
+            context.abort(status, self.error_text)
         self.before.get(method, lambda: None)()
         reply = getattr(self, method)(name, request)
         if status := self.late_errors.get(method):

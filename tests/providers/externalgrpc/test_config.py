@@ -37,6 +37,12 @@ def test_a_file_as_windows_saves_it_is_read(tmp_path):
     assert (config.address, config.timeout, config.certificates()) == ("[::1]:8086", 5, ())
 
 
+@pytest.mark.parametrize("host", ["", "[::ffff:127.0.0.1%1]"])
+def test_an_address_may_lack_its_host_or_have_a_zone(server, host):
+    server.add_group()
+    assert server.create(address=server.config["address"].replace("127.0.0.1", host)).list_groups().groups
+
+
 def test_an_authority_without_a_certificate_means_plaintext_and_is_reported(server):
     [problem] = server.create(cacert="ca.pem").list_groups().problems
     assert "not encrypted" in problem.message

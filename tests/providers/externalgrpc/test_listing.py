@@ -44,9 +44,10 @@ def test_either_form_of_a_time_is_enough(milliseconds, dropped):
     assert options_of(options).scale_down_unneeded_time == pytest.approx(milliseconds / 1000)
 
 
-def test_a_server_needs_none_of_the_optional_calls(server):
+@pytest.mark.parametrize(("status", "text"), [(StatusCode.UNIMPLEMENTED, ""), (StatusCode.UNKNOWN, "Not implemented")])
+def test_a_server_needs_none_of_the_optional_calls(server, status, text):
     server.add_group(running=1)
-    server.errors = dict.fromkeys(OPTIONAL, StatusCode.UNIMPLEMENTED)
+    server.errors, server.error_text = dict.fromkeys(OPTIONAL, status), text
     listing = server.create().list_groups()
     [group] = listing.groups
     assert (group.template, group.price, group.options, listing.problems) == (None, None, GroupOptions(), [])

@@ -1,5 +1,6 @@
 import json
 
+from autoscaler.model.groups import Instance
 from providers.externalgrpc.nodes import NodeDirectory
 
 
@@ -17,7 +18,7 @@ class OneNodeAPage:
 
 def test_one_paged_list_serves_many_removals_and_a_new_node_is_still_found():
     directory = NodeDirectory(workload := OneNodeAPage("a", "b"))
-    assert [directory.references({f"simulated://{name}"})[0].name for name in "ba"] == ["b", "a"]
+    assert [directory.references([Instance(f"simulated://{name}")])[0].name for name in "ba"] == ["b", "a"]
     assert workload.requests == 2
     workload.names.append("c")
-    assert directory.references({"simulated://c"})[0].name == "c"
+    assert directory.references([Instance("simulated://c")])[0].name == "c"

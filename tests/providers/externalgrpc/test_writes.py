@@ -6,7 +6,7 @@ from grpc import StatusCode
 from autoscaler.client.limiter import Limiter
 from autoscaler.model.groups import InstanceState
 from autoscaler.provider import Refused, Unavailable
-from tests.providers.externalgrpc.server import decode
+from tests.providers.externalgrpc.server import decode, text_map
 from tests.rig.waiting import wait_for
 
 
@@ -63,12 +63,15 @@ def test_a_deleted_machine_that_is_still_listed_without_a_state_is_not_deleted_a
     assert (server.target(name), server.writes()) == (1, 1)
 
 
-def test_a_machine_that_never_joined_is_deleted_under_its_id(server):
-    server.add_group(running=1, out_of_stock=True)
+@pytest.mark.parametrize(("out_of_stock", "reason"), [(True, "create-error"), (False, "unregistered")])
+def test_a_machine_that_never_joined_is_deleted_under_its_id_with_the_reason(server, out_of_stock, reason):
+    server.add_group(running=1, out_of_stock=out_of_stock)
     provider = server.create()
-    [failed] = only(provider).instances
-    provider.remove(only(provider), {failed.id})
-    assert decode(server.calls[-1].fields[1][0]) == {1: [failed.id.encode()], 2: [failed.id.encode()]}
+    [absent] = only(provider).instances
+    provider.remove(only(provider), {absent.id})
+    node = decode(server.calls[-1].fields[1][0])
+    assert text_map(node.pop(4)) == {"k8s.io/cluster-autoscaler/fake-node-reason": reason}
+    assert node == {1: [absent.id.encode()], 2: [absent.id.encode()]}
 
 
 def test_a_write_that_never_left_holds_up_no_later_one(server):

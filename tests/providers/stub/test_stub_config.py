@@ -17,12 +17,12 @@ BASE = {"name": "a", "max": 5, "cpu": 4, "memory": "16Gi"}
 
 
 def only_group(top=None, **fields):
-    return parse_cloud({"groups": [BASE | fields], **(top or {})}, "f").node_groups()[0]
+    return next(iter(parse_cloud({"groups": [BASE | fields], **(top or {})}, "f").pools.values())).group
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
 def test_every_group_of_the_examples_is_tainted(path):
-    assert {SIMULATED_TAINT in group.template.taints for group in load_cloud(path).node_groups()} == {True}
+    assert {SIMULATED_TAINT in pool.template.taints for pool in load_cloud(path).pools.values()} == {True}
 
 
 def test_a_group_is_read_as_people_write_it():
@@ -45,7 +45,7 @@ def test_a_group_is_read_as_people_write_it():
         """,
         "f",
     )
-    [group] = parse_cloud(document, "f").node_groups()
+    [group] = (pool.group for pool in parse_cloud(document, "f").pools.values())
     assert (group.id, group.min, group.max, group.target, group.price) == ("2024", 1, 3, 1, 0.1)
     assert group.pause is Pause.SCALE_DOWN
     assert group.options == GroupOptions(scale_down_unneeded_time=90, scale_down_utilization_threshold=0.3)
@@ -69,9 +69,9 @@ MISTAKES = {
     "size 9 is not between": {"size": 9},
     "memory: '16GB' is not a quantity": {"memory": "16GB"},
     "a bare number is bytes": {"memory": 16},
-    "cpu: -1 is negative": {"cpu": -1},
+    "cpu: '-1' is not a quantity of 0 or more": {"cpu": -1},
     "bootDelay: '30' is not a duration": {"bootDelay": 30},
-    "options: scaleDownUnneededTime: -1m is negative": {"options": {"scaleDownUnneededTime": "-1m"}},
+    "options: scaleDownUnneededTime: '-1m' is not a duration": {"options": {"scaleDownUnneededTime": "-1m"}},
     "lower-case letters": {"name": "A/b"},
     "labels: 'a b' is not a Kubernetes name": {"labels": {"a b": "c"}},
     "labels: a: 'b\\n' is not": {"labels": {"a": "b\n"}},
