@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from api.whatif import saved
+from api.whatif.listings import read_listing
 from autoscaler import files
 from autoscaler.files import BadFile
 
@@ -48,7 +49,7 @@ class Document:
 def documents_in(path: str) -> list[Document]:
     """`-` is standard input. A snapshot comes as a document of its own, followed by its items. Raises `BadFile`."""
     source = "standard input" if path == "-" else path
-    found = files.parse_listing(files.read_bytes(sys.stdin.fileno() if path == "-" else path, source), source)
+    found = read_listing(sys.stdin.fileno() if path == "-" else path, source)
     if not found:
         raise BadFile(source, "is empty")
     places = [f"{source}: document {number}" for number in range(1, len(found) + 1)] if len(found) > 1 else [source]
@@ -70,6 +71,8 @@ def _taken_apart(body: Any, place: str, implied: _Head) -> Iterator[Document]:
     kind, api_version = head.kind or implied.kind, head.api_version or implied.api_version
     if kind and not _KIND.fullmatch(kind):
         raise BadFile(place, f"kind: {kind!r} is not written as a kind is, such as Deployment or List")
+    if isinstance(body, msgspec.Raw) and kind.endswith("List"):
+        body = files.convert(body, dict[str, Any], place)
     if isinstance(body, dict) and (kind == saved.KIND or (kind.endswith("List") and "items" in body)):
         if kind == saved.KIND:
             yield Document(kind, "", {key: value for key, value in body.items() if key != "items"}, place)

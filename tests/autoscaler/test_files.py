@@ -39,10 +39,11 @@ def test_the_wanted_type_decides_what_a_word_is():
     assert read("size: '3'\nprice: 0.50\nspot: Yes\nlabels: {role: }\npools:") == Pool(3, 0.5, True, {"role": ""})
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize("text", ["a: é\r\nb: 2\r\n", '{"a": "é",\r\n"b": 2}'])
-def test_encodings_and_line_ends_give_the_same_document(text, encoding):
-    assert parse_documents(text.encode(encoding), "f") == [{"a": "é", "b": 2}]
+def test_encodings_and_line_ends_give_the_same_document(tmp_path, text, encoding):
+    (tmp_path / "f").write_bytes(f"\ufeff{text}".encode(encoding))
+    assert load(tmp_path / "f", dict) == {"a": "é", "b": 2}
 
 
 @pytest.mark.parametrize("data", [b"---\na: 1\n---\n# none\n---\na: 2\n", b'{"a": 1}\n{"a": 2}\n'])
@@ -93,6 +94,8 @@ def test_a_mistake_gets_one_line_with_its_place_and_cause(message):
         "holds 2 documents": b"size: 1\n---\nsize: 2",
         "over the limit of 4 MiB": b" " * (LARGEST_CONFIG + 1),
         "line 2: not valid UTF-8": "size: 1\n# café\n".encode("cp1252"),
+        "line 600001: not valid UTF-8": b"#\n" * 600_000 + b"\xe9",
+        r"line 1: control .*save the file as UTF-8": "size: 1\n".encode("utf-16-le"),
         "No such file": None,
     }.items(),
     ids=lambda value: value if isinstance(value, str) else "",

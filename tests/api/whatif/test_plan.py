@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -171,12 +172,13 @@ def test_unknown_kinds_are_skipped_with_a_note(plan):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_large_listing_gives_the_answer_of_a_small_one(plan, encoding):
+@pytest.mark.parametrize("dump", [json.dumps, partial(yaml.dump, Dumper=yaml.CSafeDumper)], ids=["json", "yaml"])
+def test_a_large_listing_gives_the_answer_of_a_small_one(plan, dump, encoding):
     items = [
-        web(7) | {"metadata": {"name": "web", "labels": {"tier": 1}}},
+        {"kind": "List", "items": [web(7) | {"metadata": {"name": "web", "labels": {"tier": 1}}}]},
         {"kind": "Secret", "data": "x" * LARGEST_CONFIG},
     ]
-    assert added(plan(STUB, json.dumps({"kind": "List", "items": items}).encode(encoding))) == {"a": 4}
+    assert added(plan(STUB, dump({"kind": "List", "items": items}).encode(encoding))) == {"a": 4}
 
 
 MACHINE_DEPLOYMENT = next(yaml.safe_load_all((EXAMPLES / "cluster-api.yaml").read_text()))
