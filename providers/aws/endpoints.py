@@ -1,11 +1,10 @@
 """`--cloud-config` for AWS: the INI file with which upstream sends a service's calls to another address."""
 
 import configparser
-import json
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from autoscaler.files import LARGEST_CONFIG, MIB
+from autoscaler.files import LARGEST_CONFIG, BadFile, read_utf8
 from autoscaler.provider import BadConfig
 
 
@@ -38,15 +37,12 @@ def _parse(path: str) -> configparser.ConfigParser:
         interpolation=None, inline_comment_prefixes=(";", "#"), allow_no_value=True, strict=False
     )
     try:
-        with open(path, "rb") as file:
-            data = file.read(LARGEST_CONFIG + 1)
-        if len(data) > LARGEST_CONFIG:
-            raise BadConfig(f"{path}: is over the limit of {LARGEST_CONFIG / MIB:g} MiB")
+        text = read_utf8(path, path, LARGEST_CONFIG).decode()
         # Indentation means nothing in Go's INI dialect, while configparser would take it to continue a value.
-        parser.read_file(map(str.strip, data.decode(json.detect_encoding(data)).splitlines()), path)
-    except OSError as error:
-        raise BadConfig(f"{path}: cannot be read: {error.strerror}") from error
-    except (configparser.Error, UnicodeError) as error:
+        parser.read_file(map(str.strip, text.splitlines()), path)
+    except BadFile as error:
+        raise BadConfig(str(error)) from error
+    except configparser.Error as error:
         raise BadConfig(f"{path}: is not an INI file: {' '.join(str(error).split())[:300]}") from error
     return parser
 
