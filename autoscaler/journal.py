@@ -120,7 +120,7 @@ class Journal:
                 leader=leadership.holder,
                 synced=all(cache.synced for cache in caches),
                 caches=(*caches, *unread),
-                problems=tuple(problems),
+                problems=tuple(dict.fromkeys(problems)),
             )
         )
 

@@ -15,17 +15,20 @@ from autoscaler.settings import Settings
 class Board:
     def __init__(self, settings: Settings, limiter: Limiter, dropped: Callable[[], int]) -> None:
         self.settings = settings
-        self.report = Report()
         self.metrics = Metrics(settings, limiter, dropped)
         self._limiter, self._dropped = limiter, dropped
         self._started_at = clock.now()
-        self._latest = self.report, time.monotonic()
+        self._latest = Report(), time.monotonic()
+
+    @property
+    def report(self) -> Report:
+        return self._latest[0]
 
     def publish(self, report: Report) -> None:
         try:
             self.metrics.publish(report)
         finally:
-            self.report, self._latest = report, (report, time.monotonic())
+            self._latest = report, time.monotonic()
 
     def why_not_healthy(self) -> str:
         # Counted on from the report, which may be from before the clock took the API server's time.

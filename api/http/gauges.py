@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from api.http.views import problems, unserved_pods
+from api.http.views import unserved_pods
 from autoscaler.actions.census import count_cluster
 from autoscaler.model.groups import Pause
 from autoscaler.model.nodes import CORDON_TAINT, HARD_TAINT, SOFT_TAINT, Taint
@@ -43,7 +43,7 @@ def of_replica(report: Report, settings: Settings, now: float) -> Iterator[Metri
     ages = {cache.name: max(0.0, now - cache.heard_at) for cache in report.caches if cache.heard_at}
     yield gauge("nodetide_leader", "1 on the replica that acts.", report.leading)
     yield gauges("nodetide_cache_age_seconds", "Time since a cache was last known to be current.", "cache", ages)
-    faults = sum(not problem.expected for problem in problems(report))
+    faults = sum(not problem.expected for problem in report.problems)
     yield gauge("nodetide_problems", "Problems that /status lists, less the kinds that upstream's roles lack.", faults)
     paused = report.snapshot.cluster.pause is not Pause.NONE
     yield gauge("nodetide_paused", "1 while an operator has paused the cluster's scaling or scale-down.", paused)
@@ -64,7 +64,7 @@ def of_cluster(report: Report, settings: Settings) -> Iterator[Metric]:
         ("cluster_safe_to_autoscale", "0 while the cluster is unhealthy or out of reach.", safe),
         ("cluster_cpu_current_cores", "Cores of all nodes.", sum(n.capacity.get(CPU, 0) for n in nodes) / 1000),
         ("cluster_memory_current_bytes", "Memory of all nodes.", sum(n.capacity.get(MEMORY, 0) for n in nodes)),
-        ("unneeded_nodes_count", "Nodes that could go.", len(plan.unneeded)),
+        ("unneeded_nodes_count", "Nodes that could go.", census.unneeded),
         ("scale_down_in_cooldown", "1 while a delay holds scale-down.", plan.in_cooldown),
         ("pending_node_deletions", "Nodes being removed.", len(report.memory.removals)),
         ("overflowing_controllers_count", "Always 0: any number of pod shapes per controller is grouped.", 0),

@@ -1,11 +1,11 @@
 """/metrics, under the Cluster Autoscaler's names. Counters are fed once per loop; gauges come from the last report."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, Metric
 
+from api.http.durations import FUNCTIONS, Durations
 from api.http.gauges import UPSTREAM, gauge, gauges, of_cluster, of_groups, of_replica
 from autoscaler import clock
 from autoscaler.client.limiter import Limiter
@@ -13,11 +13,10 @@ from autoscaler.model.facts import Did, Fact
 from autoscaler.model.plan import GroupState
 from autoscaler.model.reasons import Why
 from autoscaler.model.units import GPU_RESOURCES
-from autoscaler.report import LoopRecord, Report
+from autoscaler.report import Report
 from autoscaler.settings import Settings
 
 DRY_RUN_PREFIX = "dry_run_"
-_FUNCTIONS = {"observe": "updateClusterState", "scale_up": "scaleUp", "scale_down": "scaleDown"}
 _LIMITS = {"cores-total": "CpuResourceLimit", "memory-total": "MemoryResourceLimit"}
 _ERRORS = {
     Did.GROW_FAILED: "cloudProviderError",
@@ -57,13 +56,7 @@ class Metrics:
         self._errors = counter("errors_total", "Errors.", "type", known=(*failures, "internalError"))
         self._withdrawn = 0
         self._skipped = {(direction, reason): 0 for direction in ("up", "down") for reason in _LIMITS.values()}
-        self._durations = Histogram(
-            UPSTREAM + "function_duration_seconds",
-            "Time taken by a loop and by its parts.",
-            ("function",),
-            registry=self._registry,
-            buckets=[0.01 * 1.5**step for step in range(30)],
-        )
+        self._durations = Durations()
 
     def publish(self, report: Report) -> None:
         before, self._report = self._report, report
@@ -73,9 +66,8 @@ class Metrics:
             return
         loop = report.loops[-1]
         self._number = loop.number
-        for function, seconds in _durations(report.loops[-2:])[-1].items():
-            self._durations.labels(function).observe(seconds)
-        ran = [_FUNCTIONS[phase] for phase in ("scale_up", "scale_down") if phase in loop.phases]
+        self._durations.observe_newest(report.loops)
+        ran = [FUNCTIONS[phase] for phase in ("scale_up", "scale_down") if phase in loop.phases]
         self._activity = self._activity | dict.fromkeys(("autoscaling", *ran), loop.started_at)
         if loop.facts:
             groups = {state.id: state for state in report.plan.groups}
@@ -93,10 +85,9 @@ class Metrics:
 
     def _families(self) -> Iterator[Metric]:
         report, settings = self._report, self._settings
-        own = list(self._registry.collect())
-        yield from own
+        yield from self._registry.collect()
         yield from self._limiter.registry.collect()
-        yield _quantiles(report.loops, next(family for family in own if family.type == "histogram"))
+        yield from self._durations.collect(report.loops)
         # Upstream's names for these two lack the _total that a counter's name must end in here.
         yield _untyped(
             "old_unregistered_nodes_removed_count", "Failed or overdue nodes withdrawn.", [({}, self._withdrawn)]
@@ -143,37 +134,6 @@ class Metrics:
         for direction, flags in (("up", up), ("down", down)):
             for flag in flags & _LIMITS.keys():
                 self._skipped[direction, _LIMITS[flag]] += 1
-
-
-def _durations(loops: Sequence[LoopRecord]) -> list[dict[str, float]]:
-    """For each loop, the seconds of each of upstream's functions."""
-    found = [
-        {"main": loop.duration} | {_FUNCTIONS[phase]: s for phase, s in loop.phases.items() if phase in _FUNCTIONS}
-        for loop in loops
-    ]
-    for loop, functions in zip(loops, found, strict=True):
-        if loop.surveyed:
-            functions["findUnneeded"] = loop.phases["scale_down"]
-    for before, loop, functions in zip(loops, loops[1:], found[1:], strict=False):
-        functions["loopWait"] = max(0.0, loop.started_at - before.started_at - before.duration)
-    return found
-
-
-def _quantiles(loops: Sequence[LoopRecord], histogram: Metric) -> Metric:
-    name = UPSTREAM + "function_duration_quantile_seconds"
-    family = Metric(name, "Time taken by a loop and by its parts, with quantiles over the recent loops.", "summary")
-    recent = defaultdict(list)
-    for functions in _durations(loops):
-        for function, seconds in functions.items():
-            recent[function].append(seconds)
-    for function, values in recent.items():
-        values.sort()
-        for share in (0.5, 0.9, 0.99):
-            family.add_sample(name, {"function": function, "quantile": str(share)}, values[int(share * len(values))])
-    for sample in histogram.samples:
-        if (suffix := sample.name.removeprefix(histogram.name)) in ("_sum", "_count"):
-            family.add_sample(name + suffix, sample.labels, sample.value)
-    return family
 
 
 def _untyped(name: str, text: str, samples: Sequence[tuple[dict[str, str], int]]) -> Metric:

@@ -7,6 +7,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from autoscaler.actions.census import NodeCounts
+
 
 class Refusal(Struct):
     detail: str
@@ -44,18 +46,11 @@ class LimiterView(Struct):
     dropped_writes: int
 
 
-class GroupView(Struct):
+class GroupView(NodeCounts, frozen=True):
     id: str
     min: int
     max: int
     target: int
-    ready: int
-    starting: int
-    unready: int
-    deleting: int
-    awaited: int
-    given_up: int
-    unneeded: int
     state: Literal["unhealthy", "backoff", "paused", "growing", "shrinking", "steady"]
     pause: str
     hourly_price: float
@@ -73,17 +68,6 @@ class CacheView(Struct):
 class ProblemView(Struct):
     subject: str
     message: str
-
-
-class NodeCounts(Struct):
-    """With the nodes that are in no group."""
-
-    ready: int
-    starting: int
-    unready: int
-    deleting: int
-    awaited: int
-    unneeded: int
 
 
 class QuotaFigure(Struct):
@@ -144,7 +128,7 @@ class QuotaView(Struct):
 
 
 class Status(Struct):
-    """Names groups, but no workload."""
+    """Names groups, but no workload. `nodes` counts those that are in no group too."""
 
     now: float
     reported_at: float

@@ -3,14 +3,15 @@
 from collections import Counter
 from typing import Literal
 
+from msgspec.structs import asdict
+
 from api.http import schema
 from api.http.health import why_not_ready
 from api.http.quota import quota
-from autoscaler.actions.census import count_cluster, count_unneeded
+from autoscaler.actions.census import count_cluster, count_group
 from autoscaler.client.limiter import Limiter
 from autoscaler.model.facts import Did, Fact
 from autoscaler.model.groups import Pause
-from autoscaler.model.health import Problem
 from autoscaler.model.plan import GroupState, Plan
 from autoscaler.model.reasons import Reason, Why
 from autoscaler.report import Report
@@ -47,7 +48,7 @@ _FAILURES = frozenset(
 def status(
     report: Report, settings: Settings, limiter: schema.LimiterView, not_healthy: str, now: float
 ) -> schema.Status:
-    last, census = report.loops[-1] if report.loops else None, count_cluster(report)
+    last = report.loops[-1] if report.loops else None
     pending: Counter[Why] = Counter()
     for verdict in report.plan.pods:
         pending[verdict.reason.why] += len(verdict.pods)
@@ -66,9 +67,7 @@ def status(
         if last
         else schema.LoopSummary(0, None, 0.0, {}),
         limiter=limiter,
-        nodes=schema.NodeCounts(
-            census.ready, census.starting, census.unready, census.deleting, census.awaited, len(report.plan.unneeded)
-        ),
+        nodes=count_cluster(report),
         pending_pods={Reason(why).code: count for why, count in pending.most_common()},
         unserved_pods=unserved_pods(report.plan),
         groups=groups(report),
@@ -76,7 +75,7 @@ def status(
             schema.CacheView(one.name, one.synced, max(0.0, now - one.heard_at) if one.heard_at else None, one.error)
             for one in report.caches
         ],
-        problems=[schema.ProblemView(problem.subject, problem.message) for problem in problems(report)],
+        problems=[schema.ProblemView(problem.subject, problem.message) for problem in report.problems],
         quota=quota(report.plan.quotas, reason_view),
     )
 
@@ -88,18 +87,12 @@ def groups(report: Report) -> list[schema.GroupView]:
             min=state.group.min,
             max=state.group.max,
             target=state.target,
-            ready=len(state.ready),
-            starting=len(state.starting),
-            unready=len(state.unready),
-            deleting=len(state.deleting),
-            awaited=state.awaited,
-            given_up=state.given_up,
-            unneeded=count_unneeded(state, report),
             state=_state_of(state),
             pause=state.group.pause.value,
             hourly_price=state.price,
             price_is_estimate=state.price_is_estimate,
             cannot_grow=_public_reason(state.cannot_grow),
+            **asdict(count_group(state, report)),
         )
         for state in report.plan.groups
     ]
@@ -144,10 +137,6 @@ def decision(fact: Fact, text: str, dry_run: bool) -> schema.Decision:
 
 def reason_view(reason: Reason) -> schema.ReasonView:
     return schema.ReasonView(reason.code, str(reason), reason.remedy, reason.until or None)
-
-
-def problems(report: Report) -> list[Problem]:
-    return list(dict.fromkeys((*report.problems, *report.plan.problems)))
 
 
 def unserved_pods(plan: Plan) -> int:

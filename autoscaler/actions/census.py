@@ -7,42 +7,47 @@ from autoscaler.model.value import Value
 from autoscaler.report import Report
 
 
-class Census(Value, frozen=True):
+class NodeCounts(Value, frozen=True, kw_only=True):
     ready: int
     starting: int
     unready: int
     deleting: int
     awaited: int
     given_up: int
+    unneeded: int
 
     @property
     def registered(self) -> int:
         return self.ready + self.starting + self.unready + self.deleting
 
 
-def count_group(state: GroupState) -> Census:
-    return Census(
-        len(state.ready), len(state.starting), len(state.unready), len(state.deleting), state.awaited, state.given_up
+def count_group(state: GroupState, report: Report) -> NodeCounts:
+    unneeded = report.plan.unneeded
+    return NodeCounts(
+        ready=len(state.ready),
+        starting=len(state.starting),
+        unready=len(state.unready),
+        deleting=len(state.deleting),
+        awaited=state.awaited,
+        given_up=state.given_up,
+        unneeded=sum(name in unneeded for name in state.members) if unneeded else 0,
     )
 
 
-def count_cluster(report: Report) -> Census:
+def count_cluster(report: Report) -> NodeCounts:
     """With the nodes that are in no group."""
     groups = report.plan.groups
     members = {name for state in groups for name in state.members}
     others = [host.node for name, host in report.snapshot.cluster.hosts.items() if name not in members]
-    return Census(
-        sum(len(state.ready) for state in groups) + sum(node.ready and not node.deleting for node in others),
-        sum(len(state.starting) for state in groups),
-        sum(len(state.unready) for state in groups) + sum(not (node.ready or node.deleting) for node in others),
-        sum(len(state.deleting) for state in groups) + sum(node.deleting for node in others),
-        sum(state.awaited for state in groups),
-        sum(state.given_up for state in groups),
+    return NodeCounts(
+        ready=sum(len(state.ready) for state in groups) + sum(node.ready and not node.deleting for node in others),
+        starting=sum(len(state.starting) for state in groups),
+        unready=sum(len(state.unready) for state in groups) + sum(not (node.ready or node.deleting) for node in others),
+        deleting=sum(len(state.deleting) for state in groups) + sum(node.deleting for node in others),
+        awaited=sum(state.awaited for state in groups),
+        given_up=sum(state.given_up for state in groups),
+        unneeded=len(report.plan.unneeded),
     )
-
-
-def count_unneeded(state: GroupState, report: Report) -> int:
-    return sum(name in report.plan.unneeded for name in state.members) if report.plan.unneeded else 0
 
 
 def rfc3339(moment: float) -> str:

@@ -10,7 +10,7 @@ from functools import lru_cache
 
 import yaml
 
-from autoscaler.actions.census import Census, count_cluster, count_group, count_unneeded, rfc3339
+from autoscaler.actions.census import NodeCounts, count_cluster, count_group, rfc3339
 from autoscaler.clock import now as cluster_time
 from autoscaler.model.groups import Failure
 from autoscaler.model.plan import GroupState
@@ -27,10 +27,9 @@ LONGEST_ERROR_BYTES = 500
 class _Section(Value, frozen=True):
     """The cluster or one group, without the times."""
 
-    census: Census
+    census: NodeCounts
     healthy: bool
     scale_up: str
-    candidates: int
     without_gpus: int
     sizes: tuple[int, int, int] | None = None
     """A group's target, minimum and maximum."""
@@ -39,7 +38,7 @@ class _Section(Value, frozen=True):
     @property
     def statuses(self) -> tuple[str, str, str]:
         """Of health, scaleDown and scaleUp."""
-        scale_down = "CandidatesPresent" if self.candidates else "NoCandidates"
+        scale_down = "CandidatesPresent" if self.census.unneeded else "NoCandidates"
         return "Healthy" if self.healthy else "Unhealthy", scale_down, self.scale_up
 
 
@@ -107,7 +106,7 @@ class StatusText:
             f"    status: {statuses[0]}\n"
             f"{optional(2, 'name', _scalar(name or ''), sizes)}"
             "  scaleDown:\n"
-            f"{optional(4, 'candidates', section.candidates, section.candidates)}{down}"
+            f"{optional(4, 'candidates', census.unneeded, census.unneeded)}{down}"
             f"    status: {statuses[1]}\n"
             "  scaleUp:\n"
             f"{_backoff_info(section.failure) if sizes else ''}{up}"
@@ -119,7 +118,7 @@ def _cluster_section(report: Report, without_gpus: int) -> _Section:
     census, halted = count_cluster(report), report.plan.halted
     scale_up = "InProgress" if census.awaited or census.starting else "NoActivity"
     healthy = not (halted and halted.why is Why.CLUSTER_UNHEALTHY)
-    return _Section(census, healthy, scale_up, len(report.plan.unneeded), without_gpus)
+    return _Section(census, healthy, scale_up, without_gpus)
 
 
 def _group_section(state: GroupState, report: Report, settings: Settings) -> _Section:
@@ -132,8 +131,7 @@ def _group_section(state: GroupState, report: Report, settings: Settings) -> _Se
     # Only a startup taint or missing GPUs make a node unready whose kubelet says that it is ready.
     nodes = (report.snapshot.cluster.hosts[name].node for name in state.unready)
     without_gpus = sum(node.ready and not any(is_startup(one, settings) for one in node.taints) for node in nodes)
-    candidates = count_unneeded(state, report)
-    return _Section(count_group(state), state.healthy, scale_up, candidates, without_gpus, sizes, failure)
+    return _Section(count_group(state, report), state.healthy, scale_up, without_gpus, sizes, failure)
 
 
 def _backoff_info(failure: Failure | None) -> str:
