@@ -13,9 +13,9 @@ import msgspec
 from autoscaler import clock
 from autoscaler.client.api import ApiClient, Stream, resource_path
 from autoscaler.client.discovery import MAX_AGE
+from autoscaler.client.envelopes import Event, Meta, code_of, meta_of, read_event, read_page
 from autoscaler.client.errors import Rejected, RequestError, has_status, status_error
 from autoscaler.client.limiter import Priority
-from autoscaler.client.nesting import decode_shallow
 from autoscaler.model.health import Freshness, Problem
 from autoscaler.model.value import Value
 
@@ -75,37 +75,6 @@ class Sink(Protocol[T]):
 
     def delete(self, key: str) -> None:
         """The key may be one that the sink does not hold."""
-
-
-class _Meta(msgspec.Struct, rename="camel", gc=False):
-    name: str = ""
-    namespace: str = ""
-    resource_version: str = ""
-    next_page: str = msgspec.field(default="", name="continue")
-
-    @property
-    def key(self) -> str:
-        return f"{self.namespace}/{self.name}" if self.namespace else self.name
-
-
-class _Head(msgspec.Struct, gc=False):
-    metadata: _Meta
-
-
-class _Page(_Head):
-    items: list[msgspec.Raw] | None = None
-
-
-class _Event(msgspec.Struct, gc=False):
-    type: str
-    object: msgspec.Raw
-
-
-class _Failure(msgspec.Struct):
-    code: int = 500
-
-
-_head, _page, _event = msgspec.json.Decoder(_Head), msgspec.json.Decoder(_Page), msgspec.json.Decoder(_Event)
 
 
 class Watch(Generic[W, T]):
@@ -206,9 +175,9 @@ class Watch(Generic[W, T]):
         while not self._stopped.is_set():
             # A later page is worth a few attempts, since giving up loses all the pages before it.
             body = self._client.request("GET", self._path, Priority.REFRESH, query=query, retry="continue" in query)
-            page = decode_shallow(_page, body)
+            page = read_page(body)
             for raw in page.items or ():
-                meta = decode_shallow(_head, raw).metadata
+                meta = meta_of(raw)
                 if (item := self._read(meta, raw)) is not None:
                     items[meta.key] = item
             if not page.metadata.next_page:
@@ -234,14 +203,12 @@ class Watch(Generic[W, T]):
             self._heard_at, self._denied_since = clock.now(), None
             self._report(synced=True)
             for line in self._stream.lines():
-                self._apply(decode_shallow(_event, line))
+                self._apply(read_event(line))
 
-    def _apply(self, event: _Event) -> None:
+    def _apply(self, event: Event) -> None:
         if event.type == "ERROR":
-            raise status_error(
-                self._client.host, msgspec.json.decode(event.object, type=_Failure).code, bytes(event.object)
-            )
-        meta = decode_shallow(_head, event.object).metadata
+            raise status_error(self._client.host, code_of(event.object), bytes(event.object))
+        meta = meta_of(event.object)
         if event.type != "BOOKMARK":
             item = None if event.type == "DELETED" else self._read(meta, event.object)
             if item is None:
@@ -250,7 +217,7 @@ class Watch(Generic[W, T]):
                 self._sink.upsert(meta.key, item)
         self._version, self._heard_at = meta.resource_version, clock.now()
 
-    def _read(self, meta: _Meta, raw: msgspec.Raw) -> T | Unreadable | None:
+    def _read(self, meta: Meta, raw: msgspec.Raw) -> T | Unreadable | None:
         try:
             return self._convert(self._decode(raw))
         except Exception as error:
