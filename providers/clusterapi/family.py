@@ -1,6 +1,7 @@
 """One scalable object with all that belongs to it, and the node group that they amount to. No I/O and no clock."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,17 +11,17 @@ from msgspec.structs import replace
 from autoscaler.model.groups import PAUSE_ANNOTATION, PRICE_ANNOTATION, Instance, NodeGroup, Pause
 from autoscaler.model.health import Problem
 from providers.clusterapi.annotations import Annotations, count, read_options
-from providers.clusterapi.objects import DEPLOYMENT, Cluster, Infrastructure, Key, Machine, Scalable
+from providers.clusterapi.objects import DEPLOYMENT, POOL, Cluster, Infrastructure, Key, Machine, Scalable
 from providers.clusterapi.scope import Scope
 from providers.clusterapi.template import CAPACITY, read_template
 from providers.values import number
 
 GPU_LABEL = "cluster-api/accelerator"
 IDENTITY_LABELS = ("topology.ebs.csi.aws.com/zone", "topology.disk.csi.azure.com/zone", "topology.gke.io/zone")
-
-
-def rivalry(rival: Machine) -> str:
-    return f"Cluster API before 1.9 might end the unhealthy {rival.key.name} instead"
+MANAGED_BY = "cluster.x-k8s.io/replicas-managed-by"
+HONOURS_MARKS = "nodetide.io/honours-delete-machine"
+_POOLS_THAT_HONOUR_MARKS = ("AzureMachinePool", "DevMachinePool", "DockerMachinePool")
+"""A pool's provider chooses what to end. That of an AWSMachinePool has Machines, yet leaves the choice to the cloud."""
 
 
 @dataclass(frozen=True)
@@ -115,22 +116,49 @@ class Family:
             return hold
         if self.nameless:
             return "the pool has no Machines, so no instance can be named for removal"
+        if not self._honours_marks:
+            return f"its provider may end another Machine than the marked one; if it never does, set {HONOURS_MARKS}"
         if self.counted != self.target:
             return f"it has {self.counted} Machines for {self.target} replicas"
         if self.owner.key.kind == DEPLOYMENT and sum(one.replicas for one in self.sets) < self.owner.replicas:
             return "its MachineSet has not reached its size"
         return ""
 
+    @property
+    def _honours_marks(self) -> bool:
+        owner = self.owner
+        if owner.key.kind != POOL or owner.annotations.get(HONOURS_MARKS) == "true":
+            return True
+        return bool(owner.infrastructure and owner.infrastructure.kind.partition(".")[0] in _POOLS_THAT_HONOUR_MARKS)
+
     @cached_property
-    def rival(self) -> Machine | None:
-        """An unhealthy Machine that Cluster API might end in place of a marked one."""
-        return next((machine for machine in self.live if machine.rivals_marks and not machine.mark), None)
+    def _rivals(self) -> list[Machine]:
+        return [machine for machine in self.live if machine.rivals_marks and not machine.mark]
+
+    def rivalry(self, victims: Sequence[Machine]) -> str:
+        """Names an unhealthy Machine that Cluster API might end in place of one of these.
+
+        It breaks ties by name. Going by that among the unhealthy lets their group be rid of them, one after another.
+        """
+        for rival in self._rivals:
+            if rival not in victims and any(not one.rivals_marks or rival.key < one.key for one in victims):
+                return f"Cluster API before 1.9 might end {rival.key.name} instead, which is unhealthy or has no Node"
+        return ""
 
     def _instance(self, machine: Machine) -> Instance:
-        """The unhealthy ones themselves are not held, or their group could never be rid of them."""
-        if not self.rival or machine.rivals_marks:
-            return machine.instance
-        return replace(machine.instance, removal_hold=rivalry(self.rival))
+        """Those without a Node are not held, since they cost no drain and several can go together."""
+        hold = self._rivals and machine.instance.node_name and self.rivalry([machine])
+        return replace(machine.instance, removal_hold=hold) if hold else machine.instance
+
+    @property
+    def _sized_by(self) -> str:
+        """What else writes replicas, and would undo our writes."""
+        owner = self.owner
+        if self.cluster and (owner.key.kind, owner.topology_name) in self.cluster.pinned:
+            return f"the topology of Cluster {owner.cluster.name} sets its replicas"
+        if owner.key.kind == POOL and owner.annotations.get(MANAGED_BY, "false") != "false":
+            return f"with the annotation {MANAGED_BY}, its provider ignores and overwrites its replicas"
+        return ""
 
     @property
     def group(self) -> NodeGroup | None:
@@ -161,10 +189,9 @@ class Family:
                 "template give its size"
             )
         pause = Pause.parse(owner.annotations.get(PAUSE_ANNOTATION, ""))
-        if self.cluster and (owner.key.kind, owner.topology_name) in self.cluster.pinned:
-            mistakes.append(f"it is left alone, because the topology of Cluster {owner.cluster.name} sets its replicas")
-            pause = Pause.ALL
-        if owner.paused or (self.cluster and self.cluster.paused):
+        if self._sized_by:
+            mistakes.append(f"it is left alone, because {self._sized_by}")
+        if self._sized_by or owner.paused or (self.cluster and self.cluster.paused):
             pause = Pause.ALL
         failures = (one.failure for one in (owner, *self.sets) if one.failure and one.replicas)
         recipe = msgspec.json.encode((owner.launch, owner.node_labels, owner.taints, template), order="sorted")

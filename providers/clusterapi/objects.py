@@ -1,7 +1,7 @@
 """Cluster API objects, cut down to what decides a node group, and the same whichever API version they were read in."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from autoscaler.model.groups import Failure, Instance, InstanceState
@@ -19,6 +19,8 @@ _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 # Reasons are no part of Cluster API's contract, and a healthy boot is not ready either. These words are how its
 # infrastructure providers name a launch that failed. InternalError only says that a controller could not look.
 _FAILED = re.compile(r"Failed|Failure|(?<!Internal)Error|Insufficient|Quota|Exhausted|OutOf|Invalid")
+# While the control plane is upgraded, every MachineSet waits, and reports that as an error. No other group could help.
+_ONLY_WAITS = '"ControlPlaneIsStable"'
 _LONGEST_MESSAGE = 300
 
 
@@ -69,7 +71,7 @@ class Machine(Stored, frozen=True):
     mark: Mark | None
     """Set if the mark is ours."""
     rivals_marks: bool
-    """It has a Node, is unhealthy, and belongs to a Cluster API before 1.9, which may end it ahead of a marked one."""
+    """It belongs to a Cluster API before 1.9 that counts it as unhealthy, and so ranks it level with a marked one."""
 
 
 class Cluster(Stored, frozen=True):
@@ -99,6 +101,10 @@ def _stored(kind: str, meta: wire.Meta) -> tuple[Key, str, str]:
     return Key(kind, meta.namespace, meta.name), meta.uid, meta.resource_version
 
 
+def _paused(found: wire.Scalable | wire.Cluster) -> bool:
+    return found.spec.paused or PAUSED in found.metadata.annotations or bool(found.metadata.deletion_timestamp)
+
+
 def _parent(meta: wire.Meta, *kinds: str) -> Key | None:
     return next((Key(ref.kind, meta.namespace, ref.name) for ref in meta.owner_references if ref.kind in kinds), None)
 
@@ -120,7 +126,7 @@ def _scalable(scope: Scope, found: wire.Scalable) -> Scalable:
         parent=parent,
         cluster=Key(CLUSTER, meta.namespace, cluster),
         infrastructure=Key(f"{ref.kind}.{ref_group}", meta.namespace, ref.name) if ref.kind and ref_group else None,
-        paused=spec.paused or PAUSED in meta.annotations or bool(meta.deletion_timestamp),
+        paused=_paused(found),
         revision=int(revision) if revision.isdecimal() and len(revision) < 20 else 0,
         topology_name=meta.labels.get(topology_label, ""),
         annotations={key: text for key, text in meta.annotations.items() if selected and key != _LAST_APPLIED},
@@ -129,7 +135,7 @@ def _scalable(scope: Scope, found: wire.Scalable) -> Scalable:
         launch=(
             ref.kind,
             ref.name,
-            machine.bootstrap.config_ref.name,
+            machine.bootstrap.config_ref.name or machine.bootstrap.data_secret_name,
             machine.version,
             machine.failure_domain,
             *spec.failure_domains,
@@ -166,22 +172,26 @@ def _machine(scope: Scope, found: wire.Machine) -> Machine:
         deleting=bool(meta.deletion_timestamp),
         marked=text is not None,
         mark=mark,
-        rivals_marks=old and bool(node) and any(_false(found.status, "NodeHealthy", "HealthCheckSucceeded")),
+        rivals_marks=old and not _is_healthy(found.status),
     )
 
 
-def _false(status: wire.Status, *types: str) -> Iterator[wire.Condition]:
-    for report in (status, status.deprecated.v1beta1, status.v1beta2):
-        yield from (one for one in (report.conditions if report else ()) if one.type in types and one.status == "False")
+def _is_healthy(status: wire.Status) -> bool:
+    """By the strictest of the releases before 1.9: up to 1.7, a Node of unknown health is unhealthy."""
+    checks = (one for one in status.conditions if one.type in ("NodeHealthy", "HealthCheckSucceeded"))
+    failed = status.failure_reason or status.failure_message
+    return bool(status.node_ref.name) and not failed and all(one.status == "True" for one in checks)
 
 
 def _failure(status: wire.Status, condition_type: str) -> Failure | None:
-    for report in (status, status.deprecated.v1beta1):
+    reports = [report for report in (status, status.deprecated.v1beta1, status.v1beta2) if report]
+    for report in reports:
         if report.failure_message or report.failure_reason:
             return Failure(report.failure_reason or "ProvisioningFailed", report.failure_message[:_LONGEST_MESSAGE])
-    for condition in _false(status, condition_type):
-        if condition.severity == "Error" or _FAILED.search(condition.reason):
-            return Failure(condition.reason or "ProvisioningFailed", condition.message[:_LONGEST_MESSAGE])
+    for one in (one for report in reports for one in report.conditions):
+        unmet = (one.type, one.status) == (condition_type, "False") and _ONLY_WAITS not in one.message
+        if unmet and (one.severity == "Error" or _FAILED.search(one.reason)):
+            return Failure(one.reason or "ProvisioningFailed", one.message[:_LONGEST_MESSAGE])
     return None
 
 
@@ -190,7 +200,7 @@ def _cluster(_: Scope, found: wire.Cluster) -> Cluster:
     kinds = {DEPLOYMENT: workers.machine_deployments, POOL: workers.machine_pools}
     return Cluster(
         *_stored(CLUSTER, meta),
-        paused=found.spec.paused or PAUSED in meta.annotations or bool(meta.deletion_timestamp),
+        paused=_paused(found),
         pinned=frozenset((kind, one.name) for kind, some in kinds.items() for one in some if one.replicas is not None),
     )
 

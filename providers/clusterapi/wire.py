@@ -63,6 +63,7 @@ class Taint(Wire, frozen=True):
 
 class Bootstrap(Wire, frozen=True):
     config_ref: Reference = Reference()
+    data_secret_name: str = ""
 
 
 class MachineSpec(Wire, frozen=True):

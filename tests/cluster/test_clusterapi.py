@@ -1,107 +1,21 @@
-import contextlib
+"""The Cluster API provider: its contract, what it reads, and how it grows a group."""
+
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from autoscaler.client.api import ApiClient
 from autoscaler.client.limiter import Limiter
-from autoscaler.conformance import Fault, ProviderSuite
-from autoscaler.model.groups import InstanceState, Pause
-from autoscaler.model.nodes import ARCH, HARD_TAINT
-from autoscaler.provider import BadConfig, Conflict, ProviderContext, Refused, Unavailable
+from autoscaler.conformance import ProviderSuite
+from autoscaler.model.groups import Pause
+from autoscaler.model.nodes import ARCH
+from autoscaler.provider import BadConfig, Conflict, ProviderContext
 from autoscaler.settings import Settings
-from providers.clusterapi import cache, create, provider, removal
-from tests.autoscaler.client.servers import Proxy
-from tests.rig import CAPI, CAPI_VERSIONS, DELETE_MARK, INFRASTRUCTURE, PAUSED, rule, stays, taint, wait_for
+from providers.clusterapi import cache, create
+from tests.cluster.clusterapi_bench import Bench, both_versions, meanwhile, only
+from tests.rig import CAPI, INFRASTRUCTURE, PAUSED, rule, stays, wait_for
 
 TEMPLATES = rule(INFRASTRUCTURE, "simulatedmachinetemplates")
-both_versions = pytest.mark.parametrize("capi_version", CAPI_VERSIONS)
-
-
-class Bench(contextlib.ExitStack):
-    """The simulated Cluster API behind a proxy. It is also the conformance suite's `Harness`."""
-
-    def __init__(self, cluster):
-        super().__init__()
-        self.cluster, self.proxy, self._groups = cluster, self.enter_context(Proxy(cluster.kubeconfig)), {}
-
-    def add_group(self, min, max, running):
-        group = self.cluster.add_group(f"g{len(self._groups)}", running, min=min, max=max)
-        self._groups[group.id] = group
-        return group.id
-
-    def create(self, limiter, changed, **settings):
-        client = ApiClient.connect(limiter, url=self.proxy.url)
-        return create(ProviderContext(Settings(**settings), limiter, client, changed))
-
-    def start(self, changed=lambda: None, **settings):
-        self.limiter = Limiter()
-        started = self.create(self.limiter, changed, **settings)
-        self.callback(started.close)
-        started.start()
-
-        def answers():
-            with contextlib.suppress(Unavailable):
-                return started.groups() is not None
-
-        wait_for(answers, step=0.01)
-        return started
-
-    def target(self, group):
-        return self.cluster.management.get("MachineDeployment", self._groups[group].name)["spec"]["replicas"]
-
-    def instances(self, group):
-        found = (machine["metadata"] for machine in self.cluster.capi.machines(self._groups[group]))
-        return {f"default/{meta['name']}" for meta in found if "deletionTimestamp" not in meta}
-
-    def set_target(self, group, target):
-        self.cluster.capi.scale(self._groups[group], target)
-
-    def requests(self):
-        return len(self.proxy.seen)
-
-    def writes(self):
-        return sum(method != "GET" for method, *_ in self.proxy.seen)
-
-    def marked(self):
-        found = (machine["metadata"] for machine in self.cluster.management.items("Machine"))
-        return sorted(meta["name"] for meta in found if DELETE_MARK in meta.get("annotations", {}))
-
-    def freeze(self, frozen=True):
-        """Stops the controllers, unknown to the provider, which has no right to read Clusters."""
-        self.cluster.capi.pause_cluster(frozen)
-
-    @contextlib.contextmanager
-    def intercept(self, respond, method="PUT", path="/scale", times=1000):
-        turns = iter(range(times))
-
-        def choose(call):
-            chosen = call.command.startswith(method) and path in call.path and next(turns, None) is not None
-            (respond if chosen else self.proxy.forward)(call)
-
-        self.proxy.respond = choose
-        try:
-            yield
-        finally:
-            self.proxy.respond = self.proxy.forward
-
-    @contextlib.contextmanager
-    def fault(self, fault):
-        with contextlib.ExitStack() as stack:
-            if fault is Fault.NO_LAUNCH:
-                self.freeze()
-            elif fault is Fault.LOSE_REPLY:
-                stack.enter_context(self.intercept(self.proxy.lose_answer, times=1))
-            elif fault is Fault.REFUSE:
-                stack.enter_context(self.intercept(lambda call: call.answer(403), path=""))
-            elif fault is Fault.HANG:
-                stack.callback(self.proxy.closed.set)
-                stack.enter_context(self.intercept(lambda _: self.proxy.closed.wait(), "", ""))
-            else:
-                stack.enter_context(self.intercept(lambda call: call.answer(500), "", ""))
-                self.proxy.cut_watches()
-            yield
 
 
 @pytest.fixture
@@ -114,76 +28,6 @@ class TestClusterApi(ProviderSuite):
     @pytest.fixture
     def harness(self, bench):
         return bench
-
-
-def only(started):
-    (group,) = started.groups()
-    return group
-
-
-def remove(started, *names):
-    started.remove(only(started), {f"default/{name}" for name in names})
-
-
-def states(started):
-    return [instance.state for instance in only(started).instances]
-
-
-def drain(cluster, *names):
-    for name in names:
-        cluster.admin.patch("Node", name, {"spec": {"taints": [taint(HARD_TAINT)]}})
-
-
-def annotate(cluster, machine, value):
-    cluster.management.patch("Machine", machine, {"metadata": {"annotations": {DELETE_MARK: value}}})
-
-
-def die_before_the_decrement(bench, *names):
-    first = bench.start()
-    with bench.intercept(lambda _: None), pytest.raises(Unavailable):
-        remove(first, *names)
-    bench.limiter.gate.close()
-    first.close()
-    assert bench.marked() == list(names)
-
-
-@both_versions
-def test_each_kind_grows_with_one_request_and_loses_exactly_the_named_machine(cluster, bench):
-    cluster.grant(rule(CAPI, "machinesets/scale", "update"))
-    kinds = ("MachineDeployment", "MachinePool", "MachineSet")
-    groups = [cluster.add_group(kind.lower(), 2, kind=kind) for kind in kinds]
-    started = bench.start()
-    for index, group in enumerate(groups):
-        started.grow(started.groups()[index], 3)
-        assert [one.verb for one in cluster.audit.requests(name=group.name)] == ["update"]
-    wait_for(lambda: all(len(one.instances) == 3 and not one.removal_hold for one in started.groups()))
-
-    def removed(index):
-        # A pool's controller also writes to its spec, and the service would then plan again.
-        try:
-            started.remove(started.groups()[index], {f"default/{groups[index].name}-001"})
-        except Conflict:
-            return False
-        return True
-
-    for index in range(len(groups)):
-        wait_for(lambda index=index: removed(index))
-    wait_for(lambda: all(group.victims == [f"{group.name}-001"] for group in groups))
-    wait_for(lambda: all(group.history == [2, 3, 2] for group in groups))
-
-
-@both_versions
-def test_a_failed_machine_is_withdrawn_from_among_busy_and_booting_ones(cluster, bench):
-    group = cluster.add_group("w", 1, boot_seconds=600)
-    started = bench.start()
-    started.grow(only(started), 2)
-    wait_for(lambda: len(only(started).instances) == 2)
-    group.boot_seconds, group.out_of_stock = 0, True
-    started.grow(only(started), 3)
-    wait_for(lambda: states(started) == ["running", "creating", "failed"] and not only(started).removal_hold)
-    remove(started, "w-002")
-    wait_for(lambda: states(started) == ["running", "creating"])
-    assert (group.victims, only(started).target) == (["w-002"], 2)
 
 
 @both_versions
@@ -245,11 +89,6 @@ def test_bad_settings_are_named(settings, cause):
         create(ProviderContext(Settings(**settings), client.limiter, client, lambda: None))
 
 
-def meanwhile(bench, act, **where):
-    """Does something just before the next write of replicas arrives."""
-    return bench.intercept(lambda call: (act(), bench.proxy.forward(call)), times=1, **where)
-
-
 def test_a_conflict_with_a_status_update_is_retried_but_one_with_a_pause_is_not(cluster, bench):
     group = cluster.add_group("w")
     bench.freeze()
@@ -260,166 +99,3 @@ def test_a_conflict_with_a_status_update_is_retried_but_one_with_a_pause_is_not(
     with meanwhile(bench, lambda: cluster.capi.patch(group, pause)), pytest.raises(Conflict, match="paused"):
         started.grow(only(started), 2)
     wait_for(lambda: group.history == [0, 1])
-
-
-def test_nothing_is_marked_during_a_rollout_or_beside_a_foreign_mark(cluster, bench):
-    group = cluster.add_group("w", 3)
-    started = bench.start()
-    annotate(cluster, "w-000", "yes")
-    wait_for(lambda: "someone else" in only(started).removal_hold)
-    with pytest.raises(Conflict):
-        remove(started, "w-001")
-    started.recover()
-    assert started.leftovers() == []
-    cluster.capi.begin_rollout(group)
-    wait_for(lambda: "rollout" in only(started).removal_hold)
-    with pytest.raises(Conflict):
-        remove(started, "w-001")
-    assert bench.writes() == 0
-
-
-def test_a_pool_without_machines_is_never_lowered_by_guess(cluster, bench):
-    cluster.add_group("w", 2, kind="MachinePool", pool_machines=False)
-    started = bench.start()
-    with pytest.raises(Refused, match="no Machines"):
-        started.remove(only(started), {only(started).instances[0].id})
-    with pytest.raises(Conflict):
-        started.cancel(only(started), 1)
-
-
-@pytest.mark.parametrize("capi_version", ["v1beta1"])
-def test_an_old_cluster_api_is_not_left_to_choose_between_a_marked_and_an_unhealthy_machine(cluster, bench):
-    cluster.add_group("w", 2)
-    unhealthy = {"status": {"conditions": [{"type": "NodeHealthy", "status": "False"}]}}
-    cluster.management.patch("Machine", "w-000", unhealthy, subresource="status")
-    started = bench.start()
-    with pytest.raises(Refused, match="w-000"):
-        remove(started, "w-001")
-    remove(started, "w-000")
-
-
-def test_a_foreign_mark_that_appears_while_we_mark_stops_the_decrement(cluster, bench):
-    group = cluster.add_group("w", 3)
-    started = bench.start()
-    with meanwhile(bench, lambda: annotate(cluster, "w-000", "yes"), path="/machines/"), pytest.raises(Conflict):
-        remove(started, "w-002")
-    assert (bench.marked(), group.history) == (["w-000"], [3])
-
-
-def test_a_machine_that_joins_at_the_last_moment_is_not_withdrawn(cluster, bench):
-    group = cluster.add_group("w", never_joins=True)
-    started = bench.start()
-    started.grow(only(started), 1)
-    wait_for(lambda: states(started) == ["creating"] and not only(started).removal_hold)
-    joined = {"status": {"nodeRef": {"name": "late"}}}
-    join = meanwhile(
-        bench, lambda: cluster.management.patch("Machine", "w-000", joined, subresource="status"), path="/machines/"
-    )
-    with join, pytest.raises(Conflict, match="joined"):
-        remove(started, "w-000")
-    assert (bench.marked(), group.victims) == ([], [])
-
-
-def test_a_refused_decrement_takes_the_marks_back(cluster, bench):
-    cluster.add_group("w", 3, kind="MachineSet")
-    started = bench.start()
-    with pytest.raises(Refused, match="machinesets/scale"):
-        remove(started, "w-001", "w-002")
-    assert (bench.marked(), states(started), only(started).target) == ([], ["running"] * 3, 3)
-
-
-def test_a_successor_finishes_a_removal_whose_nodes_are_still_tainted(cluster, bench):
-    group = cluster.add_group("w", 4)
-    drain(cluster, "w-001", "w-002")
-    die_before_the_decrement(bench, "w-001", "w-002")
-    second = bench.start()
-    assert (only(second).target, states(second).count(InstanceState.DELETING)) == (2, 2)
-    second.recover()
-    second.recover()
-    wait_for(lambda: len(only(second).instances) == 2)
-    assert (group.history, group.victims) == ([4, 2], ["w-001", "w-002"])
-
-
-def test_a_successor_unmarks_a_node_that_is_back_in_use_once_no_decrement_can_arrive(cluster, bench, monkeypatch):
-    monkeypatch.setattr(removal, "DOUBT_FOR", 600)
-    group = cluster.add_group("w", 2)
-    die_before_the_decrement(bench, "w-001")
-    second = bench.start()
-    second.recover()
-    assert bench.marked() == ["w-001"]
-    cluster.capi.patch(group, {"metadata": {"labels": {"new": "version"}}})
-    second.recover()
-    assert (bench.marked(), group.history, states(second)) == ([], [2], ["running"] * 2)
-
-
-def test_a_batch_that_was_only_half_marked_is_undone(cluster, bench):
-    group = cluster.add_group("w", 4)
-    drain(cluster, "w-001", "w-002")
-    die_before_the_decrement(bench, "w-001", "w-002")
-    annotate(cluster, "w-002", None)
-    bench.start().recover()
-    assert (bench.marked(), group.history) == ([], [4])
-
-
-def test_marks_stay_while_cluster_api_has_yet_to_act_on_the_decrement(cluster, bench):
-    group = cluster.add_group("w", 4)
-    bench.freeze()
-    first = bench.start()
-    remove(first, "w-001")
-    remove(first, "w-001", "w-002")
-    first.close()
-    second = bench.start()
-    second.recover()
-    remove(second, "w-002")
-    with pytest.raises(Conflict, match="about to be deleted"):
-        second.clean(second.leftovers()[0])
-    bench.freeze(False)
-    wait_for(lambda: (group.victims, group.history) == (["w-001", "w-002"], [4, 3, 2]))
-
-
-def test_a_decrement_that_a_scale_up_cancelled_out_frees_its_machine(cluster, bench, monkeypatch):
-    monkeypatch.setattr(provider, "REMOVAL_HEAD_START", 0)
-    group = cluster.add_group("w", 2)
-    bench.freeze()
-    started = bench.start()
-    remove(started, "w-001")
-    started.grow(only(started), 2)
-    started.recover()
-    assert (bench.marked(), states(started), only(started).target, group.victims) == ([], ["running"] * 2, 2, [])
-
-
-def test_closing_in_the_middle_of_marking_leaves_no_mark(cluster, bench, monkeypatch):
-    monkeypatch.setattr(provider, "CLOSE_WITHIN", 60)
-    group = cluster.add_group("w", 3)
-    started = bench.start()
-    with ThreadPoolExecutor() as threads:
-
-        def close():
-            threads.submit(started.close)
-            wait_for(lambda: started._remover.closing)
-
-        with meanwhile(bench, close, path="/machines/"), pytest.raises(Unavailable, match="shutting down"):
-            remove(started, "w-001", "w-002")
-    assert (bench.marked(), group.history) == ([], [3])
-
-
-def test_closing_settles_a_removal_of_unknown_outcome(cluster, bench, monkeypatch):
-    monkeypatch.setattr(provider, "CLOSE_WITHIN", 60)
-    group = cluster.add_group("w", 3)
-    started = bench.start()
-    with bench.intercept(lambda _: None), pytest.raises(Unavailable):
-        remove(started, "w-001")
-    started.close()
-    assert (bench.marked(), group.history) == ([], [3])
-
-
-def test_cleanup_lists_and_removes_only_our_marks(cluster, bench):
-    cluster.add_group("w", 3)
-    die_before_the_decrement(bench, "w-001")
-    annotate(cluster, "w-000", "an operator's")
-    previewing = bench.start()
-    assert previewing.leftovers() == ["Machine/default/w-001"]
-    previewing.close()
-    assert bench.marked() == ["w-000", "w-001"]
-    bench.start().clean("Machine/default/w-001")
-    assert bench.marked() == ["w-000"]

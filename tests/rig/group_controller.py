@@ -115,7 +115,7 @@ class GroupController:
             excess = len(owned) - owner["spec"]["replicas"]
             members = [self._machines[each["metadata"]["name"]] for each in owned]
             members += [self._add_machine(owner) for _ in range(-excess)]
-            for victim in victim_order(owned, self.group.delete_order)[: max(0, excess)]:
+            for victim in victim_order(owned, self.group.delete_order, self.group.before_1_9)[: max(0, excess)]:
                 self._delete(victim)
             if owner is not scalable:
                 self._report(owner, members)

@@ -27,6 +27,8 @@ class Group:
     annotations: dict = field(default_factory=dict)
     """On the scalable object, over the usual ones. None leaves one out."""
     delete_order: str = "Random"
+    before_1_9: bool = False
+    """For v1beta1: no conditions in the new style, and under `Random` unhealthy Machines tie with marked ones."""
     pool_machines: bool = True
     """Whether a MachinePool has Machines, or only a list of provider ids."""
 
@@ -95,6 +97,8 @@ def scalable_object(group, version):
         f"{CAPACITY}/labels": ",".join(f"{key}={value}" for key, value in group.node_labels.items()),
         f"{CAPACITY}/taints": ",".join(map(_taint_text, group.taints)) or None,
     }
+    if group.kind == "MachinePool":
+        annotations["nodetide.io/honours-delete-machine"] = "true"
     if group.capacity_from == "annotations":
         annotations |= {f"{CAPACITY}/cpu": group.cpu, f"{CAPACITY}/memory": group.memory}
         if group.gpus:

@@ -13,18 +13,20 @@ from tests.rig.groups import DELETE_MARK, machine_spec
 _STOCK_OUT = "the simulated cloud has no instance of this type left"
 
 
-def victim_order(machines, policy):
+def victim_order(machines, policy, before_1_9=False):
     """As a MachineSet ranks them. Its `Random` policy really is the order of names."""
 
     def rank(machine):
         meta, status = machine["metadata"], machine.get("status", {})
         failing = {entry["type"] for entry in status.get("conditions", ()) if entry["status"] == "False"}
         annotations = meta.get("annotations", {})
+        unmarked = DELETE_MARK not in annotations
+        healthy = "nodeRef" in status and failing.isdisjoint({"NodeHealthy", "HealthCheckSucceeded"})
         return (
             "deletionTimestamp" not in meta,
-            DELETE_MARK not in annotations,
+            unmarked and healthy if before_1_9 and policy == "Random" else unmarked,
             "in-place-updates.internal.cluster.x-k8s.io/update-in-progress" not in annotations,
-            "nodeRef" in status and failing.isdisjoint({"NodeHealthy", "HealthCheckSucceeded"}),
+            healthy or (before_1_9 and policy == "Random"),
         )
 
     ordered = sorted(machines, key=lambda machine: machine["metadata"]["name"])
@@ -133,6 +135,8 @@ class SimulatedMachine:
         self._patch({"metadata": {"finalizers": None}})
 
     def _report(self, phase, conditions, **more):
+        if self._version == "v1beta1" and not self._group.before_1_9:
+            more["v1beta2"] = {"conditions": conditions}
         self._patch({"status": {"phase": phase, "conditions": conditions, **more}}, "status")
 
     def _patch(self, change, subresource=""):

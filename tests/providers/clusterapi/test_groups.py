@@ -8,16 +8,19 @@ from hypothesis import strategies as st
 from autoscaler.model.groups import InstanceState, Pause
 from autoscaler.model.nodes import ARCH, OS, Taint
 from autoscaler.model.units import GIB
+from providers.clusterapi.family import HONOURS_MARKS, MANAGED_BY
 from providers.clusterapi.inventory import Inventory, read_groups
 from providers.clusterapi.marks import Mark
 from providers.clusterapi.objects import reader
 from providers.clusterapi.scope import Scope
+from providers.values import OPTIONS
 from tests.rig import CAPACITY, CAPI, DELETE_MARK, INFRASTRUCTURE, PAUSED
 
 MIN, MAX = (f"{CAPI}/cluster-api-autoscaler-node-group-{end}-size" for end in ("min", "max"))
 SIZED = {f"{CAPACITY}/cpu": "4", f"{CAPACITY}/memory": "16Gi"}
 REVISION = "machinedeployment.clusters.x-k8s.io/revision"
 REFERENCE = {"apiGroup": INFRASTRUCTURE, "kind": "ToyMachineTemplate", "name": "small"}
+OTHER_SECRET = {"infrastructureRef": REFERENCE, "bootstrap": {"dataSecretName": "other"}}
 JOINED = {"nodeRef": {"name": "node"}}
 
 
@@ -182,6 +185,9 @@ def test_another_api_group_changes_the_prefix_of_the_bounds():
         ([scalable(), thing("Cluster", "other", spec={"paused": True})], Pause.NONE),
         ([scalable({"nodetide.io/pause": "scale-down"})], Pause.SCALE_DOWN),
         ([scalable({PAUSED: ""})], Pause.ALL),
+        ([scalable({MANAGED_BY: ""}, kind="MachinePool")], Pause.ALL),
+        ([scalable({MANAGED_BY: "false"}, kind="MachinePool")], Pause.NONE),
+        ([scalable({MANAGED_BY: "external-autoscaler"})], Pause.NONE),
         ([scalable(spec={"paused": True})], Pause.ALL),
         ([scalable(), thing("Cluster", "c", spec={"paused": True})], Pause.ALL),
         (
@@ -226,6 +232,14 @@ def test_a_set_that_cannot_make_machines_fails_the_unfilled_part():
     assert not group_of(scalable(replicas=2), failing, machine(), machine("n")).launch_failure
 
 
+@pytest.mark.parametrize(("check", "fails"), [("ControlPlaneIsStable", False), ("KubernetesVersionSkew", True)])
+def test_waiting_for_the_control_plane_is_no_failed_launch(check, fails):
+    message = f'it has to wait ("{check}" preflight check failed)'
+    status = not_ready("PreflightCheckFailed", "MachinesCreated", severity="Error", message=message)
+    waiting = machine_set(1, status={"deprecated": {"v1beta1": status}})
+    assert bool(group_of(scalable(replicas=1), waiting).launch_failure) == fails
+
+
 @pytest.mark.parametrize(
     ("objects", "hold"),
     [
@@ -235,6 +249,7 @@ def test_a_set_that_cannot_make_machines_fails_the_unfilled_part():
         ([machine_set(1, 9), machine_set(1, 10), machine(owner="MachineSet/a-10")], "a rollout"),
         ([machine_set(0, status={"replicas": 1}), machine_set(1, 2), machine(owner="MachineSet/a-2")], "a rollout"),
         ([machine_set(1, spec={"template": {"spec": {"infrastructureRef": REFERENCE, "version": "v0"}}})], "a rollout"),
+        ([machine_set(1, spec={"template": {"spec": OTHER_SECRET}}), machine()], "a rollout"),
         ([machine_set(1, annotations={PAUSED: ""}), machine()], "MachineSet a-1 is paused"),
         ([machine_set(1), machine(annotations={DELETE_MARK: ""})], "someone else has marked Machine m"),
         ([machine_set(1), machine(deletionTimestamp="now")], "it has 0 Machines for 1 replicas"),
@@ -251,6 +266,34 @@ def test_a_pool_without_machines_lists_its_instances_but_cannot_lose_one():
     group = group_of(scalable(replicas=2, kind="MachinePool", spec={"providerIDList": ["x://1", "x://2"]}))
     assert [instance.provider_id for instance in group.instances] == ["x://1", "x://2"]
     assert "no Machines" in group.removal_hold
+
+
+@pytest.mark.parametrize(
+    ("kind", "annotations", "held"),
+    [("AWSMachinePool", {}, True), ("AzureMachinePool", {}, False), ("ToyMachinePool", {HONOURS_MARKS: "true"}, False)],
+)
+def test_a_pool_loses_a_machine_only_if_its_provider_goes_by_the_mark(kind, annotations, held):
+    spec = {"template": {"spec": {"infrastructureRef": REFERENCE | {"kind": kind}}}}
+    group = group_of(scalable(annotations, 1, kind="MachinePool", spec=spec), machine(owner="MachinePool/a"))
+    assert bool(group.removal_hold) == held
+
+
+@pytest.mark.parametrize(
+    "status",
+    [
+        {},
+        JOINED | {"failureReason": "UpdateError"},
+        JOINED | {"conditions": [{"type": "NodeHealthy", "status": "Unknown"}]},
+        JOINED | not_ready("UnhealthyNode", "HealthCheckSucceeded"),
+    ],
+)
+def test_before_1_9_whatever_counts_as_unhealthy_holds_the_healthy(status):
+    def holds(more):
+        machines = machine("m", JOINED | more), machine("n", status | more)
+        old = (one | {"apiVersion": f"{CAPI}/v1beta1"} for one in machines)
+        return [bool(one.removal_hold) for one in group_of(scalable(replicas=2), machine_set(2), *old).instances]
+
+    assert (holds({}), holds({"v1beta2": {}})) == ([True, False], [False, False])
 
 
 @pytest.mark.parametrize(("generation", "replicas"), [(7, 2), (8, 1)])
@@ -273,8 +316,11 @@ def test_the_revision_follows_what_new_machines_are_and_not_how_many():
     assert revision() == revision(replicas=3, generation=9) != revision(spec=upgraded)
 
 
-KEYS = [MIN, MAX, "nodetide.io/hourly-price", f"{CAPI}/autoscaling-options-scaledownunneededtime"] + [
-    f"{CAPACITY}/{name}" for name in ("cpu", "maxPods", "gpu-type", "gpu-count", "labels", "taints", "csi-driver")
+AMOUNTS = ("cpu", "memory", "ephemeral-disk", "maxPods", "gpu-count")
+KEYS = [
+    *(MIN, MAX, MANAGED_BY, HONOURS_MARKS, "nodetide.io/hourly-price", "nodetide.io/pause"),
+    *(f"{CAPI}/autoscaling-options-{name.replace('_', '')}" for name in OPTIONS),
+    *(f"{CAPACITY}/{name}" for name in (*AMOUNTS, "gpu-type", "labels", "taints", "csi-driver")),
 ]
 TEXTS = st.text(st.characters(codec="utf-8")) | st.text("0159.,:=-+eEms \u0663")
 
