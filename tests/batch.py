@@ -5,6 +5,7 @@ import copy
 from msgspec.structs import replace
 
 from autoscaler.actions.patches import call_for
+from autoscaler.model.batch import Discard
 from autoscaler.model.memory import Memory
 from autoscaler.model.quota import BASIS_ANNOTATION, SHARE_ANNOTATION, SetQuota
 from autoscaler.planning.requests import ATOMIC
@@ -71,6 +72,17 @@ def buffer(name, template=None, deployment=None, **spec):
     return {"apiVersion": f"{AUTOSCALING}/v1beta1", "kind": "CapacityBuffer", "metadata": meta, "spec": spec}
 
 
+def resource_quota(name, hard, used=None, namespace="default", **spec):
+    meta, status = {"name": name, "namespace": namespace}, {"used": used or {}}
+    return {
+        "apiVersion": "v1",
+        "kind": "ResourceQuota",
+        "metadata": meta,
+        "spec": spec | {"hard": hard},
+        "status": status,
+    }
+
+
 def conditions_of(obj, field="reason"):
     """Such as {"Provisioned=True": "CapacityIsFound"}."""
     return {f"{one['type']}={one['status']}": one[field] for one in obj.get("status", {}).get("conditions", ())}
@@ -117,6 +129,8 @@ class BatchWorld(World):
             if isinstance(write, SetQuota):
                 self.add(patched(obj, body))
                 self.written[write.ref.uid] = write
+            elif isinstance(write, Discard):
+                self.delete(write.ref.kind, write.ref.key)
             else:
                 self.add(copy.deepcopy(obj) | {"status": body["status"]})
         return outcome

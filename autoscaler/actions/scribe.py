@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from autoscaler.actions.patches import call_for
 from autoscaler.client.api import ApiClient
-from autoscaler.client.errors import Rejected, RequestError
+from autoscaler.client.errors import Rejected, RequestError, has_status
 from autoscaler.client.limiter import Priority
-from autoscaler.model.batch import SetStatus
+from autoscaler.model.batch import Discard, SetStatus
 from autoscaler.model.health import Problem
 from autoscaler.model.quota import SetQuota
 from autoscaler.model.units import format_quantity
@@ -22,7 +22,7 @@ FIRST_RETRY, LONGEST_RETRY = 1.0, 60.0
 SEND_WITHIN = 60.0
 LOGGED_CHANGES = 6
 
-Write = SetQuota | SetStatus
+Write = SetQuota | SetStatus | Discard
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,7 @@ class Scribe:
         self._setbacks: dict[str, _Setback] = {}
         self._writers = 0
         self._closed = False
+        self._may_discard = True
 
     def quotas_written(self) -> Mapping[str, SetQuota]:
         """The last write to each queue that went through."""
@@ -92,6 +93,11 @@ class Scribe:
                 last = self._setbacks.pop(uid, None)
                 if error is None:
                     self._done[uid] = write
+                elif isinstance(write, Discard) and has_status(error, 403):
+                    # Upstream's chart lacks this permission, and nothing depends on it.
+                    if self._may_discard:
+                        log.warning("ProvisioningRequests that have ended are not deleted: %s", error)
+                    self._may_discard = False
                 elif uid in self._wanted:
                     self._setbacks[uid] = _setback(write, error, last)
             if error and not last:
@@ -103,6 +109,8 @@ class Scribe:
                 soonest = None
                 for uid, write in self._wanted.items():
                     if uid in self._sending or (uid in self._done and _basis(self._done[uid]) == _basis(write)):
+                        continue
+                    if isinstance(write, Discard) and not self._may_discard:
                         continue
                     last = self._setbacks.get(uid)
                     moved_on = last and last.conflict and last.version != _version(write)
@@ -116,7 +124,8 @@ class Scribe:
 
     def _send(self, write: Write) -> RequestError | None:
         call = call_for(write)
-        priority = Priority.BACKGROUND if write.ref.kind == "CapacityBuffer" else Priority.ACTION
+        can_wait = write.ref.kind == "CapacityBuffer" or isinstance(write, Discard)
+        priority = Priority.BACKGROUND if can_wait else Priority.ACTION
         deadline = time.monotonic() + SEND_WITHIN
         try:
             self._client.request(
@@ -152,6 +161,8 @@ def _basis(write: Write) -> object:
 
 
 def _describe(write: Write) -> str:
+    if isinstance(write, Discard):
+        return "deleted, a week after it ended"
     if isinstance(write, SetStatus):
         parts = [f"{name}={one.holds} ({one.message})" for name, one in write.conditions.items()]
         return "; ".join(parts + ([f"{write.extent.replicas} replicas"] if write.extent else []))

@@ -44,6 +44,8 @@ class BatchState:
         """None if the batch features have no opinion."""
         if kind in _QUEUES:
             return is_pressing(old, new)
+        if kind == "ResourceQuota":
+            return False
         if kind == "DaemonSet" and any(self._tables[reader] for reader in (*_QUEUES, "CapacityBuffer")):
             return True
         return True if kind in ("ResourceFlavor", "ProvisioningRequest", "CapacityBuffer") else None
@@ -59,5 +61,6 @@ class BatchState:
             requests=copy("ProvisioningRequest"),
             buffers=copy("CapacityBuffer"),
             moulds=moulds,
+            resource_quotas=copy("ResourceQuota"),
             consumers=consumers,
         )

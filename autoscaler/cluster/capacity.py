@@ -1,5 +1,6 @@
-"""From ProvisioningRequests, CapacityBuffers and the templates that they name, on the wire, to the model."""
+"""From ProvisioningRequests, CapacityBuffers and the templates and quotas behind them, on the wire, to the model."""
 
+import re
 from datetime import datetime
 from typing import Any
 
@@ -9,15 +10,18 @@ from msgspec.structs import replace
 from autoscaler.cluster import custom, wire
 from autoscaler.cluster.objects import read_controller
 from autoscaler.cluster.pods import pod_from_template
-from autoscaler.model.batch import Buffer, Condition, Extent, Mould, Request, Status
+from autoscaler.model.batch import Buffer, Condition, Extent, Mould, Request, ResourceQuota, Status
 from autoscaler.model.pods import Owner
-from autoscaler.model.units import parse_resources
+from autoscaler.model.selectors import Requirement
+from autoscaler.model.units import CPU, MEMORY, parse_quantity, parse_resources
 from autoscaler.model.value import Value
 from autoscaler.model.workloads import Controller
 
 GROUP = "autoscaling.x-k8s.io"
 ACTIVE_STRATEGY = "buffer.x-k8s.io/active-capacity"
 _BUILTIN_GROUPS = ("", "apps", "batch")
+_REQUESTS = re.compile(r"requests\..+|cpu|memory|ephemeral-storage|hugepages-[^/]+")
+"""The names under which a ResourceQuota bounds what pods request."""
 
 
 class _Named(wire.Wire, frozen=True):
@@ -74,6 +78,31 @@ class TemplateObject(wire.Object, frozen=True):
     template: wire.PodTemplate = wire.PodTemplate()
 
 
+class _Scope(wire.Wire, frozen=True):
+    scope_name: str
+    operator: str = "Exists"
+    values: tuple[str, ...] | None = None
+
+
+class _ScopeSelector(wire.Wire, frozen=True):
+    match_expressions: tuple[_Scope, ...] | None = None
+
+
+class _QuotaSpec(wire.Wire, frozen=True):
+    hard: wire.Quantities | None = None
+    scopes: tuple[str, ...] | None = None
+    scope_selector: _ScopeSelector = _ScopeSelector()
+
+
+class _QuotaStatus(wire.Wire, frozen=True):
+    used: wire.Quantities | None = None
+
+
+class QuotaObject(wire.Object, frozen=True):
+    spec: _QuotaSpec = _QuotaSpec()
+    status: _QuotaStatus = _QuotaStatus()
+
+
 class _WorkloadSpec(wire.Replicas, frozen=True):
     parallelism: int | None = None
     template: wire.PodTemplate = wire.PodTemplate()
@@ -126,6 +155,19 @@ def read_buffer(buffer: BufferObject) -> Buffer | None:
     )
 
 
+def read_resource_quota(quota: QuotaObject) -> ResourceQuota | None:
+    spec, used = quota.spec, quota.status.used or {}
+    left: dict[str, int] = {}
+    for name, hard in (spec.hard or {}).items():
+        if _REQUESTS.fullmatch(name):
+            resource = name.removeprefix("requests.")
+            amount = max(0, parse_quantity(resource, hard) - parse_quantity(resource, used.get(name, 0)))
+            left[resource] = min(amount, left.get(resource, amount))
+    scopes = (*map(_Scope, spec.scopes or ()), *(spec.scope_selector.match_expressions or ()))
+    selector = tuple(Requirement(one.scope_name, one.operator, one.values or ()) for one in scopes)
+    return ResourceQuota(quota.metadata.namespace, quota.metadata.name, selector, left) if left else None
+
+
 def read_template(template: TemplateObject) -> Mould:
     return replace(_mould("PodTemplate", template.metadata, template.template), generation=template.metadata.generation)
 
@@ -144,7 +186,20 @@ def _mould(kind: str, meta: wire.Meta, template: wire.PodTemplate) -> Mould:
     # The claim of an ephemeral volume is made with the pod, so for a pod that is only planned it is always missing.
     volumes = tuple(volume for volume in template.spec.volumes or () if not volume.ephemeral)
     template = replace(template, spec=replace(template.spec, volumes=volumes))
-    return Mould(pod_from_template(template, Owner(kind, meta.namespace, meta.name, meta.uid), meta.name))
+    pod = pod_from_template(template, Owner(kind, meta.namespace, meta.name, meta.uid), meta.name)
+    return Mould(pod, scopes=_scopes(template.spec, bool(pod.shape.request(CPU) or pod.shape.request(MEMORY))))
+
+
+def _scopes(spec: wire.PodSpec, has_requests: bool) -> dict[str, str]:
+    """Headroom has no deadline, whatever its template says."""
+    scopes = {"NotTerminating": "", "NotBestEffort" if has_requests else "BestEffort": ""}
+    if spec.priority_class_name:
+        scopes["PriorityClass"] = spec.priority_class_name
+    rules = (spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity) if spec.affinity else ()
+    terms = (term for rule in rules if rule for term in rule.required_during_scheduling_ignored_during_execution or ())
+    if any(term.namespaces or term.namespace_selector is not None for term in terms):
+        scopes["CrossNamespacePodAffinity"] = ""
+    return scopes
 
 
 def _status(holder: _WithStatus) -> tuple[Status, _Status]:

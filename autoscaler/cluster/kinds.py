@@ -68,6 +68,7 @@ def _batch_sources(settings: Settings) -> Iterator[Source]:
         yield optional("PodTemplate", "", capacity.TemplateObject, capacity.read_template, "v1")
     if settings.capacity_buffer_controller_enabled:
         yield optional("Deployment", "apps", capacity.WorkloadObject, partial(capacity.read_mould, "Deployment"), "v1")
+        yield optional("ResourceQuota", "", capacity.QuotaObject, capacity.read_resource_quota, "v1")
 
 
 def sources(settings: Settings) -> tuple[Source, ...]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from autoscaler.model.pods import Pod
 from autoscaler.model.quota import Flavor, Queue, Reverts
 from autoscaler.model.references import Ref
+from autoscaler.model.selectors import Selector
 from autoscaler.model.units import Resources
 from autoscaler.model.value import Value
 
@@ -69,6 +70,16 @@ class Mould(Value, frozen=True):
     pod: Pod
     generation: int = 0
     replicas: int = 0
+    scopes: Mapping[str, str] = {}
+    """The scopes of ResourceQuotas that its pods are in, as labels."""
+
+
+class ResourceQuota(Value, frozen=True):
+    namespace: str
+    name: str
+    scopes: Selector
+    left: Resources
+    """What more the pods in its scopes may request."""
 
 
 class Batch(Value, frozen=True):
@@ -81,6 +92,7 @@ class Batch(Value, frozen=True):
     buffers: Mapping[str, Buffer] = {}
     moulds: Mapping[tuple[str, str], Mould] = {}
     """By kind and namespace/name."""
+    resource_quotas: Mapping[str, ResourceQuota] = {}
     consumers: Mapping[str, Mapping[tuple[tuple[str, int], ...], int]] = {}
     """For each request, how many of the pods that consume it have a node, by what they request."""
 
@@ -91,6 +103,13 @@ class SetStatus(Value, frozen=True):
     conditions: Mapping[str, Condition]
     """Those that change."""
     extent: Extent | None = None
+
+
+class Discard(Value, frozen=True):
+    """Deletes a request that ended long ago."""
+
+    ref: Ref
+    before: Status
 
 
 class Stake(Value, frozen=True):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from autoscaler.model.batch import SetStatus
+from autoscaler.model.batch import Discard, SetStatus
 from autoscaler.model.facts import Fact
 from autoscaler.model.groups import Instance, NodeGroup
 from autoscaler.model.health import Problem
@@ -110,5 +110,5 @@ class Plan(Value, frozen=True):
     wake_at: float | None = None
     """When a timer runs out that no event will announce."""
     quotas: tuple[QueueFigures, ...] = ()
-    writes: tuple[SetQuota | SetStatus, ...] = ()
+    writes: tuple[SetQuota | SetStatus | Discard, ...] = ()
     """To queues, requests and buffers. Each is planned again until its object shows it."""

@@ -1,18 +1,40 @@
 """CapacityBuffers: how many pods of which shape each one keeps room for."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
-from msgspec.structs import replace
-
-from autoscaler.model.batch import Buffer, Condition, Extent, Mould, SetStatus
+from autoscaler.model.batch import Buffer, Condition, Extent, Mould, ResourceQuota, SetStatus
 from autoscaler.model.plan import Verdict
 from autoscaler.model.pods import Pod, Rank
+from autoscaler.model.selectors import matches
+from autoscaler.model.units import Resources
 from autoscaler.planning.memos import memoized
 from autoscaler.planning.scene import Scene
 from autoscaler.planning.virtual import MOST_PODS, obstacles, status_write, virtual_pods
 
 READY = "ReadyForProvisioning"
 _SOURCES = ("PodTemplate", "Deployment", "ReplicaSet", "StatefulSet", "ReplicationController", "Job")
+_IS_READY = Condition(True, "AttributesSetSuccessfully", "ready")
+
+
+class _Rations:
+    """What each namespace's ResourceQuotas leave. Room for pods that they would refuse is of no use."""
+
+    def __init__(self, quotas: Iterable[ResourceQuota]) -> None:
+        self._left: defaultdict[str, list[tuple[ResourceQuota, dict[str, int]]]] = defaultdict(list)
+        for quota in quotas:
+            self._left[quota.namespace].append((quota, dict(quota.left)))
+
+    def take(self, mould: Mould, wanted: int) -> tuple[int, list[str]]:
+        """How many pods may be had, and the names of the quotas that allow fewer than are wanted."""
+        pod = mould.pod
+        quotas = [(one.name, left) for one, left in self._left[pod.namespace] if matches(one.scopes, mould.scopes)]
+        short = {name: most for name, left in quotas if (most := _fitting(pod, left)) is not None and most < wanted}
+        count = min(short.values(), default=wanted)
+        for _, left in quotas:
+            for resource in left:
+                left[resource] -= count * pod.shape.request(resource)
+        return count, sorted(short)
 
 
 class Buffers:
@@ -24,7 +46,9 @@ class Buffers:
         self._injects = scene.settings.capacity_buffer_pod_injection_enabled
         self._sound: list[tuple[Buffer, Mould, Extent]] = []
         self._unsound: list[tuple[Buffer, str]] = []
-        for buffer in scene.cluster.batch.buffers.values():
+        self._rations = _Rations(scene.cluster.batch.resource_quotas.values())
+        self._limited: dict[str, Condition] = {}
+        for buffer in sorted(scene.cluster.batch.buffers.values(), key=lambda one: (one.created, one.ref.key)):
             try:
                 self._sound.append((buffer, *(self._from_spec if self._controls else self._from_status)(buffer)))
             except ValueError as error:
@@ -39,7 +63,7 @@ class Buffers:
         """`unserved` is None if the pods were not sized."""
         scene, writes = self._scene, []
         for buffer, _, extent in self._sound:
-            said = {READY: Condition(True, "AttributesSetSuccessfully", "ready")} if self._controls else {}
+            said = {READY: _IS_READY, "LimitedByQuotas": self._limited[buffer.ref.uid]} if self._controls else {}
             if self._injects and unserved is not None:
                 why = obstacles(unserved, buffer.ref.uid)
                 message = f"Some of its pods can get no node: {why}" if why else "Room is kept for all its pods"
@@ -66,22 +90,21 @@ class Buffers:
         if kind not in _SOURCES:
             raise ValueError(f"{kind[:100]} is none of {', '.join(_SOURCES)}")
         mould = self._mould(kind, key)
-        asked = [] if buffer.replicas is None else [buffer.replicas]
-        if buffer.percentage is not None:
-            asked.append(-(-buffer.percentage * mould.replicas // 100))
-        shape = mould.pod.shape
-        caps = [most // need for name, most in buffer.limits.items() if (need := shape.request(name))]
-        if not (asked or caps):
-            raise ValueError("it needs replicas, a percentage, or a limit on a resource that its pods request")
-        extent = _bounded(Extent(min([max(asked), *caps] if asked else caps)))
+        if "ResourceQuota" in self._scene.snapshot.unlisted:
+            raise ValueError("ResourceQuotas cannot be read")
+        wanted = _bounded(_wanted(buffer, mould))
+        count, quotas = self._rations.take(mould, wanted)
+        message = f"{count} of its {wanted} pods fit in {', '.join(quotas)}" if quotas else "No ResourceQuota limits it"
+        self._limited[buffer.ref.uid] = Condition(bool(quotas), "ResourceQuotasAllocated", message)
         if kind == "PodTemplate":
-            extent = replace(extent, template=key.partition("/")[2], template_generation=mould.generation)
-        return mould, extent
+            return mould, Extent(count, key.partition("/")[2], mould.generation)
+        return mould, Extent(count)
 
     def _from_status(self, buffer: Buffer) -> tuple[Mould, Extent]:
         if not (buffer.status.holds(READY) and buffer.extent):
             raise ValueError(f"no controller has marked it {READY}")
-        return self._mould("PodTemplate", f"{buffer.ref.namespace}/{buffer.extent.template}"), _bounded(buffer.extent)
+        mould = self._mould("PodTemplate", f"{buffer.ref.namespace}/{buffer.extent.template}")
+        return mould, Extent(_bounded(buffer.extent.replicas))
 
     def _mould(self, kind: str, key: str) -> Mould:
         if mould := self._scene.cluster.batch.moulds.get((kind, key)):
@@ -91,7 +114,26 @@ class Buffers:
         )
 
 
-def _bounded(extent: Extent) -> Extent:
-    if not 0 <= extent.replicas <= MOST_PODS:
-        raise ValueError(f"it comes to {extent.replicas} pods, and a buffer may have up to {MOST_PODS}")
-    return extent
+def _wanted(buffer: Buffer, mould: Mould) -> int:
+    asked = [] if buffer.replicas is None else [buffer.replicas]
+    if buffer.percentage is not None:
+        asked.append(-(-buffer.percentage * mould.replicas // 100))
+    cap = _fitting(mould.pod, buffer.limits)
+    if cap is not None:
+        return min(cap, max(asked, default=cap))
+    if buffer.limits:
+        raise ValueError("its limits name no resource that its pods request")
+    if not asked:
+        raise ValueError("it needs replicas, a percentage or limits")
+    return max(asked)
+
+
+def _fitting(pod: Pod, room: Resources) -> int | None:
+    """How many such pods fit. None if they request none of these resources."""
+    return min((most // need for name, most in room.items() if (need := pod.shape.request(name))), default=None)
+
+
+def _bounded(count: int) -> int:
+    if not 0 <= count <= MOST_PODS:
+        raise ValueError(f"it comes to {count} pods, and a buffer may have up to {MOST_PODS}")
+    return count

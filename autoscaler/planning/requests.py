@@ -1,10 +1,10 @@
-"""The life of a ProvisioningRequest: accepted, provisioned, booked, and expired or failed."""
+"""The life of a ProvisioningRequest: accepted, provisioned, booked, expired or failed, and deleted."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
-from autoscaler.model.batch import Condition, Request, Retry, SetStatus
+from autoscaler.model.batch import Condition, Discard, Request, Retry, SetStatus
 from autoscaler.model.pods import Pod, Rank
 from autoscaler.planning.memos import remember
 from autoscaler.planning.packing import pack
@@ -19,6 +19,8 @@ CHECK_CAPACITY = "check-capacity.autoscaling.x-k8s.io"
 ATOMIC = "best-effort-atomic-scale-up.autoscaling.x-k8s.io"
 BOOKED_FOR = 600.0
 VALID_FOR = 7 * 86400.0
+KEPT_FOR = 7 * 86400.0
+"""After it has ended."""
 NEXT_TURN = 0.2
 TEMPLATE_LAG = 10.0
 """Templates come by another watch than their request, and `kubectl apply` may even create them after it."""
@@ -31,6 +33,8 @@ class Requests:
 
     def __init__(self, scene: Scene, pending: Pending) -> None:
         self._scene, self._pending = scene, pending
+        instance = scene.settings.check_capacity_processor_instance
+        self._ours = [one for one in scene.cluster.batch.requests.values() if _is_served_by(one, instance)]
         self._under_way = scene.memory.batch.gangs
         self._said: dict[str, tuple[Request, dict[str, Condition]]] = {}
         self._retries: dict[str, Retry] = {}
@@ -50,7 +54,7 @@ class Requests:
             booked, under_way = request.status.holds("Provisioned"), request.ref.uid in self._under_way
             return not booked, not under_way, request.created, request.ref.key
 
-        for request in sorted(filter(self._is_open, scene.cluster.batch.requests.values()), key=turn):
+        for request in sorted((one for one in self._ours if _ended_at(one) is None), key=turn):
             self.live.add(request.ref.uid)
             if retry := scene.memory.batch.retries.get(request.ref.uid):
                 self._retries[request.ref.uid] = retry
@@ -82,17 +86,14 @@ class Requests:
         self._scene.wake_at(self._scene.now + wait)
         self._say(request, "Provisioned", refusal)
 
-    def conclude(self) -> list[SetStatus]:
+    def conclude(self) -> list[SetStatus | Discard]:
         remember(self._scene, retries=self._retries)
-        return [write for one, said in self._said.values() for write in status_write(one, said, self._scene.now)]
-
-    def _is_open(self, request: Request) -> bool:
-        instance, status = self._scene.settings.check_capacity_processor_instance, request.status
-        if request.provisioning_class == CHECK_CAPACITY:
-            ours = request.instance == instance
-        else:
-            ours = request.provisioning_class == ATOMIC and not instance
-        return ours and not (status.holds("Failed") or status.holds("BookingExpired"))
+        now = self._scene.now
+        old = (one for one in self._ours if (ended := _ended_at(one)) and now >= ended + KEPT_FOR)
+        return [
+            *(write for one, said in self._said.values() for write in status_write(one, said, now)),
+            *(Discard(one.ref, one.status) for one in old),
+        ]
 
     def _may_begin(self) -> bool:
         """A flood of requests is worked off over several loops, so that real pods do not wait for it."""
@@ -169,6 +170,21 @@ class Requests:
     def _say(self, request: Request, name: str, condition: Condition) -> None:
         accepted = {} if request.status.holds("Accepted") else {"Accepted": _ACCEPTED}
         self._said[request.ref.uid] = request, {**accepted, name: condition}
+
+
+def _is_served_by(request: Request, instance: str) -> bool:
+    """A check names its instance by a parameter or, in the older way, in front of its class."""
+    if request.provisioning_class == ATOMIC:
+        return not instance
+    if request.instance:
+        return (request.instance, request.provisioning_class) == (instance, CHECK_CAPACITY)
+    return request.provisioning_class == instance + CHECK_CAPACITY
+
+
+def _ended_at(request: Request) -> float | None:
+    status = request.status
+    ends = (status.conditions[name].since for name in ("Failed", "BookingExpired") if status.holds(name))
+    return max(ends, default=None)
 
 
 def _unconsumed(

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cache, cached_property
 
-from autoscaler.model.batch import SetStatus
+from autoscaler.model.batch import Discard, SetStatus
 from autoscaler.model.health import Problem
 from autoscaler.model.memory import Step
 from autoscaler.model.plan import Grow, Verdict
@@ -28,7 +28,7 @@ from autoscaler.planning.sizing import Sizer, Sizing
 from autoscaler.planning.zones import aimed
 from autoscaler.scheduling.slots import Role
 
-_KEEP_ROOM = ("CapacityBuffer", "ProvisioningRequest", "PodTemplate", "Deployment")
+_KEEP_ROOM = ("CapacityBuffer", "ProvisioningRequest", "PodTemplate", "Deployment", "ResourceQuota")
 
 
 class ScaleUp:
@@ -38,7 +38,7 @@ class ScaleUp:
         """Once planned, it also has the pods that exist only in the plan, so that scale-down leaves them room."""
         self.floating: list[Pod] = []
         """Those of them that have a place, but are tied to no node."""
-        self.writes: list[SetStatus] = []
+        self.writes: list[SetStatus | Discard] = []
         self._ranking = self._read_ranking()
 
     @cached_property

@@ -17,11 +17,6 @@ MOST_REASONS = 5
 def virtual_pods(asker: Request | Buffer, pod_sets: Sequence[tuple[Pod, int]], rank: Rank) -> list[Pod]:
     ref = asker.ref
     owner, traits = Owner(ref.kind, ref.namespace, ref.name, ref.uid, builtin=False), Traits(rank=rank)
-    # The claim of an ephemeral volume is made with its pod, so here there is none to look at.
-    pod_sets = [
-        (replace(pod, claims=tuple(key for key in pod.claims if key not in pod.generated_claims)), count)
-        for pod, count in pod_sets
-    ]
     return [
         replace(pod, name=name, uid=f"{ref.uid}/{name}", owner=owner, traits=traits, created=asker.created)
         for position, (pod, count) in enumerate(pod_sets)

@@ -20,9 +20,11 @@ from tests.batch import (
     request,
     reservation,
     resource_group,
+    resource_quota,
     template,
 )
 from tests.rig import CAPI, crd, daemon_set, deployment, job, overshoot, rule, stays, wait_for
+from tests.rig.builders import condition
 
 QUOTA = "--kueue-quota"
 REQUESTS = "--enable-provisioning-requests"
@@ -262,3 +264,34 @@ def test_a_buffer_refills_behind_real_pods_and_its_nodes_stay_until_it_is_delete
     cluster.admin.delete("CapacityBuffer", "spare")
     wait_for(lambda: work.replicas == 1)
     assert not work.pods_lost
+
+
+def test_a_buffer_follows_the_resource_quota_of_its_namespace(cluster):
+    install_autoscaling(cluster)
+    cluster.grant(rule("", "resourcequotas", "list watch"))
+    work = cluster.add_group("work")
+    cluster.create(template("chunk", cpu=3), buffer("spare", "chunk", replicas=5), resource_quota("team", {"cpu": "7"}))
+    cluster.run_service(*BUFFERS, ALONE, *QUICK)
+    wait_for(lambda: "LimitedByQuotas=True" in conditions_of(cluster.admin.get("CapacityBuffer", "spare")))
+    wait_for(lambda: work.history == [0, 2])
+    cluster.admin.delete("ResourceQuota", "team")
+    wait_for(lambda: work.history == [0, 2, 5])
+
+
+@pytest.mark.parametrize("allowed", [True, False])
+def test_a_request_that_ended_long_ago_is_deleted_and_a_refusal_is_not_repeated(cluster, allowed):
+    install_autoscaling(cluster)
+    if allowed:
+        cluster.grant(rule(AUTOSCALING, "provisioningrequests", "delete"))
+    for name, days in (("old", 8), ("recent", 6)):
+        cluster.create(request(name, {"gone": 1}))
+        status = {"conditions": [condition("Failed", True, age=days * 86400)]}
+        cluster.admin.patch("ProvisioningRequest", name, {"status": status}, subresource="status")
+    cluster.run_service(REQUESTS, ALONE, *QUICK)
+
+    def tried_once():
+        return len(cluster.audit.requests(resource="provisioningrequests", verb="delete")) == 1
+
+    wait_for(tried_once)
+    stays(tried_once, 2)
+    assert [bool(cluster.admin.find("ProvisioningRequest", name)) for name in ("old", "recent")] == [not allowed, True]

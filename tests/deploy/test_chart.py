@@ -108,7 +108,7 @@ def test_it_may_read_each_config_map_that_gets_events(name):
     ("values", "added"),
     [
         ({"kueueQuota": True}, {"patch clusterqueues", "patch cohorts"}),
-        ({"provisioningRequests": True}, {"update provisioningrequests/status"}),
+        ({"provisioningRequests": True}, {"update provisioningrequests/status", "delete provisioningrequests"}),
         ({"capacityBuffers": True}, {"update capacitybuffers/status"}),
         (
             {"cloudProvider": "stub"},

@@ -36,6 +36,9 @@
 - apiGroups: [apps]
   resources: [deployments]
   verbs: [list, watch]
+- apiGroups: [""]
+  resources: [resourcequotas]
+  verbs: [list, watch]
 {{- end }}
 {{- if or .Values.provisioningRequests .Values.capacityBuffers }}
 - apiGroups: [""]
@@ -58,6 +61,9 @@
 - apiGroups: [autoscaling.x-k8s.io]
   resources: [provisioningrequests/status]
   verbs: [update]
+- apiGroups: [autoscaling.x-k8s.io]
+  resources: [provisioningrequests]
+  verbs: [delete]
 {{- end }}
 {{- if .Values.capacityBuffers }}
 - apiGroups: [autoscaling.x-k8s.io]

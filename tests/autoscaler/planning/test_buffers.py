@@ -4,10 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.batch import BatchWorld, buffer, request, template
+from tests.batch import BatchWorld, buffer, request, resource_quota, template
 from tests.rig import deployment, stateful_set
 from tests.rig.builders import condition
 
+CONTROLLED = {"ReadyForProvisioning=True", "LimitedByQuotas=False"}
 QUICK = {"scale_down_unneeded_time": 20, "scale_down_delay_after_add": 0}
 
 
@@ -26,7 +27,7 @@ def test_a_buffers_nodes_survive_scale_down_and_a_restart_and_go_when_it_is_dele
     world = with_buffer()
     assert world.step().grown == {"work": 3}
     assert (status(world)["replicas"], status(world)["podTemplateRef"]) == (3, {"name": "chunk"})
-    assert set(world.conditions("spare", kind="CapacityBuffer")) == {"ReadyForProvisioning=True", "Provisioning=True"}
+    assert set(world.conditions("spare", kind="CapacityBuffer")) == {*CONTROLLED, "Provisioning=True"}
     world.join("work")
     world.restart()
     world.run(200)
@@ -85,7 +86,8 @@ def test_a_buffer_follows_the_workload_that_it_names():
     [
         ({"template": "missing", "replicas": 1}, "PodTemplate default/missing does not exist"),
         ({"template": "chunk", "replicas": 2**31 - 1}, "up to 50000"),
-        ({"template": "chunk", "limits": {"example.com/fpga": 4}}, "it needs replicas"),
+        ({"template": "chunk", "replicas": 9, "limits": {"requests.cpu": 4}}, "its limits name no resource"),
+        ({"template": "chunk"}, "it needs replicas"),
         ({"scalableRef": {"apiGroup": "argoproj.io", "kind": "Rollout", "name": "x"}}, "Rollout.argoproj.io is none"),
     ],
 )
@@ -97,10 +99,57 @@ def test_a_bad_buffer_says_why_and_stops_no_other(spec, message):
     assert not world.conditions("foreign", kind="CapacityBuffer")
 
 
+def of_class(operator, *values):
+    return {
+        "scopeSelector": {"matchExpressions": [{"scopeName": "PriorityClass", "operator": operator, "values": values}]}
+    }
+
+
+@pytest.mark.parametrize(
+    ("quota", "expected"),
+    [
+        ({"hard": {"cpu": "10"}, "used": {"cpu": "1500m"}}, 2),
+        ({"hard": {"requests.cpu": "4", "cpu": "100"}}, 1),
+        ({"hard": {"cpu": "3"}, "used": {"cpu": "5"}}, 0),
+        ({"hard": {"limits.cpu": "1", "pods": "1", "requests.storage": "0", "requests.example.com/fpga": "0"}}, 5),
+        ({"hard": {"cpu": "3"}, "namespace": "other"}, 5),
+        ({"hard": {"cpu": "3"}, "scopes": ["NotTerminating", "NotBestEffort"]}, 1),
+        ({"hard": {"cpu": "3"}, "scopes": ["Terminating"]}, 5),
+        ({"hard": {"cpu": "3"}, "scopes": ["CrossNamespacePodAffinity"]}, 5),
+        ({"hard": {"cpu": "3"}, **of_class("In", "high")}, 1),
+        ({"hard": {"cpu": "3"}, **of_class("NotIn", "high")}, 5),
+    ],
+)
+def test_a_buffer_keeps_no_room_for_pods_that_a_resource_quota_would_refuse(quota, expected):
+    world = with_buffer(5)
+    world.add(template("chunk", cpu=3, priorityClassName="high"), resource_quota("team", **quota))
+    assert world.step().grown.get("work", 0) == status(world)["replicas"] == expected
+    assert f"LimitedByQuotas={expected < 5}" in world.conditions("spare", kind="CapacityBuffer")
+
+
+def test_buffers_share_a_resource_quota_oldest_first():
+    world = with_buffer()
+    world.wait(10)
+    world.add(buffer("later", "chunk", replicas=3), resource_quota("team", {"cpu": "12"}))
+    assert world.step().grown == {"work": 4}
+    assert (
+        world.conditions("later", "message", "CapacityBuffer")["LimitedByQuotas=True"] == "1 of its 3 pods fit in team"
+    )
+
+
+def test_a_buffer_neither_buys_nor_loses_nodes_before_the_resource_quotas_have_been_listed():
+    world = with_buffer()
+    world.change("work", target=1)
+    world.join("work")
+    world.doubts = dict.fromkeys(("lagging", "unlisted"), frozenset({"ResourceQuota"}))
+    world.run(100)
+    assert world.targets == {"work": 1}
+
+
 def test_the_controller_alone_buys_nothing():
     world = with_buffer(capacity_buffer_pod_injection_enabled=False)
     assert not world.step().grown
-    assert list(world.conditions("spare", kind="CapacityBuffer")) == ["ReadyForProvisioning=True"]
+    assert set(world.conditions("spare", kind="CapacityBuffer")) == CONTROLLED
 
 
 def test_injection_alone_goes_by_the_status_that_another_controller_wrote_and_keeps_it():

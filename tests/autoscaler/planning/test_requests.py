@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from autoscaler.model.groups import Failure, InstanceState
 from autoscaler.planning.requests import CHECK_CAPACITY
 from tests.batch import CONSUMES, BatchWorld, request, template
+from tests.rig.builders import condition
 
 ACCEPTED = {"Accepted=True": "Accepted"}
 WAITING = ACCEPTED | {"Provisioned=False": "CapacityIsProvisioning"}
@@ -241,3 +242,28 @@ def test_each_accepted_gang_is_provisioned_by_the_first_purchase_and_a_refused_o
     world.step()
     assert world.targets == bought
     assert all(world.conditions(f"gang-{number}") == PROVISIONED for number in accepted)
+
+
+@pytest.mark.parametrize(("instance", "served"), [("ours-", True), ("theirs-", False), ("", False)])
+def test_a_check_may_name_its_instance_in_front_of_its_class(instance, served):
+    world = two_groups(size=1, check_capacity_processor_instance=instance)
+    world.add(request("check", {"a": 1}, f"ours-{CHECK_CAPACITY}"))
+    world.step()
+    assert world.conditions("check") == (FOUND if served else {})
+
+
+def test_our_requests_are_deleted_a_week_after_they_end():
+    world = two_groups(size=1)
+    world.add(request("booked", {"a": 1}), request("missed", {"b": 2}, CHECK_CAPACITY, noRetry="true"))
+    world.add(
+        request("foreign", {"a": 1}, "example.com/queued") | {"status": {"conditions": [condition("Failed", True)]}}
+    )
+
+    def left_after(seconds):
+        world.wait(seconds)
+        world.step()
+        return {key.partition("/")[2] for kind, key in world.objects if kind == "ProvisioningRequest"}
+
+    assert left_after(0) == left_after(600) == left_after(7 * 86400 - 610) == {"booked", "missed", "foreign"}
+    assert left_after(20) == {"booked", "foreign"}
+    assert left_after(600) == {"foreign"}
