@@ -34,7 +34,7 @@ CORDONED = "nodetide.io/cordoned"
 MARKED_BY = "nodetide.io/marked-by"
 
 
-class Taint(Value, frozen=True, order=True):
+class Taint(Value, frozen=True, order=True, cache_hash=True):
     key: str
     value: str = ""
     effect: str = "NoSchedule"

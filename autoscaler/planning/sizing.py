@@ -17,6 +17,7 @@ from autoscaler.planning.layout import host_to_plan_on, passengers, slot_of
 from autoscaler.planning.limits import Limits
 from autoscaler.planning.offers import Offer
 from autoscaler.planning.packing import count_pods, pack, pod_size, precedence
+from autoscaler.planning.refusals import Refusals
 from autoscaler.planning.scene import Scene
 from autoscaler.planning.zones import newly_opened
 from autoscaler.scheduling.bits import Mask, members, union
@@ -134,7 +135,7 @@ class Sizer:
                 chosen, waiting, laid_out = used, _ids(left), len(self.board.slots)
                 left = buyer.buy(left)
                 if len(self.board.slots) == laid_out:
-                    return Sizing(chosen, self._placed(first_placed), list(map(self._explain, left)))
+                    return Sizing(chosen, self._placed(first_placed), self._explain(left))
                 proposed = +self.limits.added
         with self._packed(buyer, demands, chosen, at_least) as (used, left):
             placed = self._placed(first_placed)
@@ -164,7 +165,7 @@ class Sizer:
     def _put_off(self, buyer: Buyer, left: list[Demand]) -> list[Verdict]:
         """Other pending pods would take the room that is bought for these. They get theirs once those are bound."""
         first = len(self.board.placed)
-        refused = list(map(self._explain, buyer.buy(left)))
+        refused = self._explain(buyer.buy(left))
         return refused + [
             Verdict(tuple(pods), Reason(Why.GROWING, slot.group) if slot.group else Reason(Why.FITS_NODE, slot.name))
             for slot, pods in self._placed(first)
@@ -199,20 +200,11 @@ class Sizer:
         workloads = {misses.workload_of(pod) for pod in demand.pods} if self._barred else ()
         return self._shunned | union(self._barred.get(workload, 0) for workload in workloads)
 
-    def _explain(self, demand: Demand) -> Verdict:
-        fit, barred = Fit(self.board, demand), self._barred_for(demand)
-        ruled_out: dict[Reason, list[str]] = {}
-        for index, offer in enumerate(self._offers):
-            reason = fit.reason(index) or self.limits.why_full(offer.state)
-            if not reason:
-                reason = (
-                    Reason(Why.FRUITLESS, have=misses.TOLERATED + 1) if barred >> index & 1 else Reason(Why.DISTURBS)
-                )
-            ruled_out.setdefault(reason, []).append(offer.state.id)
-        if unknown := [state.id for state in self._scene.groups.values() if not state.template]:
-            ruled_out[Reason(Why.NO_TEMPLATE)] = unknown
-        groups = tuple((reason, tuple(sorted(ids))) for reason, ids in ruled_out.items())
-        return Verdict(demand.pods, Reason(Why.NO_GROUP), groups)
+    def _explain(self, demands: Sequence[Demand]) -> list[Verdict]:
+        if not demands:
+            return []
+        refusals = Refusals(self._scene, self._offers, self.limits)
+        return [refusals.verdict(Fit(self.board, demand), self._barred_for(demand)) for demand in demands]
 
 
 def _ids(holders: Sequence[Demand | Verdict]) -> set[int]:

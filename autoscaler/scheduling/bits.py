@@ -20,7 +20,8 @@ def members(mask: Mask) -> Iterator[int]:
 
 
 def mask_of(indexes: Iterable[int]) -> Mask:
-    return union(1 << index for index in indexes)
+    found = np.fromiter(indexes, np.intp)
+    return from_flags(np.bincount(found) > 0)
 
 
 def union(masks: Iterable[Mask]) -> Mask:

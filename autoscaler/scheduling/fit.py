@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from functools import reduce
+from itertools import chain
 from operator import and_
+
+import numpy as np
 
 from autoscaler.model.nodes import CORDON_TAINT, Taint
 from autoscaler.model.pods import HostPort, Pod, Shape, repels
 from autoscaler.model.reasons import Reason, Why
 from autoscaler.model.selectors import describe_terms
-from autoscaler.scheduling.bits import Mask, from_flags, lowest, mask_of, union
+from autoscaler.scheduling.bits import Mask, from_flags, lowest, mask_of, to_flags, union
 from autoscaler.scheduling.board import Board
 from autoscaler.scheduling.census import Placement
 from autoscaler.scheduling.demands import Demand
-from autoscaler.scheduling.rule import Capacity, Exclusion, Fixed, Rule, itself
+from autoscaler.scheduling.rule import Capacity, Exclusion, Fixed, Obstacles, Rule, itself
 from autoscaler.scheduling.topology import SpreadRule, topology_rules
 from autoscaler.scheduling.volumes import volume_rules
 
@@ -24,9 +27,9 @@ class Fit:
 
     def __init__(self, board: Board, demand: Demand) -> None:
         self._board, self._demand, self._done = board, demand, 0
-        self._rules = list(self._all_rules(demand.pods[0]))
-        self._moving = [rule for rule in self._rules if rule.moves]
-        self._capacities = [rule for rule in self._rules if isinstance(rule, Capacity)]
+        self.rules = list(self._all_rules(demand.pods[0]))
+        self._moving = [rule for rule in self.rules if rule.moves]
+        self._capacities = [rule for rule in self.rules if isinstance(rule, Capacity)]
         self._standing = self._narrow()
 
     @property
@@ -45,16 +48,16 @@ class Fit:
             mask &= rule.keyed if isinstance(rule, SpreadRule) else rule.allowed
         return mask
 
-    def reason(self, index: int) -> Reason | None:
-        return next(self.reasons(index), None)
-
-    def reasons(self, index: int) -> Iterator[Reason]:
-        """One for each rule that keeps the next pod off this slot, the most telling first."""
-        return (rule.reason(index) for rule in self._rules if not rule.allowed >> index & 1)
+    def obstacles(self, among: Mask) -> Obstacles:
+        """The most telling one for each of these slots that does not take the next pod."""
+        for rule in self.rules:
+            if refused := among & ~rule.allowed:
+                yield from rule.explain(refused)
+                among ^= refused
 
     def crowding(self, index: int) -> int:
         """How many of the pods that it is spread against share the slot's domains."""
-        return sum(rule.level(index) for rule in self._rules if isinstance(rule, SpreadRule))
+        return sum(rule.level(index) for rule in self.rules if isinstance(rule, SpreadRule))
 
     @property
     def left(self) -> Demand:
@@ -113,7 +116,7 @@ class Fit:
     def _narrow(self) -> Mask:
         """What the rules allow that do not move."""
         mask = self._board.slots.everything
-        for rule in self._rules:
+        for rule in self.rules:
             if not rule.moves:
                 mask &= rule.allowed
         return mask
@@ -137,18 +140,23 @@ class Fit:
         yield from volume_rules(board, pod, volumes)
         yield from topology_rules(board, pod)
 
-    def _unmet_terms(self, index: int) -> Reason:
-        slot = self._board.slots[index]
-        unmet = tuple(
-            tuple(rule for rule in term if not rule.admits(slot.label(rule.key)))
-            for term in self._demand.shape.node_terms
-        )
-        return Reason(Why.NODE_AFFINITY, describe_terms(unmet))
+    def _unmet_terms(self, refused: Mask) -> Obstacles:
+        slots, terms = self._board.slots, self._demand.shape.node_terms
+        alike = [refused]
+        for rule in chain(*terms):
+            met = slots.matching(((rule,),))
+            alike = [part for whole in alike for part in (whole & met, whole & ~met) if part]
+        for part in alike:
+            slot = slots[lowest(part)]
+            unmet = tuple(tuple(rule for rule in term if not rule.admits(slot.label(rule.key))) for term in terms)
+            yield Reason(Why.NODE_AFFINITY, describe_terms(unmet)), part
 
-    def _untolerated(self, index: int) -> Reason:
-        tolerations = self._demand.shape.tolerations
-        taints = self._board.slots[index].taints
-        return Reason(Why.TAINT, str(next(taint for taint in taints if repels(taint, tolerations))))
+    def _untolerated(self, refused: Mask) -> Obstacles:
+        slots = self._board.slots
+        for taint in slots.repelling(self._demand.shape.tolerations):
+            if part := refused & slots.tainted[taint]:
+                yield Reason(Why.TAINT, str(taint)), part
+                refused ^= part
 
 
 class Room(Capacity):
@@ -156,9 +164,13 @@ class Room(Capacity):
         self._needs = [(resource, need, board.free(resource)[: len(board.slots)]) for resource, need in shape.requests]
         self.recount()
 
-    def reason(self, index: int) -> Reason:
-        resource, need, free = next(one for one in self._needs if one[2][index] < one[1])
-        return Reason(Why.INSUFFICIENT, resource, need, max(0, int(free[index])))
+    def explain(self, refused: Mask) -> Obstacles:
+        for resource, need, free in self._needs:
+            if short := refused & from_flags(free < need):
+                refused ^= short
+                nearby = free[: short.bit_length()].clip(min=0)
+                for have in np.unique(nearby[to_flags(short, len(nearby))]).tolist():
+                    yield Reason(Why.INSUFFICIENT, resource, need, int(have)), short & from_flags(nearby == have)
 
     def seats(self, index: int) -> float:
         seats: float = min([free.item(index) // need for _, need, free in self._needs])

@@ -1,10 +1,13 @@
 """The form that each of the scheduler's filters takes here."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from autoscaler.model.reasons import Reason
 from autoscaler.scheduling.bits import Mask
+
+Obstacles = Iterable[tuple[Reason, Mask]]
+"""Reasons, each with the slots that it holds for."""
 
 
 class Rule(ABC):
@@ -15,8 +18,8 @@ class Rule(ABC):
     """Placing such a pod changes `allowed` for the next."""
 
     @abstractmethod
-    def reason(self, index: int) -> Reason:
-        """Why a slot is not allowed."""
+    def explain(self, refused: Mask) -> Obstacles:
+        """Why these slots are not allowed."""
 
     def placed(self, index: int) -> None:  # noqa: B027 - most rules have nothing to follow
         """One such pod goes on this slot. The board may not show it yet."""
@@ -35,11 +38,11 @@ class Capacity(Rule):
 
 
 class Fixed(Rule):
-    def __init__(self, allowed: Mask, reason: Callable[[int], Reason]) -> None:
-        self.allowed, self._reason = allowed, reason
+    def __init__(self, allowed: Mask, explain: Callable[[Mask], Obstacles]) -> None:
+        self.allowed, self._explain = allowed, explain
 
-    def reason(self, index: int) -> Reason:
-        return self._reason(index)
+    def explain(self, refused: Mask) -> Obstacles:
+        return self._explain(refused)
 
 
 class Exclusion(Rule):
@@ -49,8 +52,8 @@ class Exclusion(Rule):
         self.allowed, self._reason, self._spoils = ~excluded, reason, spoils
         self.moves = spoils is not None
 
-    def reason(self, index: int) -> Reason:
-        return self._reason
+    def explain(self, refused: Mask) -> Obstacles:
+        yield self._reason, refused
 
     def placed(self, index: int) -> None:
         if self._spoils:

@@ -74,7 +74,7 @@ class Slots:
         self.roles = dict.fromkeys(Role, 0)
         self._values: dict[str, dict[str, Mask]] = {}
         self._keyed: dict[str, Mask] = {}
-        self._taints: dict[Taint, Mask] = {}
+        self.tainted: dict[Taint, Mask] = {}
         self._repelling: dict[tuple[Toleration, ...], list[Taint]] = {}
         self.extend(list(slots))
 
@@ -116,9 +116,12 @@ class Slots:
         return found
 
     def tolerated(self, tolerations: tuple[Toleration, ...]) -> Mask:
+        return self.everything & ~union(map(self.tainted.__getitem__, self.repelling(tolerations)))
+
+    def repelling(self, tolerations: tuple[Toleration, ...]) -> list[Taint]:
         if tolerations not in self._repelling:
-            self._repelling[tolerations] = [taint for taint in self._taints if repels(taint, tolerations)]
-        return self.everything & ~union(self._taints[taint] for taint in self._repelling[tolerations])
+            self._repelling[tolerations] = sorted(taint for taint in self.tainted if repels(taint, tolerations))
+        return self._repelling[tolerations]
 
     def _meeting(self, requirement: Requirement) -> Mask:
         domains = self.domains(requirement.key)
@@ -140,9 +143,9 @@ class Slots:
                 self.cordoned ^= mask
             for taint in set(taints):
                 if repels(taint, ()):
-                    if taint not in self._taints:
+                    if taint not in self.tainted:
                         self._repelling.clear()
-                    self._taints[taint] = self._taints.get(taint, 0) ^ mask
+                    self.tainted[taint] = self.tainted.get(taint, 0) ^ mask
         for key in self._values:
             self._flip_label(key, slots, first)
 

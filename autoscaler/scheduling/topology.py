@@ -10,7 +10,7 @@ from autoscaler.model.selectors import matches
 from autoscaler.scheduling.bits import Mask, union
 from autoscaler.scheduling.board import Board
 from autoscaler.scheduling.census import Whereabouts, selects
-from autoscaler.scheduling.rule import Exclusion, Rule
+from autoscaler.scheduling.rule import Exclusion, Obstacles, Rule
 from autoscaler.scheduling.slots import Role
 
 
@@ -43,8 +43,8 @@ class Affinity(Rule):
         self.moves = all(selects(term, pod.identity, board.cluster.namespaces) for term in terms)
         self._update()
 
-    def reason(self, index: int) -> Reason:
-        return Reason(Why.POD_AFFINITY, ", ".join(self._near))
+    def explain(self, refused: Mask) -> Obstacles:
+        yield Reason(Why.POD_AFFINITY, ", ".join(self._near)), refused
 
     def placed(self, index: int) -> None:
         for key in self._near:
@@ -83,8 +83,8 @@ class SpreadRule(Rule):
         self._levels[0] = self._levels.get(0, 0) | slots.having(key) & ~union(self._levels.values())
         self._update()
 
-    def reason(self, index: int) -> Reason:
-        return Reason(Why.SPREAD, self._spread.topology_key, have=self._spread.max_skew)
+    def explain(self, refused: Mask) -> Obstacles:
+        yield Reason(Why.SPREAD, self._spread.topology_key, have=self._spread.max_skew), refused
 
     def level(self, index: int) -> int:
         return self._counts.get(self._board.slots[index].labels.get(self._spread.topology_key, ""), 0)

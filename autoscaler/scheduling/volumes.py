@@ -9,7 +9,7 @@ from autoscaler.model.selectors import describe_terms
 from autoscaler.scheduling.bits import Mask, from_flags, mask_of, members, union
 from autoscaler.scheduling.board import Board
 from autoscaler.scheduling.claims import Attach, Unbound, VolumeNeeds
-from autoscaler.scheduling.rule import Capacity, Exclusion, Rule, itself
+from autoscaler.scheduling.rule import Capacity, Exclusion, Obstacles, Rule, itself
 
 
 def volume_rules(board: Board, pod: Pod, needs: VolumeNeeds) -> Iterator[Rule]:
@@ -48,8 +48,11 @@ class Binding(Rule):
         self.moves = bool(self._reach)
         self._update()
 
-    def reason(self, index: int) -> Reason:
-        return Reason(Why.VOLUME_UNAVAILABLE, ", ".join(dict.fromkeys(one.storage_class for one in self._claims)))
+    def explain(self, refused: Mask) -> Obstacles:
+        yield (
+            Reason(Why.VOLUME_UNAVAILABLE, ", ".join(dict.fromkeys(one.storage_class for one in self._claims))),
+            refused,
+        )
 
     def placed(self, index: int) -> None:
         for name in self._choose(index) or ():
@@ -88,8 +91,8 @@ class AttachLimit(Capacity):
         self._shared = [board.attached.where.setdefault((attach.driver, volume), {}) for volume in attach.shared]
         self.recount()
 
-    def reason(self, index: int) -> Reason:
-        return Reason(Why.ATTACH_LIMIT, self._attach.driver)
+    def explain(self, refused: Mask) -> Obstacles:
+        yield Reason(Why.ATTACH_LIMIT, self._attach.driver), refused
 
     def seats(self, index: int) -> float:
         own, lacking = self._attach.own, sum(index not in where for where in self._shared)

@@ -14,7 +14,7 @@ from autoscaler.model.reasons import Why
 from autoscaler.model.units import parse_quantity
 from autoscaler.scheduling.demands import classify
 from autoscaler.scheduling.fit import Fit
-from tests.autoscaler.scheduling.boards import board_of, read
+from tests.autoscaler.scheduling.boards import board_of, read, reasons
 from tests.autoscaler.scheduling.random_cluster import RandomCluster
 from tests.cluster.scheduler_oracle import create, feasible_nodes
 from tests.rig import node
@@ -53,11 +53,11 @@ def compare(objects, feasible):
     for demand in classify(board, list(board.cluster.pending.values())):
         fit = Fit(board, demand)
         for index, slot in enumerate(board.slots):
-            reasons = list(fit.reasons(index))
-            whys = {reason.why for reason in reasons}
+            against = reasons(fit, index)
+            whys = {reason.why for reason in against}
             tally["several" if len(whys) > 1 else whys.pop().name if whys else "fits"] += len(demand.pods)
             disagreements += [
-                f"{pod.name} on {slot.name}: we say {'; '.join(map(str, reasons)) or 'it fits'}"
+                f"{pod.name} on {slot.name}: we say {'; '.join(map(str, against)) or 'it fits'}"
                 for pod in demand.pods
                 if bool(fit.allowed >> index & 1) != (slot.name in feasible[pod.name])
             ]

@@ -31,3 +31,9 @@ def state_of(objects):
 def board_of(objects):
     cluster = state_of(objects).snapshot()
     return Board(cluster, [Slot.of(host, Role.OPEN, cluster.storage) for _, host in sorted(cluster.hosts.items())])
+
+
+def reasons(fit, index):
+    """One for each rule that keeps the next pod off this slot."""
+    refusing = (rule for rule in fit.rules if not rule.allowed >> index & 1)
+    return [reason for rule in refusing for reason, _ in rule.explain(1 << index)]

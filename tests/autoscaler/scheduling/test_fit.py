@@ -9,7 +9,7 @@ from autoscaler.scheduling.bits import members
 from autoscaler.scheduling.demands import classify
 from autoscaler.scheduling.fit import Fit
 from autoscaler.scheduling.slots import Role
-from tests.autoscaler.scheduling.boards import board_of
+from tests.autoscaler.scheduling.boards import board_of, reasons
 from tests.autoscaler.scheduling.random_cluster import REQUIRED
 from tests.rig.builders import node, pod_template
 
@@ -39,12 +39,12 @@ def mounting(claim):
 
 def test_a_pod_with_a_resource_claim_fits_nowhere_and_says_why():
     fit = fit_on(board_of([node("a"), pod("web", resourceClaims=[{"name": "gpu"}])]))
-    assert (fit.allowed, fit.reason(0).why) == (0, Why.UNMODELLED)
+    assert (fit.allowed, reasons(fit, 0)[0].why) == (0, Why.UNMODELLED)
 
 
 def test_a_node_that_filling_has_used_up_gives_that_as_its_reason():
     fit = fit_on(board_of([node("a", cpu=4), *(pod(f"web-{n}", cpu="1500m") for n in range(3))])).fill()
-    reason = fit.reason(0)
+    reason = reasons(fit, 0)[0]
     assert (fit.wanting, reason.why, reason.need, reason.have) == (1, Why.INSUFFICIENT, 1500, 1000)
 
 
@@ -93,7 +93,7 @@ def test_a_stateful_sets_pods_are_one_class_and_stop_at_the_attach_limit():
         objects.append(named("PersistentVolumeClaim", name, metadata=meta, spec={"storageClassName": "gp2"}))
         objects.append(pod(name, labels={"statefulset.kubernetes.io/pod-name": name}, **mounting(name)))
     fit = fit_on(board_of(objects)).fill()
-    assert (fit.wanting, fit.reason(0).why) == (2, Why.ATTACH_LIMIT)
+    assert (fit.wanting, reasons(fit, 0)[0].why) == (2, Why.ATTACH_LIMIT)
 
 
 def test_an_old_cloud_volume_reaches_nodes_that_have_only_the_stable_zone_label():

@@ -13,7 +13,7 @@ from autoscaler.scheduling.board import Board
 from autoscaler.scheduling.demands import classify
 from autoscaler.scheduling.fit import Fit
 from autoscaler.scheduling.slots import Role
-from tests.autoscaler.scheduling.boards import board_of
+from tests.autoscaler.scheduling.boards import board_of, reasons
 from tests.autoscaler.scheduling.random_cluster import RandomCluster
 
 pytestmark = pytest.mark.parametrize("seed", range(12))
@@ -77,7 +77,7 @@ def test_a_fit_that_follows_its_own_placements_agrees_with_a_fresh_one(seed):
                     fresh, followed = alone(rebuilt(board), fit.left.pods[0]), followed + 1
                     assert fit.allowed == fresh.allowed, demand.pods[0].name
                     for index in range(len(board.slots)):
-                        assert (fit.reason(index) is None) == (fresh.reason(index) is None)
+                        assert reasons(fit, index)[:1] == reasons(fresh, index)[:1]
                         assert fit.crowding(index) == fresh.crowding(index)
     assert followed > 30
 
@@ -141,3 +141,12 @@ def test_labels_that_only_other_pods_select_on_still_set_pods_apart(seed):
     plain = Shape(((PODS, 1),))
     for demand in classify(board, [replace(pod, shape=plain, claims=()) for pod in originals]):
         assert {alone(board, pod).allowed for pod in demand.pods} == {Fit(board, demand).allowed}
+
+
+def test_slots_that_are_explained_together_get_the_reasons_that_each_would_alone(seed):
+    board, pods = replicated(seed, copies=1)
+    for pod in pods:
+        fit = alone(board, pod)
+        together = [(index, why) for why, slots in fit.obstacles(board.slots.everything) for index in members(slots)]
+        apart = [(index, why) for index in range(len(board.slots)) for why in reasons(fit, index)[:1]]
+        assert sorted(together, key=lambda pair: pair[0]) == apart
