@@ -8,7 +8,7 @@ mixes at once, as the rows of one matrix.
 import numpy as np
 from numpy.typing import NDArray
 
-from autoscaler.planning.market import Market, Numbers
+from autoscaler.planning.market import Flags, Market, Numbers
 
 Counts = NDArray[np.int64]
 
@@ -38,8 +38,8 @@ class Forecast:
         sizes = [[one.probe.allocatable.get(name) or 1 for name in market.resources[:2]] for one in market.offers]
         self._per_unit = 1 / np.array(sizes, np.float64).T
 
-    def left_over(self, mixes: Counts, futures: int) -> tuple[Numbers, int]:
-        """The pods that find no room, by future, mix and class; and the steps that it took to find out."""
+    def left_over(self, mixes: Counts, futures: int) -> tuple[Flags, int]:
+        """Whether a pod finds no room, by future, mix and place in the queue; and the steps that this took."""
         market, queue = self._market, self._queue
         kinds, arrivals = _arrivals(mixes, futures)
         rows = np.arange(len(kinds))
@@ -70,8 +70,7 @@ class Forecast:
                 column[rows, chosen] -= amount * placed
             waiting[position, rows] = ~placed
             steps += score.size + _CALL_STEPS
-        by_class = waiting.T @ np.eye(len(market.demands))[queue]
-        return by_class.reshape(futures, len(mixes), -1), steps
+        return waiting.T.reshape(futures, len(mixes), -1), steps
 
 
 def _arrivals(mixes: Counts, futures: int) -> tuple[Counts, Numbers]:

@@ -1,6 +1,7 @@
 """Classes of pods against groups, as matrices, for estimates that cover all groups at once."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -57,7 +58,7 @@ class Market:
     @cached_property
     def per_node(self) -> Numbers:
         """By demand and offer: how many such pods alone a node holds. At least one, even where they do not fit."""
-        most = np.array([[1.0 if _one_per_node(one) else np.inf] for one in self.demands])
+        most = np.array([[1.0 if _sole_uses(one) else np.inf] for one in self.demands])
         for need, room in zip(self.need.T, self.room.T, strict=True):
             most = np.minimum(most, np.where(need[:, None] > 0, room / np.maximum(need, 1)[:, None], np.inf))
         return np.array(np.floor(most).clip(min=1.0), np.float64)
@@ -71,14 +72,24 @@ class Market:
         with_gaps = np.minimum((1 + (volume - room) / usable).max(axis=1), (pods / self.per_node).sum(axis=0))
         by_volume = np.maximum((volume / room).max(axis=1), with_gaps)
         by_class = (pods / self.per_node).max(axis=0)
+        for rivals in self._rivals():
+            by_class = np.maximum(by_class, pods[rivals].sum(axis=0))
         over_half = 2 * self.need[:, None, :2] > self.room[None, :, :2]
         by_bulk = (pods[:, :, None] * over_half).sum(axis=0).max(axis=1)
         nodes: Numbers = np.ceil(np.maximum(np.maximum(by_volume, by_class), by_bulk) - 1e-9)
         return nodes
 
+    def _rivals(self) -> Iterator[list[int]]:
+        """Sets of demands of whose pods a node takes one in all."""
+        users: defaultdict[Hashable, list[int]] = defaultdict(list)
+        for row, demand in enumerate(self.demands):
+            for use in _sole_uses(demand):
+                users[use].append(row)
+        return (rows for rows in users.values() if len(rows) > 1)
 
-def _one_per_node(demand: Demand) -> bool:
+
+def _sole_uses(demand: Demand) -> set[Hashable]:
+    """What only one pod on a node can have."""
     shape, identity = demand.shape, demand.pods[0].identity
-    return bool(shape.ports) or any(
-        term.topology_key == HOSTNAME and selects(term, identity, {}) for term in shape.anti_affinity
-    )
+    apart = (term for term in shape.anti_affinity if term.topology_key == HOSTNAME and selects(term, identity, {}))
+    return {*shape.ports, *apart}

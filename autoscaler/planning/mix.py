@@ -68,15 +68,16 @@ class _Search:
     def __init__(self, market: Market, most_nodes: int, steps: Steps) -> None:
         self._market, self._steps = market, steps
         alone = np.where(market.fits, market.prices / market.per_node, np.inf)
-        self._pod_price: Numbers = alone.min(axis=1)
-        self._node_price: Numbers = np.where(market.fits, market.prices, np.inf).min(axis=1)
+        pod_price = alone.min(axis=1)
         # Of offers that are about equally good for a class, the largest is its favourite.
-        self._favourite = (alone <= 1.1 * self._pod_price[:, None]).argmax(axis=1)
+        self._favourite = (alone <= 1.1 * pod_price[:, None]).argmax(axis=1)
         self._share = 1 / market.per_node[np.arange(len(alone)), self._favourite]
         queue = queue_order(market)
         self._scale = max(1.0, len(queue) / MOST_PODS, market.counts @ self._share / MOST_NODES)
         queue = queue[np.linspace(0, len(queue) - 1, math.ceil(len(queue) / self._scale)).round().astype(int)]
         self._forecast = Forecast(market, queue)
+        self._pod_price: Numbers = pod_price[queue]
+        self._node_price: Numbers = np.where(market.fits, market.prices, np.inf).min(axis=1)[queue]
         self._counts = np.bincount(queue, minlength=len(alone))
         self._volume: Numbers = self._counts @ market.need
         self._headroom = np.ceil(market.headroom / self._scale)
@@ -152,7 +153,7 @@ class _Search:
     def _bills(self, mixes: Counts, futures: int) -> Numbers:
         left, steps = self._forecast.left_over(mixes, futures)
         self._steps.spend(steps)
-        whole_node = (self._node_price * (left > 0)).max(axis=2)
+        whole_node = (self._node_price * left).max(axis=2)
         top_up = np.maximum(left @ self._pod_price + whole_node / 2, whole_node)
         bills: Numbers = mixes @ self._market.prices + TOP_UP_MARKUP * top_up.mean(axis=0)
         return bills

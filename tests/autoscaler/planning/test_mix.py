@@ -54,3 +54,13 @@ def test_zones_that_are_ahead_take_their_turn_once_the_others_have_caught_up():
     world.pods("web", node="a-0", cpu=1, **spread("web", ZONE, 1))
     world.pods("web", 89, cpu=3, **spread("web", ZONE, 1))
     assert world.step().grown == {"a": 29, "b": 30, "c": 30}
+
+
+def test_many_workloads_that_want_the_same_host_port_get_small_nodes():
+    world = World()
+    world.group("small", cpu=2, price=3.0, max=1000)
+    world.group("large", cpu=64, memory="256Gi", price=64.0, max=1000)
+    for number in range(400):
+        [name] = world.pods(f"game-{number}", cpu=f"{1000 + number}m")
+        world.edit("Pod", f"default/{name}", lambda pod: pod["spec"]["containers"][0].update(ports=[{"hostPort": 80}]))
+    assert world.step().grown == {"small": 400}
