@@ -80,4 +80,6 @@ class Evictor:
             "deleteOptions": {"gracePeriodSeconds": eviction.grace_seconds, "preconditions": {"uid": pod.uid}},
         }
         path = resource_path("v1", "pods", pod.namespace, pod.name, "eviction")
-        self._client.request("POST", path, Priority.ACTION, body, retry=False, deadline=deadline)
+        # Left to itself, the server goes on for up to a minute, which is longer than the charge allows for.
+        query = {"timeout": f"{TIMEOUT:.0f}s"}
+        self._client.request("POST", path, Priority.ACTION, body, query=query, retry=False, deadline=deadline)
