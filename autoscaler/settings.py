@@ -96,7 +96,9 @@ class Settings:
     cluster_api_qps: float | None = _flag(
         None, Kind.NUMBER, Group.LIMITER, "A separate rate for the provider's destination; 0 or less is unlimited."
     )
-    cluster_api_burst: int | None = _flag(None, Kind.INT, Group.LIMITER, "The burst that goes with --cluster-api-qps.")
+    cluster_api_burst: int | None = _flag(
+        None, Kind.INT, Group.LIMITER, "The burst that goes with --cluster-api-qps. If unset, that of --kube-api-burst."
+    )
 
     max_evictions_per_workload: Allowance | None = _flag(  # noqa: RUF009 - the call makes a field, not a value
         None, Kind.ALLOWANCE, Group.OWN, "Pods of one workload evicted per window, such as 3 or 20%."
@@ -132,13 +134,16 @@ class Settings:
         "Without --cloud-config, look for Cluster API in-cluster, not through --kubeconfig.",
     )
     kubeconfig: str = _flag(
-        "", Kind.PATH, Group.CLUSTER, "Kubeconfig of the workload cluster; without it, the pod's service account."
+        "",
+        Kind.PATH,
+        Group.CLUSTER,
+        "Its current context is the workload cluster. Without it, the pod's service account, and never KUBECONFIG.",
     )
     kubernetes: str = _flag("", Kind.TEXT, Group.CLUSTER, "URL of the API server, for use without --kubeconfig.")
     namespace: str = _flag(
         "kube-system", Kind.TEXT, Group.CLUSTER, "Where the Lease and the status and priority ConfigMaps live."
     )
-    nodes: tuple[str, ...] = _flag((), Kind.REPEATED, Group.CLUSTER, "A node group, as MIN:MAX:NAME.")
+    nodes: tuple[str, ...] = _flag((), Kind.REPEATED, Group.CLUSTER, "An aws node group, as MIN:MAX:NAME.")
     node_group_auto_discovery: tuple[str, ...] = _flag(
         (), Kind.REPEATED, Group.CLUSTER, "Which groups to manage, such as clusterapi:clusterName=prod."
     )
@@ -288,7 +293,7 @@ class Settings:
         0, Kind.COUNT, Group.DOWN, "Keep nodes with pods of a ReplicaSet or ReplicationController smaller than this."
     )
     unremovable_node_recheck_timeout: float = _flag(
-        300.0, Kind.DURATION, Group.DOWN, "Wait before looking again at a node whose pods fitted nowhere else."
+        300.0, Kind.DURATION, Group.DOWN, "Longest wait, if nothing changes, before a kept node is looked at again."
     )
     max_bulk_soft_taint_count: int = _flag(
         10, Kind.COUNT, Group.DOWN, "Most soft taints set or lifted in a loop; 0 sets none."

@@ -66,18 +66,20 @@ def service(settings: Settings) -> int:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
+    command, name = service, "nodetide"
     try:
-        command, name = service, "nodetide"
         if words and words[0] and not words[0].startswith("-"):
             first = words.pop(0)
             if first not in COMMANDS:
-                raise click.UsageError(f"unknown command {first[:100]!r}{suggest(first, COMMANDS)}")
+                hint = suggest(first, COMMANDS) or f"; there are {', '.join(COMMANDS)}, --help and --version"
+                raise click.UsageError(f"unknown command {first[:100]!r}{hint}")
             command, name = import_module(f"api.cli.commands.{first}").command, f"nodetide {first}"
         # Into a pipe, a wide page keeps each flag's help on one line for grep.
         width = shutil.get_terminal_size(fallback=(160, 0)).columns
         code: int | None = command.main(words, name, standalone_mode=False, terminal_width=max(width, 80), **_HELP)
     except click.ClickException as error:
-        print(f"nodetide: {one_line(error.format_message())}", file=sys.stderr)
+        hint = f" See {name} --help." * isinstance(error, click.NoSuchOption | click.MissingParameter)
+        print(f"nodetide: {one_line(error.format_message())}{hint}", file=sys.stderr)
         return error.exit_code
     except click.Abort:
         return 130

@@ -1,5 +1,6 @@
 """Flag values to and from text, in the notation that Go programs accept."""
 
+import os
 import re
 from collections.abc import Callable
 from typing import Any
@@ -96,7 +97,8 @@ _READERS: dict[Kind, tuple[Callable[[str], Any], str]] = {
     Kind.NUMBER: (_number, "a number"),
     Kind.SHARE: (_number, "a share such as 0.5"),
     Kind.TEXT: (str, "text"),
-    Kind.PATH: (str, "a path"),
+    # A shell leaves the tilde of --kubeconfig=~/.kube/config as it is.
+    Kind.PATH: (os.path.expanduser, "a path"),
     Kind.REPEATED: (lambda text: (text,), "text"),
     Kind.NAMES: (_comma_list, "a list of names"),
     Kind.CHAIN: (_comma_list, "a list of expanders"),

@@ -36,7 +36,9 @@ class Groups:
                 f"{len(self.assumed)} node(s) that groups begin with were not given, and are assumed ready and empty."
             )
         if not self.by_id:
-            inputs.notes.append("There is no node group: add a snapshot, a stub file or annotated Cluster API groups.")
+            inputs.notes.append(
+                "No FILE has a node group: add a snapshot, a stub file or annotated Cluster API groups."
+            )
 
     def _of_cluster_api(self, scope: Scope) -> tuple[NodeGroup, ...]:
         documents, objects = self._inputs.machinery, []

@@ -9,24 +9,34 @@ from api.cli.asking import output_option, show, url_option
 from api.http import schema
 
 _NAME = r"[a-z0-9][a-z0-9.-]{0,252}"
+# The kinds are spelt in any way that kubectl takes or prints.
+_POD = re.compile(rf"(?:pods?|po)/(?:({_NAME})/)?({_NAME})")
+_NODE = re.compile(rf"(?:nodes?|no)/({_NAME})")
 
 
 @click.command()
-@click.argument("kind", type=click.Choice(("pod", "node")), metavar="pod|node")
-@click.argument("name")
+@click.argument("words", nargs=-1, metavar="pod|node NAME")
+@click.option("-n", "--namespace", metavar="NAME", help="The pod's, if its name has none.  [default: default]")
 @url_option
 @output_option
-def command(kind: str, name: str, url: str, output: str) -> None:
+def command(words: tuple[str, ...], namespace: str | None, url: str, output: str) -> None:
     """Say why a pod is pending, or why a node stays.
 
     \b
     nodetide explain pod NAMESPACE/NAME
+    nodetide explain pod NAME -n NAMESPACE
     nodetide explain node NAME
     """
-    if not re.fullmatch(f"{_NAME}/{_NAME}" if kind == "pod" else _NAME, name):
-        form = "NAMESPACE/NAME, such as default/web-0" if kind == "pod" else "the name of a node"
-        raise click.UsageError(f"{name[:100]!r} is not {form}")
-    if kind == "pod":
-        show(url, f"/explain/pods/{name}", output, schema.PodExplanation, text.pod)
+    subject = "/".join(words)
+    if node := _NODE.fullmatch(subject):
+        show(url, f"/explain/nodes/{node[1]}", output, schema.NodeExplanation, text.node)
+    elif pod := _POD.fullmatch(subject):
+        if namespace and not re.fullmatch(_NAME, namespace):
+            raise click.UsageError(f"{namespace[:100]!r} is not the name of a namespace")
+        if namespace and pod[1] and pod[1] != namespace:
+            raise click.UsageError(f"the pod is given two namespaces, {pod[1]} and {namespace}")
+        path = f"/explain/pods/{pod[1] or namespace or 'default'}/{pod[2]}"
+        show(url, path, output, schema.PodExplanation, text.pod)
     else:
-        show(url, f"/explain/nodes/{name}", output, schema.NodeExplanation, text.node)
+        given = f", not {' '.join(words)[:100]!r}" * bool(words)
+        raise click.UsageError(f"explain takes pod NAMESPACE/NAME or node NAME{given}")

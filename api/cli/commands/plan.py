@@ -43,4 +43,6 @@ def command(settings: Settings, files: tuple[str, ...], output: str) -> None:
         view = forecast(read_situation(files, settings, scope))
     except BadFile as error:
         raise click.UsageError(str(error)) from error
+    if settings.cloud_config and settings.cloud_config not in files:
+        view.notes.append("--cloud-config is not read here: groups come from the FILEs alone.")
     click.echo(msgspec.json.format(msgspec.json.encode(view)) if output == "json" else text.lines(describe(view)))

@@ -170,6 +170,11 @@ def test_a_boolean_with_its_value_after_a_space_gets_a_warning():
     assert "--name=false, and alone means true" in warning
 
 
+def test_a_tilde_that_the_shell_left_is_the_home_folder(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    assert parse("--kubeconfig=~/.kube/config")[0].kubeconfig == "/home/me/.kube/config"
+
+
 def test_every_default_reads_back_as_it_is_shown():
     shown = {flag_name(field): format_value(flag.kind, getattr(Settings, field)) for field, flag in FLAGS.items()}
     assert parse(*(f"--{name}={text}" for name, text in shown.items() if text)) == (Settings(), [])

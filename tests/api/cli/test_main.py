@@ -18,6 +18,8 @@ from autoscaler.settings import FLAGS, Settings
         (["--max-nodes-total=x"], "--max-nodes-total: 'x' is not a whole number"),
         (["--a\nb\x1b"], "unknown flag --a\\nb\\x1b"),
         (["stauts"], "unknown command 'stauts'; did you mean status?"),
+        (["help"], f"unknown command 'help'; there are {', '.join(COMMANDS)}, --help and --version"),
+        (["plan"], "Missing argument 'FILE...'. See nodetide plan --help."),
         (["-v=4", "cleanup"], "unexpected 'cleanup': a command comes first; did you mean nodetide cleanup?"),
         (["--logtostderr=false", "--log-file=/"], "--log-file: cannot open /: Is a directory"),
     ],

@@ -61,6 +61,7 @@ def test_the_command_reads_standard_input_and_prints_a_table_or_json(tmp_path):
     table = run()
     assert "+1.00 an hour, from 0.19 to 1.19" in table
     assert "Job/default/report: 1 pod(s) stay pending" in table and "needs 12; a node has 7.8 left" in table
+    assert "--cloud-config is not read" in run("--cloud-config=elsewhere.yaml")
     assert sum(one["nodes"] for one in json.loads(run("-o", "json", "--max-nodes-total=2"))["added"]) == 1
 
 
