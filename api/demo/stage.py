@@ -59,11 +59,10 @@ class Stage:
             undo.callback(self._leave_no_trace)
         undo.callback(SimulatedKubelet(self.admin, OWN_NODES).stop)
 
-        with tempfile.NamedTemporaryFile("w", prefix="nodetide-cloud-") as file:
-            json.dump(cloud(allow_real_nodes=throwaway is not None), file)
-            file.flush()
-            settings = self._for_the_demo(settings, file.name)
-            service = Service(settings)
+        file = Path(undo.enter_context(tempfile.TemporaryDirectory(prefix="nodetide-demo-"))) / "cloud.json"
+        file.write_text(json.dumps(cloud(allow_real_nodes=throwaway is not None)))
+        self.settings = settings = self._for_the_demo(settings, str(file))
+        service = Service(settings)
         http = _listen(settings, service)
         undo.callback(http.close)
         host = settings.listen_address[0] or LOOPBACK

@@ -1,6 +1,7 @@
 """What the demo does to the cluster, and what it waits to see. All that it tells is read from the running service."""
 
 import shlex
+import sys
 import time
 from collections.abc import Callable, Iterable
 from typing import NoReturn, TypeVar
@@ -12,6 +13,7 @@ from api.demo.cast import BATCH, BURST, GIANT, NAMESPACE
 from api.demo.stage import Stage
 from api.http import explain, schema, views
 from api.sandbox.admin import Object
+from api.sandbox.processes import LOOPBACK
 from autoscaler import clock
 from autoscaler.model.facts import Did, Fact
 from autoscaler.model.health import Problem
@@ -47,9 +49,19 @@ class Story:
             self._idle(60)
 
     def invite(self) -> None:
-        kubectl = f"kubectl --kubeconfig={shlex.quote(str(self._stage.kubeconfig))} -n {NAMESPACE}"
+        url, settings, nodetide = self._stage.url, self._stage.settings, shlex.quote(sys.argv[0])
+        cluster = f"--kubeconfig={shlex.quote(settings.kubeconfig)} --namespace={NAMESPACE}"
+        flags = f"{cluster} --cloud-provider=stub --cloud-config={shlex.quote(settings.cloud_config)}"
         _heading("Your turn. Decisions go on being shown here, and Ctrl-C ends the demo and cleans up.")
-        _say([f"Open {self._stage.url}/", f"{kubectl} scale deployment web --replicas=40", f"{kubectl} get nodes,pods"])
+        _say(
+            [
+                f"Open {url}/",
+                f"kubectl {cluster} scale deployment web --replicas=40",
+                f"{nodetide} status --url={url}",
+                f"{nodetide} snapshot {flags} | {nodetide} plan -",
+                f"{nodetide} --dry-run --address={LOOPBACK}:8086 {flags}",
+            ]
+        )
 
     def _burst(self) -> None:
         _heading("1. A burst: 18 pods that need three kinds of node. All three groups grow at once.")

@@ -65,6 +65,10 @@ def test_the_page_follows_the_story_and_ctrl_c_leaves_nothing(environment, usual
         assert faults == []
         assert "needs 12; a node has 8 left" in demo.output()
 
+        invitation = said(r"(\S+ snapshot .* plan -)\n")[1]
+        planned = subprocess.check_output(invitation, shell=True, env=environment, text=True)
+        assert f"Deployment/{NAMESPACE}/giant: 1 pod(s) stay pending" in planned and "batch-spot" in planned
+
         admin = Admin(Path(kubeconfig))
         admin.patch("Deployment", "cache", {"spec": {"replicas": 3}}, NAMESPACE)
         said("raised memory from 2 to 3")
