@@ -36,6 +36,8 @@ class Kind:
     field_selector: str = ""
     optional: bool = False
     """If the server lacks the kind or refuses it, it counts as empty."""
+    if_absent: str = ""
+    """Advice, which ends the message that the server lacks the kind."""
 
     def __str__(self) -> str:
         return ".".join(filter(None, (self.name, self.group))) + (f" in {self.namespace}" if self.namespace else "")
@@ -251,6 +253,7 @@ class Watch(Generic[W, T]):
             f"no permission to list and watch {self._resource} on {host}" if refused else f"{host} has no {self.kind}"
         )
         if not refused:
+            message += self.kind.if_absent
             self._version = ""
             if not self.kind.version:
                 self._path = ""

@@ -86,7 +86,10 @@ class Why(Enum):
     GROUP_AT_MIN = ("its group is at its minimum of {have}", "Lower the minimum.")
     CLUSTER_MINIMUM = ("the cluster would fall under the minimum of --{subject}", "Lower that flag.")
     GROUP_HOLD = ("its group cannot remove a chosen node now: {subject}", "")
-    UTILIZED = ("{have:.0%} of its {subject} is requested, over the threshold of {need:.0%}", "Raise the threshold.")
+    UTILIZED = (
+        "{have:.0%} of its {subject} is requested, over the threshold of {need:.0%}",
+        "Raise --scale-down-utilization-threshold (for GPUs, --scale-down-gpu-utilization-threshold), or its group's.",
+    )
     NOT_SAFE_TO_EVICT = ("pod {subject} is annotated as not safe to evict", "Remove its safe-to-evict annotation.")
     UNTIL_COMPLETION = ("pod {subject} may go only on completion", "")
     BAD_ANNOTATION = ("pod {subject}", "Correct the annotation.")

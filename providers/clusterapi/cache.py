@@ -20,6 +20,7 @@ from providers.clusterapi.objects import DEPLOYMENT, MACHINE, PLURALS, POOL, SET
 from providers.clusterapi.scope import Scope
 
 REQUIRED = (MACHINE, SET, DEPLOYMENT)
+_IF_ABSENT = {MACHINE: " (give the management cluster's kubeconfig as --cloud-config, or another --cloud-provider)"}
 GIVE_UP_AFTER = 10.0
 """Seconds for which an optional kind may fail, as behind a broken conversion webhook, before we go on without it."""
 AHEAD_FOR = 120.0
@@ -151,7 +152,7 @@ class Cache:
         else:
             (name, _, group), version = kind.partition("."), ""
         wire, cut_down = reader(kind)
-        what = Kind(name, group, version, namespace, optional=kind not in REQUIRED)
+        what = Kind(name, group, version, namespace, optional=kind not in REQUIRED, if_absent=_IF_ABSENT.get(kind, ""))
         feed = _Feed(self, kind, namespace)
         return Watch(self._client, what, wire, partial(cut_down, self._scope), feed, self._watch_changed, self._pace)
 
