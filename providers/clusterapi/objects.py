@@ -131,7 +131,7 @@ def _scalable(scope: Scope, found: wire.Scalable) -> Scalable:
         topology_name=meta.labels.get(topology_label, ""),
         annotations={key: text for key, text in meta.annotations.items() if selected and key != _LAST_APPLIED},
         node_labels={key: text for key, text in spec.template.metadata.labels.items() if _reaches_nodes(key)},
-        taints=tuple(Taint(taint.key, taint.value, taint.effect) for taint in machine.taints),
+        taints=machine.taints,
         launch=(
             ref.kind,
             ref.name,

@@ -77,8 +77,7 @@ class ClusterApi:
 
     def grow(self, group: NodeGroup, target: int) -> None:
         def needed(family: Family) -> bool:
-            if family.undecided:
-                raise Conflict(f"{group.id}: the outcome of a removal is still unknown")
+            _expect_decided(family)
             if family.target >= target:
                 return False
             expect_target(family, group.target)
@@ -92,8 +91,7 @@ class ClusterApi:
 
     def cancel(self, group: NodeGroup, target: int) -> None:
         def needed(family: Family) -> bool:
-            if family.undecided:
-                raise Conflict(f"{group.id}: the outcome of a removal is still unknown")
+            _expect_decided(family)
             if family.target <= target:
                 return False
             expect_target(family, group.target)
@@ -181,3 +179,8 @@ class ClusterApi:
         """Which Machine ends is judged from the cache, and no condition on the write covers that."""
         if trouble := self._trouble():
             raise Unavailable(trouble)
+
+
+def _expect_decided(family: Family) -> None:
+    if family.undecided:
+        raise Conflict(f"{family.owner.key}: the outcome of a removal is still unknown")

@@ -4,6 +4,8 @@ from typing import Any
 
 import msgspec
 
+from autoscaler.model.nodes import Taint
+
 
 class Wire(msgspec.Struct, rename="camel", frozen=True, gc=False):
     pass
@@ -53,12 +55,6 @@ class Status(Report, frozen=True):
     deprecated: Deprecated = Deprecated()
     replicas: int = 0
     node_ref: Reference = Reference()
-
-
-class Taint(Wire, frozen=True):
-    key: str
-    effect: str
-    value: str = ""
 
 
 class Bootstrap(Wire, frozen=True):
