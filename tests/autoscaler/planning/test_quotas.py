@@ -192,6 +192,17 @@ def test_a_bad_share_is_reported_and_not_written(share):
     assert len(plan.problems[0].message) < 200
 
 
+@given(st.text(st.characters(codec="utf-8")) | st.text("0159.% -e\u0663"), st.text("acemnrtuxi "))
+def test_no_share_or_basis_stops_another_queue(share, basis):
+    world = BatchWorld()
+    for name in ("odd", "sound"):
+        world.group(name, max=10, cpu=4)
+        world.add(flavor(name))
+    world.add(queue("odd", share, "odd", basis=basis), queue("sound", "50%", "sound"))
+    world.step()
+    assert world.quotas("sound") == {"sound": "20"}
+
+
 def test_a_bad_basis_is_reported_and_not_written():
     plan = one_queue(basis="live").plan().plan
     assert (plan.writes, plan.quotas[0].trouble.why) == ((), Why.BAD_BASIS)
