@@ -37,6 +37,11 @@ class AffinityTerm(Value, frozen=True, cache_hash=True):
     namespaces: tuple[str, ...]
     namespace_selector: Selector | None = None
 
+    @property
+    def scope(self) -> tuple[str, ...] | None:
+        """The only namespaces that it can select in, if it names them all."""
+        return self.namespaces if self.namespace_selector is None else None
+
 
 class Spread(Value, frozen=True):
     topology_key: str

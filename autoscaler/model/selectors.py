@@ -1,10 +1,13 @@
 """Label selectors and node selector terms, in one form."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Generic, TypeVar
 
 from autoscaler.model.units import LARGEST
 from autoscaler.model.value import Value
+
+T = TypeVar("T")
 
 NODE_NAME = "field metadata.name"
 """The key that stands for a node's name. The space keeps it apart from every label."""
@@ -55,10 +58,23 @@ def matches(selector: Selector | None, labels: Mapping[str, str]) -> bool:
     return selector is not None and all(rule.admits(labels.get(rule.key)) for rule in selector)
 
 
-def telltales(selector: Selector | None) -> Iterable[tuple[str, str] | None]:
-    """Labels of which whatever matches must have one, to file the selector under. None if there is no such label."""
-    needed = next((rule for rule in selector or () if rule.operator == "In"), None)
-    return {(needed.key, value) for value in needed.values} if needed else [None]
+class Filing(Generic[T]):
+    """Things that select pods, each filed under a label and a namespace that a pod must have to be selected."""
+
+    def __init__(self) -> None:
+        self._filed: dict[str | None, dict[tuple[str, str] | None, list[T]]] = {}
+
+    def add(self, thing: T, selector: Selector | None, namespaces: Iterable[str] | None) -> None:
+        needed = next((rule for rule in selector or () if rule.operator == "In"), None)
+        for namespace in [None] if namespaces is None else set(namespaces):
+            for label in {(needed.key, value) for value in needed.values} if needed else [None]:
+                self._filed.setdefault(namespace, {}).setdefault(label, []).append(thing)
+
+    def suspects(self, namespace: str, labels: Mapping[str, str]) -> Iterator[T]:
+        """A few, among which is each that selects such a pod."""
+        for filed in filter(None, (self._filed.get(namespace), self._filed.get(None))):
+            for label in (None, *labels.items()):
+                yield from filed.get(label, ())
 
 
 def equal_to(labels: Mapping[str, str]) -> Selector:

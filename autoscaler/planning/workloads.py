@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import chain
 
 from autoscaler.model.pods import Identity, Pod
-from autoscaler.model.selectors import matches, telltales
+from autoscaler.model.selectors import Filing, matches
 from autoscaler.model.workloads import Budget
 from autoscaler.planning.scene import Scene
 
@@ -39,19 +39,15 @@ class Workloads:
     def budgets(self, pod: Pod) -> list[Budget]:
         identity = pod.identity
         if identity not in self._budgets_of:
-            filed = self._filed
-            suspects = (
-                one for label in (None, *identity.labels.items()) for one in filed.get((identity.namespace, label), ())
-            )
+            suspects = self._filed.suspects(identity.namespace, identity.labels)
             self._budgets_of[identity] = [one for one in suspects if matches(one.selector, identity.labels)]
         return self._budgets_of[identity]
 
     @cached_property
-    def _filed(self) -> dict[tuple[str, tuple[str, str] | None], list[Budget]]:
-        filed: dict[tuple[str, tuple[str, str] | None], list[Budget]] = {}
+    def _filed(self) -> Filing[Budget]:
+        filed: Filing[Budget] = Filing()
         for budget in self._cluster.budgets.values():
-            for label in telltales(budget.selector):
-                filed.setdefault((budget.namespace, label), []).append(budget)
+            filed.add(budget, budget.selector, (budget.namespace,))
         return filed
 
     @cached_property

@@ -16,11 +16,14 @@ from autoscaler.model.storage import VolumeId
 from autoscaler.scheduling.bits import Mask
 from autoscaler.scheduling.census import Census, Ledger, Placement, Repellers, Tally, Whereabouts, shift
 from autoscaler.scheduling.claims import Claims
+from autoscaler.scheduling.levels import Gauge, Levels
 from autoscaler.scheduling.slots import Role, Slot, Slots
 
 L = TypeVar("L", bound=Ledger)
 Column = NDArray[np.float64]
 """One number for each slot. Floats hold every real amount exactly, and cannot overflow on an absurd one."""
+FEW_SLOTS = 8
+"""A workload on no more than these is counted afresh each time."""
 
 
 @dataclass
@@ -42,6 +45,9 @@ class Board:
         self._columns: dict[str, Column] = {}
         self._first_values: dict[str, Callable[[Slot], float]] = {}
         self._ledgers: list[Ledger] = []
+        self._touched: list[int] = []
+        """The slots whose pods have changed, in order. A new list begins when slots are taken away."""
+        self._gauges: dict[tuple[int, str, bool], Gauge] = {}
         self._undo: list[Callable[[], object]] = []
 
     @property
@@ -97,6 +103,14 @@ class Board:
         gone = set(map(id, pods))
         self.pods[index] = tuple(pod for pod in self.pods[index] if id(pod) not in gone)
 
+    def levels(self, where: Whereabouts, key: str, eligible: Mask, with_ending: bool) -> Levels:
+        """`where` is from one of this board's indexes."""
+        if (gauge := self._gauges.get(name := (id(where), key, with_ending))) is None:
+            gauge = Gauge(self.slots, key, where, with_ending)
+            if len(where) > FEW_SLOTS:
+                self._gauges[name] = gauge
+        return gauge.read(eligible, self._touched)
+
     def take_volume(self, name: str) -> None:
         self.taken_volumes.add(name)
         self.on_undo(partial(self.taken_volumes.discard, name))
@@ -110,7 +124,7 @@ class Board:
 
     @cached_property
     def census(self) -> Census:
-        return self._open(Census())
+        return self._open(Census(self.cluster.namespaces))
 
     @cached_property
     def repellers(self) -> Repellers:
@@ -138,6 +152,7 @@ class Board:
         return ledger
 
     def _post(self, placements: Sequence[Placement], step: int) -> None:
+        self._touched += [index for index, _ in placements]
         for ledger in self._ledgers:
             ledger.count(placements, step)
 
@@ -166,6 +181,7 @@ class Board:
     def _truncate(self, size: int) -> None:
         self._post([*enumerate(self.pods[size:], size)], -1)
         del self.pods[size:]
+        self._touched = []
         self.slots.truncate(size)
 
 

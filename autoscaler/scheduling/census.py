@@ -1,15 +1,17 @@
 """Where pods of each sort are. Selectors look at each distinct label set once, never at each pod."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from itertools import chain
 from operator import attrgetter
 from typing import Generic, Protocol, TypeVar
 
 from autoscaler.model.pods import AffinityTerm, Identity, Pod
-from autoscaler.model.selectors import Requirement, Selector, matches, telltales
+from autoscaler.model.selectors import Filing, Requirement, matches
 
 K = TypeVar("K", bound=Hashable)
 Whereabouts = dict[int, int]
 """How many on each slot."""
+Terms = tuple[AffinityTerm, ...]
 Placement = tuple[int, Sequence[Pod]]
 """A slot, and some pods on it."""
 
@@ -49,58 +51,75 @@ class Tally(Generic[K]):
 
 
 class Repellers(Tally[AffinityTerm]):
-    """The anti-affinity terms of placed pods, filed under one label that a pod must have to be repelled."""
+    """The anti-affinity terms of placed pods."""
 
     def __init__(self) -> None:
         super().__init__(attrgetter("shape.anti_affinity"))
         self.label_keys: set[str] = set()
-        self._filed: dict[tuple[str, str] | None, list[AffinityTerm]] = {}
-
-    def suspects(self, identity: Identity) -> Iterator[AffinityTerm]:
-        for label in (None, *identity.labels.items()):
-            yield from self._filed.get(label, ())
+        self.filed: Filing[AffinityTerm] = Filing()
 
     def _discover(self, key: AffinityTerm) -> None:
         self.label_keys.update(rule.key for rule in key.selector or ())
-        for label in telltales(key.selector):
-            self._filed.setdefault(label, []).append(key)
+        self.filed.add(key, key.selector, key.scope)
 
 
 class Census:
-    def __init__(self) -> None:
-        self.everyone: dict[Identity, Whereabouts] = {}
-        self.ending: dict[Identity, Whereabouts] = {}
+    """The whereabouts of pods by their labels. One that is being deleted on slot `i` is counted under `~i`."""
+
+    def __init__(self, namespaces: Mapping[str, Mapping[str, str]]) -> None:
+        self._namespaces = namespaces
+        self._tallies: dict[Identity, list[Whereabouts]] = {}
+        """Its own, and then that of each selection which it is in."""
         self._by_label: dict[str, dict[str | None, list[Identity]]] = {}
+        self._selections: dict[Terms, Whereabouts] = {}
+        self._filed: Filing[Terms] = Filing()
 
     def count(self, placements: Iterable[Placement], step: int) -> None:
-        everyone = self.everyone
+        tallies = self._tallies
         for index, pods in placements:
             for pod in pods:
-                identity = pod.identity
-                if (where := everyone.get(identity)) is None:
-                    where = everyone[identity] = {}
-                    for key, values in self._by_label.items():
-                        values.setdefault(_value(identity, key), []).append(identity)
-                shift(where, index, step)
-                if pod.ends_at:
-                    shift(self.ending.setdefault(identity, {}), index, step)
+                for where in tallies.get(pod.identity) or self._discover(pod.identity):
+                    shift(where, ~index if pod.ends_at else index, step)
 
-    def suspects(self, selector: Selector | None, namespaces: tuple[str, ...] | None) -> Iterable[Identity]:
-        """A short list that holds every identity that the selector matches in these namespaces, or in any."""
-        if selector is None:
+    def selected(self, terms: Terms) -> Whereabouts:
+        """Of the pods that match all the terms. It is kept up to date from now on."""
+        if terms not in self._selections:
+            where = self._selections[terms] = {}
+            self._filed.add(terms, terms[0].selector, terms[0].scope)
+            for identity in self._suspects(terms[0]):
+                if self._is_among(terms, identity):
+                    self._tallies[identity].append(where)
+                    for spot, count in self._tallies[identity][0].items():
+                        shift(where, spot, count)
+        return self._selections[terms]
+
+    def _discover(self, identity: Identity) -> list[Whereabouts]:
+        for key, values in self._by_label.items():
+            values.setdefault(_value(identity, key), []).append(identity)
+        tallies = self._tallies[identity] = [{}]
+        for terms in self._filed.suspects(identity.namespace, identity.labels) if self._selections else ():
+            if self._is_among(terms, identity):
+                tallies.append(self._selections[terms])
+        return tallies
+
+    def _is_among(self, terms: Terms, identity: Identity) -> bool:
+        return all(selects(term, identity, self._namespaces) for term in terms)
+
+    def _suspects(self, term: AffinityTerm) -> Iterable[Identity]:
+        """A short list that holds every identity that the term matches."""
+        if term.selector is None:
             return ()
-        needed = [rule for rule in selector if rule.operator == "In"]
-        if namespaces is not None:
-            needed.append(Requirement(_NAMESPACE, "In", namespaces))
+        needed = [rule for rule in term.selector if rule.operator == "In"]
+        if term.scope is not None:
+            needed.append(Requirement(_NAMESPACE, "In", term.scope))
         if not needed:
-            return self.everyone
-        shortest = min(map(self._with, needed), key=lambda lists: sum(map(len, lists)))
-        return [identity for found in shortest for identity in found]
+            return self._tallies
+        return chain(*min(map(self._with, needed), key=lambda lists: sum(map(len, lists))))
 
     def _with(self, rule: Requirement) -> list[list[Identity]]:
         if rule.key not in self._by_label:
             values = self._by_label[rule.key] = {}
-            for identity in self.everyone:
+            for identity in self._tallies:
                 values.setdefault(_value(identity, rule.key), []).append(identity)
         return [self._by_label[rule.key].get(value, []) for value in set(rule.values)]
 

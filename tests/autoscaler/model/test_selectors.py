@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autoscaler.model.selectors import Requirement, describe_terms, matches, telltales
+from autoscaler.model.selectors import Filing, Requirement, describe_terms, matches
 
 keys, values = st.sampled_from("ab"), st.sampled_from(["", "x", "y"])
 operators = st.sampled_from(["In", "NotIn", "Exists", "DoesNotExist"])
@@ -34,9 +34,12 @@ def test_an_empty_selector_matches_everything_and_a_missing_one_nothing():
     assert not matches(None, {})
 
 
-@given(selectors, st.dictionaries(keys, values))
-def test_whatever_a_selector_matches_finds_it_under_one_of_its_labels(selector, labels):
-    assert not matches(selector, labels) or set(telltales(selector)) & {None, *labels.items()}
+@given(selectors, st.sampled_from([None, (), ("ours",), ("other", "ours", "ours")]), st.dictionaries(keys, values))
+def test_whatever_a_selector_matches_finds_it_in_the_filing_once(selector, namespaces, labels):
+    filing = Filing()
+    filing.add("it", selector, namespaces)
+    found = list(filing.suspects("ours", labels))
+    assert found == ["it"] if matches(selector, labels) and namespaces != () else len(found) <= 1
 
 
 def test_terms_are_described_in_one_line():
