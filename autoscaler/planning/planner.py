@@ -7,10 +7,10 @@ from msgspec.structs import replace
 from autoscaler.model.memory import Memory
 from autoscaler.model.plan import Action, Plan
 from autoscaler.model.snapshot import Snapshot
+from autoscaler.planning.assessment import assess
 from autoscaler.planning.quotas import plan_quotas
 from autoscaler.planning.scale_down import plan_scale_down
 from autoscaler.planning.scale_up import ScaleUp
-from autoscaler.planning.scene import Scene
 from autoscaler.settings import Settings
 
 
@@ -18,7 +18,7 @@ class Planner:
     """One plan in two halves, so that resizes can leave before scale-down is thought about."""
 
     def __init__(self, snapshot: Snapshot, memory: Memory, settings: Settings, now: float) -> None:
-        self._scene = Scene(snapshot, memory, settings, now)
+        self._scene = assess(snapshot, memory, settings, now)
         self._scale_up = ScaleUp(self._scene)
 
     def scale_up(self) -> list[Action]:

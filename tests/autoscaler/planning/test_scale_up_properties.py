@@ -6,9 +6,9 @@ import random
 import pytest
 
 from autoscaler.model.reasons import Why
+from autoscaler.planning.assessment import assess
 from autoscaler.planning.expanders import parse_ranking
 from autoscaler.planning.offers import offers_of
-from autoscaler.planning.scene import Scene
 from autoscaler.planning.sizing import Sizer
 from autoscaler.scheduling.slots import Role
 from autoscaler.settings import EXPANDERS
@@ -32,7 +32,7 @@ def keeps_bounds(case, seed):
 
 def serves_truly_and_leaves_no_node_empty(case, seed):
     world = case.world()
-    scene = Scene(world.snapshot(), world.memory, world.settings, world.now)
+    scene = assess(world.snapshot(), world.memory, world.settings, world.now)
     pods = list(scene.cluster.pending.values())
     sizing = Sizer(scene, offers_of(scene), parse_ranking(case.ranking), {}, set()).size(pods, {})
     judge = Judge(case)

@@ -1,0 +1,189 @@
+"""The first step of a plan: each group is set against its Nodes, and against what we remember of it."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from autoscaler.model.groups import Instance, InstanceState, NodeGroup, Pause
+from autoscaler.model.memory import Lesson, Memory
+from autoscaler.model.nodes import Node, NodeTemplate
+from autoscaler.model.plan import Action, GroupState
+from autoscaler.model.reasons import Reason, Why
+from autoscaler.model.snapshot import Host, Snapshot
+from autoscaler.planning import arrivals, templates
+from autoscaler.planning.prices import going_rate, size_of
+from autoscaler.planning.readiness import Condition, condition_of, is_unfinished, settled
+from autoscaler.planning.scene import Scene
+from autoscaler.settings import Settings
+
+
+def assess(snapshot: Snapshot, memory: Memory, settings: Settings, now: float) -> Scene:
+    scene = Scene(snapshot, memory, settings, now)
+    _Assessment(scene).make()
+    return scene
+
+
+class _Assessment:
+    def __init__(self, scene: Scene) -> None:
+        self._scene, self._snapshot, self._cluster = scene, scene.snapshot, scene.cluster
+        self._settings, self._now = scene.settings, scene.now
+        self._withdrawals: list[Action] = []
+
+    def make(self) -> None:
+        scene, hosts = self._scene, self._cluster.hosts
+        self._assess_groups()
+        unmanaged = (name for name in hosts.keys() - scene.group_of.keys() if not hosts[name].node.deleting)
+        scene.unmanaged = {name: condition_of(hosts[name], self._settings, self._now) for name in unmanaged}
+        scene.halted = self._why_halted()
+        for withdrawal in () if scene.halted else self._withdrawals:
+            scene.act(withdrawal)
+
+    def _assess_groups(self) -> None:
+        hosts = self._cluster.hosts
+        by_provider_id = {host.node.provider_id: host for host in hosts.values() if host.node.provider_id}
+        states = []
+        for group in sorted(self._snapshot.groups, key=lambda group: group.id):
+            found = ((one, by_provider_id.get(one.provider_id) or hosts.get(one.node_name)) for one in group.instances)
+            states.append(self._assess(group, found))
+        rate = going_rate(
+            (one.price, one.template.capacity) for one in states if one.template and not one.price_is_estimate
+        )
+        for state in states:
+            if state.price_is_estimate and state.template:
+                state = replace(state, price=rate * size_of(state.template.capacity))
+            self._scene.groups[state.id] = state
+            self._scene.group_of.update(dict.fromkeys(state.members, state))
+
+    def _assess(self, group: NodeGroup, found: Iterable[tuple[Instance, Host | None]]) -> GroupState:
+        settings, now, known = self._settings, self._now, self._scene.recall(group.id)
+        lesson = templates.follow_edits(known.lesson, group, now)
+        expected = templates.template_of(group, lesson, settings)
+        members: dict[str, Instance] = {}
+        nodes: dict[Condition, list[str]] = {condition: [] for condition in Condition}
+        absent, deleting = [], []
+        for instance, host in found:
+            if host is None:
+                if instance.state is not InstanceState.DELETING:
+                    absent.append(instance)
+                continue
+            node = host.node
+            members[node.name] = instance
+            if instance.state is InstanceState.DELETING or node.deleting:
+                deleting.append(node.name)
+                continue
+            condition = condition_of(host, settings, now, group)
+            if (
+                condition is Condition.READY
+                and expected
+                and not _predates(node, lesson)
+                and is_unfinished(host, group, expected, arrivals.is_awaited(instance.id, known), settings, now)
+            ):
+                condition = Condition.STARTING
+            nodes[condition].append(node.name)
+
+        target = max(group.target, self._snapshot.activity.growing.get(group.id, 0))
+        starting, unready = ({members[n].id for n in nodes[one]} for one in (Condition.STARTING, Condition.UNREADY))
+        coming = self._follow_arrivals(group, target, absent, starting, unready)
+        # With nothing else to go by, even a node that is not ready tells what the next one will be.
+        others = [] if expected else nodes[Condition.UNREADY] + nodes[Condition.STARTING]
+        lesson = self._relearn(group, lesson, expected, nodes[Condition.READY] or others)
+        self._scene.remember(group.id, lesson=lesson)
+        backoff = self._scene.recall(group.id).backoff
+        state = GroupState(
+            group=group,
+            target=target,
+            template=templates.template_of(group, lesson, settings),
+            price=group.price or 0.0,
+            price_is_estimate=group.price is None,
+            members=members,
+            ready=tuple(nodes[Condition.READY]),
+            starting=tuple(nodes[Condition.STARTING]),
+            unready=tuple(nodes[Condition.UNREADY]),
+            deleting=tuple(deleting),
+            awaited=coming.awaited,
+            given_up=len(coming.lost) + coming.memory.given_up_unfilled,
+            backoff=backoff if backoff and now < backoff.until else None,
+            healthy=not self._too_many_unready(len(nodes[Condition.UNREADY]), len(members)),
+            cannot_grow=None,
+        )
+        return replace(state, cannot_grow=self._why_not_grow(state))
+
+    def _follow_arrivals(
+        self, group: NodeGroup, target: int, absent: Sequence[Instance], starting: set[str], unready: set[str]
+    ) -> arrivals.Arrivals:
+        known = self._scene.recall(group.id)
+        if self._snapshot.out_of_reach:
+            # A stale cache makes nodes look missing, so nothing runs out meanwhile.
+            return arrivals.Arrivals(known, len(absent) + sum(count for _, count in known.unfilled), ())
+        patience = self._scene.option(group, "max_node_provision_time")
+        coming = arrivals.follow(group, target, absent, starting, unready, known, patience, self._now)
+        self._scene.remembered[group.id] = coming.memory
+        self._scene.wake_at(coming.next_timeout)
+        for fact in coming.facts:
+            self._scene.note(fact)
+        may_write = (
+            group.id not in self._scene.busy_groups
+            and not self._scene.pause_of(group)
+            and self._now >= known.withdraw_after
+        )
+        doubt = self._snapshot.activity.doubts.get(group.id)
+        if may_write and (withdrawal := arrivals.withdrawal(group, coming, doubt, self._settings)):
+            self._withdrawals.append(withdrawal)
+        return coming
+
+    def _relearn(
+        self, group: NodeGroup, lesson: Lesson | None, expected: NodeTemplate | None, names: Sequence[str]
+    ) -> Lesson | None:
+        nodes = (self._cluster.hosts[name].node for name in names)
+        newest = sorted((node for node in nodes if not _predates(node, lesson)), key=lambda n: (-n.created, n.name))
+        voters = tuple(settled(node, expected, self._now) for node in newest[: templates.MOST_VOTERS])
+        self._scene.samples[group.id] = voters
+        if not voters:
+            return lesson and self._age(lesson)
+        limits = self._cluster.storage.attach_limits
+        limits_are_known = lesson and set(limits.get(voters[0].name, ())) <= set(lesson.template.attach_limits)
+        if lesson and limits_are_known and voters == self._scene.memory.samples.get(group.id):
+            return lesson
+        template = templates.learn(group, voters, limits, self._settings)
+        return Lesson(template, group.template, group.template_revision, lesson.edited_at if lesson else 0.0)
+
+    def _age(self, lesson: Lesson) -> Lesson | None:
+        """For a lesson that no node bears out any longer."""
+        since = lesson.alone_since or self._now
+        if self._now - since > self._settings.node_info_cache_expire_time:
+            return None
+        if self._now - since > self._settings.node_group_backoff_reset_timeout:
+            lesson = templates.relent(lesson)
+        return replace(lesson, alone_since=since)
+
+    def _why_not_grow(self, state: GroupState) -> Reason | None:
+        if state.group.pause is Pause.ALL:
+            return Reason(Why.PAUSED, f"all, on {state.id}")
+        if state.backoff:
+            self._scene.wake_at(state.backoff.until)
+            return Reason(Why.BACKED_OFF, state.backoff.failure.code, until=state.backoff.until)
+        if not state.healthy:
+            return Reason(Why.GROUP_UNHEALTHY, need=len(state.members), have=len(state.unready))
+        return None if state.template else Reason(Why.NO_TEMPLATE)
+
+    def _why_halted(self) -> Reason | None:
+        if self._snapshot.out_of_reach:
+            return Reason(Why.OUT_OF_REACH, self._snapshot.out_of_reach)
+        if self._cluster.pause is Pause.ALL:
+            return Reason(Why.PAUSED, "all, on the status ConfigMap")
+        total = len(self._cluster.hosts)
+        unready = sum(len(state.unready) for state in self._scene.groups.values())
+        unready += sum(condition is Condition.UNREADY for condition in self._scene.unmanaged.values())
+        if self._too_many_unready(unready, total) or not (self._settings.scale_up_from_zero or self._scene.usable):
+            return Reason(Why.CLUSTER_UNHEALTHY, need=total, have=unready)
+        return None
+
+    def _too_many_unready(self, unready: int, total: int) -> bool:
+        settings = self._settings
+        return (
+            unready > settings.ok_total_unready_count and 100 * unready > settings.max_total_unready_percentage * total
+        )
+
+
+def _predates(node: Node, lesson: Lesson | None) -> bool:
+    return lesson is not None and node.created < lesson.edited_at
