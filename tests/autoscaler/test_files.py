@@ -128,3 +128,14 @@ def test_any_text_is_read_or_refused_in_one_line(text):
         assert isinstance(parse_documents(text.encode(), "f"), list)
     except BadFile as error:
         assert str(error).isprintable()
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.sampled_from([b"", b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff", b'{"size": "']), st.binary(max_size=12))
+def test_any_bytes_are_read_or_refused_in_one_line(tmp_path_factory, start, rest):
+    path = tmp_path_factory.getbasetemp() / "bytes"
+    path.write_bytes(start + rest)
+    try:
+        assert isinstance(load(path, Pool), Pool)
+    except BadFile as error:
+        assert str(error).isprintable()

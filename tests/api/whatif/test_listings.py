@@ -105,3 +105,10 @@ def test_what_a_program_wrote_is_read_as_in_a_small_file(items, style):
     Dumper.add_representer(str, lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", text, style))
     text = "items:\n" + yaml.dump(items, Dumper=Dumper, allow_unicode=True)
     assert outcome(yaml_listing, text) == outcome(parse_documents, text)
+
+
+@settings(max_examples=300)
+@given(TEXTS | st.text(' \n-:[]{},"&*!<|>?#a1.'))
+def test_any_damage_to_an_item_is_refused_in_one_line_or_spares_its_neighbours(text):
+    found = outcome(yaml_listing, f"items:\n{ORDINARY}- a: {text}\n{ORDINARY}")
+    assert found.isprintable() if isinstance(found, str) else found[0]["items"][0]["metadata"] == {"name": "web"}
