@@ -20,7 +20,7 @@ Cluster (cluster.py)
                              items(kind, namespace, labels=, fields=), patch(kind, name, change, namespace, subresource)
     create(*objects)         Namespaces are created as needed.
     add_pods(app, n, ...)    Pods that have a controller but are not replaced; takes `pod()`'s options.
-    pods/running/pending/unschedulable(app), nodes(pool), events(reason), set_node_ready(name, ready)
+    pods/running/pending/unschedulable(app), nodes(pool), events(reason)
     add_group(name, ...)     Returns a `Group` (groups.py lists the options), whose fields a test may change later.
                              Its nodes have the label `pool=<name>`. It records `replicas`, `history`, `victims`,
                              `unmarked_victims`, `pods_lost` and `pods_cut_short`.

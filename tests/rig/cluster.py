@@ -3,11 +3,10 @@
 import contextlib
 import itertools
 
-from api.sandbox.admin import STRATEGIC_PATCH
 from api.sandbox.kubelet import SimulatedKubelet
 from tests.rig import rbac
 from tests.rig.audit import AuditLog
-from tests.rig.builders import condition, job, pod
+from tests.rig.builders import job, pod
 from tests.rig.cluster_api import SimulatedClusterApi
 from tests.rig.crds import CAPI, install_crd
 from tests.rig.groups import Group
@@ -120,15 +119,6 @@ class Cluster(contextlib.ExitStack):
 
     def events(self, reason=None):
         return self.admin.items("Event", fields=f"reason={reason}" if reason else "")
-
-    def set_node_ready(self, name, ready, age=0):
-        """With the taint that the node lifecycle controller would add. `age` backdates the change, in seconds."""
-        key = "node.kubernetes.io/not-ready"
-        change = {"status": {"conditions": [condition("Ready", ready, age=age)]}}
-        found = self.admin.patch("Node", name, change, subresource="status", style=STRATEGIC_PATCH)
-        taints = [taint for taint in found["spec"].get("taints", ()) if taint["key"] != key]
-        added = [] if ready else [{"key": key, "effect": "NoSchedule"}]
-        self.admin.patch("Node", name, {"spec": {"taints": taints + added}})
 
 
 def _ensure_namespace(admin, name):
