@@ -25,7 +25,7 @@ class HttpSide:
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.port: int = self._socket.getsockname()[1]
         self._stop: Future[None] = Future()
-        self._thread = threading.Thread(target=self._serve, name="http", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="http", daemon=True)
 
     def start(self) -> None:
         self._thread.start()
@@ -41,7 +41,7 @@ class HttpSide:
         else:
             self._socket.close()
 
-    def _serve(self) -> None:
+    def _run(self) -> None:
         # If this fails the socket closes, so that probes fail rather than hang.
         with self._socket:
             # These imports are the slowest of the service. Here they overlap with the first lists.
