@@ -38,6 +38,7 @@ OBJECTS = [
     batch.request("request", {"work": 2}, noRetry="true") | {"status": {"conditions": [builders.condition("A", True)]}},
     batch.buffer("spare", template="work", replicas=1, limits={"cpu": "4"}),
     batch.buffer("share", deployment="work", percentage=50),
+    batch.resource_quota("cap", {"requests.cpu": "8", "memory": "8Gi"}, {"memory": "1Gi"}, scopes=["NotBestEffort"]),
 ]
 
 
