@@ -307,7 +307,7 @@ class Settings:
     )
     max_drain_parallelism: int = _flag(1, Kind.COUNT, Group.DRAIN, "Most nodes being drained at once.")
     max_graceful_termination_sec: int = _flag(
-        600, Kind.COUNT, Group.DRAIN, "Most seconds that an evicted pod gets to shut down."
+        600, Kind.COUNT, Group.DRAIN, "Most seconds that an evicted pod gets to shut down. 0 sets no bound."
     )
     drain_priority_config: tuple[tuple[int, int], ...] = _flag(
         (), Kind.STAGES, Group.DRAIN, "Drain in stages by pod priority, each with its own grace period."

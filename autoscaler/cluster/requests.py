@@ -10,13 +10,14 @@ def requests_of(spec: wire.PodSpec, status: wire.PodStatus, infeasible: bool) ->
     """The most that is ever needed at once, while starting or while running. `infeasible` is said of a resize."""
     statuses = {one.name: one for one in (*(status.container_statuses or ()), *(status.init_container_statuses or ()))}
 
-    def asked(container: wire.Container) -> dict[str, int]:
-        wanted = _amounts(container.resources)
-        actual = statuses.get(container.name)
+    def resized(wanted: dict[str, int], actual: wire.ContainerStatus | wire.PodStatus | None) -> dict[str, int]:
         if actual is None or actual.resources is None:
             return wanted
         held = _larger(_amounts(actual.resources), _thousandths(actual.allocated_resources))
         return held if infeasible else _larger(wanted, held)
+
+    def asked(container: wire.Container) -> dict[str, int]:
+        return resized(_amounts(container.resources), statuses.get(container.name))
 
     running: dict[str, int] = {}
     starting: dict[str, int] = {}
@@ -28,7 +29,9 @@ def requests_of(spec: wire.PodSpec, status: wire.PodStatus, infeasible: bool) ->
     for container in spec.containers:
         running = _sum(running, asked(container))
     containers = _larger(running, starting)
-    total = _sum(containers | _whole_pod(spec.resources, containers), _thousandths(spec.overhead))
+    whole = _whole_pod(spec.resources, containers)
+    whole |= {name: amount for name, amount in resized(whole, status).items() if name in whole}
+    total = _sum(containers | whole, _thousandths(spec.overhead))
     return {name: from_thousandths(name, amount) for name, amount in total.items()} | {PODS: 1}
 
 

@@ -37,6 +37,7 @@ def shape_of(spec: wire.PodSpec, status: wire.PodStatus, identity: Identity) -> 
             disks,
             status.container_statuses,
             status.init_container_statuses,
+            (status.resources, status.allocated_resources) if spec.resources else None,
             infeasible,
             _seen_by_terms(spec, identity) if spec.affinity or spec.topology_spread_constraints else None,
         )

@@ -89,7 +89,7 @@ class ClusterState:
                 classes=self._copy("StorageClass"),
                 capacities=self._copy("CSIStorageCapacity"),
                 attachments=self._copy("VolumeAttachment"),
-                tracks_capacity=self._copy("CSIDriver"),
+                drivers=self._copy("CSIDriver"),
                 attach_limits=self._copy("CSINode"),
             ),
             priorities=priorities.priorities if priorities else None,

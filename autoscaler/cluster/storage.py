@@ -133,18 +133,19 @@ def read_capacity(capacity: Capacity) -> storage.StorageCapacity:
 
 class _DriverSpec(Wire, frozen=True):
     storage_capacity: bool = False
+    prevent_pod_scheduling_if_missing: bool = False
 
 
 class Driver(wire.Object, frozen=True):
     spec: _DriverSpec = _DriverSpec()
 
 
-def read_driver(driver: Driver) -> bool:
-    return driver.spec.storage_capacity
+def read_driver(driver: Driver) -> storage.Driver:
+    return storage.Driver(driver.spec.storage_capacity, driver.spec.prevent_pod_scheduling_if_missing)
 
 
 class _Count(Wire, frozen=True):
-    count: int | None = None
+    count: int = 2**31 - 1
 
 
 class _NodeDriver(Wire, frozen=True):
@@ -161,7 +162,7 @@ class CsiNode(wire.Object, frozen=True):
 
 
 def read_csi_node(node: CsiNode) -> dict[str, int]:
-    return {one.name: one.allocatable.count for one in node.spec.drivers or () if one.allocatable.count is not None}
+    return {one.name: one.allocatable.count for one in node.spec.drivers or ()}
 
 
 class _AttachmentSource(Wire, frozen=True):

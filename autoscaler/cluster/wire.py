@@ -194,6 +194,8 @@ class PodStatus(Wire, frozen=True):
     conditions: tuple[Condition, ...] | None = None
     container_statuses: tuple[ContainerStatus, ...] | None = None
     init_container_statuses: tuple[ContainerStatus, ...] | None = None
+    resources: Requests | None = None
+    allocated_resources: Quantities | None = None
 
 
 class Pod(Object, frozen=True):

@@ -58,6 +58,12 @@ class StorageCapacity(Value, frozen=True):
     largest_volume: int
 
 
+class Driver(Value, frozen=True):
+    tracks_capacity: bool = False
+    must_be_present: bool = False
+    """The scheduler keeps its volumes' pods off nodes that do not have it."""
+
+
 class Attachment(Value, frozen=True):
     node: str
     driver: str
@@ -72,7 +78,6 @@ class Storage(Value, frozen=True):
     classes: Mapping[str, StorageClass] = {}
     capacities: Mapping[str, StorageCapacity] = {}
     attachments: Mapping[str, Attachment] = {}
-    tracks_capacity: Mapping[str, bool] = {}
-    """By CSI driver."""
+    drivers: Mapping[str, Driver] = {}
     attach_limits: Mapping[str, Mapping[str, int]] = {}
-    """By node, then by CSI driver."""
+    """By node, then by each CSI driver that it has."""

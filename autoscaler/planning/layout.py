@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from autoscaler.model.nodes import HARD_TAINT
 from autoscaler.model.pods import Pod
 from autoscaler.model.snapshot import Host
-from autoscaler.planning.readiness import settled
+from autoscaler.planning.readiness import SETTLING_TIME, settled
 from autoscaler.planning.scene import Scene
 from autoscaler.scheduling.slots import Role, Slot
 
@@ -20,7 +20,11 @@ def slot_of(scene: Scene, host: Host, nominated: Mapping[str, Sequence[Pod]]) ->
         staying = (pod for pod in host.pods if not (thinned and scene.is_expendable(pod)))
         host = Host.of(node, (*staying, *nominated.get(node.name, ())))
     is_open = node.name in scene.usable and node.name not in scene.memory.removals and not node.taint(HARD_TAINT)
-    return Slot.of(host, Role.OPEN if is_open else Role.CLOSED, scene.cluster.storage)
+    slot = Slot.of(host, Role.OPEN if is_open else Role.CLOSED, scene.cluster.storage)
+    # A new node is about to get its drivers, and must not be bought again meanwhile.
+    if scene.required_drivers and scene.now - node.created >= SETTLING_TIME:
+        return replace(slot, attach_limits={**dict.fromkeys(scene.required_drivers, 0), **slot.attach_limits})
+    return slot
 
 
 def host_to_plan_on(scene: Scene, name: str) -> Host:

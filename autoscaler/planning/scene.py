@@ -82,6 +82,10 @@ class Scene:
         pods = chain(self.cluster.pending.values(), *(host.pods for host in self.cluster.hosts.values()))
         return all(pod.shape.preempts or pod.stays_with_node or self.is_expendable(pod) for pod in pods)
 
+    @cached_property
+    def required_drivers(self) -> list[str]:
+        return [name for name, driver in self.cluster.storage.drivers.items() if driver.must_be_present]
+
     def pause_of(self, group: NodeGroup) -> Reason | None:
         """The brake that holds this group's scale-down, if any."""
         if pause := self.cluster.pause or group.pause:

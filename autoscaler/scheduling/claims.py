@@ -137,7 +137,7 @@ class Claims:
         yield storage_class.node_terms if storage_class.provisioner else ()
         if claim.selected_node:
             yield ((Requirement(NODE_NAME, "In", (claim.selected_node,)),),)
-        if self._storage.tracks_capacity.get(storage_class.provisioner):
+        if (driver := self._storage.drivers.get(storage_class.provisioner)) and driver.tracks_capacity:
             yield tuple(
                 capacity.nodes
                 for capacity in self._storage.capacities.values()

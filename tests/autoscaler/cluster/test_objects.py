@@ -43,5 +43,5 @@ def test_a_budget_allows_nothing_until_its_status_is_of_the_current_spec(observe
 
 def test_a_csi_node_limits_only_the_drivers_that_give_a_count():
     drivers = [{"name": "a", "allocatable": {"count": 0}}, {"name": "b", "allocatable": {}}, {"name": "c"}]
-    assert read({"kind": "CSINode", "spec": {"drivers": drivers}}) == {"a": 0}
+    assert read({"kind": "CSINode", "spec": {"drivers": drivers}}) == {"a": 0, "b": 2**31 - 1, "c": 2**31 - 1}
     assert read({"kind": "CSINode", "spec": {"drivers": None}}) == {}

@@ -80,6 +80,9 @@ def test_a_pod_that_is_being_resized_holds_the_most_that_it_may_get(wanted, reas
         "conditions": [{"type": "PodResizePending", "status": "True", "reason": reason}],
     }
     assert pod(status=status, containers=[container(cpu=str(wanted))]).shape.request("cpu") == 1000 * counted
+    as_a_whole = {"resources": {"requests": {"cpu": "2"}}, "allocatedResources": {"cpu": "3"}}
+    made = pod(status=as_a_whole | {"conditions": status["conditions"]}, resources={"requests": {"cpu": str(wanted)}})
+    assert made.shape.request("cpu") == 1000 * counted
 
 
 def test_a_templates_own_label_is_added_to_a_selector_that_already_names_the_key():

@@ -7,6 +7,7 @@ from autoscaler.model.nodes import BETA_LABELS, UPSTREAM, ZONE, Taint
 from autoscaler.model.reasons import Why
 from autoscaler.planning.readiness import SETTLING_TIME
 from tests.rig.builders import GPU, taint
+from tests.rig.builders import node as lone_node
 from tests.world import World
 
 HOURS = 3600
@@ -147,6 +148,27 @@ def test_attach_limits_of_present_nodes_hold_for_new_ones():
         world.add({"kind": "PersistentVolumeClaim", "metadata": {"name": name, "namespace": "default"}, "spec": spec})
         world.pods("db", volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": name}}])
     assert [world.step().grown, world.step().grown] == [{"a": 3}, {}]
+
+
+@pytest.mark.parametrize(
+    ("insists", "drivers", "age", "grown"),
+    [(True, [], 3600, {"a": 1}), (True, [], 5, {}), (True, [{"name": "disks"}], 3600, {}), (False, [], 3600, {})],
+)
+def test_a_driver_that_insists_keeps_pods_off_a_node_that_has_had_time_to_get_it(insists, drivers, age, grown):
+    world = World()
+    world.group("a")
+    claim = {"metadata": {"name": "data", "namespace": "default"}, "spec": {"storageClassName": "disks"}}
+    named = {"metadata": {"name": "disks"}}
+    world.add(
+        lone_node("other"),
+        {"kind": "CSINode", "metadata": {"name": "other"}, "spec": {"drivers": drivers}},
+        {"kind": "CSIDriver", **named, "spec": {"preventPodSchedulingIfMissing": insists}},
+        {"kind": "StorageClass", **named, "provisioner": "disks", "volumeBindingMode": "WaitForFirstConsumer"},
+        {"kind": "PersistentVolumeClaim", **claim},
+        age=age,
+    )
+    world.pods("db", volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}])
+    assert world.step().grown == grown
 
 
 @pytest.mark.parametrize(
