@@ -133,7 +133,10 @@ class Family:
 
     @cached_property
     def _rivals(self) -> list[Machine]:
-        return [machine for machine in self.live if machine.rivals_marks and not machine.mark]
+        """Before 1.9, Cluster API ranks the unhealthy level with the marked."""
+        if not all(machine.old_style for machine in self.machines):
+            return []
+        return [machine for machine in self.live if not (machine.healthy or machine.mark)]
 
     def rivalry(self, victims: Sequence[Machine]) -> str:
         """Names an unhealthy Machine that Cluster API might end in place of one of these.
@@ -141,13 +144,12 @@ class Family:
         It breaks ties by name. Going by that among the unhealthy lets their group be rid of them, one after another.
         """
         for rival in self._rivals:
-            if rival not in victims and any(not one.rivals_marks or rival.key < one.key for one in victims):
+            if rival not in victims and any(one.healthy or rival.key < one.key for one in victims):
                 return f"Cluster API before 1.9 might end {rival.key.name} instead, which is unhealthy or has no Node"
         return ""
 
     def _instance(self, machine: Machine) -> Instance:
-        """Those without a Node are not held, since they cost no drain and several can go together."""
-        hold = self._rivals and machine.instance.node_name and self.rivalry([machine])
+        hold = self.rivalry([machine])
         return replace(machine.instance, removal_hold=hold) if hold else machine.instance
 
     @property

@@ -70,8 +70,10 @@ class Machine(Stored, frozen=True):
     """By anyone."""
     mark: Mark | None
     """Set if the mark is ours."""
-    rivals_marks: bool
-    """It belongs to a Cluster API before 1.9 that counts it as unhealthy, and so ranks it level with a marked one."""
+    old_style: bool
+    """It lacks the conditions that came with Cluster API 1.9, as does one that is too new to have a status."""
+    healthy: bool
+    """Tells only if it is in the old style."""
 
 
 class Cluster(Stored, frozen=True):
@@ -163,8 +165,6 @@ def _machine(scope: Scope, found: wire.Machine) -> Machine:
         state = InstanceState.RUNNING
     else:
         state = InstanceState.FAILED if failure else InstanceState.CREATING
-    # Conditions in the new style came with the release that put marked Machines ahead of unhealthy ones.
-    old = found.api_version.endswith("/v1beta1") and found.status.v1beta2 is None
     return Machine(
         *_stored(MACHINE, meta),
         parent=_parent(meta, SET, POOL),
@@ -172,7 +172,8 @@ def _machine(scope: Scope, found: wire.Machine) -> Machine:
         deleting=bool(meta.deletion_timestamp),
         marked=text is not None,
         mark=mark,
-        rivals_marks=old and not _is_healthy(found.status),
+        old_style=found.api_version.endswith("/v1beta1") and found.status.v1beta2 is None,
+        healthy=_is_healthy(found.status),
     )
 
 

@@ -163,7 +163,8 @@ def test_before_cluster_api_1_9_a_healthy_node_is_not_drained_beside_an_unhealth
     bench = Bench()
     healthy, unhealthy = bench.server.all("Machine")
     status = {"conditions": [{"type": "NodeHealthy", "status": "False"}]}
-    bench.server.update(unhealthy, apiVersion="cluster.x-k8s.io/v1beta1", status=status)
+    for machine, more in ((healthy, {}), (unhealthy, status)):
+        bench.server.update(machine, apiVersion="cluster.x-k8s.io/v1beta1", status=more)
     bench.run(1)
     assert bench.replica.memory.survey.kept[name_of(healthy)].why is Why.GROUP_HOLD
     bench.run(9)

@@ -278,6 +278,13 @@ def test_a_pool_loses_a_machine_only_if_its_provider_goes_by_the_mark(kind, anno
     assert bool(group.removal_hold) == held
 
 
+def held_in_v1beta1(*statuses):
+    """For Machines in the order of their names."""
+    machines = (machine(f"m{at}", status) | {"apiVersion": f"{CAPI}/v1beta1"} for at, status in enumerate(statuses))
+    group = group_of(scalable(replicas=len(statuses)), machine_set(len(statuses)), *machines)
+    return [bool(one.removal_hold) for one in group.instances]
+
+
 @pytest.mark.parametrize(
     "status",
     [
@@ -288,12 +295,17 @@ def test_a_pool_loses_a_machine_only_if_its_provider_goes_by_the_mark(kind, anno
     ],
 )
 def test_before_1_9_whatever_counts_as_unhealthy_holds_the_healthy(status):
-    def holds(more):
-        machines = machine("m", JOINED | more), machine("n", status | more)
-        old = (one | {"apiVersion": f"{CAPI}/v1beta1"} for one in machines)
-        return [bool(one.removal_hold) for one in group_of(scalable(replicas=2), machine_set(2), *old).instances]
+    assert held_in_v1beta1(JOINED, status) == [True, False]
+    assert held_in_v1beta1(JOINED | {"v1beta2": {}}, status | {"v1beta2": {}}) == [False, False]
 
-    assert (holds({}), holds({"v1beta2": {}})) == ([True, False], [False, False])
+
+def test_before_1_9_the_first_unhealthy_machine_by_name_is_the_one_that_may_go():
+    failed, unready = {"failureReason": "CreateError"}, JOINED | not_ready("NodeNotReady", "NodeHealthy")
+    assert held_in_v1beta1(JOINED, failed, unready, failed, {}) == [True, False, True, True, True]
+
+
+def test_neither_a_machine_without_conditions_nor_one_too_new_for_a_status_holds_the_others():
+    assert held_in_v1beta1(JOINED, JOINED) == held_in_v1beta1(JOINED | {"v1beta2": {}}, {}) == [False, False]
 
 
 @pytest.mark.parametrize(("generation", "replicas"), [(7, 2), (8, 1)])
