@@ -8,12 +8,7 @@ from botocore.awsrequest import AWSPreparedRequest, AWSResponse
 from botocore.credentials import ContainerProvider, InstanceMetadataProvider
 from botocore.httpsession import URLLib3Session
 from botocore.session import Session
-from botocore.utils import (
-    ContainerMetadataFetcher,
-    InstanceMetadataFetcher,
-    get_environ_proxies,
-    resolve_imds_endpoint_mode,
-)
+from botocore.utils import get_environ_proxies
 
 from autoscaler.client.limiter import SLOTS, Destination, Limiter, Priority
 
@@ -28,13 +23,12 @@ urgency = ContextVar("urgency", default=Priority.REFRESH)
 def send_through(limiter: Limiter, session: Session) -> None:
     wire: Any = _Wire(limiter, session.get_config_variable("ca_bundle"), _TIMEOUT)
     session.register("before-send", wire.send)
-    # Pod Identity and a node's role fetch their credentials without a client, so that hook misses them.
-    chain = session.get_component("credential_provider")
-    chain.remove(ContainerProvider.METHOD)
-    fetcher: Any = ContainerMetadataFetcher(wire)
-    chain.insert_before(InstanceMetadataProvider.METHOD, ContainerProvider(fetcher=fetcher))
-    chain.remove(InstanceMetadataProvider.METHOD)
-    chain.insert_after(ContainerProvider.METHOD, InstanceMetadataProvider(_NodeRole(limiter, session)))
+    # Pod Identity and a node's role fetch their credentials without a client, so that hook misses them. They are
+    # rewired in place, because a profile's `credential_source` reaches the same two objects by another way.
+    source = session.get_component("credential_provider").get_provider
+    source(ContainerProvider.METHOD)._fetcher._session = wire
+    node_wire = _Wire(limiter, None, session.get_config_variable("metadata_service_timeout"))
+    source(InstanceMetadataProvider.METHOD)._role_fetcher._session = node_wire
 
 
 class _Wire:
@@ -58,14 +52,3 @@ class _Wire:
             response: AWSResponse = self._pools[host].send(request)
             ticket.answered(response.status_code)
             return response
-
-
-class _NodeRole(InstanceMetadataFetcher):
-    """Unlike the container's fetcher, botocore's own takes no sender as an argument."""
-
-    def __init__(self, limiter: Limiter, session: Session) -> None:
-        setting = session.get_config_variable
-        config = {name: setting(name) for name in ("ec2_metadata_service_endpoint", "ec2_metadata_v1_disabled")}
-        config["ec2_metadata_service_endpoint_mode"] = resolve_imds_endpoint_mode(session)
-        super().__init__(num_attempts=setting("metadata_service_num_attempts"), config=config)
-        self._session = _Wire(limiter, None, setting("metadata_service_timeout"))

@@ -32,6 +32,20 @@ def with_role(keyless, tmp_path):
     keyless.setenv("AWS_ROLE_ARN", "arn:aws:iam::123456789012:role/nodetide")
 
 
+@pytest.fixture(params=[0, 1], ids=["directly", "to assume a role"])
+def roles_assumed(request, keyless, tmp_path):
+    """A profile can name the metadata service as the source of the credentials with which it assumes a role."""
+
+    def use(source):
+        if request.param:
+            role = "arn:aws:iam::123456789012:role/nodetide"
+            (tmp_path / "config").write_text(f"[default]\nrole_arn = {role}\ncredential_source = {source}\n")
+            keyless.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+        return request.param
+
+    return use
+
+
 def test_a_role_that_cannot_be_assumed_is_no_verdict_on_the_call(account, limiter, with_role):
     account.errors["AssumeRoleWithWebIdentity"] = [(403, "AccessDenied")]
     with pytest.raises(Unavailable, match="AssumeRoleWithWebIdentity: AccessDenied"):
@@ -48,7 +62,8 @@ def test_each_call_that_trades_a_service_account_token_pays_the_limiter(account,
     assert limiter.usage.total.requests == account.requests()
 
 
-def test_the_calls_for_a_node_roles_credentials_pay_the_limiter(account, limiter, keyless):
+def test_the_calls_for_a_node_roles_credentials_pay_the_limiter(account, limiter, keyless, roles_assumed):
+    assumed = roles_assumed("Ec2InstanceMetadata")
     roles = "/latest/meta-data/iam/security-credentials/"
     paths = {"/latest/api/token": "simulated", roles: "node", f"{roles}node": CREDENTIALS}
     account.replies |= paths
@@ -58,15 +73,16 @@ def test_the_calls_for_a_node_roles_credentials_pay_the_limiter(account, limiter
     keyless.delenv("AWS_EC2_METADATA_DISABLED")
     account.create(limiter, None).list_groups()
     assert account.count(*paths) == 3
-    assert limiter.usage.total.requests == account.requests() == 4
+    assert limiter.usage.total.requests == account.requests() == 4 + assumed
 
 
-def test_the_call_for_pod_identity_credentials_pays_the_limiter(account, limiter, keyless):
+def test_the_call_for_pod_identity_credentials_pays_the_limiter(account, limiter, keyless, roles_assumed):
+    assumed = roles_assumed("EcsContainer")
     account.replies["/credentials"] = CREDENTIALS
     keyless.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", f"{account.url}/credentials")
     account.create(limiter, None).list_groups()
     assert account.count("/credentials") == 1
-    assert limiter.usage.total.requests == account.requests() == 2
+    assert limiter.usage.total.requests == account.requests() == 2 + assumed
 
 
 def test_missing_credentials_are_named_and_looked_for_again(account, limiter, keyless):
