@@ -13,7 +13,7 @@ from autoscaler.provider import ProviderError, Unavailable
 
 
 class NoVerdict(Unavailable):
-    """The call left and its answer did not arrive, so the server may still be working on it."""
+    """The call left, and no answer says that it failed. It may have been applied, or still be running."""
 
 
 class Doubts:

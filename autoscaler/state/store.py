@@ -92,8 +92,16 @@ class Store:
 
     def _store_doubts(self) -> None:
         """The resize leaves even if this fails: the webhook that turns the write down may be waiting for a node."""
-        if not self._try(Priority.SCALE_UP, time.monotonic() + DOUBT_STORED_WITHIN):
-            self._wake.set()
+        deadline = time.monotonic() + DOUBT_STORED_WITHIN
+
+        def write() -> None:
+            if not self._try(Priority.SCALE_UP, deadline):
+                self._wake.set()
+
+        # On a thread, because a deadline ends neither a request that has left nor the wait for the one before it.
+        writer = threading.Thread(target=write, name="store-doubts", daemon=True)
+        writer.start()
+        writer.join(DOUBT_STORED_WITHIN)
 
     def _run(self) -> None:
         retry = SPACING

@@ -13,7 +13,7 @@ from autoscaler.model.groups import InstanceState, NodeGroup, Pause
 from autoscaler.model.health import Problem
 from autoscaler.polling import IDLE, Listing, PollingProvider, busy_pace, in_motion
 from autoscaler.provider import ProviderContext, ProviderError, Refused, Unavailable
-from autoscaler.state.doubts import Doubts
+from autoscaler.state.doubts import Doubts, NoVerdict
 from providers.externalgrpc import externalgrpc_pb2 as wire
 from providers.externalgrpc.client import Client
 from providers.externalgrpc.config import Config
@@ -91,8 +91,9 @@ class GrpcProvider(PollingProvider):
         self._deleted[group.id] = earlier | instances
         try:
             self._write("NodeGroupDeleteNodes", request, group, group.target - len(instances), Priority.ACTION)
-        except Refused:
-            self._deleted[group.id] = earlier
+        except ProviderError as error:
+            if not isinstance(error, NoVerdict):
+                self._deleted[group.id] = earlier
             raise
 
     def close(self) -> None:
@@ -107,9 +108,13 @@ class GrpcProvider(PollingProvider):
                 self._client.call(method, request, wire.Empty, priority, write=True)
         except Refused as refusal:
             # A Go server reports every error alike, also one that came after the change or a part of it.
-            self._refresh(priority)
-            if self._read_target(group.id, priority) != group.target:
-                raise Unavailable(f"{group.id} changed although the server said: {refusal}") from refusal
+            try:
+                self._refresh(priority)
+                changed = self._read_target(group.id, priority) != group.target
+            except ProviderError as error:
+                raise NoVerdict(f"{group.id} cannot be read ({error}) after the server said: {refusal}") from error
+            if changed:
+                raise NoVerdict(f"{group.id} changed although the server said: {refusal}") from refusal
             raise
         finally:
             self._to_reread.add(group.id)

@@ -1,5 +1,6 @@
 """Increases that get no answer and land later or never, through the planner, the executor and the stored state."""
 
+import threading
 import time
 
 import pytest
@@ -14,7 +15,7 @@ from autoscaler.model.snapshot import Cluster, Snapshot
 from autoscaler.planning.planner import plan
 from autoscaler.provider import Refused, Unavailable
 from autoscaler.settings import Settings
-from autoscaler.state import format
+from autoscaler.state import format, store
 from autoscaler.state.doubts import Doubts
 from autoscaler.state.store import Store
 from tests.autoscaler.simulation.server import Client, Server
@@ -113,6 +114,16 @@ def test_an_increase_that_never_lands_stops_counting_and_is_sent_again(server, a
 def test_a_state_that_cannot_be_written_stops_no_increase(server, api, name):
     Leader(server, api, lambda method, _: None if method == "GET" else "forbidden").grow(2)
     assert server.target(name) == 2
+
+
+def test_a_write_of_the_state_that_hangs_stops_no_increase(server, api, name, monkeypatch):
+    monkeypatch.setattr(store, "DOUBT_STORED_WITHIN", 0.1)
+    arrived = threading.Event()
+    server.before[INCREASE] = arrived.set
+    overtaken = []
+    Leader(server, api, lambda method, _: None if method == "GET" else overtaken.append(arrived.wait(20))).grow(2)
+    wait_for(lambda: overtaken)
+    assert overtaken == [True]
 
 
 @pytest.mark.parametrize(("launched", "target"), [(0, 2), (2, 2), (3, 3), (4, 4)])

@@ -84,3 +84,15 @@ def test_a_write_that_never_left_holds_up_no_later_one(server):
     limiter.gate.open_until(float("inf"))
     provider.grow(only(provider), 1)
     assert server.target(name) == 1
+
+
+def test_a_machine_whose_deletion_never_left_does_not_look_deleted_when_another_is(server):
+    name = server.add_group(running=2)
+    server.lists_deleted = True
+    provider, (kept, victim) = server.create(limiter := Limiter()), sorted(server.instances(name))
+    limiter.gate.close()
+    with pytest.raises(Unavailable, match="does not lead"):
+        provider.remove(only(provider), {kept})
+    limiter.gate.open_until(float("inf"))
+    provider.remove(only(provider), {victim})
+    assert only(provider).counted() == {kept}
