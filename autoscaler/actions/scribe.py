@@ -42,7 +42,7 @@ class Scribe:
         self._client, self._replan = client, replan
         self._changed = threading.Condition()
         self._wanted: dict[str, Write] = {}
-        self._sending: set[str] = set()
+        self._sending: dict[str, Write] = {}
         self._done: dict[str, Write] = {}
         self._setbacks: dict[str, _Setback] = {}
         self._writers = 0
@@ -89,7 +89,7 @@ class Scribe:
             error = self._send(write)
             with self._changed:
                 uid = write.ref.uid
-                self._sending.remove(uid)
+                del self._sending[uid]
                 last = self._setbacks.pop(uid, None)
                 if error is None:
                     self._done[uid] = write
@@ -107,16 +107,18 @@ class Scribe:
         with self._changed:
             while not self._closed:
                 soonest = None
+                # There may be thousands to delete. They get one writer, so that no quota or status waits for them.
+                may_discard = self._may_discard and not any(isinstance(one, Discard) for one in self._sending.values())
                 for uid, write in self._wanted.items():
                     if uid in self._sending or (uid in self._done and _basis(self._done[uid]) == _basis(write)):
                         continue
-                    if isinstance(write, Discard) and not self._may_discard:
+                    if isinstance(write, Discard) and not may_discard:
                         continue
                     last = self._setbacks.get(uid)
                     moved_on = last and last.conflict and last.version != _version(write)
                     wait = last.until - time.monotonic() if last and not moved_on else 0.0
                     if wait <= 0:
-                        self._sending.add(uid)
+                        self._sending[uid] = write
                         return write
                     soonest = min(wait, soonest or wait)
                 self._changed.wait(soonest)

@@ -7,9 +7,9 @@ from functools import cached_property
 from autoscaler.model.batch import Condition, Discard, Request, Retry, SetStatus
 from autoscaler.model.pods import Pod, Rank
 from autoscaler.planning.memos import remember
-from autoscaler.planning.packing import pack
+from autoscaler.planning.packing import hardest_first, pack
 from autoscaler.planning.pending import Pending
-from autoscaler.planning.relocation import Relocation, large_first
+from autoscaler.planning.relocation import Relocation
 from autoscaler.planning.scene import Scene
 from autoscaler.planning.virtual import MOST_PODS, status_write, virtual_pods
 from autoscaler.scheduling.board import Board
@@ -92,7 +92,7 @@ class Requests:
         old = (one for one in self._ours if (ended := _ended_at(one)) and now >= ended + KEPT_FOR)
         return [
             *(write for one, said in self._said.values() for write in status_write(one, said, now)),
-            *(Discard(one.ref, one.status) for one in old),
+            *(Discard(one.ref, one.status) for one in old if not self._scene.halted),
         ]
 
     def _may_begin(self) -> bool:
@@ -156,7 +156,7 @@ class Requests:
     def _place(self, pods: Sequence[Pod]) -> tuple[list[tuple[str, Sequence[Pod]]], bool]:
         board = self._board
         first = len(board.placed)
-        left = pack(board, sorted(classify(board, pods), key=large_first), lambda _: True)
+        left = pack(board, sorted(classify(board, pods), key=hardest_first), lambda _: True)
         return [(board.slots[index].name, some) for index, some in board.placed[first:]], not left
 
     def _keep(self, placed: Sequence[tuple[str, Sequence[Pod]]]) -> None:

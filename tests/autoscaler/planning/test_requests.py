@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from autoscaler.model.groups import Failure, InstanceState
 from autoscaler.planning.requests import CHECK_CAPACITY
+from tests.autoscaler.planning.test_drains import brake
 from tests.batch import CONSUMES, BatchWorld, request, template
 from tests.rig.builders import condition
 
@@ -267,3 +268,13 @@ def test_our_requests_are_deleted_a_week_after_they_end():
     assert left_after(0) == left_after(600) == left_after(7 * 86400 - 610) == {"booked", "missed", "foreign"}
     assert left_after(20) == {"booked", "foreign"}
     assert left_after(600) == {"foreign"}
+
+
+def test_no_request_is_deleted_while_everything_is_paused():
+    world = two_groups(size=1)
+    world.add(request("missed", {"b": 2}, CHECK_CAPACITY, noRetry="true"))
+    world.step()
+    brake(world, "all")
+    world.wait(8 * 86400)
+    world.step()
+    assert ("ProvisioningRequest", "default/missed") in world.objects
