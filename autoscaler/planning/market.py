@@ -8,11 +8,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from autoscaler.model.nodes import HOSTNAME
 from autoscaler.model.units import CPU, MEMORY
 from autoscaler.planning.offers import Offer
 from autoscaler.planning.prices import WEIGHTS
-from autoscaler.scheduling.census import selects
 from autoscaler.scheduling.demands import Demand
 
 Numbers = NDArray[np.float64]
@@ -58,7 +56,7 @@ class Market:
     @cached_property
     def per_node(self) -> Numbers:
         """By demand and offer: how many such pods alone a node holds. At least one, even where they do not fit."""
-        most = np.array([[1.0 if _sole_uses(one) else np.inf] for one in self.demands])
+        most = np.array([[1.0 if one.sole_uses else np.inf] for one in self.demands])
         for need, room in zip(self.need.T, self.room.T, strict=True):
             most = np.minimum(most, np.where(need[:, None] > 0, room / np.maximum(need, 1)[:, None], np.inf))
         return np.array(np.floor(most).clip(min=1.0), np.float64)
@@ -83,13 +81,6 @@ class Market:
         """Sets of demands of whose pods a node takes one in all."""
         users: defaultdict[Hashable, list[int]] = defaultdict(list)
         for row, demand in enumerate(self.demands):
-            for use in _sole_uses(demand):
+            for use in demand.sole_uses:
                 users[use].append(row)
         return (rows for rows in users.values() if len(rows) > 1)
-
-
-def _sole_uses(demand: Demand) -> set[Hashable]:
-    """What only one pod on a node can have."""
-    shape, identity = demand.shape, demand.pods[0].identity
-    apart = (term for term in shape.anti_affinity if term.topology_key == HOSTNAME and selects(term, identity, {}))
-    return {*shape.ports, *apart}

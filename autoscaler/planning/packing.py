@@ -32,6 +32,14 @@ def precedence(demand: Demand) -> tuple[int, int]:
     return demand.pods[0].traits.rank, -(demand.shape.priority or 0)
 
 
+def hardest_first(demand: Demand, choices: int = 0) -> tuple[tuple[int, int], int, bool, bool, float, str]:
+    """By priority; then those with few `choices` of group, lest others take their place; then large first.
+
+    Pods that need a node each go before larger ones, which would fill the nodes that they could have shared.
+    """
+    return precedence(demand), choices, not demand.sole_uses, demand.plain, -pod_size(demand), demand.pods[0].key
+
+
 def first_fit(board: Board, demands: Sequence[Demand], preferred: int = -1) -> list[Demand]:
     """Returns the pods that are left over."""
     return _rounds(demands, lambda demand: Fit(board, demand).fill(preferred).fill().left)

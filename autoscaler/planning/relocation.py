@@ -8,12 +8,12 @@ from autoscaler.model.reasons import Reason, Why
 from autoscaler.model.snapshot import Host
 from autoscaler.model.units import CPU, MEMORY
 from autoscaler.planning.layout import passengers, slot_of
-from autoscaler.planning.packing import first_fit, pod_size, precedence
+from autoscaler.planning.packing import first_fit, hardest_first
 from autoscaler.planning.pending import Pending
 from autoscaler.planning.scene import Scene
 from autoscaler.scheduling.bits import Mask, mask_of
 from autoscaler.scheduling.board import Board
-from autoscaler.scheduling.demands import Demand, classify
+from autoscaler.scheduling.demands import classify
 
 
 class Relocation:
@@ -58,12 +58,8 @@ class Relocation:
         return [pod for pod in pods if not pod.ends_at]
 
     def _place(self, pods: Sequence[Pod]) -> list[Pod]:
-        demands = sorted(classify(self.board, pods), key=large_first) if pods else []
+        demands = sorted(classify(self.board, pods), key=hardest_first) if pods else []
         return [pod for demand in first_fit(self.board, demands, ~self._spared) for pod in demand.pods]
-
-
-def large_first(demand: Demand) -> tuple[tuple[int, int], bool, float, str]:
-    return precedence(demand), demand.plain, -pod_size(demand), demand.pods[0].key
 
 
 def _fullness(host: Host) -> float:

@@ -13,10 +13,11 @@ from autoscaler.model.reasons import Reason, Why
 from autoscaler.planning import misses
 from autoscaler.planning.buyer import Buyer
 from autoscaler.planning.expanders import CHEAPEST, Ranking
+from autoscaler.planning.growth import Growth
 from autoscaler.planning.layout import host_to_plan_on, passengers, slot_of
 from autoscaler.planning.limits import Limits
 from autoscaler.planning.offers import Offer
-from autoscaler.planning.packing import count_pods, pack, pod_size, precedence
+from autoscaler.planning.packing import count_pods, hardest_first, pack
 from autoscaler.planning.refusals import Refusals
 from autoscaler.planning.scene import Scene
 from autoscaler.planning.zones import newly_opened
@@ -67,6 +68,7 @@ class Sizer:
             else:
                 slots.append(slot)
         self.board = Board(scene.cluster, slots)
+        self._growth = Growth(self.board, offers, self.limits, scene.settings)
         self._probes = self.board.slots.roles[Role.PROBE]
         self._barred: dict[str, Mask] = {}
         self._shunned: Mask = 0
@@ -120,12 +122,12 @@ class Sizer:
         Only that counts: a new node may open a zone, or draw other pods than those that it was meant for.
         """
         demands = self._in_order(classify(self.board, sorted(pods, key=lambda pod: (pod.created, pod.name, pod.key))))
-        buyer = Buyer(self.board, self._offers, self.limits, self._scene.settings, self._ranking, self._barred_for)
+        buyer = Buyer(self._growth, self._ranking, self._barred_for)
         first_placed = len(self.board.placed)
         chosen = proposed = Counter(at_least)
         waiting: set[int] = set()
         for number in range(MOST_PURCHASES + 1):
-            with self._packed(buyer, demands, proposed, at_least) as (used, left):
+            with self._packed(demands, proposed, at_least) as (used, left):
                 if number == 0:
                     if learn and left:
                         misses.note_misses(self._scene, self.board, self._offers, left)
@@ -137,19 +139,19 @@ class Sizer:
                 if len(self.board.slots) == laid_out:
                     return Sizing(chosen, self._placed(first_placed), self._explain(left))
                 proposed = +self.limits.added
-        with self._packed(buyer, demands, chosen, at_least) as (used, left):
+        with self._packed(demands, chosen, at_least) as (used, left):
             placed = self._placed(first_placed)
             return Sizing(used, placed, self._put_off(buyer, left))
 
     @contextmanager
     def _packed(
-        self, buyer: Buyer, demands: list[Demand], planned: Counter[str], at_least: Mapping[str, int]
+        self, demands: list[Demand], planned: Counter[str], at_least: Mapping[str, int]
     ) -> Iterator[tuple[Counter[str], list[Demand]]]:
         """Gives the planned nodes that take pods, and the pods that are left over."""
         board, first_new = self.board, len(self.board.slots)
         for trims_left in range(MOST_TRIMS, -1, -1):
             with board.trial():
-                self._lay_out(buyer, planned, count_pods(demands))
+                self._lay_out(planned, count_pods(demands))
                 left = pack(board, demands, self._might_fit if len(board.slots) > first_new else lambda _: False)
                 new = members(board.slots.roles[Role.PLANNED])
                 used = Counter(board.slots[i].group for i in new if board.pods[i] is not board.slots[i].pods)
@@ -171,23 +173,21 @@ class Sizer:
             for slot, pods in self._placed(first)
         ]
 
-    def _lay_out(self, buyer: Buyer, planned: Mapping[str, int], most_awaited: int) -> None:
+    def _lay_out(self, planned: Mapping[str, int], most_awaited: int) -> None:
         for group, offer in enumerate(self._offers):
             if empty := self._empty[offer.state.id]:
                 self.board.add(empty)
             if offer.state.awaited:
-                buyer.add_nodes([group] * min(offer.state.awaited, most_awaited), Role.AWAITED)
+                self._growth.add([group] * min(offer.state.awaited, most_awaited), Role.AWAITED)
             if count := planned.get(offer.state.id):
-                buyer.add_nodes([group] * count)
+                self._growth.add([group] * count)
 
     def _in_order(self, demands: list[Demand]) -> list[Demand]:
-        """By priority; then those with few groups to go to, lest others take their place; then large first."""
-
-        def key(demand: Demand) -> tuple[tuple[int, int], int, bool, float, str]:
-            choices = (Fit(self.board, demand).allowed & self._probes).bit_count()
-            return precedence(demand), choices, demand.plain, -pod_size(demand), demand.pods[0].key
-
-        return sorted(demands, key=key) if len(demands) > 1 else demands
+        if len(demands) == 1:
+            return demands
+        return sorted(
+            demands, key=lambda one: hardest_first(one, (Fit(self.board, one).allowed & self._probes).bit_count())
+        )
 
     def _might_fit(self, left: list[Demand]) -> bool:
         """Whether some of these pods would fit a node of a group that has new ones on the board."""

@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
+from autoscaler.model.nodes import HOSTNAME
 from autoscaler.model.pods import Identity, Pod, Shape
 from autoscaler.model.storage import VolumeId
 from autoscaler.model.value import Value
 from autoscaler.scheduling.board import Board
+from autoscaler.scheduling.census import selects
 from autoscaler.scheduling.claims import VolumeNeeds
 
 _NO_VOLUMES = VolumeNeeds()
@@ -29,6 +31,18 @@ class Demand(Value, frozen=True):
     def plain(self) -> bool:
         """Only room decides how many of these pods a node takes."""
         return not (self.topology_keys or self.shape.ports or self.shape.disks or self.volumes.exclusive)
+
+    @property
+    def local(self) -> bool:
+        """Every new node takes as many of these pods as the one before."""
+        return self.topology_keys <= {HOSTNAME}
+
+    @property
+    def sole_uses(self) -> set[Hashable]:
+        """What only one pod on a node can have."""
+        shape, identity = self.shape, self.pods[0].identity
+        apart = (term for term in shape.anti_affinity if term.topology_key == HOSTNAME and selects(term, identity, {}))
+        return {*shape.ports, *apart}
 
     def after(self, count: int) -> "Demand":
         return Demand(self.pods[count:], self.volumes)

@@ -1,6 +1,8 @@
 """The search of the `cheapest` expander, and its forecast of the scheduler."""
 
-from tests.autoscaler.planning.rules import HOST, ZONE, apart, spread
+import pytest
+
+from tests.autoscaler.planning.rules import HOST, ZONE, apart, ranking, spread
 from tests.world import World
 
 
@@ -64,3 +66,34 @@ def test_many_workloads_that_want_the_same_host_port_get_small_nodes():
         [name] = world.pods(f"game-{number}", cpu=f"{1000 + number}m")
         world.edit("Pod", f"default/{name}", lambda pod: pod["spec"]["containers"][0].update(ports=[{"hostPort": 80}]))
     assert world.step().grown == {"small": 400}
+
+
+def test_pods_that_need_a_node_each_share_the_nodes_of_larger_spread_pods():
+    world = World()
+    for zone in "abc":
+        world.group(zone, size=1, max=100, labels={ZONE: zone})
+        world.pods("filler", node=f"{zone}-0", cpu=4)
+    world.pods("web", 90, cpu=1, **spread("web", ZONE, 1))
+    world.pods("cache", 30, cpu="500m", **apart("cache", HOST), **spread("cache", ZONE, 1))
+    assert world.step().grown == {"a": 10, "b": 10, "c": 10}
+
+
+def test_a_node_that_would_hold_all_the_spread_pods_is_not_bought_once_for_each_zone():
+    world = World()
+    for zone in "abc":
+        world.group(f"small-{zone}", size=1, cpu=8, price=8.4, labels={ZONE: zone})
+        world.group(f"large-{zone}", cpu=24, memory="48Gi", price=24.0, labels={ZONE: zone})
+        world.pods("filler", node=f"small-{zone}-0", cpu=8)
+    world.pods("web", 24, cpu=1, **spread("web", ZONE, 1))
+    assert world.step().grown == {"small-a": 1, "small-b": 1, "small-c": 1}
+
+
+@pytest.mark.parametrize("expander", ["cheapest", "price", "priority"])
+def test_the_expander_chooses_among_like_groups_in_every_zone(expander):
+    world = World(expander=(expander,))
+    world.add(ranking("10: [spot]\n1: [demand]"))
+    for zone in "abc":
+        for kind, price in (("demand", 3.0), ("spot", 1.0)):
+            world.group(f"{kind}-{zone}", price=price, labels={ZONE: zone}, identity_labels=("pool",))
+    world.pods("web", 12, cpu=2, **spread("web", ZONE, 1))
+    assert world.step().grown == {"spot-a": 2, "spot-b": 2, "spot-c": 2}
