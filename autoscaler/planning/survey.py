@@ -13,8 +13,8 @@ from autoscaler.planning.examiner import Examiner
 from autoscaler.planning.marks import moment_in
 from autoscaler.planning.scene import Scene
 
-MOST_PUT_OFF, LEAST_EXAMINED = 2, 20
-"""After so many surveys that got nowhere, one gets through so many nodes. Steady scale-ups cannot stop scale-down."""
+MOST_PUT_OFF, LEAST_DRAINS = 2, 20
+"""After so many surveys that got nowhere, one tries so many drains. Steady scale-ups cannot stop scale-down."""
 AFTERMATH = 300.0
 """For so long after a removal or a scale-up, what it unsettled is taken for its doing, and resets no timer."""
 _NOT_EXAMINED = Reason(Why.NOT_EXAMINED)
@@ -62,8 +62,8 @@ def survey(examiner: Examiner, give_way: Callable[[], bool]) -> Survey:
         )
 
     candidates.sort(key=turn)
-    least = LEAST_EXAMINED if last.put_off >= MOST_PUT_OFF else 0
-    verdicts = _examine(examiner, timers, candidates, lambda examined: examined >= least and give_way())
+    least = LEAST_DRAINS if last.put_off >= MOST_PUT_OFF else 0
+    verdicts, drains = _examine(examiner, timers, candidates, lambda tried: tried >= least and give_way())
     unneeded = {}
     for name in (host.node.name for host in candidates):
         as_before = None if name in timers else last.kept.get(name, _NOT_EXAMINED)
@@ -77,7 +77,7 @@ def survey(examiner: Examiner, give_way: Callable[[], bool]) -> Survey:
         name: now if name in verdicts else last.examined_at.get(name, 0.0)
         for name in (host.node.name for host in candidates)
     }
-    put_off = 0 if len(verdicts) >= LEAST_EXAMINED else last.put_off + 1
+    put_off = 0 if drains >= LEAST_DRAINS else last.put_off + 1
     return replace(found, unneeded=unneeded, examined_at=examined_at, complete=False, put_off=put_off)
 
 
@@ -88,8 +88,11 @@ def _under_way(scene: Scene) -> frozenset[str]:
 
 def _examine(
     examiner: Examiner, timers: Mapping[str, float], hosts: list[Host], stops_after: Callable[[int], bool]
-) -> dict[str, Reason | None]:
-    """What keeps each node, given that the earlier ones which nothing keeps are gone. It may stop before the last."""
+) -> tuple[dict[str, Reason | None], int]:
+    """What keeps each node, given that the earlier ones which nothing keeps are gone, and how many drains it tried.
+
+    It may stop before the last. Only drains count as progress: empty nodes come first each time, and may stay for good.
+    """
     scene, floors, replacement = examiner.scene, examiner.floors(), examiner.scene.memory.replacement
     last_removal = max(scene.recall(group).removed_at for group in scene.groups)
     excused = timers if scene.memory.removals or scene.now - last_removal < AFTERMATH else {}
@@ -108,21 +111,26 @@ def _examine(
 
     holds = {host.node.name: held(host) for host in takewhile(lambda _: not stops_after(0), hosts)}
     if len(holds) < len(hosts):
-        return {}
+        return {}, 0
     if all(holds.values()):
-        return holds
+        return holds, 0
     relocation = examiner.relocation
     relocation.spare([name for name, reason in holds.items() if not reason])
     verdicts: dict[str, Reason | None] = {}
+    drains = 0
     with relocation.board.trial():
-        for host in takewhile(lambda _: not stops_after(len(verdicts)), hosts):
+        for host in hosts:
+            if stops_after(drains):
+                break
             name, state = host.node.name, scene.group_of[host.node.name]
-            verdicts[name] = holds[name] or floors.why_needed(state, host.node) or relocation.move(name)
+            reason = holds[name] or floors.why_needed(state, host.node)
+            drains += host.occupied and not reason
+            verdicts[name] = reason or relocation.move(name)
             if verdicts[name]:
                 relocation.prefer(name)
             else:
                 floors.take(state, host.node)
-    return verdicts
+    return verdicts, drains
 
 
 def _timers_on_nodes(scene: Scene) -> dict[str, float]:
