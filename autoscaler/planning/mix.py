@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from autoscaler.planning.forecast import Counts, Forecast, queue_order
-from autoscaler.planning.market import Market, Numbers
+from autoscaler.planning.market import Flags, Market, Numbers
 
 MOST_GROUPS = 12
 MOST_PODS = 400
@@ -69,8 +69,9 @@ class _Search:
         self._market, self._steps = market, steps
         alone = np.where(market.fits, market.prices / market.per_node, np.inf)
         pod_price = alone.min(axis=1)
+        self._good_buy: Flags = alone <= 1.1 * pod_price[:, None]
         # Of offers that are about equally good for a class, the largest is its favourite.
-        self._favourite = (alone <= 1.1 * pod_price[:, None]).argmax(axis=1)
+        self._favourite = self._good_buy.argmax(axis=1)
         self._share = 1 / market.per_node[np.arange(len(alone)), self._favourite]
         queue = queue_order(market)
         self._scale = max(1.0, len(queue) / MOST_PODS, market.counts @ self._share / MOST_NODES)
@@ -101,13 +102,17 @@ class _Search:
         finalists = self._leaders(FINALISTS)
         contested = len(finalists) > 1 and self._steps.left
         best: Counts = finalists[self._bills(finalists, FUTURES_IN_FINAL).round(9).argmin() if contested else 0]
-        if self._scale == 1:
-            return best
-        fullness = (self._volume / np.maximum(best @ self._market.room, 1)).max()
+        return best if self._scale == 1 else self._scaled_up(best)
+
+    def _scaled_up(self, mix: Counts) -> Counts:
+        market = self._market
+        fullness = (self._volume / np.maximum(mix @ market.room, 1)).max()
         # What the sample bought to round itself off is not worth multiplying.
-        spent = best * self._market.prices
-        bulk = best * (spent >= self._market.prices[best > 0].max())
-        return np.array(bulk * self._scale * fullness * SLACK, np.int64)
+        bulk = mix * (mix * market.prices >= market.prices[mix > 0].max())
+        # An offer's last node may be there for one pod that has no other choice, and stand for only a few.
+        deserved = market.counts @ (self._good_buy / market.per_node)
+        nodes = np.clip(deserved, (bulk - 1) * self._scale * fullness, bulk * self._scale * fullness)
+        return np.array(nodes * SLACK, np.int64)
 
     def _leaders(self, count: int) -> Counts:
         return np.array(sorted(self._tried, key=lambda mix: (round(self._tried[mix], 9), sum(mix)))[:count])

@@ -97,3 +97,12 @@ def test_the_expander_chooses_among_like_groups_in_every_zone(expander):
             world.group(f"{kind}-{zone}", price=price, labels={ZONE: zone}, identity_labels=("pool",))
     world.pods("web", 12, cpu=2, **spread("web", ZONE, 1))
     assert world.step().grown == {"spot-a": 2, "spot-b": 2, "spot-c": 2}
+
+
+def test_the_dear_node_that_a_few_pods_of_a_large_job_need_is_not_multiplied_with_the_sample():
+    world = World(max_nodes_per_scaleup=0)
+    world.group("cheap", cpu=2, price=2.0, max=5000)
+    world.group("dear", cpu=8, price=100.0, max=5000)
+    world.pods("batch", 1500, cpu=2)
+    world.pods("picky", 40, cpu=2, nodeSelector={"pool": "dear"})
+    assert world.step().grown == {"cheap": 1500, "dear": 10}
