@@ -51,7 +51,7 @@ class Buyer:
             before, wants = count_pods(left), [Want(demand, -1) for demand in left]
             for tier in self._tiers(wants, before):
                 for want in tier:
-                    fit, choices = self._settle(want), self._growth.open & ~self._barred(want.demand)
+                    fit, choices = self._use_free_room(want), self._growth.open & ~self._barred(want.demand)
                     want.groups = fit.allowed_in_turn & choices if fit.allowed & choices else 0
                 for related in _related(self._live(tier)):
                     while related := self._live(related):
@@ -78,18 +78,21 @@ class Buyer:
         if CHEAPEST in chain and groups.bit_count() > 1:
             groups, chain = self._best(wants, groups, chain[: chain.index(CHEAPEST)]), chain[chain.index(CHEAPEST) :]
             wants = [want for want in wants if want.groups & groups]
-            # The pods with the fewest choices go first. The others then fill the room that is left beside them.
-            tangled = [want for want in wants if not want.demand.plain]
-            if not tangled and self._buy_mix(wants, groups):
+            if all(want.demand.plain for want in wants) and self._buy_mix(wants, groups):
                 return
-            reach = (tangled or wants)[0].groups
-            wants = [want for want in tangled or wants if not want.groups & groups & ~reach]
-            for want in wants:
-                self._settle(want)
-            wants = self._live(wants)
+            wants = self._pickiest(wants, groups)
             groups &= union(want.groups for want in wants)
-            if not groups:
-                return
+        if groups:
+            self._buy_winner(wants, groups, chain)
+
+    def _pickiest(self, wants: list[Want], groups: Mask) -> list[Want]:
+        """The pods with the fewest choices buy first. The others then fill the room that is left beside them."""
+        wants = [want for want in wants if not want.demand.plain] or wants
+        elsewhere = groups & ~wants[0].groups
+        wants = [want for want in wants if not want.groups & elsewhere]
+        return self._still_wanting(wants)
+
+    def _buy_winner(self, wants: list[Want], groups: Mask, chain: Sequence[str]) -> None:
         winner = lowest(self._best(wants, groups, (*chain, CHEAPEST, "random")))
         served = [want for want in wants if want.groups >> winner & 1]
         peers = -1
@@ -151,9 +154,7 @@ class Buyer:
         if groups.bit_count() == 1 or not self._mix_steps.left:
             return False
         before = count_pods([want.demand for want in wants])
-        for want in wants:
-            self._settle(want)
-        if wants := self._live(wants):
+        if wants := self._still_wanting(wants):
             indexes = list(members(groups))
             market = self._market(wants, indexes)
             most = max(1, *map(self._growth.cluster_headroom, indexes))
@@ -173,7 +174,12 @@ class Buyer:
                     want.demand = rest.get(id(want.demand.pods[-1]), Demand(()))
         return count_pods([want.demand for want in wants]) < before
 
-    def _settle(self, want: Want) -> Fit:
+    def _still_wanting(self, wants: Sequence[Want]) -> list[Want]:
+        for want in wants:
+            self._use_free_room(want)
+        return self._live(wants)
+
+    def _use_free_room(self, want: Want) -> Fit:
         fit = Fit(self._board, want.demand).fill()
         want.demand = fit.left
         return fit
@@ -182,7 +188,7 @@ class Buyer:
         """Add nodes of the winner. Where the pods' topology rules bar it for a turn, another group steps in."""
         local, choices, count = want.demand.local, want.groups, 1
         turns = _most_domains(self._board, want.demand)
-        fit = self._settle(want)
+        fit = self._use_free_room(want)
         at_first, nodes = fit.wanting, 0
         while fit.wanting and self._growth.open >> winner & 1 and (takers := fit.allowed & choices & self._growth.open):
             if not local and (siblings := takers & self._growth.alike(winner)):
@@ -191,7 +197,7 @@ class Buyer:
             wanting = fit.wanting
             with self._board.trial() as trial:
                 added = self._growth.grow(group, count, peers & takers if local else 0)
-                fit = self._settle(want)
+                fit = self._use_free_room(want)
                 trial.kept = fit.wanting < wanting
             if trial.kept:
                 # At the rate so far. Where groups take turns, one turn adds only a part, and never many at once.

@@ -70,7 +70,7 @@ def consolidate(examiner: Examiner, scale_up: ScaleUp, give_way: Callable[[], bo
             best = (found[0], hosts, found[1])
     if best:
         nodes = tuple(host.node.name for host in best[1])
-        scale_up.carry(best[2])
+        scale_up.adopt(best[2])
         scene.memory = replace(scene.memory, replacement=Replacement(nodes, tuple(best[2].added), scene.now))
         scene.note(Fact(Did.REPLACING, scene.now, nodes=nodes))
 

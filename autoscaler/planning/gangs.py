@@ -8,7 +8,7 @@ from autoscaler.model.groups import InstanceState
 from autoscaler.model.plan import GroupState, Withdraw
 from autoscaler.model.pods import Pod
 from autoscaler.planning.admission import Admission
-from autoscaler.planning.memos import remember
+from autoscaler.planning.memos import remember_batch
 from autoscaler.planning.requests import NEXT_TURN, Requests
 from autoscaler.planning.scene import Scene
 from autoscaler.planning.sizing import Sizing
@@ -88,7 +88,7 @@ class Gangs:
                 for group, stake in self._refunds.items()
                 if group in scene.groups and self._refund(scene.groups[group], stake, needed[group])
             }
-        remember(scene, gangs=self._stakes, refunds=self._refunds)
+        remember_batch(scene, gangs=self._stakes, refunds=self._refunds)
 
     def _stake(self, slots: Iterable[Slot]) -> dict[str, Stake]:
         """Nodes that were on their way already become the gang's, which also repairs a record lost in a crash."""

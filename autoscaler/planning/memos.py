@@ -11,7 +11,7 @@ from autoscaler.planning.scene import Scene
 T = TypeVar("T")
 
 
-def remember(scene: Scene, **changes: Any) -> None:
+def remember_batch(scene: Scene, **changes: Any) -> None:
     scene.memory = replace(scene.memory, batch=replace(scene.memory.batch, **changes))
 
 
@@ -24,7 +24,7 @@ def memoized(scene: Scene, name: str, inputs: object, compute: Callable[[], T]) 
 
 
 def keep(scene: Scene, name: str, result: object, inputs: object = None) -> None:
-    remember(scene, memos={**scene.memory.batch.memos, name: Memo(inputs, result)})
+    remember_batch(scene, memos={**scene.memory.batch.memos, name: Memo(inputs, result)})
 
 
 def last_result(scene: Scene, name: str, default: T) -> T:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from autoscaler.model.health import Problem
 from autoscaler.model.quota import Queue, QueueFigures, QuotaChange, Reverts, SetQuota
 from autoscaler.model.reasons import Reason, Why
-from autoscaler.planning.memos import memoized, remember
+from autoscaler.planning.memos import memoized, remember_batch
 from autoscaler.planning.offers import Offer
 from autoscaler.planning.pools import group_pools, live_pools
 from autoscaler.planning.scene import Scene
@@ -46,7 +46,7 @@ def plan_quotas(scene: Scene, offers: Callable[[], Sequence[Offer]]) -> tuple[li
         if figures.trouble:
             scene.problems.append(Problem(str(queue.ref), f"its quota is left alone: {figures.trouble}"))
         queues.append(figures)
-    remember(scene, reverts=reverts)
+    remember_batch(scene, reverts=reverts)
     return queues, writes
 
 

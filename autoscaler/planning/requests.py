@@ -6,7 +6,7 @@ from functools import cached_property
 
 from autoscaler.model.batch import Condition, Discard, Request, Retry, SetStatus
 from autoscaler.model.pods import Pod, Rank
-from autoscaler.planning.memos import remember
+from autoscaler.planning.memos import remember_batch
 from autoscaler.planning.packing import hardest_first, pack
 from autoscaler.planning.pending import Pending
 from autoscaler.planning.relocation import Relocation
@@ -87,7 +87,7 @@ class Requests:
         self._say(request, "Provisioned", refusal)
 
     def conclude(self) -> list[SetStatus | Discard]:
-        remember(self._scene, retries=self._retries)
+        remember_batch(self._scene, retries=self._retries)
         now = self._scene.now
         old = (one for one in self._ours if (ended := _ended_at(one)) and now >= ended + KEPT_FOR)
         return [

@@ -75,7 +75,7 @@ class ScaleUp:
             misses = [scene.recall(group).misses for group in scene.groups]
             inputs = (scene.cluster.revision, scene.groups, scene.memory.removals, misses, headroom)
             sizing = memoized(scene, "headroom", inputs, lambda: self._size(requests, gangs, headroom))
-        self.carry(sizing)
+        self.adopt(sizing)
         gangs.conclude(sizing)
         self.writes = requests.conclude() + buffers.conclude(sizing.unserved)
         self._keep_room(sizing)
@@ -124,7 +124,7 @@ class ScaleUp:
         nominated = before | {node: [*before.get(node, ()), *pods] for node, pods in guests.items()}
         self.pending = replace(self.pending, nominated=nominated)
 
-    def carry(self, sizing: Sizing) -> None:
+    def adopt(self, sizing: Sizing) -> None:
         """Turn a sizing into actions and verdicts."""
         scene = self._scene
         fates: defaultdict[Reason, list[Pod]] = defaultdict(list)
