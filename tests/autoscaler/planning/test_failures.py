@@ -55,6 +55,14 @@ def test_a_failed_launch_falls_back_at_once_and_only_the_failed_machine_goes(two
     assert (outcome.group("spot").cannot_grow.subject, world.step().plan.actions) == (STOCK_OUT.code, ())
 
 
+def test_a_failed_machine_that_its_provider_holds_does_not_keep_the_others(two_choices):
+    world = two_choices()
+    ask(world, 2)
+    fail(world)
+    world.set_instances("spot", ["spot-1"], removal_hold="another might end instead")
+    assert [one.instances for one in world.step().actions(Withdraw)] == [{"spot-0"}]
+
+
 def test_a_request_that_the_cloud_turns_down_is_cancelled(two_choices):
     world = two_choices()
     ask(world, 3)
