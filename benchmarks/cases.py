@@ -90,11 +90,16 @@ def idle(size: Size) -> dict[str, float]:
     )
     bench.memory = rested
     loops = [sum(bench.loop()[:2]) for _ in range(6)]
-    bench.touch()
+    after_changes = []
+    for _ in range(5):
+        bench.touch()
+        after_changes.append(sum(bench.loop()[:2]))
+    bench.load(bench.generator.stuck(size.pending, size.shapes))
     return {
         "idle loop, s": median(loops),
         "with the consolidation search, s": max(loops),
-        "loop after a change, s": sum(bench.loop()[:2]),
+        "loop after a change, s": median(after_changes),
+        "loop with stuck pods, s": sum(bench.loop()[:2]),
         "peak MiB": peak_mib(),
     }
 
@@ -115,8 +120,9 @@ def scale_up_with_topology(size: Size) -> dict[str, float]:
     return scale_up(size, topology=True)
 
 
-def scale_down(size: Size) -> dict[str, float]:
+def scale_down(size: Size, one_large: bool = False) -> dict[str, float]:
     bench = Bench(size, size.underused)
+    bench.load(bench.generator.everywhere() if one_large else ())
     bench.touch()
     looks: list[float] = []
 
@@ -136,6 +142,10 @@ def scale_down(size: Size) -> dict[str, float]:
     }
 
 
+def scale_down_large_spread(size: Size) -> dict[str, float]:
+    return scale_down(size, one_large=True)
+
+
 def churn(size: Size) -> dict[str, float]:
     """From a socket, through a real watch, into the cache. A snapshot follows every 5,000 events."""
     bench = Bench(size)
@@ -149,4 +159,4 @@ def churn(size: Size) -> dict[str, float]:
     }
 
 
-CASES = (idle, scale_up, scale_up_with_topology, scale_down, churn)
+CASES = (idle, scale_up, scale_up_with_topology, scale_down, scale_down_large_spread, churn)

@@ -89,6 +89,22 @@ class Generator:
                 yield self._pod(workload, "")
             yield _controller(workload)
 
+    def stuck(self, pods: int, shapes: int) -> Iterator[Json]:
+        """They select a label that no group has."""
+        for obj in self.pending(pods, shapes, topology=False):
+            yield obj | {"spec": obj["spec"] | {"nodeSelector": {"team": "gone"}}} if obj["kind"] == "Pod" else obj
+
+    def everywhere(self) -> Iterator[Json]:
+        """One StatefulSet with a small pod on every node, loosely spread over zones."""
+        workload = self._workload("", 10, "StatefulSet", spread=True, apart=False)
+        workload.spec["tolerations"] = [{"operator": "Exists"}]
+        workload.spec["topologySpreadConstraints"][0]["maxSkew"] = 50
+        for labels, names in zip(self._labels, self._names, strict=True):
+            for name in names:
+                yield from _claim_and_volume(workload, labels[ZONE])
+                yield self._pod(workload, name)
+        yield _controller(workload)
+
     def _group_labels(self, index: int) -> dict[str, str]:
         cpu, memory = MACHINES[index // 3 % len(MACHINES)]
         labels = {ZONE: ZONES[index % 3], INSTANCE_TYPE: f"c{cpu}m{memory}", "pool": f"group-{index}"}
