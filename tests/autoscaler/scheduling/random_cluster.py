@@ -224,7 +224,7 @@ class RandomCluster(random.Random):
     def _pod_term(self, keys, labels, resident):
         scope = self.selector({"team": ["a", "b"], "live": ["yes"]})
         if scope and not resident:
-            # Every namespace here passes this. It keeps out kubernetes/kubernetes#141526: kube-scheduler 1.34 takes
+            # Every namespace here passes this. It keeps out a fault of kube-scheduler 1.34, which takes
             # a pending pod's selector of nothing but NotIn and DoesNotExist to match all namespaces.
             scope["matchExpressions"].append({"key": "team", "operator": "Exists"})
         return {
