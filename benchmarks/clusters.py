@@ -125,8 +125,12 @@ class Generator:
         spec = {"providerID": f"simulated://{name}", "taints": taints}
         yield _object("Node", name, labels=self._labels[index] | {HOSTNAME: name}, spec=spec, status=status)
         yield _object("CSINode", name, spec={"drivers": [{"name": DRIVER, "allocatable": {"count": 25}}]})
+        by_name = {"key": "metadata.name", "operator": "In", "values": [name]}
+        only_here = {"nodeSelectorTerms": [{"matchFields": [by_name]}]}
+        pinned = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": only_here}}
         for number in range(DAEMON_SETS):
-            daemons = Workload(f"agent-{number}", "kube-system", "DaemonSet", _daemon_spec(number), False, False)
+            spec = _daemon_spec(number) | {"affinity": pinned}
+            daemons = Workload(f"agent-{number}", "kube-system", "DaemonSet", spec, False, False)
             daemons.pods = next(self._serial)
             yield self._pod(daemons, name)
 

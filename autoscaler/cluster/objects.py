@@ -19,10 +19,11 @@ def read_node(node: wire.Node) -> Node:
     holds = {condition.type for condition in node.status.conditions or () if condition.status == "True"}
     unfit = bool(holds & {"DiskPressure", "NetworkUnavailable"}) or any(one.key in _UNFIT_TAINTS for one in taints)
     return Node(
-        name=sys.intern(meta.name),
+        name=meta.name,
         capacity=parse_resources(node.status.capacity or {}),
         allocatable=parse_resources(node.status.allocatable or {}),
-        labels={sys.intern(key): sys.intern(value) for key, value in (meta.labels or {}).items()},
+        # Not the values, which may name the node: Python 3.12 never frees an interned string.
+        labels={sys.intern(key): value for key, value in (meta.labels or {}).items()},
         taints=taints,
         annotations=relevant(meta.annotations),
         uid=meta.uid,

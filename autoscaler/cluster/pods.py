@@ -1,6 +1,5 @@
 """From pods and pod templates on the wire to the model's pods."""
 
-import sys
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
@@ -126,7 +125,7 @@ def _pod(meta: wire.Meta, spec: wire.PodSpec, status: wire.PodStatus, owner: Own
         meta.uid,
         wire.seconds(meta.creation_timestamp),
         Stage.BOUND if spec.node_name else stage,
-        sys.intern(spec.node_name),
+        spec.node_name,
         status.nominated_node_name,
         claims,
         ready,

@@ -62,9 +62,8 @@ def tenant(world, name):
 
 
 def test_nothing_is_held_of_groups_nodes_and_workloads_that_have_gone():
-    world, rounds = batch.BatchWorld(consolidate=True), 40
-    # Python 3.12 never frees an interned string, so the names of nodes and pools are interned before the count begins.
-    _names = [sys.intern(f"tenant-{number:05}{end}") for number in range(10 + rounds) for end in ("", "-0")]
+    # Libraries' own bounded caches add a few dozen objects, however many rounds there are.
+    world, rounds = batch.BatchWorld(consolidate=True), 150
     objects, size = growth(partial(tenant, world), 10, rounds)
     assert objects < rounds / 2
     assert size < 64 * rounds
