@@ -59,6 +59,16 @@ class Growth:
         board.add(slots)
         return len(slots)
 
+    def take_back(self, idle: Sequence[int], surplus: Counter[str]) -> None:
+        """Close so many of each group's idle planned nodes, and free their share of the limits."""
+        board, left = self.board, surplus.copy()
+        for index in idle:
+            if left[group := board.slots[index].group]:
+                left[group] -= 1
+                board.vacate(index, board.pods[index])
+                self._limits.add(group, -1)
+                board.on_undo(partial(self._limits.add, group, 1))
+
     def _smallest_in_turn(self, choices: Mask) -> Iterator[int]:
         while choices & self.open:
             chosen = min(members(choices & self.open), key=self.planned_size)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from autoscaler.model.nodes import HOSTNAME
 from autoscaler.model.plan import Verdict
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Reason, Why
@@ -154,9 +155,12 @@ class Sizer:
                 self._lay_out(planned, count_pods(demands))
                 left = pack(board, demands, self._might_fit if len(board.slots) > first_new else lambda _: False)
                 new = members(board.slots.roles[Role.PLANNED])
-                used = Counter(board.slots[i].group for i in new if board.pods[i] is not board.slots[i].pods)
-                used |= Counter(at_least)
-                if used == planned or not trims_left:
+                idle = [index for index in new if board.pods[index] is board.slots[index].pods]
+                used = (planned - Counter(board.slots[index].group for index in idle)) | Counter(at_least)
+                # Nodes that took no pod made no difference to the others, unless they were a domain of their own.
+                harmless = used.keys() == planned.keys() and not any(map(_spreads_over_hosts, demands))
+                if used == planned or harmless or not trims_left:
+                    self._growth.take_back(idle, planned - used)
                     yield used, left
                     return
             planned = used
@@ -205,6 +209,10 @@ class Sizer:
             return []
         refusals = Refusals(self._scene, self._offers, self.limits)
         return [refusals.verdict(Fit(self.board, demand), self._barred_for(demand)) for demand in demands]
+
+
+def _spreads_over_hosts(demand: Demand) -> bool:
+    return any(rule.topology_key == HOSTNAME for rule in demand.shape.spread)
 
 
 def _ids(holders: Sequence[Demand | Verdict]) -> set[int]:

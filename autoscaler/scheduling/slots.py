@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum, auto
+from functools import reduce
 from itertools import groupby
-from operator import attrgetter
+from operator import and_, attrgetter
 from typing import TypeVar
 
 from autoscaler.model.nodes import Taint
@@ -107,16 +108,15 @@ class Slots:
         return self._keyed[key]
 
     def matching(self, terms: NodeTerms) -> Mask:
-        found = 0
-        for term in terms:
-            mask = self.everything
-            for requirement in term:
-                mask &= self._meeting(requirement)
-            found |= mask
-        return found
+        if terms not in self._matching:
+            self._matching[terms] = union(reduce(and_, map(self._meeting, term), self.everything) for term in terms)
+        return self._matching[terms]
 
     def tolerated(self, tolerations: tuple[Toleration, ...]) -> Mask:
-        return self.everything & ~union(map(self.tainted.__getitem__, self.repelling(tolerations)))
+        if tolerations not in self._tolerated:
+            repelled = union(self.tainted[taint] for taint in self.repelling(tolerations))
+            self._tolerated[tolerations] = self.everything & ~repelled
+        return self._tolerated[tolerations]
 
     def repelling(self, tolerations: tuple[Toleration, ...]) -> list[Taint]:
         if tolerations not in self._repelling:
@@ -136,6 +136,8 @@ class Slots:
 
     def _flip(self, slots: Sequence[Slot], first: int) -> None:
         """Enter a run of slots in every index, or strike it out."""
+        self._matching: dict[NodeTerms, Mask] = {}
+        self._tolerated: dict[tuple[Toleration, ...], Mask] = {}
         self.everything ^= (1 << len(slots)) - 1 << first
         for (role, cordoned, taints), mask in _by(slots, attrgetter("role", "cordoned", "taints"), first):
             self.roles[role] ^= mask
