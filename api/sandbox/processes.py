@@ -1,5 +1,6 @@
 """Child processes that never outlive their parent, however it ends, and ports for them to listen on."""
 
+import atexit
 import random
 import socket
 import subprocess
@@ -14,6 +15,12 @@ LOOPBACK = "127.0.0.1"
 _TETHER = 'exec 3<&0; { read -r _ <&3; kill -s KILL 0; } & exec "$@" </dev/null 3<&-'
 _MOST_CLAIMS = 64
 _claims: deque[socket.socket] = deque()
+
+
+@atexit.register
+def _release_claims() -> None:
+    for claim in _claims:
+        claim.close()
 
 
 class Child:
