@@ -23,7 +23,7 @@ from tests.rig.crds import capi_crds, install_crd
 STEP = 5.0
 """Seconds between two steps of each tenant. A new tenant comes with every other step."""
 PERIODS = 6
-TOLERANCE = {"MiB resident": 0.03, "threads": 0.1, "connections": 0.1, "metric series": 0.1}
+TOLERANCE = {"MiB resident, files aside": 0.03, "threads": 0.1, "connections": 0.1, "metric series": 0.1}
 """By how much the last period's median may exceed the second's. The first fills the caches and the loop's history."""
 FLAGS = (
     QUOTA,
@@ -92,7 +92,7 @@ def sample(service: Service) -> dict[str, float]:
         with contextlib.suppress(FileNotFoundError):
             sockets += descriptor.readlink().name.startswith("socket:")
     series = sum(not line.startswith(b"#") for line in service.get("/metrics").data.splitlines())
-    return dict(zip(TOLERANCE, (int(status["VmRSS"]) / 1024, int(status["Threads"]), sockets, series), strict=True))
+    return dict(zip(TOLERANCE, (int(status["RssAnon"]) / 1024, int(status["Threads"]), sockets, series), strict=True))
 
 
 def churn(cluster: Cluster, seconds: float) -> list[dict[str, float]]:
@@ -137,7 +137,7 @@ def main(minutes: int) -> None:
     edges, grown = [len(samples) * period // PERIODS for period in range(PERIODS + 1)], []
     for name, tolerance in TOLERANCE.items():
         medians = [statistics.median(one[name] for one in samples[a:b]) for a, b in itertools.pairwise(edges)]
-        click.echo(f"{name:16}" + "".join(f"{median:9.1f}" for median in medians))
+        click.echo(f"{name:26}" + "".join(f"{median:9.1f}" for median in medians))
         if medians[-1] > medians[1] * (1 + tolerance):
             grown.append(name)
     if grown:
