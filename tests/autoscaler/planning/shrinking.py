@@ -105,3 +105,21 @@ class Shrinking(World):
 
     def set_options(self, **options):
         self.change("pool", options=replace(self.groups["pool"].options, **options))
+
+
+def occupied(count=1, **settings):
+    world = Shrinking(**settings)
+    world.pods("web", count, node="pool-0")
+    return world
+
+
+def is_as_it_was(world):
+    return not (
+        world.taints() or world.node()["spec"].get("unschedulable") or world.node()["metadata"].get("annotations")
+    )
+
+
+def nominate(world, app="late", **options):
+    """As the scheduler leaves a pod while it binds its volumes: with no condition at all."""
+    (name,) = world.pods(app, **options)
+    world.edit("Pod", f"default/{name}", lambda pod: pod.update(status={"nominatedNodeName": "pool-0"}))
