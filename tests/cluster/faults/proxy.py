@@ -12,6 +12,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
+from autoscaler.client.bucket import LONGEST_HOLD
 from tests.autoscaler.client.servers import Call, Proxy
 
 WRITES = ("scale", "machines", "nodes", "eviction", "configmaps")
@@ -33,7 +34,7 @@ class _StampedCall(Call):
 @dataclass
 class Passage:
     at: float
-    """When it arrived, in Unix seconds."""
+    """When it arrived, in Unix seconds, but no later than the limiter takes it to have."""
     sender: str
     """The bearer token, which the proxy replaces."""
     method: str
@@ -96,7 +97,9 @@ class FaultyProxy(Proxy):
 
     def _pass(self, call):
         sender = call.headers["Authorization"].removeprefix("Bearer ")
-        passage = Passage(call.arrived_at, sender, call.command, urlsplit(call.path).path)
+        # An overloaded machine can hold loopback packets for seconds, and then deliver them all at once.
+        at = min(call.arrived_at, float(call.headers["Left-At"]) + LONGEST_HOLD)
+        passage = Passage(at, sender, call.command, urlsplit(call.path).path)
         self.passages.append(passage)
         if self._strikes("429", passage):
             return call.answer(429, b"Too many requests, please try again later.", {"Retry-After": 1})
