@@ -1,5 +1,6 @@
 """The loop: observe, plan, act, report."""
 
+import gc
 import logging
 import math
 import time
@@ -46,6 +47,8 @@ class Loop:
                 log.exception("the loop failed; it goes on")
                 self._journal.failed()
                 pause = AFTER_FAULT
+            # A planner is full of cycles, and holds its snapshot. Left to pile up, they make memory follow the pace.
+            gc.collect(1)
             now = time.monotonic()
             eager = self._settings.frequent_loops_enabled or self._draining or not self._journal.report.loops
             # Events do not repeat the search for unneeded nodes, so no pod should wait out a rest that it has earned.

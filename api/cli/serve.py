@@ -34,8 +34,7 @@ def tune_interpreter() -> None:
 
 
 def sweep(every: float, stopped: threading.Event) -> None:
-    """A plan is full of cycles, and holds its snapshot. One that a collection finds at work is taken for long-lived,
-    and Python would not look at it again for hours."""
+    """A very large plan lasts long enough to be taken for long-lived, and Python would not look at it for hours."""
     while not stopped.wait(every):
         gc.collect()
 
