@@ -1,5 +1,6 @@
 """Each measurement. They go through the service's own decoding, cache and planner, with no API server."""
 
+import gc
 import itertools
 import resource
 import time
@@ -61,7 +62,7 @@ class Bench:
             self.state.put(obj["kind"], key, read(decode(msgspec.json.encode(obj))))
 
     def loop(self, give_way: Callable[[], bool] = lambda: False) -> tuple[float, float, Plan]:
-        """CPU seconds until the resizes could leave, and for the rest."""
+        """CPU seconds until the resizes could leave, and for the rest, which ends as the service's loop does."""
         self.now += SETTINGS.scan_interval
         began = time.process_time()
         planner = Planner(Snapshot(self.state.snapshot(), self._groups), self.memory, SETTINGS, self.now)
@@ -69,6 +70,8 @@ class Bench:
         half = time.process_time()
         planner.scale_down(give_way)
         plan, self.memory = planner.outcome()
+        del planner
+        gc.collect(1)
         return half - began, time.process_time() - half, plan
 
     def touch(self) -> None:
