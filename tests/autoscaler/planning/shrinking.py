@@ -123,3 +123,12 @@ def nominate(world, app="late", **options):
     """As the scheduler leaves a pod while it binds its volumes: with no condition at all."""
     (name,) = world.pods(app, **options)
     world.edit("Pod", f"default/{name}", lambda pod: pod.update(status={"nominatedNodeName": "pool-0"}))
+
+
+def brake(world, value):
+    meta = {
+        "name": "cluster-autoscaler-status",
+        "namespace": "kube-system",
+        "annotations": {"nodetide.io/pause": value},
+    }
+    world.add({"kind": "ConfigMap", "metadata": meta})

@@ -9,17 +9,8 @@ from autoscaler.model.memory import NO_ANSWER
 from autoscaler.model.nodes import HARD_TAINT
 from autoscaler.model.plan import Mark
 from autoscaler.model.reasons import Why
-from tests.autoscaler.planning.shrinking import UNSAFE, Shrinking, is_as_it_was, nominate, occupied
+from tests.autoscaler.planning.shrinking import UNSAFE, Shrinking, brake, is_as_it_was, nominate, occupied
 from tests.rig import builders
-
-
-def brake(world, value):
-    meta = {
-        "name": "cluster-autoscaler-status",
-        "namespace": "kube-system",
-        "annotations": {"nodetide.io/pause": value},
-    }
-    world.add({"kind": "ConfigMap", "metadata": meta})
 
 
 def edit_spec(**fields):

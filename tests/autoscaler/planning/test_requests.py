@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from autoscaler.model.groups import Failure, InstanceState
 from autoscaler.planning.requests import CHECK_CAPACITY
-from tests.autoscaler.planning.test_drains import brake
+from tests.autoscaler.planning.shrinking import brake
 from tests.batch import CONSUMES, BatchWorld, request, template
 from tests.rig.builders import condition
 
