@@ -6,6 +6,7 @@ from typing import TypeVar
 import msgspec
 
 from autoscaler.client.api import ApiClient, resource_path
+from autoscaler.client.envelopes import read_page
 from autoscaler.client.limiter import Priority
 
 T = TypeVar("T")
@@ -14,21 +15,12 @@ NODES = resource_path("v1", "nodes")
 _PAGE = 500
 
 
-class _Cursor(msgspec.Struct):
-    next_page: str = msgspec.field(default="", name="continue")
-
-
-class _Page(msgspec.Struct):
-    metadata: _Cursor
-    items: list[msgspec.Raw]
-
-
 def list_nodes(client: ApiClient, priority: Priority, into: type[T], selector: str = "") -> Iterator[T]:
     """Raises `RequestError`."""
     query: dict[str, str | int] = {"labelSelector": selector, "limit": _PAGE}
     while True:
-        page = msgspec.json.decode(client.request("GET", NODES, priority, query=query), type=_Page)
-        yield from (msgspec.json.decode(item, type=into) for item in page.items)
+        page = read_page(client.request("GET", NODES, priority, query=query))
+        yield from (msgspec.json.decode(item, type=into) for item in page.items or ())
         if not page.metadata.next_page:
             return
         query["continue"] = page.metadata.next_page
