@@ -270,9 +270,13 @@ def test_a_buffer_follows_the_resource_quota_of_its_namespace(cluster):
     install_autoscaling(cluster)
     cluster.grant(rule("", "resourcequotas", "list watch"))
     work = cluster.add_group("work")
+    (hog,) = cluster.add_pods("hog", cpu=6, pool="elsewhere")
     cluster.create(template("chunk", cpu=3), buffer("spare", "chunk", replicas=5), resource_quota("team", {"cpu": "7"}))
+    wait_for(lambda: cluster.admin.get("ResourceQuota", "team")["status"].get("used") == {"cpu": "6"})
     cluster.run_service(*BUFFERS, ALONE, *QUICK)
     wait_for(lambda: "LimitedByQuotas=True" in conditions_of(cluster.admin.get("CapacityBuffer", "spare")))
+    assert cluster.admin.get("CapacityBuffer", "spare")["status"]["replicas"] == 0
+    cluster.admin.delete("Pod", hog)
     wait_for(lambda: work.history == [0, 2])
     cluster.admin.delete("ResourceQuota", "team")
     wait_for(lambda: work.history == [0, 2, 5])

@@ -1,5 +1,7 @@
 """Every other cluster test takes the rig's word for what happened, so the rig is held to what it claims."""
 
+import json
+
 import pytest
 
 from api.sandbox.admin import Admin, AdminError
@@ -140,6 +142,18 @@ def test_a_reset_leaves_nothing_behind(cluster, shared_plane, capi_version):
     wait_for(lambda: all(resource.kind != "Widget" for resource in cluster.admin.discover()))
     assert not cluster.admin.find("Namespace", "shop")
     assert "changed" not in cluster.admin.get("Namespace", "default")["metadata"]["labels"]
+
+
+def test_a_watch_that_is_cut_during_a_reset_misses_no_deletion(cluster, shared_plane, capi_version):
+    def events_after(obj):
+        query = f"watch=true&timeoutSeconds=1&resourceVersion={obj['metadata']['resourceVersion']}"
+        reply = cluster.admin.send("GET", f"/api/v1/namespaces/default/configmaps?{query}")
+        return [json.loads(line)["object"] for line in reply.data.splitlines()]
+
+    last = cluster.create(*({"kind": "ConfigMap", "metadata": {"name": name}} for name in "abc"))
+    shared_plane.reset(capi_version)
+    first = wait_for(lambda: events_after(last))[0]
+    wait_for(lambda: names([first, *events_after(first)]) == ["a", "b", "c"])
 
 
 def test_a_split_cluster_keeps_machines_and_nodes_apart(split_cluster):

@@ -28,7 +28,6 @@ _SERVER_OWNED = tuple(
         "services/specs/default/kubernetes",
     )
 )
-_OPERATIONS_PER_TRANSACTION = 128
 _QUIET_SECONDS = 0.1
 
 
@@ -43,7 +42,7 @@ class ReusablePlane:
         """Leaves no object of an earlier test, and this version of Cluster API served (none, for None)."""
         self.plane.check()
         wait_for(self._clean, step=0)
-        # Otherwise it can go on binding pods to a node of an earlier test.
+        # It may not have seen the deletions yet, and would bind pods to a node of an earlier test.
         self.plane.restart_scheduler()
         wait_for_crds(self.plane.admin, *capi_crds(self._capi_version))
         if capi_version != self._capi_version:
@@ -53,12 +52,12 @@ class ReusablePlane:
 
     def _clean(self):
         found = self._read()
-        changes = [{"request_delete_range": {"key": key}} for key in sorted(found.keys() - self._baseline.keys())]
-        changes += [
-            {"request_put": {"key": key, "value": value}} for key, value in self._baseline.items() - found.items()
-        ]
-        for start in range(0, len(changes), _OPERATIONS_PER_TRANSACTION):
-            self._etcd("txn", {"success": changes[start : start + _OPERATIONS_PER_TRANSACTION]})
+        changes = [("deleterange", {"key": key}) for key in sorted(found.keys() - self._baseline.keys())]
+        changes += [("put", {"key": key, "value": value}) for key, value in self._baseline.items() - found.items()]
+        # Not in a transaction, whose changes share a revision. A watch that is cut among them would resume after the
+        # last, and its controller would keep the other objects for good.
+        for call, body in changes:
+            self._etcd(call, body)
         if changes:
             time.sleep(_QUIET_SECONDS)  # A controller may still act on what its cache holds.
         return not changes
