@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.autoscaler.client.servers import Proxy
-from tests.rig import DELETE_MARK, OTHER_USER, USER, overshoot, stays, taint, wait_for
+from tests.rig import DELETE_MARK, LONG_HOLD, OTHER_USER, USER, overshoot, stays, taint, wait_for
 from tests.rig.container import add_upstream_account, cpu_limit
 from tests.rig.service import COMMAND, clean_environment
 
@@ -177,7 +177,8 @@ def test_the_lease_and_the_probes_hold_on_a_tenth_of_a_core(cluster, record_prop
 
 def test_a_burst_of_removals_and_events_costs_neither_the_lease_nor_a_scale_up(cluster, record_property):
     spare, workers = cluster.add_group("spare", 100, max=100), cluster.add_group("workers")
-    replicas = [cluster.service("--kube-api-qps=5", *EAGER_REMOVAL, user=user) for user in (USER, OTHER_USER)]
+    flags = ("--kube-api-qps=5", *EAGER_REMOVAL)
+    replicas = [cluster.service(*flags, user=user, constants=LONG_HOLD) for user in (USER, OTHER_USER)]
     replicas[0].start(wait=False)
     wait_for(lambda: cluster.admin.find("Lease", LEASE, "kube-system"))
     replicas[1].start(wait=False)

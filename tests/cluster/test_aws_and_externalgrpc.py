@@ -9,7 +9,7 @@ import pytest
 from autoscaler.conformance import Fault
 from tests.providers.aws.account import TEMPLATE_TAG, ZONE, Account, Moto, environment
 from tests.providers.externalgrpc.server import Server, decode, text_map
-from tests.rig import deployment, node, overshoot, stays, wait_for
+from tests.rig import LONG_HOLD, deployment, node, overshoot, stays, wait_for
 
 HASTY = (
     "--scan-interval=1s",
@@ -17,6 +17,7 @@ HASTY = (
     "--scale-down-delay-after-add=0s",
     "--node-delete-delay-after-taint=0s",
 )
+LIMIT = ("--kube-api-qps=15", "--kube-api-burst=2")
 
 
 class AwsCloud(Account):
@@ -30,9 +31,9 @@ class AwsCloud(Account):
     def provider_ids(self, pool):
         return {f"aws:///{ZONE}/{instance}" for instance in self.instances(pool)}
 
-    def run_service(self, cluster, *flags):
+    def run_service(self, cluster, *flags, **options):
         own = ("--cloud-provider=aws", f"--node-group-auto-discovery={self.discovery}")
-        return cluster.run_service(*own, *flags, env=environment(self.url))
+        return cluster.run_service(*own, *flags, env=environment(self.url), **options)
 
 
 class GrpcCloud(Server):
@@ -42,8 +43,9 @@ class GrpcCloud(Server):
     def provider_ids(self, pool):
         return self.instances(pool)
 
-    def run_service(self, cluster, *flags):
-        return cluster.run_service("--cloud-provider=externalgrpc", f"--cloud-config={self.write_config()}", *flags)
+    def run_service(self, cluster, *flags, **options):
+        own = ("--cloud-provider=externalgrpc", f"--cloud-config={self.write_config()}")
+        return cluster.run_service(*own, *flags, **options)
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +92,7 @@ def machines_joining(cluster, cloud, pools):
 def test_it_grows_from_zero_falls_back_on_a_stock_out_and_shrinks_within_one_limit(cluster, cloud):
     dear, cheap, fair = pools = cloud.add_pool(9.0), cloud.add_pool(0.1, out_of_stock=True), cloud.add_pool(0.2)
     with machines_joining(cluster, cloud, pools):
-        cloud.run_service(cluster, *HASTY, "--kube-api-qps=15", "--kube-api-burst=2")
+        cloud.run_service(cluster, *HASTY, *LIMIT, constants=LONG_HOLD)
         cluster.create(deployment("web", 2, cpu="1500m"))
         wait_for(lambda: len(cluster.running("web")) == 2)
         wait_for(lambda: cloud.target(cheap) == 0)
@@ -117,7 +119,7 @@ def test_the_last_of_250_groups_grows_while_aws_throttles(cluster, cloud):
     *_, last = pools = [cloud.add_pool(1.0) for _ in range(250)]
     throttled = (400, "Throttling")
     cloud.errors |= {"DescribeAutoScalingGroups": [None, throttled], "SetDesiredCapacity": [throttled]}
-    service = cloud.run_service(cluster, "--scan-interval=1s", "--kube-api-qps=15", "--kube-api-burst=2")
+    service = cloud.run_service(cluster, "--scan-interval=1s", *LIMIT, constants=LONG_HOLD)
     wait_for(lambda: {group["id"] for group in service.status()["groups"]} == set(pools))
     with machines_joining(cluster, cloud, [last]):
         cluster.create(deployment("web", 1, cpu=1, pool=last))

@@ -23,7 +23,7 @@ from tests.batch import (
     resource_quota,
     template,
 )
-from tests.rig import CAPI, crd, daemon_set, deployment, job, overshoot, rule, stays, wait_for
+from tests.rig import CAPI, LONG_HOLD, crd, daemon_set, deployment, job, overshoot, rule, stays, wait_for
 from tests.rig.builders import condition
 
 QUOTA = "--kueue-quota"
@@ -128,7 +128,7 @@ def test_quota_writes_pay_the_limiter_keep_other_edits_and_respect_reservations(
     cluster.create(flavor("work"), queue("team", "50%", lending, cohortName="all"))
     cluster.admin.patch("ClusterQueue", "team", reservation("work", 55, 5), subresource="status")
     cluster.create(*(queue(f"small-{number}", "1%", "work") for number in range(40)))
-    cluster.run_service(QUOTA, ALONE, EVENTS_ONLY, "--kube-api-qps=30", "--kube-api-burst=3")
+    cluster.run_service(QUOTA, ALONE, EVENTS_ONLY, "--kube-api-qps=30", "--kube-api-burst=3", constants=LONG_HOLD)
     for weight in range(20):
         cluster.admin.patch("ClusterQueue", "team", {"spec": {"fairSharing": {"weight": weight}}})
     wait_for(lambda: (cpu(cluster), cpu(cluster, field="lendingLimit")) == ("50", "50"))

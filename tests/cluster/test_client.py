@@ -13,7 +13,7 @@ from autoscaler.provider import ProviderContext
 from autoscaler.settings import Settings
 from providers.clusterapi import create
 from tests.autoscaler.client.servers import Mirror, Proxy, slow_relay
-from tests.rig import crd, node, overshoot, rule, stays, wait_for
+from tests.rig import LONG_HOLD, crd, node, overshoot, rule, stays, wait_for
 
 LEASE = "cluster-autoscaler"
 QUICK = Pace(page_size=2, longest_backoff=0.2, look_again=0.5, grace=0)
@@ -24,6 +24,12 @@ DEFAULT_TIMES = LeaseTimes()
 def stack():
     with contextlib.ExitStack() as made:
         yield made
+
+
+@pytest.fixture
+def long_hold(monkeypatch):
+    for path, value in LONG_HOLD.items():
+        monkeypatch.setattr(path, value)
 
 
 def connect(cluster, *limit):
@@ -61,7 +67,7 @@ def lease_of(cluster):
     return cluster.admin.get("Lease", LEASE, "kube-system")["spec"]
 
 
-def test_one_qps_holds_across_kinds_verbs_and_two_servers_while_the_lease_is_kept(split_cluster, stack):
+def test_one_qps_holds_across_kinds_verbs_and_two_servers_while_the_lease_is_kept(split_cluster, stack, long_hold):
     cluster = split_cluster
     group = cluster.add_group("workers")
     client = connect(cluster, 1, 1)
@@ -76,7 +82,7 @@ def test_one_qps_holds_across_kinds_verbs_and_two_servers_while_the_lease_is_kep
     assert overshoot(requests, 1, 1, jitter=0.01) == 0
 
 
-def test_a_bucket_of_its_own_bounds_the_management_cluster_alone(split_cluster, stack):
+def test_a_bucket_of_its_own_bounds_the_management_cluster_alone(split_cluster, stack, long_hold):
     cluster = split_cluster
     cluster.add_group("workers")
     client = connect(cluster, -1, 1, 8, 1)
@@ -88,7 +94,7 @@ def test_a_bucket_of_its_own_bounds_the_management_cluster_alone(split_cluster, 
     assert client.limiter.usage.by_host[client.host].waited_seconds == 0
 
 
-def test_a_provider_on_the_workload_server_cannot_exceed_that_servers_limit(cluster, stack):
+def test_a_provider_on_the_workload_server_cannot_exceed_that_servers_limit(cluster, stack, long_hold):
     cluster.add_group("workers")
     client = connect(cluster, 8, 1, 1000, 100)
     provider = provider_of(stack, client, cloud_config=str(cluster.kubeconfig))
@@ -97,7 +103,7 @@ def test_a_provider_on_the_workload_server_cannot_exceed_that_servers_limit(clus
     assert overshoot(cluster.audit.requests(), 8, 1, jitter=0.01) == 0
 
 
-def test_slow_handshakes_and_slow_requests_do_not_bunch_up_at_the_server(cluster):
+def test_slow_handshakes_and_slow_requests_do_not_bunch_up_at_the_server(cluster, long_hold):
     def delay(connection, piece):
         return 0.4 if (connection, piece) in ((0, 0), (1, 1), (2, 0), (2, 2), (3, 2)) else 0
 

@@ -5,7 +5,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.rig import USER, job, overshoot, pod, wait_for
+from autoscaler.client.limiter import SLOTS, Priority
+from tests.rig import LONG_HOLD, USER, job, overshoot, pod, wait_for
 
 JITTER = 0.5
 """Seconds by which a busy machine may delay one request on its way, and so bring it closer to the next."""
@@ -16,7 +17,9 @@ def test_fifty_groups_cost_no_request_when_idle_and_ten_grow_together_on_a_small
     for group in groups[:10]:
         for number in range(3):
             cluster.add_pods("filler", cpu=4, node=f"{group.name}-{number:03}")
-    service = cluster.run_service("--scan-interval=300ms", "--kube-api-qps=5", "--kube-api-burst=10")
+    service = cluster.run_service(
+        "--scan-interval=300ms", "--kube-api-qps=5", "--kube-api-burst=10", constants=LONG_HOLD
+    )
     service.wait_for_loops(3)
     idle_from = time.time()
     service.wait_for_loops(5)
@@ -38,8 +41,8 @@ def test_one_request_a_second_holds_across_kinds_servers_and_the_lease(split_clu
         cluster.add_pods("web", cpu=3, pool=group.name)
     # By default the Lease takes every second request at this rate, which doubles the length of this test.
     lease = ("--leader-elect-lease-duration=30s", "--leader-elect-renew-deadline=20s", "--leader-elect-retry-period=8s")
-    service = cluster.service("--kube-api-qps=1", "--kube-api-burst=1", *lease).start(wait=False)
-    service.wait_until_ready(180)
+    service = cluster.service("--kube-api-qps=1", "--kube-api-burst=1", *lease, constants=LONG_HOLD)
+    service.start(wait=False).wait_until_ready(180)
     wait_for(lambda: len(cluster.running("web")) == 2 and cluster.events("TriggeredScaleUp"), 90)
     workload, management = cluster.audit.requests(user=USER), cluster.management_audit.requests(user=USER)
     assert {request.resource for request in workload} >= {"pods", "nodes", "leases", "events"}
@@ -47,6 +50,14 @@ def test_one_request_a_second_holds_across_kinds_servers_and_the_lease(split_clu
     assert not overshoot(workload + management, 1, 1, JITTER)
     assert [group.history for group in groups] == [[0, 1], [0, 1]]
     assert service.status()["leading"]
+
+
+def test_with_the_usual_hold_no_more_than_the_reads_in_flight_go_over_the_limit(cluster):
+    cluster.add_group("workers")
+    cluster.run_service("--dry-run", "--kube-api-qps=8", "--kube-api-burst=2")
+    requests, in_flight = cluster.audit.requests(), SLOTS[Priority.REFRESH]
+    assert len(requests) > 4 * in_flight
+    assert overshoot(requests, 8, 2, JITTER) <= in_flight
 
 
 def test_a_flood_of_pending_pods_fills_the_group_in_little_memory(private_cluster):

@@ -6,15 +6,17 @@ import subprocess
 from api.whatif.inputs import WITHOUT_NAMESPACE
 from autoscaler.cluster.kinds import sources
 from autoscaler.settings import Settings
-from tests.rig import deployment, overshoot, rbac, stays, tool, wait_for
+from tests.rig import LONG_HOLD, deployment, overshoot, rbac, stays, tool, wait_for
+from tests.rig.constants import with_constants
 from tests.rig.service import COMMAND, clean_environment
 
 READS = {"get", "list", "watch"}
 AT_ONCE = ("--scan-interval=300ms", "--scale-down-unneeded-time=0s", "--scale-down-delay-after-add=0s")
 
 
-def nodetide(home, *words):
-    done = subprocess.run([COMMAND, *words], env=clean_environment(home), capture_output=True, text=True, timeout=120)
+def nodetide(home, *words, constants=None):
+    command = [*with_constants(constants), COMMAND, *words]
+    done = subprocess.run(command, env=clean_environment(home), capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -72,7 +74,7 @@ def test_a_snapshot_only_reads_at_the_limit_and_keeps_memory_but_no_secret(clust
     service.terminate()
 
     flags = (f"--kubeconfig={cluster.plane.kubeconfig(rbac.OTHER_USER)}", "--kube-api-qps=40", "--kube-api-burst=2")
-    text = nodetide(tmp_path, "snapshot", *flags)
+    text = nodetide(tmp_path, "snapshot", *flags, constants=LONG_HOLD)
 
     requests = cluster.audit.requests(user=rbac.OTHER_USER)
     assert {request.verb for request in requests} <= READS

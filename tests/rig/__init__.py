@@ -37,6 +37,7 @@ Cluster (cluster.py)
 
 Builders (builders.py): pod, deployment, daemon_set, stateful_set, job, node, pdb, taint, toleration.
 Waiting (waiting.py): wait_for(check) returns the first true result; stays(check, seconds).
+Constants (constants.py): `run_service(constants=LONG_HOLD)` gives the service other values for some.
 Programs (tools.py): tool("helm"), and likewise kustomize, kubectl and prometheus; on_path("promtool").
 Containers (container.py): the service with a pod's in-cluster configuration, or with a share of a core.
 """
@@ -44,6 +45,7 @@ Containers (container.py): the service with a pod's in-cluster configuration, or
 from tests.rig.audit import Request, overshoot
 from tests.rig.builders import GPU, daemon_set, deployment, job, node, pdb, pod, stateful_set, taint, toleration
 from tests.rig.cluster import Cluster
+from tests.rig.constants import LONG_HOLD
 from tests.rig.crds import CAPI, CAPI_VERSIONS, INFRASTRUCTURE, crd
 from tests.rig.groups import CAPACITY, DELETE_MARK, PAUSED, Group
 from tests.rig.rbac import OTHER_USER, USER, rule
@@ -58,6 +60,7 @@ __all__ = [
     "DELETE_MARK",
     "GPU",
     "INFRASTRUCTURE",
+    "LONG_HOLD",
     "OTHER_USER",
     "PAUSED",
     "USER",

@@ -30,7 +30,7 @@ class Cluster(contextlib.ExitStack):
         self.capi = SimulatedClusterApi(self.admin, self.management, capi_version)
         self.callback(self.capi.stop)
 
-    def service(self, *flags, env=None, user=rbac.USER):
+    def service(self, *flags, user=rbac.USER, **options):
         """Not started yet. A flag that is given here replaces the rig's own of that name."""
         defaults = {"--kubeconfig": self.plane.kubeconfig(user)}
         if self.management_plane is not self.plane:
@@ -38,7 +38,7 @@ class Cluster(contextlib.ExitStack):
         given = {str(flag).partition("=")[0] for flag in flags}
         folder = self._folder / f"service-{next(self._serial)}"
         folder.mkdir()
-        service = Service(folder, *(f"{k}={v}" for k, v in defaults.items() if k not in given), *flags, env=env)
+        service = Service(folder, *(f"{k}={v}" for k, v in defaults.items() if k not in given), *flags, **options)
         # pytest shows what a teardown prints only if the test failed.
         self.callback(lambda: print(f"--- nodetide {' '.join(map(str, service.flags))}\n{service.log}"))
         self.callback(service.kill)

@@ -8,6 +8,7 @@ import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
 from api.sandbox.processes import LOOPBACK, Child, free_port
+from tests.rig.constants import with_constants
 from tests.rig.waiting import wait_for
 
 COMMAND = Path(sysconfig.get_path("scripts")) / "nodetide"
@@ -20,13 +21,14 @@ def clean_environment(home):
 class Service:
     """`folder` becomes its home and holds its log. `flags` may be changed between runs."""
 
-    def __init__(self, folder, *flags, env=None):
+    def __init__(self, folder, *flags, env=None, constants=None):
         self.flags = list(flags)
         self.wrapper = []
         """A command that prepares something, and then turns into the one that follows it."""
         self.address = f"{LOOPBACK}:{free_port()}"
         self.url = f"http://{self.address}"
         self._env = clean_environment(folder) | (env or {})
+        self._command = [*with_constants(constants), COMMAND]
         self._log = folder / "service.log"
         self._log.touch()
         self._child = None
@@ -34,7 +36,8 @@ class Service:
     def start(self, wait=True):
         assert not self.running
         self.kill()
-        self._child = Child([*self.wrapper, COMMAND, f"--address={self.address}", *self.flags], self._log, self._env)
+        command = [*self.wrapper, *self._command, f"--address={self.address}", *self.flags]
+        self._child = Child(command, self._log, self._env)
         if wait:
             self.wait_until_ready()
         return self
