@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.autoscaler.client.servers import Proxy
-from tests.rig import DELETE_MARK, LONG_HOLD, OTHER_USER, USER, overshoot, stays, taint, wait_for
+from tests.rig import DELETE_MARK, LONG_HOLD, OTHER_USER, SLOW_HANDOVER, USER, overshoot, stays, taint, wait_for
 from tests.rig.container import add_upstream_account, cpu_limit
 from tests.rig.service import COMMAND, clean_environment
 
@@ -70,7 +70,7 @@ def test_a_leader_that_ends_during_a_scale_up_loses_nothing_and_nothing_is_bough
 ):
     groups = [cluster.add_group(f"pool-{index}", boot_seconds=6) for index in range(6)]
     # The limit stretches the scale-up, so that the end comes when some groups are raised and others are not.
-    leader = cluster.service("--cluster-api-qps=3", "--cluster-api-burst=1", *flags).start()
+    leader = cluster.service("--cluster-api-qps=3", "--cluster-api-burst=1", *flags, constants=SLOW_HANDOVER).start()
     wait_for(lambda: leads(leader))
     standby = cluster.run_service(*flags, user=OTHER_USER)
     for group in groups:

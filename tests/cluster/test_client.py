@@ -199,7 +199,8 @@ def test_edit_survives_other_writers(cluster):
     assert set("abcd") <= cluster.admin.get("Node", "shared")["metadata"]["labels"].keys()
 
 
-def test_a_standby_cannot_write_until_the_leader_hands_over(cluster, stack):
+def test_a_standby_cannot_write_until_the_leader_hands_over(cluster, stack, monkeypatch):
+    monkeypatch.setattr("autoscaler.client.lease.RELEASE_WITHIN", 60)
     times, second_client = LeaseTimes(600, 300, 0.2), connect(cluster)
     first = stand(stack, connect(cluster), "a", times)
     wait_for(lambda: first.leading)

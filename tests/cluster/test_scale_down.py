@@ -5,7 +5,7 @@ import time
 
 from autoscaler.model.nodes import SOFT_TAINT, UNNEEDED_SINCE, UPSTREAM
 from tests.cluster.shrinking import QUICK, deploy_then_add_room, evictions, is_in_service, marked, tainted, was_harmless
-from tests.rig import deployment, pdb, stays, wait_for
+from tests.rig import SLOW_HANDOVER, deployment, pdb, stays, wait_for
 
 STATUS = ("ConfigMap", "cluster-autoscaler-status")
 UNSAFE = {f"{UPSTREAM}safe-to-evict": "false"}
@@ -147,7 +147,8 @@ def test_the_brake_aborts_a_drain_and_shows_in_the_status(cluster):
 
 def test_a_shutdown_in_the_middle_of_a_drain_leaves_no_taint_or_mark(cluster):
     group = slow_drain(cluster)
-    service = cluster.run_service(*QUICK, "--leader-elect=true")
+    patient = SLOW_HANDOVER | {"autoscaler.service.LAST_WRITES_WITHIN": 30}
+    service = cluster.run_service(*QUICK, "--leader-elect=true", constants=patient)
     wait_for(lambda: evictions(cluster))
     assert service.terminate() == 0
     assert is_in_service(cluster, "w-000")

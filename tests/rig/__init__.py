@@ -45,7 +45,7 @@ Containers (container.py): the service with a pod's in-cluster configuration, or
 from tests.rig.audit import Request, overshoot
 from tests.rig.builders import GPU, daemon_set, deployment, job, node, pdb, pod, stateful_set, taint, toleration
 from tests.rig.cluster import Cluster
-from tests.rig.constants import LONG_HOLD
+from tests.rig.constants import LONG_HOLD, SLOW_HANDOVER
 from tests.rig.crds import CAPI, CAPI_VERSIONS, INFRASTRUCTURE, crd
 from tests.rig.groups import CAPACITY, DELETE_MARK, PAUSED, Group
 from tests.rig.rbac import OTHER_USER, USER, rule
@@ -63,6 +63,7 @@ __all__ = [
     "LONG_HOLD",
     "OTHER_USER",
     "PAUSED",
+    "SLOW_HANDOVER",
     "USER",
     "Cluster",
     "Group",
