@@ -3,14 +3,13 @@
 import json
 import re
 import subprocess
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import urllib3
 
 from api.sandbox.processes import Child, free_port
+from tests.autoscaler.client.servers import Server
 from tests.deploy.queries import ALERTS, PANELS, RULES
 from tests.rig import tool, wait_for
 from tests.rig.tools import on_path
@@ -66,22 +65,15 @@ def upstream(now):
 JOBS = {"well": [well, standby], "troubled": [troubled, standby], "leaderless": [standby], "upstream": [upstream]}
 
 
-class Replica(BaseHTTPRequestHandler):
-    def do_GET(self):
-        _, job, index = self.path.split("/")
-        self.send_response(200)
-        self.send_header("Content-Type", "text/plain; version=0.0.4")
-        self.end_headers()
-        self.wfile.write("".join(f"{k} {v}\n" for k, v in JOBS[job][int(index)](time.time()).items()).encode())
-
-    def log_message(self, *_):
-        pass
+def serve_metrics(call):
+    _, job, index = call.path.split("/")
+    text = "".join(f"{name} {value}\n" for name, value in JOBS[job][int(index)](time.time()).items())
+    call.answer(200, text.encode(), {"Content-Type": "text/plain; version=0.0.4"})
 
 
 @pytest.fixture(scope="module")
 def replicas():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Replica) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    with Server(serve_metrics) as server:
         yield [
             {
                 "targets": [f"127.0.0.1:{server.server_port}"],
@@ -90,7 +82,6 @@ def replicas():
             for job, members in JOBS.items()
             for index in range(len(members))
         ]
-        server.shutdown()
 
 
 @pytest.fixture(scope="module")

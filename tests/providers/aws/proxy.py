@@ -1,5 +1,6 @@
 """A proxy in front of moto. It counts requests, and simulates what moto lacks: stock-outs, activities, throttling."""
 
+import contextlib
 import threading
 import time
 from datetime import UTC, datetime
@@ -133,8 +134,9 @@ class _Handler(BaseHTTPRequestHandler):
         status, data = self.server.proxy.answer(self.command, self.path, self.headers, body)
         self.send_response(status)
         self.send_header("Content-Length", str(len(data)))
-        self.end_headers()
-        self.wfile.write(data)
+        with contextlib.suppress(ConnectionError):  # The client may have given up, or been killed.
+            self.end_headers()
+            self.wfile.write(data)
 
     do_GET = do_PUT = do_POST
 
