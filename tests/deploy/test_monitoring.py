@@ -93,16 +93,23 @@ def query(replicas, tmp_path_factory):
     flags = [f"--config.file={folder}/prometheus.yml", f"--storage.tsdb.path={folder}/data"]
     process = Child([tool("prometheus"), f"--web.listen-address={address}", *flags], folder / "log", {})
 
-    def ask(expression):
-        answer = urllib3.request("GET", f"http://{address}/api/v1/query", fields={"query": expression}).json()
+    def ask(expression, **options):
+        fields = {"query": expression, **options}
+        answer = urllib3.request("GET", f"http://{address}/api/v1/query", fields=fields).json()
         assert answer["status"] == "success", (expression, answer)
-        return [series["metric"] for series in answer["data"]["result"]]
+        return answer["data"]["result"]
+
+    def complete_moment():
+        """A slow scrape marks its series as stale, but none can change what lies before each replica's last."""
+        scraped = [float(series["value"][1]) for series in ask("timestamp(up)")]
+        live = "rate(rest_client_requests_total[1m]) and rest_client_requests_total"
+        return len(scraped) == len(replicas) == len(ask(live, time=min(scraped))) and min(scraped)
 
     try:
         wait_for(lambda: "ready to receive web requests" in process.output() or not process.running)
         assert process.running, process.output()
-        wait_for(lambda: len(ask("rate(rest_client_requests_total[1m])")) == len(replicas))
-        yield ask
+        moment = wait_for(complete_moment)
+        yield lambda expression: [series["metric"] for series in ask(expression, time=moment)]
     finally:
         process.kill()
 
