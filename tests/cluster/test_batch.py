@@ -82,6 +82,8 @@ def test_the_quota_follows_a_group_from_zero_nodes(cluster, version):
     wait_for(lambda: cpu(cluster) == "80")
     assert len(cluster.audit.requests(verb="patch", resource="clusterqueues")) == 3
 
+    # A loop reports after it has handed out its writes.
+    wait_for(lambda: service.status()["quota"]["queues"][0]["flavors"][0]["resources"][0]["quota"] == "160")
     shown = service.status()["quota"]
     by_hand = shown["queues"][0]
     (figure,) = by_hand["flavors"][0]["resources"]
