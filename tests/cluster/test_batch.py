@@ -226,7 +226,7 @@ def test_gangs_get_all_their_nodes_or_none_also_across_a_crash(cluster):
     service.restart()
     wait_for(lambda: provisioned(cluster, "gang", True))
     assert (len(cluster.nodes("quick")), len(cluster.nodes("slow"))) == (4, 2)
-    assert provisioned(cluster, "second", True)
+    wait_for(lambda: provisioned(cluster, "second", True))
     assert provisioned(cluster, "excess", False) == "CapacityIsNotFound"
 
     for pool, count in (("quick", 3), ("slow", 2)):
@@ -246,7 +246,7 @@ def test_a_gang_that_fails_in_one_group_is_withdrawn_from_all(cluster):
     cluster.run_service(REQUESTS, ALONE, *QUICK)
     cluster.create(request("gang", {group.name: 2 for group in groups}))
     wait_for(lambda: all(max(group.history) == 2 and group.replicas == 0 for group in groups))
-    assert provisioned(cluster, "gang", False) == "CapacityIsNotFound"
+    wait_for(lambda: provisioned(cluster, "gang", False) == "CapacityIsNotFound")
     assert not joined.unmarked_victims
 
 
@@ -258,7 +258,7 @@ def test_a_buffer_refills_behind_real_pods_and_its_nodes_stay_until_it_is_delete
     cluster.run_service(*BUFFERS, ALONE, *QUICK, *impatient)
     wait_for(lambda: len(cluster.nodes()) == 2)
     assert not cluster.pods()
-    assert cluster.admin.get("CapacityBuffer", "spare")["status"]["replicas"] == 2
+    wait_for(lambda: cluster.admin.get("CapacityBuffer", "spare").get("status", {}).get("replicas") == 2)
     cluster.admin.patch("Deployment", "web", {"spec": {"replicas": 1}})
     wait_for(lambda: cluster.running("web") and len(cluster.nodes()) == 3)
     stays(lambda: work.history == [0, 2, 3], 3)
