@@ -105,9 +105,10 @@ def test_nothing_is_done_while_upstream_renews_the_lease(cluster):
     cluster.add_pods("web", pool="workers")
     renew_as_upstream(cluster, 600)
     service = cluster.run_service("--leader-elect-retry-period=500ms")
-    stays(lambda: renew_as_upstream(cluster, 3) and not writes(cluster.audit), 4)
+    stays(lambda: renew_as_upstream(cluster, 10) and not writes(cluster.audit), 11)
     assert service.status()["leader"] == "cluster-autoscaler-5d8f-x2x7k"
 
+    renew_as_upstream(cluster, 1)
     wait_for(lambda: workers.replicas == 1)
     assert lease_of(cluster)["leaseTransitions"] == 8
 
@@ -138,14 +139,18 @@ def test_the_lease_and_the_health_check_hold_while_the_management_cluster_is_awa
     with Proxy(cluster.management_kubeconfig) as proxy:
         kubeconfig = kubeconfig_through(proxy, cluster.management_kubeconfig, cluster.management_plane, tmp_path)
         service = cluster.run_service(
-            f"--cloud-config={kubeconfig}", *SHORT_LEASE, "--scan-interval=1s", "--max-failing-time=5s"
+            f"--cloud-config={kubeconfig}",
+            "--leader-elect-retry-period=500ms",
+            "--scan-interval=1s",
+            "--max-failing-time=10s",
         )
         wait_for(lambda: leads(service))
         proxy.respond = lambda _: None
         proxy.cut_watches()
         cluster.add_pods("web", pool="workers")
         wait_for(lambda: proxy.url.removeprefix("http://") in service.status()["not_ready"])
-        stays(lambda: service.status()["leading"] and service.get("/health-check").status == 200, 6)
+        # Longer than the renew deadline and the failing time.
+        stays(lambda: service.status()["leading"] and service.get("/health-check").status == 200, 11)
         assert all(cache["age_seconds"] is not None for cache in service.status()["caches"])
 
         proxy.respond = proxy.forward

@@ -35,8 +35,8 @@ def state_keys(cluster):
 def test_it_refuses_while_the_service_leads_and_cleans_up_after_its_crash(cluster, tmp_path):
     cluster.add_group("idle", size=2)
     lease = (
-        "--leader-elect-lease-duration=4s",
-        "--leader-elect-renew-deadline=3s",
+        "--leader-elect-lease-duration=60s",
+        "--leader-elect-renew-deadline=50s",
         "--leader-elect-retry-period=300ms",
     )
     timers = ("--scan-interval=300ms", "--scale-down-unneeded-time=0s", "--node-delete-delay-after-taint=1h")
@@ -50,6 +50,8 @@ def test_it_refuses_while_the_service_leads_and_cleans_up_after_its_crash(cluste
     assert "holds the Lease; stop it first" in refused.stderr
 
     service.kill()
+    # So as not to wait a minute for it to run out.
+    cluster.admin.patch("Lease", "cluster-autoscaler", {"spec": {"leaseDurationSeconds": 1}}, "kube-system")
     done = cleanup(cluster, tmp_path, "--yes")
     assert done.returncode == 0, done.stderr
     assert list(marks(cluster).values()) == [([], False, [])] * 2
