@@ -28,6 +28,8 @@ _SERVER_OWNED = tuple(
         "services/specs/default/kubernetes",
     )
 )
+# These go first, and in this order. A controller replaces what is deleted before its owner.
+_OWNERS = (b"deployments", b"replicasets", b"statefulsets", b"daemonsets", b"jobs", b"pods")
 _QUIET_SECONDS = 0.1
 
 
@@ -52,7 +54,8 @@ class ReusablePlane:
 
     def _clean(self):
         found = self._read()
-        changes = [("deleterange", {"key": key}) for key in sorted(found.keys() - self._baseline.keys())]
+        added = sorted(found.keys() - self._baseline.keys(), key=_owners_first)
+        changes = [("deleterange", {"key": key}) for key in added]
         changes += [("put", {"key": key, "value": value}) for key, value in self._baseline.items() - found.items()]
         # Not in a transaction, whose changes share a revision. A watch that is cut among them would resume after the
         # last, and its controller would keep the other objects for good.
@@ -72,3 +75,8 @@ class ReusablePlane:
         reply = urllib3.request("POST", f"{self.plane.etcd}/v3/kv/{call}", json=body, timeout=60)
         assert reply.status == 200, reply.data
         return reply.json()
+
+
+def _owners_first(key):
+    resource = base64.b64decode(key).split(b"/")[2]
+    return _OWNERS.index(resource) if resource in _OWNERS else len(_OWNERS), key
