@@ -22,6 +22,14 @@ def no_ambient_credentials():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_constants_from_our_source():
+    """Hypothesis draws on those of every loaded module, so its examples would depend on which tests ran before."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("hypothesis.internal.conjecture.providers.is_local_module_file", lambda _: False)
+        yield
+
+
 @pytest.fixture(scope="module")
 def browser():
     from playwright.sync_api import sync_playwright
