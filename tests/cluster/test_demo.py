@@ -15,7 +15,7 @@ from api.demo.cast import NAMESPACE
 from api.sandbox.admin import Admin, AdminError
 from api.sandbox.binaries import ASSETS_VARIABLE, control_plane_program
 from api.sandbox.control_plane import ControlPlane
-from api.sandbox.processes import LOOPBACK, Child
+from api.sandbox.processes import LOOPBACK, Child, free_port
 from tests.rig import daemon_set, node, pod, toleration, wait_for
 from tests.rig.service import COMMAND, clean_environment
 
@@ -36,7 +36,9 @@ def usual_port_taken():
 
 
 def run(environment, *flags):
-    return subprocess.run([COMMAND, "demo", *flags], env=environment, capture_output=True, text=True, timeout=280)
+    """Not on the usual port, which it could take and give back just when another worker's test needs it taken."""
+    command = [COMMAND, "demo", f"--address={LOOPBACK}:{free_port()}", *flags]
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=280)
 
 
 def test_the_page_follows_the_story_and_ctrl_c_leaves_nothing(environment, usual_port_taken, browser, tmp_path):
