@@ -24,13 +24,12 @@ def send(limiter, destination=WORKLOAD, priority=Priority.ACTION, write=False, w
         ticket.answered(200)
 
 
-def tokens_left(limiter, destination):
-    for sent in range(50):
-        try:
+def expect_tokens(limiter, destination, count):
+    for _ in range(50 if count == "unlimited" else count):
+        send(limiter, destination)
+    if count != "unlimited":
+        with pytest.raises(TooLate):
             send(limiter, destination, within=0.3)
-        except TooLate:
-            return sent
-    return "unlimited"
 
 
 @given(
@@ -94,7 +93,8 @@ def test_a_limit_that_cannot_be_kept_is_an_error(qps, burst):
 )
 def test_who_pays_which_bucket(provider, first, expected):
     limiter = Limiter(NO_REFILL, 3, *provider)
-    assert (tokens_left(limiter, first), tokens_left(limiter, WORKLOAD)) == expected
+    for destination, count in zip((first, WORKLOAD), expected, strict=True):
+        expect_tokens(limiter, destination, count)
 
 
 def order_of_service(priorities):
