@@ -1,7 +1,5 @@
 """The Cluster API provider: its contract, what it reads, and how it grows a group."""
 
-import time
-
 import pytest
 
 from autoscaler.client.api import ApiClient
@@ -49,7 +47,7 @@ def test_refused_optional_kinds_are_named_and_an_idle_provider_is_silent(cluster
     messages = " ".join(problem.message for problem in started.problems())
     assert f"clusters.{CAPI}" in messages
     assert f"simulatedmachinetemplates.{INFRASTRUCTURE}" in messages
-    time.sleep(0.2)
+    wait_for(lambda: len(changes) >= len(started.freshness()))  # Each watch tells of its start.
     before = bench.requests(), len(changes), started.groups()
     cluster.management.patch("MachineDeployment", group.name, {"status": {"phase": "Running"}}, subresource="status")
     cluster.management.patch("Machine", "w-000", {"metadata": {"labels": {"any": "thing"}}})

@@ -43,6 +43,9 @@ def test_many_removals_at_once_stop_at_the_minimum_and_then_nothing_is_written(c
     service = cluster.run_service(*QUICK, "--write-status-configmap=false")
     wait_for(lambda: len(cluster.nodes()) == 2)
     wait_for(lambda: not (tainted(cluster) or tainted(cluster, SOFT_TAINT) or marked(cluster, group)))
+    service.wait_for_loops()
+    # The final state is stored a second after the write before it has ended, however long that takes.
+    wait_for(lambda: all(one.code for one in cluster.audit.requests(resource="configmaps") if one.verb != "watch"))
     service.wait_for_loops(8)
     since = time.time()
     service.wait_for_loops(8)
