@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.autoscaler.client.servers import Proxy
+from tests.autoscaler.client.servers import Proxy, kubeconfig_through
 from tests.rig import DELETE_MARK, LONG_HOLD, OTHER_USER, SLOW_HANDOVER, USER, overshoot, stays, taint, wait_for
 from tests.rig.container import add_upstream_account, cpu_limit
 from tests.rig.service import COMMAND, clean_environment
@@ -43,11 +43,6 @@ def two_replicas(cluster, *flags):
 
 def writes(audit, **wanted):
     return [one for one in audit.requests(**wanted) if one.verb not in ("get", "list", "watch")]
-
-
-def kubeconfig_through(proxy, kubeconfig, plane, folder):
-    (folder / "proxied").write_text(kubeconfig.read_text().replace(plane.server, proxy.url))
-    return folder / "proxied"
 
 
 def renew_as_upstream(cluster, seconds):

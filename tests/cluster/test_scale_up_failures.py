@@ -4,6 +4,9 @@ import json
 
 import pytest
 
+from providers.clusterapi.writer import ATTEMPTS
+from tests.autoscaler.client.servers import kubeconfig_through
+from tests.cluster.clusterapi_bench import Bench, meanwhile
 from tests.rig import CAPI_VERSIONS, stays, wait_for
 
 QUICK = ("--scan-interval=300ms", "--leader-elect=false")
@@ -79,22 +82,19 @@ def test_a_stuck_machine_goes_while_its_busy_sibling_stays_and_other_groups_grow
     assert (sick.history, sick.victims, sick.pods_lost, well.history) == ([1, 2, 1], ["sick-001"], [], [0, 1])
 
 
-def test_a_write_conflict_is_not_a_failure(cluster):
-    """The limiter holds the resize back after it has been planned, and meanwhile the group is edited."""
-    group = cluster.add_group("workers")
-    service = cluster.run_service(*QUICK, "--cluster-api-qps=3", "--cluster-api-burst=1")
-    others = [cluster.add_group(f"other-{number}") for number in range(3)]
-    for each in (*others, group):
-        cluster.add_pods("web", cpu=3, pool=each.name)
-    edits = iter(range(10**6))
+def test_a_write_conflict_is_not_a_failure(cluster, tmp_path):
+    """The group is edited just before each write, until the provider gives up and the resize is planned again."""
+    group, bench, edits = cluster.add_group("workers"), cluster.enter_context(Bench(cluster)), iter(range(ATTEMPTS))
+    kubeconfig = kubeconfig_through(bench.proxy, cluster.kubeconfig, cluster.plane, tmp_path)
+    service = cluster.run_service(*QUICK, f"--cloud-config={kubeconfig}")
 
-    def conflicted():
-        for each in (*others, group):
-            cluster.capi.patch(each, {"metadata": {"labels": {"edit": str(next(edits))}}})
-        return cluster.audit.requests(resource="machinedeployments/scale", code=409)
+    def edit():
+        cluster.capi.patch(group, {"metadata": {"labels": {"edit": str(next(edits))}}})
 
-    wait_for(conflicted, step=0.05)
-    wait_for(lambda: len(cluster.running("web")) == 4)
-    stays(lambda: all(each.history == [0, 1] for each in (*others, group)), 1)
+    with meanwhile(bench, edit, times=ATTEMPTS):
+        cluster.add_pods("web", cpu=3)
+        wait_for(lambda: cluster.running("web"))
+    assert len(cluster.audit.requests(resource="machinedeployments/scale", code=409)) >= ATTEMPTS
+    stays(lambda: group.history == [0, 1], 1)
     assert not any(one["cannot_grow"] for one in service.status()["groups"])
     assert service.metric("cluster_autoscaler_failed_scale_ups_total") == 0

@@ -117,6 +117,11 @@ class Proxy(Server):
         super().__exit__()
 
 
+def kubeconfig_through(proxy, kubeconfig, plane, folder):
+    (folder / "proxied").write_text(kubeconfig.read_text().replace(plane.server, proxy.url))
+    return folder / "proxied"
+
+
 @contextlib.contextmanager
 def slow_relay(kubeconfig, relayed_kubeconfig, delay):
     """Passes bytes on to an API server, each piece from the client `delay(connection, piece)` seconds late."""
