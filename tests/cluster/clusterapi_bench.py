@@ -106,6 +106,6 @@ def only(started):
     return group
 
 
-def meanwhile(bench, act, **where):
+def meanwhile(bench, act, times=1, **where):
     """Does something just before the next write of replicas arrives."""
-    return bench.intercept(lambda call: (act(), bench.proxy.forward(call)), times=1, **where)
+    return bench.intercept(lambda call: (act(), bench.proxy.forward(call)), times=times, **where)
