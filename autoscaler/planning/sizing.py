@@ -31,7 +31,7 @@ from autoscaler.scheduling.slots import Role, Slot
 MOST_PURCHASES = 8
 MOST_TRIMS = 3
 WORTH_A_ZONE = 0.75
-"""A purchase does without a new zone only if that cuts its cost to less than this share."""
+"""To save money, a purchase does without a new zone only if that cuts its cost to less than this share."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Sizer:
 
     def size(self, pods: Sequence[Pod], at_least: Mapping[str, int], learn: bool = False) -> Sizing:
         """`at_least` are nodes that are added anyway. With `learn`, new nodes that did not take the pods are noted."""
-        whole, step = self._size_thriftily(pods, at_least, learn), self._scene.settings.max_nodes_per_scaleup
+        whole, step = self._size_by_zones(pods, at_least, learn), self._scene.settings.max_nodes_per_scaleup
         # The bound on a step is applied last, since it should slow a purchase down and not move it to a worse group.
         added = {group: max(min(count, step or count), at_least.get(group, 0)) for group, count in whole.added.items()}
         if added == whole.added:
@@ -99,16 +99,21 @@ class Sizer:
                 later += there
         return Sizing(added, placed, [*whole.unserved, Verdict(tuple(later), Reason(Why.STEP_LIMIT, have=step))])
 
-    def _size_thriftily(self, pods: Sequence[Pod], at_least: Mapping[str, int], learn: bool) -> Sizing:
-        """A zone that is opened for one spread workload binds all the others, for which it may have only dear nodes."""
+    def _size_by_zones(self, pods: Sequence[Pod], at_least: Mapping[str, int], learn: bool) -> Sizing:
+        """A zone's first node binds all pods that spread to use the zone, where nodes may be dear or too small."""
         best = self._size(pods, at_least, learn)
-        if self._scene.settings.expander[:1] != (CHEAPEST,) or not best.added:
+        thrifty = self._scene.settings.expander[:1] == (CHEAPEST,)
+        if not (best.added and (thrifty or best.unserved)):
             return best
-        for zone in newly_opened(self._scene, self._offers, pods, best.added):
-            before, self._shunned = self._shunned, self._shunned | zone
+        put_off = (one.reason.subject for one in best.unserved if one.reason.why is Why.GROWING)
+        for zones in newly_opened(self._scene, self._offers, pods, {*best.added, *put_off}):
+            before, self._shunned = self._shunned, self._shunned | zones
             other = self._size(pods, at_least, learn=False)
-            if _ids(other.unserved) == _ids(best.unserved) and self._cost(other) < WORTH_A_ZONE * self._cost(best):
-                best = Sizing(other.added, other.placed, best.unserved)
+            waiting, otherwise = _ids(other.unserved), _ids(best.unserved)
+            saves = thrifty and self._cost(other) < WORTH_A_ZONE * self._cost(best)
+            if waiting < otherwise or (saves and waiting == otherwise):
+                # The other's verdicts would blame the shunned groups.
+                best = Sizing(other.added, other.placed, _only(best.unserved, waiting))
             else:
                 self._shunned = before
         self._shunned = 0
@@ -217,3 +222,7 @@ def _spreads_over_hosts(demand: Demand) -> bool:
 
 def _ids(holders: Sequence[Demand | Verdict]) -> set[int]:
     return {id(pod) for holder in holders for pod in holder.pods}
+
+
+def _only(verdicts: Sequence[Verdict], ids: Set[int]) -> list[Verdict]:
+    return [replace(one, pods=pods) for one in verdicts if (pods := tuple(pod for pod in one.pods if id(pod) in ids))]

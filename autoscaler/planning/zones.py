@@ -1,7 +1,7 @@
 """The zones that new nodes will be in: where a group spans several, and where a purchase opens one."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence, Set
 
 from msgspec.structs import replace
 
@@ -47,16 +47,19 @@ def aimed(scene: Scene, offers: Sequence[Offer], pods: Sequence[Pod]) -> Sequenc
     return [Offer(offer.state, offer.template, probes[index]) for offer, index in zip(offers, best, strict=True)]
 
 
-def newly_opened(scene: Scene, offers: Sequence[Offer], pods: Sequence[Pod], added: Mapping[str, int]) -> list[Mask]:
-    """For each zone that gets its first nodes, the offers in it. Empty unless several workloads spread over zones."""
-    shapes = {pod.shape for pod in pods if pod.shape.spread}
-    if sum(any(rule.topology_key == ZONE for rule in shape.spread) for shape in shapes) < 2:
+def newly_opened(scene: Scene, offers: Sequence[Offer], pods: Sequence[Pod], growing: Set[str]) -> list[Mask]:
+    """The offers that a purchase might do without, if some pod spreads over zones.
+
+    Those of each zone that gets its first nodes; then those of all zones without nodes, lest one stand in for another.
+    """
+    if not any(rule.topology_key == ZONE for pod in pods for rule in pod.shape.spread):
         return []
     zones = [offer.probe.labels.get(ZONE, "") for offer in offers]
-    opened = {zone for zone, offer in zip(zones, offers, strict=True) if zone and added.get(offer.state.id)}
-    opened -= {zone for zone, offer in zip(zones, offers, strict=True) if offer.state.awaited}
-    opened -= {host.node.labels.get(ZONE, "") for host in scene.cluster.hosts.values()}
-    return [mask_of(index for index, zone in enumerate(zones) if zone == one) for one in sorted(opened)]
+    empty = {*zones} - {"", *(zone for zone, offer in zip(zones, offers, strict=True) if offer.state.awaited)}
+    empty -= {host.node.labels.get(ZONE, "") for host in scene.cluster.hosts.values()}
+    opened = empty & {zone for zone, offer in zip(zones, offers, strict=True) if offer.state.id in growing}
+    choices = [*({zone} for zone in sorted(opened)), empty] if opened else []
+    return list(dict.fromkeys(mask_of(i for i, zone in enumerate(zones) if zone in choice) for choice in choices))
 
 
 def zonal_probes(scene: Scene, offer: Offer) -> list[Slot]:
