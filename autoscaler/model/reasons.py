@@ -61,6 +61,10 @@ class Why(Enum):
         "Correct what the group declares about its nodes.",
     )
     DISTURBS = ("the DaemonSet pods on its new node would break a topology rule of the pod", "Relax the rule.")
+    EMPTY_ZONE = (
+        "its zone has no node, and pods that spread over zones are better served if it gets none",
+        "Keep a node in that zone, or set minDomains.",
+    )
     CLUSTER_LIMIT = ("max cluster limit reached (--{subject} allows {have})", "Raise that flag.")
     PAUSED = ("paused: {subject}", "Lift the pause.")
     OUT_OF_REACH = ("{subject} is out of reach", "Work goes on once it answers.")

@@ -9,7 +9,7 @@ from autoscaler.model.nodes import HOSTNAME, NodeTemplate
 from autoscaler.model.plan import GroupState
 from autoscaler.model.pods import Pod, Shape
 from autoscaler.model.snapshot import Host, total_requests
-from autoscaler.model.units import gpu_count
+from autoscaler.model.units import Resources, gpu_count
 from autoscaler.planning.prices import size_of
 from autoscaler.planning.scene import Scene
 from autoscaler.scheduling.bits import members
@@ -95,3 +95,12 @@ def _probe(scene: Scene, state: GroupState, template: NodeTemplate) -> Slot:
         template.attach_limits,
         group=state.id,
     )
+
+
+def least_price(offers: Sequence[Offer], requests: Resources) -> float:
+    """No set of new nodes that holds these requests costs less."""
+    bounds = [0.0]
+    for name, amount in requests.items():
+        rates = (offer.state.price / room for offer in offers if (room := offer.probe.room(name)) > 0)
+        bounds.append(amount * min(rates, default=0.0))
+    return max(bounds)

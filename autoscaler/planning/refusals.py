@@ -17,7 +17,8 @@ from autoscaler.scheduling.fit import Fit
 class Refusals:
     """It holds for as long as the limits stay as they are. The board's first slots are the offers' probes."""
 
-    def __init__(self, scene: Scene, offers: Sequence[Offer], limits: Limits) -> None:
+    def __init__(self, scene: Scene, offers: Sequence[Offer], limits: Limits, shunned: Mask) -> None:
+        self._shunned = shunned
         self._probes = (1 << len(offers)) - 1
         self._names = cache(lambda groups: tuple(sorted(offers[index].state.id for index in members(groups))))
         self._full: defaultdict[Reason, Mask] = defaultdict(int)
@@ -41,5 +42,6 @@ class Refusals:
         """The most telling come first."""
         yield from fit.obstacles(self._probes)
         yield from self._full.items()
+        yield Reason(Why.EMPTY_ZONE), self._shunned
         yield Reason(Why.FRUITLESS, have=TOLERATED + 1), barred
         yield Reason(Why.DISTURBS), self._probes

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -11,13 +12,14 @@ from autoscaler.model.nodes import HOSTNAME
 from autoscaler.model.plan import Verdict
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Reason, Why
+from autoscaler.model.snapshot import total_requests
 from autoscaler.planning import misses
 from autoscaler.planning.buyer import Buyer
 from autoscaler.planning.expanders import CHEAPEST, Ranking
 from autoscaler.planning.growth import Growth
 from autoscaler.planning.layout import host_to_plan_on, passengers, slot_of
 from autoscaler.planning.limits import Limits
-from autoscaler.planning.offers import Offer
+from autoscaler.planning.offers import Offer, least_price
 from autoscaler.planning.packing import count_pods, hardest_first, pack
 from autoscaler.planning.refusals import Refusals
 from autoscaler.planning.scene import Scene
@@ -31,7 +33,7 @@ from autoscaler.scheduling.slots import Role, Slot
 MOST_PURCHASES = 8
 MOST_TRIMS = 3
 WORTH_A_ZONE = 0.75
-"""To save money, a purchase does without a new zone only if that cuts its cost to less than this share."""
+"""Of two purchases, with and without a new zone, one is clearly cheaper if it costs less than this share."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Sizing:
     """Nodes, by group."""
     placed: Sequence[tuple[Slot, Sequence[Pod]]]
     unserved: Sequence[Verdict]
+    put_off: Counter[str] = field(default_factory=Counter)
+    """The nodes that some of the unserved are expected to get once the others are bound."""
 
 
 class Sizer:
@@ -73,6 +77,7 @@ class Sizer:
         self._probes = self.board.slots.roles[Role.PROBE]
         self._barred: dict[str, Mask] = {}
         self._shunned: Mask = 0
+        self._thrifty = scene.settings.expander[:1] == (CHEAPEST,)
         self.vacate(vacated)
 
     def vacate(self, nodes: Set[str]) -> None:
@@ -102,25 +107,42 @@ class Sizer:
     def _size_by_zones(self, pods: Sequence[Pod], at_least: Mapping[str, int], learn: bool) -> Sizing:
         """A zone's first node binds all pods that spread to use the zone, where nodes may be dear or too small."""
         best = self._size(pods, at_least, learn)
-        thrifty = self._scene.settings.expander[:1] == (CHEAPEST,)
-        if not (best.added and (thrifty or best.unserved)):
+        growing = {*best.added, *best.put_off}
+        if not (growing and self._may_improve(best)):
             return best
-        put_off = (one.reason.subject for one in best.unserved if one.reason.why is Why.GROWING)
-        for zones in newly_opened(self._scene, self._offers, pods, {*best.added, *put_off}):
+        for zones in newly_opened(self._scene, self._offers, pods, growing):
             before, self._shunned = self._shunned, self._shunned | zones
             other = self._size(pods, at_least, learn=False)
-            waiting, otherwise = _ids(other.unserved), _ids(best.unserved)
-            saves = thrifty and self._cost(other) < WORTH_A_ZONE * self._cost(best)
-            if waiting < otherwise or (saves and waiting == otherwise):
-                # The other's verdicts would blame the shunned groups.
-                best = Sizing(other.added, other.placed, _only(best.unserved, waiting))
+            if self._is_better(other, best):
+                best = other
             else:
                 self._shunned = before
         self._shunned = 0
         return best
 
+    def _may_improve(self, sizing: Sizing) -> bool:
+        """Pods that do not spread need their new nodes whichever zones there are, which bounds what can be saved."""
+        if sizing.put_off or any(pod.shape.spread for one in sizing.unserved for pod in one.pods):
+            return True
+        on_new = (pods for slot, pods in sizing.placed if slot.role is Role.PLANNED and not pods[0].shape.spread)
+        least = least_price(self._offers, total_requests(chain.from_iterable(on_new)))
+        return self._thrifty and least < WORTH_A_ZONE * self._cost(sizing)
+
+    def _is_better(self, one: Sizing, other: Sizing) -> bool:
+        """No pod may fare worse. Some then get a node at all, or sooner at a like price, or it is clearly cheaper."""
+        waiting, waiting_otherwise = _ids(one.unserved), _ids(other.unserved)
+        refused, refused_otherwise = _refused(one), _refused(other)
+        if not (waiting <= waiting_otherwise and refused <= refused_otherwise):
+            return False
+        if refused < refused_otherwise:
+            return True
+        if waiting < waiting_otherwise:
+            return WORTH_A_ZONE * self._cost(one) <= self._cost(other)
+        return self._thrifty and self._cost(one) < WORTH_A_ZONE * self._cost(other)
+
     def _cost(self, sizing: Sizing) -> float:
-        return sum(self._scene.groups[group].price * count for group, count in sizing.added.items())
+        nodes = sizing.put_off + Counter(sizing.added)
+        return sum(self._scene.groups[group].price * count for group, count in nodes.items())
 
     def _size(self, pods: Sequence[Pod], at_least: Mapping[str, int], learn: bool) -> Sizing:
         """After each purchase the pods are packed from scratch onto all the nodes chosen so far, as in the next loop.
@@ -147,7 +169,8 @@ class Sizer:
                 proposed = +self.limits.added
         with self._packed(demands, chosen, at_least) as (used, left):
             placed = self._placed(first_placed)
-            return Sizing(used, placed, self._put_off(buyer, left))
+            unserved = self._put_off(buyer, left)
+            return Sizing(used, placed, unserved, self.limits.added - used)
 
     @contextmanager
     def _packed(
@@ -212,7 +235,7 @@ class Sizer:
     def _explain(self, demands: Sequence[Demand]) -> list[Verdict]:
         if not demands:
             return []
-        refusals = Refusals(self._scene, self._offers, self.limits)
+        refusals = Refusals(self._scene, self._offers, self.limits, self._shunned)
         return [refusals.verdict(Fit(self.board, demand), self._barred_for(demand)) for demand in demands]
 
 
@@ -224,5 +247,5 @@ def _ids(holders: Sequence[Demand | Verdict]) -> set[int]:
     return {id(pod) for holder in holders for pod in holder.pods}
 
 
-def _only(verdicts: Sequence[Verdict], ids: Set[int]) -> list[Verdict]:
-    return [replace(one, pods=pods) for one in verdicts if (pods := tuple(pod for pod in one.pods if id(pod) in ids))]
+def _refused(sizing: Sizing) -> set[int]:
+    return _ids([one for one in sizing.unserved if one.reason.why is Why.NO_GROUP])

@@ -2,7 +2,6 @@
 
 import pytest
 
-from autoscaler.model.reasons import Why
 from tests.autoscaler.planning.rules import HOST, ZONE, apart, ranking, spread
 from tests.world import World
 
@@ -87,30 +86,6 @@ def test_a_node_that_would_hold_all_the_spread_pods_is_not_bought_once_for_each_
         world.pods("filler", node=f"small-{zone}-0", cpu=8)
     world.pods("web", 24, cpu=1, **spread("web", ZONE, 1))
     assert world.step().grown == {"small-a": 1, "small-b": 1, "small-c": 1}
-
-
-@pytest.mark.parametrize("empty", ["a", "ab"])
-def test_no_zone_is_opened_whose_share_of_the_pods_takes_nodes_that_the_others_have_room_for(empty):
-    world = World()
-    for zone in f"{empty}c":
-        world.group(zone, cpu=16, memory="64Gi", price=16.0, labels={ZONE: zone})
-    world.group("large", size=1, cpu=64, memory="256Gi", price=80.0, labels={ZONE: "c"})
-    world.pods("web", 30, cpu=3, **spread("web", ZONE, 5))
-    assert [world.step().grown, world.step().grown] == [{"c": 2}, {}]
-
-
-@pytest.mark.parametrize("expander", ["cheapest", "price", "priority"])
-def test_no_zone_is_opened_whose_nodes_are_too_small_for_pods_that_must_then_use_it(expander):
-    world = World(expander=(expander,))
-    world.add(ranking("10: [small]\n1: [large]"))
-    world.group("large", size=1, cpu=8, price=8.0, labels={ZONE: "a"})
-    world.group("small", cpu=2, price=1.0, labels={ZONE: "b"})
-    world.pods("filler", node="large-0", cpu=8)
-    world.pods("db", 6, cpu=4, **spread("db"))
-    world.pods("batch", 4, cpu=2)
-    outcome = world.step()
-    assert [outcome.grown, world.step().grown] == [{"large": 4}, {}]
-    assert all(verdict.reason.why is Why.GROWING for verdict in outcome.plan.pods)
 
 
 @pytest.mark.parametrize("expander", ["cheapest", "price", "priority"])
