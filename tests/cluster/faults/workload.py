@@ -107,7 +107,7 @@ class Workload:
         for tenant in self.tenants:
             name = tenant.group.name
             own = [node for node in nodes if node["metadata"]["labels"]["pool"] == name]
-            pods = sum(pod["metadata"]["labels"]["app"] == name for pod in running)
+            pods = self._admit(tenant, [pod for pod in running if pod["metadata"]["labels"]["app"] == name])
             found = {"target": tenant.group.replicas, "nodes": len(own), "closed": sum(map(_closed, own)), "pods": pods}
             if found != {"target": tenant.need, "nodes": tenant.need, "closed": 0, "pods": tenant.replicas}:
                 amiss[name] = found | {"needs": (tenant.need, tenant.replicas)}
@@ -133,19 +133,34 @@ class Workload:
         assert self._bystander.history == [1]
         assert [pod["metadata"]["uid"] for pod in self._cluster.running("pinned")] == [self._pinned["metadata"]["uid"]]
 
+    def _admit(self, tenant, pods):
+        """Deletes the pods that their node has no room for, as a kubelet would refuse them, and counts the rest.
+
+        The scheduler can overfill a node when a binding takes effect but its reply is lost in a restart.
+        """
+        surplus = [name for names in _by_node(pods) for name in names[tenant.per_node :]]
+        for name in surplus:
+            self._cluster.admin.delete("Pod", name)
+        return len(pods) - len(surplus)
+
     def _spare_some_on_each_node(self, app, replicas):
         """A ReplicaSet would empty whole nodes, and leave little to drain."""
-        by_node = defaultdict(list)
-        for pod in self._cluster.running(app) if replicas else ():
-            by_node[pod["spec"]["nodeName"]].append(pod["metadata"]["name"])
+        by_node = _by_node(self._cluster.running(app) if replicas else ())
         cost = {"controller.kubernetes.io/pod-deletion-cost": str(next(self._costs))}
-        for name in list(filter(None, chain(*zip_longest(*by_node.values()))))[:replicas]:
+        for name in list(filter(None, chain(*zip_longest(*by_node))))[:replicas]:
             self._cluster.admin.patch("Pod", name, {"metadata": {"annotations": cost}})
 
     def _notice(self, _, node):
         for tenant in self.tenants:
             if node["metadata"]["labels"]["pool"] == tenant.group.name and _closed(node):
                 tenant.tainted.add(node["metadata"]["name"])
+
+
+def _by_node(pods):
+    names = defaultdict(list)
+    for pod in pods:
+        names[pod["spec"]["nodeName"]].append(pod["metadata"]["name"])
+    return list(names.values())
 
 
 def _closed(node):
