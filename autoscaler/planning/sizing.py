@@ -108,9 +108,10 @@ class Sizer:
         """A zone's first node binds all pods that spread to use the zone, where nodes may be dear or too small."""
         best = self._size(pods, at_least, learn)
         growing = {*best.added, *best.put_off}
-        if not (growing and self._may_improve(best)):
+        choices = newly_opened(self._scene, self._offers, pods, growing) if growing else []
+        if not (choices and self._may_improve(best)):
             return best
-        for zones in newly_opened(self._scene, self._offers, pods, growing):
+        for zones in choices:
             before, self._shunned = self._shunned, self._shunned | zones
             other = self._size(pods, at_least, learn=False)
             if self._is_better(other, best):
