@@ -47,6 +47,8 @@ class Instance(Value, frozen=True):
     failure: Failure | None = None
     removal_hold: str = ""
     """Like the group's, but for this instance alone."""
+    holds_replica: bool = False
+    """It is being deleted, yet fills a place in the target: no machine is made for that place until it is gone."""
 
 
 class GroupOptions(Value, frozen=True):
