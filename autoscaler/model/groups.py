@@ -49,6 +49,8 @@ class Instance(Value, frozen=True):
     """Like the group's, but for this instance alone."""
     holds_replica: bool = False
     """It is being deleted, yet fills a place in the target: no machine is made for that place until it is gone."""
+    deleting_since: float = 0.0
+    """When its deletion began, in Unix seconds. Without it, one that holds a replica is taken to be slow to go."""
 
 
 class GroupOptions(Value, frozen=True):

@@ -120,6 +120,13 @@ class Survey(Value, frozen=True):
     """How many surveys in a row have given way before they got anywhere."""
 
 
+class Wait(Value, frozen=True):
+    """A spell in which a workload has had pending pods. It outlasts pods that are replaced or briefly bound."""
+
+    since: float
+    last_seen: float
+
+
 class Memory(Value, frozen=True):
     groups: Mapping[str, GroupMemory] = {}
     replacement: Replacement | None = None
@@ -136,3 +143,5 @@ class Memory(Value, frozen=True):
     replacements_weighed_at: float = 0.0
     samples: Mapping[str, tuple[Node, ...]] = {}
     """The nodes that each group's lesson was drawn from, so that it is drawn again only when they change."""
+    waits: Mapping[str, Wait] = {}
+    """For each workload that has needed a new node, under the same key as in `GroupMemory.misses`."""

@@ -13,11 +13,13 @@ from autoscaler.model.health import Problem
 from autoscaler.model.memory import GroupMemory, Memory
 from autoscaler.model.nodes import Node
 from autoscaler.model.plan import Action, GroupState, Plan, Verdict
-from autoscaler.model.pods import Pod
+from autoscaler.model.pods import AffinityTerm, Pod
 from autoscaler.model.reasons import Reason, Why
+from autoscaler.model.selectors import Filing
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning import arrivals
 from autoscaler.planning.readiness import Condition
+from autoscaler.scheduling.census import selects
 from autoscaler.settings import Settings
 
 WITHDRAW_RETRY = 30.0
@@ -76,6 +78,22 @@ class Scene:
 
     def is_expendable(self, pod: Pod) -> bool:
         return pod.shape.priority is not None and pod.shape.priority < self.settings.expendable_pods_priority_cutoff
+
+    def can_be_preempted(self, pod: Pod) -> bool:
+        """Whether other pods may count on this pod's room. The scheduler preempts no pod that they must be near."""
+        if not self.is_expendable(pod):
+            return False
+        terms = self._affinity_terms.suspects(pod.namespace, pod.identity.labels)
+        return not any(selects(term, pod.identity, self.cluster.namespaces) for term in terms)
+
+    @cached_property
+    def _affinity_terms(self) -> Filing[AffinityTerm]:
+        """The required pod affinity of every pod that is not expendable itself."""
+        pods = chain(self.cluster.pending.values(), *(host.pods for host in self.cluster.hosts.values()))
+        filed: Filing[AffinityTerm] = Filing()
+        for term in {term for pod in pods if not self.is_expendable(pod) for term in pod.shape.affinity}:
+            filed.add(term, term.selector, term.scope)
+        return filed
 
     @cached_property
     def all_preempt(self) -> bool:
