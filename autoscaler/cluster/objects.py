@@ -32,6 +32,7 @@ def read_node(node: wire.Node) -> Node:
         ready="Ready" in holds and not unfit,
         cordoned=node.spec.unschedulable,
         deleting=meta.deletion_timestamp is not None,
+        suspended="Suspended" in holds,
     )
 
 

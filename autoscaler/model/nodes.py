@@ -68,6 +68,8 @@ class Node(Value, frozen=True):
     ready: bool = True
     cordoned: bool = False
     deleting: bool = False
+    suspended: bool = False
+    """Its machine was put to sleep on purpose, so it is no sign of a fault that it is not ready."""
 
     def taint(self, key: str) -> Taint | None:
         return next((taint for taint in self.taints if taint.key == key), None)

@@ -38,6 +38,8 @@ class GroupState(Value, frozen=True):
     healthy: bool
     cannot_grow: Reason | None
     """Its maximum and the cluster's limits aside."""
+    held_over_target: int = 0
+    """Machines that are slow to delete and that the target no longer covers. To get a new one, it must pass them."""
 
     @property
     def id(self) -> str:

@@ -52,6 +52,14 @@ class Why(Enum):
 
     # A group does not grow.
     GROUP_AT_MAX = ("max node group size reached ({have})", "Raise the group's maximum.")
+    SLOW_DELETION = (
+        "max node group size reached ({have}), counting {need} machine(s) that are still being deleted",
+        "Find what holds up the deletion, or raise the group's maximum.",
+    )
+    CONFLICTING = (
+        "writes to it keep conflicting: {subject}",
+        "It is tried again shortly. Find what else writes to it.",
+    )
     STEP_LIMIT = ("the group grows by {have} nodes in this loop, the most for one step", "")
     BACKED_OFF = ("in backoff after failed scale-up ({subject})", "It is tried again when the back-off ends.")
     GROUP_UNHEALTHY = ("not ready for scale-up: {have} of its {need} nodes are unready", "Repair those nodes.")
@@ -72,6 +80,12 @@ class Why(Enum):
 
     # What becomes of a pending pod.
     GROWING = ("a new node of {subject} will take it", "")
+    PUT_OFF = ("other pending pods would take a node that was bought for it, so it gets one once they are bound", "")
+    GROUP_BUSY = ("{subject} will grow for it once an earlier write to that group has ended", "")
+    TRIAL_NODE = (
+        "{subject} gets one node first, to see whether its nodes have the storage that the pod needs",
+        "Declare the group's disk, to have all its nodes at once.",
+    )
     FITS_NODE = ("it fits node {subject}, so it is the scheduler's turn", "")
     NO_GROUP = ("no node group can take it", "See the reason for each group.")
     NOT_MARKED = ("the scheduler has not marked it unschedulable", "")

@@ -85,7 +85,7 @@ class Limits:
         return None
 
     def _group_room(self, state: GroupState) -> int:
-        return state.group.max - state.target - self.added[state.id]
+        return state.group.max - state.target - state.held_over_target - self.added[state.id]
 
     def _cluster_rooms(self, state: GroupState) -> dict[str, int]:
         """How many more of the group's nodes each of the cluster's limits leaves room for."""
