@@ -6,6 +6,7 @@ from typing import Any
 
 from autoscaler.cluster.batch_state import BatchState
 from autoscaler.cluster.capacity import Workload
+from autoscaler.cluster.daemon_sets import DaemonSets
 from autoscaler.cluster.kinds import Configuration
 from autoscaler.model.groups import Pause
 from autoscaler.model.pods import Owner, Pod, Stage
@@ -33,6 +34,7 @@ class ClusterState:
         self._changed_nodes: set[str] = set()
         self._copies: dict[str, dict[str, Any]] = {}
         self._batch = BatchState(self._tables)
+        self._daemon_sets = DaemonSets()
         self._last = Cluster()
 
     def replace(self, kind: str, items: Mapping[str, Any]) -> bool:
@@ -78,7 +80,7 @@ class ClusterState:
         self._last = Cluster(
             hosts=dict(self._hosts) if self._changed_nodes else last.hosts,
             pending=dict(self._pending) if "Pod" in changed else last.pending,
-            daemons=self._copy("DaemonSet"),
+            daemons=self._daemon_sets.expected_pods(self._copy("DaemonSet")),
             controllers=dict(self._controllers) if changed.intersection(_CONTROLLERS) else last.controllers,
             headcounts=dict(self._headcounts) if "Pod" in changed else last.headcounts,
             budgets=self._copy("PodDisruptionBudget"),
@@ -125,6 +127,7 @@ class ClusterState:
         if new:
             self._count(new, 1)
             (self._bound[new.node] if new.node else self._pending)[key] = new
+        self._daemon_sets.put_pod(key, old, new)
         self._changed_nodes.update(pod.node for pod in (old, new) if pod and pod.node)
         return any(pod and pod.stage is Stage.UNSCHEDULABLE for pod in (old, new))
 
