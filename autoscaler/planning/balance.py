@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from autoscaler.model.nodes import BETA_LABELS, HOSTNAME, REGION, ZONE
 from autoscaler.model.units import CPU, MEMORY, Resources
 from autoscaler.planning.offers import Offer
+from autoscaler.planning.templates import names_zone
 from autoscaler.settings import Settings
 
 _NEVER_COMPARED = (
@@ -35,8 +36,12 @@ def alike(one: Offer, other: Offer, settings: Settings) -> bool:
         *one.state.group.identity_labels,
         *other.state.group.identity_labels,
     }
+    differing = {key for key, _ in ours.labels.items() ^ theirs.labels.items()} - ignored
+    if ours.labels.get(ZONE) != theirs.labels.get(ZONE):
+        # Clouds and CSI drivers repeat a node's place under keys of their own, and no list of them is complete.
+        differing = {key for key in differing if not (names_zone(key) or key.startswith("topology."))}
     return (
-        {key for key, _ in ours.labels.items() ^ theirs.labels.items()} <= ignored
+        not differing
         and _close(ours.capacity, theirs.capacity, 0.0, {MEMORY: settings.memory_difference_ratio})
         and _close(ours.allocatable, theirs.allocatable, settings.max_allocatable_difference_ratio, {})
         and (ours is not one.template or _close(_room(one), _room(other), settings.max_free_difference_ratio, {}))
