@@ -13,6 +13,7 @@ Resources = Mapping[str, int]
 CPU = "cpu"
 MEMORY = "memory"
 PODS = "pods"
+DISK = "ephemeral-storage"
 GIB = 2**30
 GPU_RESOURCES = ("nvidia.com/gpu", "amd.com/gpu", "habana.ai/gaudi", "gpu.intel.com/xe", "microsoft.com/directx")
 LARGEST = 2**63 - 1
@@ -84,7 +85,7 @@ def describe_amount(resource: str, amount: float) -> str:
 
 
 def counts_bytes(resource: str) -> bool:
-    return resource in (MEMORY, "storage", "ephemeral-storage") or resource.startswith("hugepages-")
+    return resource in (MEMORY, "storage", DISK) or resource.startswith("hugepages-")
 
 
 def gpu_count(resources: Resources) -> int:

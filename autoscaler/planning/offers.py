@@ -9,7 +9,7 @@ from autoscaler.model.nodes import HOSTNAME, NodeTemplate
 from autoscaler.model.plan import GroupState
 from autoscaler.model.pods import Pod, Shape
 from autoscaler.model.snapshot import Host, total_requests
-from autoscaler.model.units import Resources, gpu_count
+from autoscaler.model.units import DISK, Resources, gpu_count
 from autoscaler.planning.prices import size_of
 from autoscaler.planning.scene import Scene
 from autoscaler.scheduling.bits import members
@@ -61,9 +61,9 @@ def with_daemons(scene: Scene, slots: Sequence[Slot]) -> list[Slot]:
     for pod in sorted(scene.cluster.daemons.values(), key=lambda pod: (-(pod.shape.priority or 0), pod.key)):
         shape = pod.shape
         # Every node has a disk, though few groups declare it.
-        requests = tuple(request for request in shape.requests if request[0] != "ephemeral-storage")
+        requests = tuple(request for request in shape.requests if request[0] != DISK)
         own_needs = replace(pod, shape=Shape(requests, shape.node_terms, shape.tolerations, shape.ports))
-        if not scene.is_expendable(pod):
+        if not scene.can_be_preempted(pod):
             board.bind([(index, (pod,)) for index in members(Fit(board, Demand((own_needs,))).allowed)])
     return [
         replace(slot, pods=pods, requested=total_requests(pods)) for slot, pods in zip(slots, board.pods, strict=True)

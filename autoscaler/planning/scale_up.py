@@ -26,7 +26,7 @@ from autoscaler.planning.requests import Requests
 from autoscaler.planning.scene import Scene
 from autoscaler.planning.sizing import Sizer, Sizing
 from autoscaler.planning.zones import aimed
-from autoscaler.scheduling.slots import Role
+from autoscaler.scheduling.slots import Role, Slot
 
 _KEEP_ROOM = ("CapacityBuffer", "ProvisioningRequest", "PodTemplate", "Deployment", "ResourceQuota")
 
@@ -130,8 +130,7 @@ class ScaleUp:
         fates: defaultdict[Reason, list[Pod]] = defaultdict(list)
         causes: defaultdict[str, list[Pod]] = defaultdict(list)
         for slot, pods in sizing.placed:
-            fate = Reason(Why.FITS_NODE, slot.name) if slot.role is Role.OPEN else Reason(Why.GROWING, slot.group)
-            fates[fate] += pods
+            fates[self._fate_on(slot)] += pods
             if slot.role is Role.PLANNED:
                 causes[slot.group] += pods
         verdicts = (*(Verdict(tuple(pods), fate) for fate, pods in fates.items()), *sizing.unserved)
@@ -141,6 +140,12 @@ class ScaleUp:
             if count and group not in scene.busy_groups:
                 state = scene.groups[group]
                 scene.act(Grow(state.group, state.target + count, _pending(causes[group])))
+
+    def _fate_on(self, slot: Slot) -> Reason:
+        if slot.role is Role.OPEN:
+            return Reason(Why.FITS_NODE, slot.name)
+        is_delayed = slot.role is Role.PLANNED and slot.group in self._scene.busy_groups
+        return Reason(Why.GROUP_BUSY if is_delayed else Why.GROWING, slot.group)
 
     def _to_reach_minimums(self) -> Mapping[str, int]:
         scene = self._scene

@@ -1,10 +1,10 @@
 """Sizes all groups for a set of pods: what to add to which, and where each pod would then go."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, islice
 
 from msgspec.structs import replace
 
@@ -17,6 +17,7 @@ from autoscaler.planning import misses
 from autoscaler.planning.buyer import Buyer
 from autoscaler.planning.expanders import CHEAPEST, Ranking
 from autoscaler.planning.growth import Growth
+from autoscaler.planning.guesses import StorageGuesses, held_for_trial
 from autoscaler.planning.layout import host_to_plan_on, passengers, slot_of
 from autoscaler.planning.limits import Limits
 from autoscaler.planning.offers import Offer, least_price
@@ -57,6 +58,8 @@ class Sizer:
         nominated: Mapping[str, Sequence[Pod]],
         vacated: Set[str],
     ) -> None:
+        self._guesses = StorageGuesses(scene)
+        offers = [self._guesses.applied_to(offer) for offer in offers]
         self._scene, self._offers, self._ranking = scene, offers, ranking
         self.limits = Limits(scene)
         self._empty: dict[str, list[Slot]] = {offer.state.id: [] for offer in offers}
@@ -68,6 +71,8 @@ class Sizer:
             offer, slot = state and offer_of.get(state.id), slot_of(scene, host, nominated)
             if offer and name in offer.state.starting:
                 slot = offer.finished(slot)
+            if offer:
+                slot = self._guesses.applied_to_node(slot, host.node, offer)
             if offer and slot.role is not Role.CLOSED and not (host.occupied or name in nominated or name in vacated):
                 self._empty[offer.state.id].append(replace(slot, group=offer.state.id))
             else:
@@ -88,21 +93,36 @@ class Sizer:
 
     def size(self, pods: Sequence[Pod], at_least: Mapping[str, int], learn: bool = False) -> Sizing:
         """`at_least` are nodes that are added anyway. With `learn`, new nodes that did not take the pods are noted."""
-        whole, step = self._size_by_zones(pods, at_least, learn), self._scene.settings.max_nodes_per_scaleup
-        # The bound on a step is applied last, since it should slow a purchase down and not move it to a worse group.
-        added = {group: max(min(count, step or count), at_least.get(group, 0)) for group, count in whole.added.items()}
-        if added == whole.added:
+        whole = self._size_by_zones(pods, at_least, learn)
+        # These bounds are applied last, since they should slow a purchase down and not move it to a worse group.
+        delayed = self._delayed_nodes(whole, at_least)
+        if not delayed:
             return whole
-        placed, later = [], list[Pod]()
-        nodes: dict[str, set[str]] = {group: set() for group in added}
+        placed = [(slot, there) for slot, there in whole.placed if slot.name not in delayed]
+        later: defaultdict[Reason, list[Pod]] = defaultdict(list)
+        dropped: dict[str, str] = {}
         for slot, there in whole.placed:
-            if slot.role is Role.PLANNED and len(nodes[slot.group]) < added[slot.group]:
-                nodes[slot.group].add(slot.name)
-            if slot.role is not Role.PLANNED or slot.name in nodes[slot.group]:
-                placed.append((slot, there))
-            else:
-                later += there
-        return Sizing(added, placed, [*whole.unserved, Verdict(tuple(later), Reason(Why.STEP_LIMIT, have=step))])
+            if slot.name in delayed:
+                later[delayed[slot.name]] += there
+                dropped[slot.name] = slot.group
+        added = Counter(whole.added) - Counter(dropped.values())
+        return Sizing(added, placed, [*whole.unserved, *(Verdict(tuple(some), why) for why, some in later.items())])
+
+    def _delayed_nodes(self, sizing: Sizing, at_least: Mapping[str, int]) -> dict[str, Reason]:
+        """By name: the planned nodes that are left to a later loop, and why."""
+        planned: defaultdict[str, defaultdict[str, list[Pod]]] = defaultdict(lambda: defaultdict(list))
+        for slot, pods in sizing.placed:
+            if slot.role is Role.PLANNED:
+                planned[slot.group][slot.name] += pods
+        step, delayed = self._scene.settings.max_nodes_per_scaleup, {}
+        for group, nodes in planned.items():
+            held = held_for_trial(self._guesses, self._scene.groups[group], nodes)
+            reasons = dict.fromkeys(held, Reason(Why.TRIAL_NODE, group))
+            if step:
+                others = [name for name in nodes if name not in reasons]
+                reasons |= dict.fromkeys(others[step:], Reason(Why.STEP_LIMIT, have=step))
+            delayed |= dict(islice(reasons.items(), sizing.added[group] - at_least.get(group, 0)))
+        return delayed
 
     def _size_by_zones(self, pods: Sequence[Pod], at_least: Mapping[str, int], learn: bool) -> Sizing:
         """A zone's first node binds all pods that spread to use the zone, where nodes may be dear or too small."""
@@ -201,10 +221,8 @@ class Sizer:
         """Other pending pods would take the room that is bought for these. They get theirs once those are bound."""
         first = len(self.board.placed)
         refused = self._explain(buyer.buy(left))
-        return refused + [
-            Verdict(tuple(pods), Reason(Why.GROWING, slot.group) if slot.group else Reason(Why.FITS_NODE, slot.name))
-            for slot, pods in self._placed(first)
-        ]
+        later = tuple(pod for _, pods in self._placed(first) for pod in pods)
+        return [*refused, Verdict(later, Reason(Why.PUT_OFF))] if later else refused
 
     def _lay_out(self, planned: Mapping[str, int], most_awaited: int) -> None:
         for group, offer in enumerate(self._offers):
@@ -230,8 +248,8 @@ class Sizer:
         return any(Fit(self.board, demand).allowed & groups for demand in left)
 
     def _barred_for(self, demand: Demand) -> Mask:
-        workloads = {misses.workload_of(pod) for pod in demand.pods} if self._barred else ()
-        return self._shunned | union(self._barred.get(workload, 0) for workload in workloads)
+        keys = misses.miss_keys(self._scene.cluster, demand.pods) if self._barred else ()
+        return self._shunned | union(self._barred.get(key, 0) for key in keys)
 
     def _explain(self, demands: Sequence[Demand]) -> list[Verdict]:
         if not demands:

@@ -6,8 +6,17 @@ from itertools import chain
 
 from autoscaler.model.pods import Identity, Pod
 from autoscaler.model.selectors import Filing, matches
+from autoscaler.model.snapshot import Cluster
 from autoscaler.model.workloads import Budget
 from autoscaler.planning.scene import Scene
+
+
+def workload_of(cluster: Cluster, pod: Pod) -> str:
+    """As kind/namespace/name. A Deployment's ReplicaSets are one workload."""
+    if pod.owner is None:
+        return f"Pod/{pod.key}"
+    controller = cluster.controllers.get(pod.owner)
+    return controller.workload if controller else str(pod.owner)
 
 
 class Workloads:
@@ -16,11 +25,7 @@ class Workloads:
         self._budgets_of: dict[Identity, list[Budget]] = {}
 
     def name(self, pod: Pod) -> str:
-        """As kind/namespace/name. A Deployment's ReplicaSets are one workload."""
-        if pod.owner is None:
-            return f"Pod/{pod.key}"
-        controller = self._cluster.controllers.get(pod.owner)
-        return controller.workload if controller else str(pod.owner)
+        return workload_of(self._cluster, pod)
 
     def replicas(self, pod: Pod) -> int:
         return max(1, self._counts[0][self.name(pod)])

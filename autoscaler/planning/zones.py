@@ -9,11 +9,11 @@ from autoscaler.model.nodes import ZONE
 from autoscaler.model.pods import Pod
 from autoscaler.planning.layout import slot_of
 from autoscaler.planning.limits import Limits
-from autoscaler.planning.misses import fruitless, workload_of
+from autoscaler.planning.misses import fruitless, miss_keys
 from autoscaler.planning.offers import Offer
 from autoscaler.planning.scene import Scene
 from autoscaler.planning.templates import names_zone
-from autoscaler.scheduling.bits import Mask, mask_of, members
+from autoscaler.scheduling.bits import Mask, mask_of, members, union
 from autoscaler.scheduling.board import Board
 from autoscaler.scheduling.demands import classify
 from autoscaler.scheduling.fit import Fit
@@ -36,7 +36,8 @@ def aimed(scene: Scene, offers: Sequence[Offer], pods: Sequence[Pod]) -> Sequenc
     sure = mask_of(index for index, offer in enumerate(offers) if index not in choices and limits.headroom(offer.state))
     helped: Counter[int] = Counter()
     for demand in classify(board, pods):
-        allowed, ruled_out = Fit(board, demand).allowed, barred.get(workload_of(demand.pods[0]), 0)
+        allowed = Fit(board, demand).allowed
+        ruled_out = union(barred.get(key, 0) for key in miss_keys(scene.cluster, demand.pods))
         if not allowed & sure & ~ruled_out:
             for index in members(allowed & (1 << len(probes)) - 1):
                 helped[index] += 0 if ruled_out >> owners[index] & 1 else len(demand.pods)

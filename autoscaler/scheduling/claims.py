@@ -138,13 +138,15 @@ class Claims:
         if claim.selected_node:
             yield ((Requirement(NODE_NAME, "In", (claim.selected_node,)),),)
         if (driver := self._storage.drivers.get(storage_class.provisioner)) and driver.tracks_capacity:
-            yield tuple(
+            published = tuple(
                 capacity.nodes
                 for capacity in self._storage.capacities.values()
                 if capacity.storage_class == claim.storage_class
                 and capacity.nodes is not None
                 and capacity.largest_volume >= claim.size
             )
+            expected = Requirement(expected_capacity_label(claim.storage_class), "Gt", (str(claim.size - 1),))
+            yield (*published, (expected,))
 
     @cached_property
     def _free(self) -> list[tuple[str, Volume]]:
@@ -165,6 +167,14 @@ class Claims:
             if (volume := self._storage.volumes.get(attachment.volume)) and volume.attachment and not volume.in_tree:
                 found.setdefault((attachment.node, attachment.driver), set()).add(volume.attachment[1])
         return found
+
+
+def expected_capacity_label(storage_class: str) -> str:
+    """The key under which a simulated new node has the bytes that its CSI driver is expected to publish for it.
+
+    The spaces keep it apart from every real label.
+    """
+    return f"expected capacity of {storage_class}"
 
 
 def _holds(volume: Volume, claim: Claim) -> bool:

@@ -150,7 +150,7 @@ def test_no_node_is_bought_for_a_pod_while_others_would_take_its_place():
     world.pods("late", memory="12Gi")
     outcome = world.step()
     assert outcome.grown["a"] <= 7
-    assert outcome.verdict("late-0").reason.why is Why.GROWING
+    assert outcome.verdict("late-0").reason.why is Why.PUT_OFF
     assert world.step().grown == {}
     nodes = world.join("a")
     for number in range(12):
