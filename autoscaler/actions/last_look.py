@@ -1,21 +1,28 @@
 """The last look at a node before its machine goes. It asks the server, since a watch can fall silent unnoticed."""
 
 import math
-from collections.abc import Set
+from collections.abc import Sequence, Set
+from contextlib import suppress
 
 import msgspec
 
 from autoscaler.client.api import ApiClient, resource_path
 from autoscaler.client.errors import RequestError, has_status
 from autoscaler.client.limiter import Priority
-from autoscaler.cluster import wire
+from autoscaler.cluster import storage, wire
 from autoscaler.cluster.objects import read_node
 from autoscaler.cluster.pods import read_pod
 from autoscaler.model.nodes import HARD_TAINT, Node
+from autoscaler.model.pods import Pod
+from autoscaler.model.storage import Claim
 
 
 class _PodList(msgspec.Struct):
     items: tuple[wire.Pod, ...] = ()
+
+
+class _ClaimList(msgspec.Struct):
+    items: tuple[storage.Claim, ...] = ()
 
 
 def why_not_drained(
@@ -28,13 +35,45 @@ def why_not_drained(
             return ""
         if not node.taint(HARD_TAINT):
             return "its deletion taint is gone"
-        query = {"fieldSelector": f"spec.nodeName={name}"}
-        body = client.request("GET", "/api/v1/pods", Priority.ACTION, query=query, deadline=deadline)
-        pods = [pod for item in msgspec.json.decode(body, type=_PodList).items if (pod := read_pod(item))]
+        # Pending pods first: one that is bound between the two lists then shows in the second.
+        pending = _pods_on(client, "", may_remain, deadline)
+        claims = _claims_of(client, pending, deadline)
+        if any(pod.is_heading_for(node, claims) for pod in pending):
+            return "the scheduler has chosen it for a pending pod"
+        return "the API server still lists a pod on it" if _pods_on(client, name, may_remain, deadline) else ""
     except (ValueError, RecursionError) as error:
         return f"it, or a pod on it, cannot be read: {error}"
-    occupied = any(pod.uid not in may_remain and not pod.may_end_with(node) for pod in pods)
-    return "the API server still lists a pod on it" if occupied else ""
+
+
+def _pods_on(client: ApiClient, node: str, may_remain: Set[str], deadline: float) -> list[Pod]:
+    """The pods that count against a removal. With an empty `node`, those that are not bound yet."""
+    query = {"fieldSelector": f"spec.nodeName={node}"}
+    body = client.request("GET", "/api/v1/pods", Priority.ACTION, query=query, deadline=deadline)
+    pods = []
+    for item in msgspec.json.decode(body, type=_PodList).items:
+        try:
+            pod = read_pod(item)
+        except ValueError:
+            # One unreadable pending pod must not keep every node of the cluster.
+            if node:
+                raise
+            continue
+        if pod and pod.uid not in may_remain and not pod.stays_with_node:
+            pods.append(pod)
+    return pods
+
+
+def _claims_of(client: ApiClient, pods: Sequence[Pod], deadline: float) -> dict[str, Claim]:
+    """By namespace/name, at one request for each namespace that has such a pod with a claim."""
+    wanted = {key for pod in pods for key in pod.claims}
+    claims = {}
+    for namespace in sorted({pod.namespace for pod in pods if pod.claims}):
+        path = resource_path("v1", "persistentvolumeclaims", namespace)
+        for item in client.get(path, Priority.ACTION, _ClaimList, deadline=deadline).items:
+            if (key := f"{namespace}/{item.metadata.name}") in wanted:
+                with suppress(ValueError):
+                    claims[key] = storage.read_claim(item)
+    return claims
 
 
 def _node(client: ApiClient, name: str, deadline: float) -> Node | None:

@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 from autoscaler.model.allowance import Allowance
 from autoscaler.model.nodes import Node, Taint
 from autoscaler.model.selectors import EVERYWHERE, NodeTerms, Requirement, Selector
-from autoscaler.model.storage import VolumeId
+from autoscaler.model.storage import Claim, VolumeId
 from autoscaler.model.value import Value
 
 
@@ -192,6 +192,18 @@ class Pod(Value, frozen=True):
     def stays_with_node(self) -> bool:
         return self.traits.daemon or self.traits.mirror
 
-    def may_end_with(self, node: Node) -> bool:
-        """Protection ends with the node's readiness: nothing takes such pods off a dead node, so it would never go."""
-        return self.stays_with_node and not (self.traits.protected and node.ready and not self.ends_at)
+    def node_chosen(self, claims: Mapping[str, Claim]) -> str:
+        """The node for which a volume of this pending pod is being made, if any.
+
+        The scheduler binds the pod there once the volume exists, whatever taints the node has by then. A claim keeps
+        its selected node after it is bound, when that no longer says where a pod will go.
+        """
+        found = (claims.get(key) for key in self.claims)
+        return next((one.selected_node for one in found if one and one.selected_node and not one.bound), "")
+
+    def is_heading_for(self, node: Node, claims: Mapping[str, Claim]) -> bool:
+        """Whether the scheduler has picked `node` for this pending pod, by a nomination or through a volume.
+
+        A volume for an unready node may never be made, and removing that node is what frees the claim.
+        """
+        return self.nominated == node.name or (node.ready and self.node_chosen(claims) == node.name)

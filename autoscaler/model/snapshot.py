@@ -68,6 +68,13 @@ class Cluster(Value, frozen=True):
     orphans: Mapping[str, Pod] = {}
     """Bound to a Node that does not exist. They keep their last status until they are collected, a minute later."""
 
+    def destination(self, pod: Pod) -> str:
+        """The existing node that the scheduler has picked for a pending pod, and not yet bound it to. Or empty."""
+        if pod.nominated in self.hosts:
+            return pod.nominated
+        host = self.hosts.get(pod.node_chosen(self.storage.claims)) if pod.claims else None
+        return host.node.name if host and pod.is_heading_for(host.node, self.storage.claims) else ""
+
 
 class Charge(Value, frozen=True):
     """One eviction, as it counts against the eviction limits."""

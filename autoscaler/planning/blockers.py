@@ -59,8 +59,7 @@ class PodRules:
 
     def blocker(self, host: Host) -> Reason | None:
         """What keeps the node until somebody changes something."""
-        pods = (pod for pod in host.pods if not pod.may_end_with(host.node))
-        return next(filter(None, map(self._blocks, pods)), None)
+        return next(filter(None, map(self._blocks, passengers(host.pods))), None)
 
     def obstacle(self, pods: Sequence[Pod]) -> Reason | None:
         """What keeps a drain from starting just now."""

@@ -15,7 +15,6 @@ from autoscaler.model.reasons import Reason, Why
 from autoscaler.model.snapshot import Host
 from autoscaler.planning.examiner import Examiner
 from autoscaler.planning.marks import moment_in
-from autoscaler.planning.pending import is_nominated
 from autoscaler.planning.turns import Turns
 
 RETRY_AFTER = 3.0
@@ -63,7 +62,10 @@ class Drains:
         for group, removals in self._emptied.items():
             if group not in scene.busy_groups:
                 stuck = (pod.uid for one in removals for pod in hosts[one.node].pods if self._rules.is_stuck(pod))
-                scene.act(Remove(scene.groups[group].group, tuple(removals), frozenset(stuck)))
+                expendable = (
+                    pod.uid for one in removals for pod in self._inbound.get(one.node, ()) if scene.is_expendable(pod)
+                )
+                scene.act(Remove(scene.groups[group].group, tuple(removals), frozenset((*stuck, *expendable))))
                 for one in removals:
                     self._set(one, step=Step.DELETING, since=one.since if one.ask_again_at else scene.now)
 
@@ -181,13 +183,18 @@ class Drains:
 
     def _newcomers(self, removal: Removal, host: Host) -> list[Pod]:
         """A pod that was given the node before the taint is bound to it in spite of the taint."""
-        nominees = (pod for pod in self._nominees if pod.nominated == removal.node)
+        nominees = (pod for pod in self._inbound.get(removal.node, ()) if not self._scene.is_expendable(pod))
         return [pod for pod in (*self._rules.occupants(host), *nominees) if pod.uid not in removal.pods]
 
     @cached_property
-    def _nominees(self) -> list[Pod]:
-        pods = (pod for pod in self._scene.cluster.pending.values() if pod.nominated in self._removals)
-        return [pod for pod in pods if is_nominated(self._scene, pod) and not pod.stays_with_node]
+    def _inbound(self) -> dict[str, list[Pod]]:
+        """By node: the pending pods that the scheduler is about to bind there, DaemonSet pods aside."""
+        cluster = self._scene.cluster
+        inbound: dict[str, list[Pod]] = {}
+        for pod in cluster.pending.values():
+            if not pod.stays_with_node and (node := cluster.destination(pod)):
+                inbound.setdefault(node, []).append(pod)
+        return inbound
 
     def _proceed(self, removal: Removal, host: Host) -> None:
         scene = self._scene

@@ -14,7 +14,7 @@ DAEMON = {f"{UPSTREAM}daemonset-pod": "true"}
     [
         ({}, DAEMON, True),
         ({}, {}, False),
-        ({}, DAEMON | UNSAFE, False),
+        ({}, DAEMON | UNSAFE, True),
         ({"ready": False}, DAEMON | UNSAFE, True),
         ({"ready": False}, {}, False),
         ({"taints": ()}, DAEMON, False),

@@ -125,6 +125,26 @@ def nominate(world, app="late", **options):
     world.edit("Pod", f"default/{name}", lambda pod: pod.update(status={"nominatedNodeName": "pool-0"}))
 
 
+def claim_for(node, name="data", bound=False):
+    """As the scheduler leaves a claim once it has chosen a node for the claim's first pod."""
+    annotations = {"volume.kubernetes.io/selected-node": node}
+    spec = {"storageClassName": "disk", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    if bound:
+        annotations["pv.kubernetes.io/bind-completed"], spec["volumeName"] = "yes", name
+    meta = {"name": name, "namespace": "default", "annotations": annotations}
+    return {"kind": "PersistentVolumeClaim", "metadata": meta, "spec": spec}
+
+
+CLAIMED = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+
+
+def choose_through_volume(world, bound=False, **options):
+    """Before Kubernetes 1.35, only the claim shows which node a pod is waiting for."""
+    world.add(claim_for("pool-0", bound=bound))
+    (name,) = world.pods("db", **options)
+    world.edit("Pod", f"default/{name}", lambda pod: pod["spec"].update(volumes=CLAIMED))
+
+
 def brake(world, value):
     meta = {
         "name": "cluster-autoscaler-status",

@@ -153,13 +153,10 @@ FIXTURES = {
 
 
 @pytest.mark.parametrize("options", FIXTURES.values(), ids=FIXTURES)
-def test_a_protected_pod_that_would_end_with_its_node_keeps_it_until_the_node_dies(options):
+def test_a_protected_pod_that_stays_with_its_node_is_never_evicted_and_ends_with_it(options):
     world = Shrinking(daemonset_eviction_for_empty_nodes=True)
     world.pods("agent", node="pool-0", **options)
-    world.run(1500, every=100)
-    assert (world.why(), is_as_it_was(world)) == (Why.NOT_SAFE_TO_EVICT, True)
-    world.edit("Node", "pool-0", lambda node: node["status"].update(conditions=[]))
-    assert not any(outcome.evicted for outcome in world.run(1300))
+    assert not any(outcome.evicted for outcome in world.run(700))
     assert not world.nodes
 
 

@@ -9,7 +9,15 @@ from autoscaler.model.memory import NO_ANSWER
 from autoscaler.model.nodes import HARD_TAINT
 from autoscaler.model.plan import Mark
 from autoscaler.model.reasons import Why
-from tests.autoscaler.planning.shrinking import UNSAFE, Shrinking, brake, is_as_it_was, nominate, occupied
+from tests.autoscaler.planning.shrinking import (
+    UNSAFE,
+    Shrinking,
+    brake,
+    choose_through_volume,
+    is_as_it_was,
+    nominate,
+    occupied,
+)
 from tests.rig import builders
 
 
@@ -21,10 +29,7 @@ INTERRUPTIONS = {
     "protected pod": (lambda world: world.pods("late", node="pool-0", annotations=UNSAFE), Why.NOT_SAFE_TO_EVICT),
     "any pod": (lambda world: world.pods("late", node="pool-0"), Why.POD_ARRIVED),
     "nominated pod": (nominate, Why.POD_ARRIVED),
-    "protected daemon": (
-        lambda world: world.pods("agent", node="pool-0", kind="DaemonSet", annotations=UNSAFE),
-        Why.NOT_SAFE_TO_EVICT,
-    ),
+    "volume on its way": (choose_through_volume, Why.POD_ARRIVED),
     "group brake": (lambda world: world.change("pool", pause=Pause.SCALE_DOWN), Why.PAUSED),
     "cluster brake": (lambda world: brake(world, "scale-down"), Why.PAUSED),
     "full brake": (lambda world: brake(world, "all"), Why.PAUSED),
