@@ -20,7 +20,7 @@ class Did(Enum):
     CONFLICT = "{group} changed under a write, so it is planned again"
     LAUNCH_FAILED = "{count} new node(s) of {group} failed to launch"
     TIMED_OUT = "{count} new node(s) of {group} did not join in time"
-    WITHDREW = "withdrew {count} failed or overdue node(s) from {group}"
+    WITHDREW = "withdrew {count} failed, overdue or spare node(s) from {group}"
     WITHDRAW_FAILED = "could not withdraw {count} node(s) from {group}"
     REPLACING = "replacing {nodes} with cheaper nodes"
     REMOVAL_STARTED = "removing {cause} node {nodes} from {group}"

@@ -92,3 +92,7 @@ class NodeGroup(Value, frozen=True):
     def counted(self) -> set[str]:
         """The ids of the instances that count in the target."""
         return {instance.id for instance in self.instances if instance.state is not InstanceState.DELETING}
+
+    def unfilled(self, target: int) -> int:
+        """How much of this target has no instance that counts."""
+        return max(0, target - len(self.counted()))

@@ -32,6 +32,23 @@ class Lesson(Value, frozen=True):
     """Since when no node has borne it out. Zero while one does."""
 
 
+class ExtraReplicas(Value, frozen=True):
+    """A group was raised to `target` to get past machines that are slow to delete. Without them, `needed` would do."""
+
+    needed: int
+    target: int
+    since: float
+
+
+class Conflicts(Value, frozen=True):
+    """A run of writes to one group that have all conflicted."""
+
+    since: float
+    retry_at: float
+    message: str = ""
+    persistent: bool = False
+
+
 class GroupMemory(Value, frozen=True):
     awaited: Mapping[str, float] = {}
     """Since when each instance has been on its way to a usable Node."""
@@ -49,6 +66,17 @@ class GroupMemory(Value, frozen=True):
     misses: Mapping[str, frozenset[str]] = {}
     """For each pending workload, the new nodes that should have taken it and did not."""
     missed_at: float = 0.0
+    replaced: frozenset[str] = frozenset()
+    """Instances that someone deleted on their way to a usable Node, and whose request is open again."""
+    extra: ExtraReplicas | None = None
+    grow_conflicts: Conflicts | None = None
+    shrink_conflicts: Conflicts | None = None
+    missing_since: float = 0.0
+    """Since when the provider has not listed the group. Zero while it does."""
+
+    def expects(self, instance: str) -> bool:
+        """Whether this instance was on its way to a usable Node, and had not been given up."""
+        return instance in self.awaited and instance not in self.given_up
 
 
 class Replacement(Value, frozen=True):

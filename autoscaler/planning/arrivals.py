@@ -43,11 +43,13 @@ def follow(
     """`absent` are the instances without a Node, and `starting` the ids of those whose Node is not usable yet.
     One that goes from there to `unready` has timed out too, though it is for scale-down to remove it.
 
-    Every node has a clock of its own, so a later increase never buys time for an earlier one.
+    Every node has a clock of its own, so neither a later increase nor a replacement buys time for an earlier one.
     """
-    gap = max(0, target - len(group.counted()))
-    if not (absent or gap or memory.awaited or memory.unfilled):
+    gap = group.unfilled(target)
+    if not (absent or gap or memory.awaited or memory.unfilled or memory.replaced):
         return Arrivals(memory, 0, ())
+    newcomers = sum(name not in memory.awaited for name in (*starting, *(one.id for one in absent)))
+    memory = _reopen_replaced(group, memory, gap + newcomers)
     unfilled, filled = _reconcile(memory.unfilled, gap, now)
     asked_at = _asked_at(memory, filled)
     since = {one.id: memory.awaited.get(one.id) or (now if one.node_name else next(asked_at, now)) for one in absent}
@@ -66,13 +68,14 @@ def follow(
         for did in (Did.LAUNCH_FAILED, Did.TIMED_OUT)
         if (alike := [failure for failure in +failures if (failure == TIMEOUT) == (did is Did.TIMED_OUT)])
     ]
-    joined = {name: memory.awaited.get(name, now) for name in starting if is_awaited(name, memory)}
+    joined = {name: memory.awaited.get(name) or next(asked_at, now) for name in starting if is_awaited(name, memory)}
     memory = replace(
         memory,
         awaited=since | joined,
         unfilled=unfilled,
         given_up=frozenset(one.id for one in lost),
         given_up_unfilled=lost_unfilled,
+        replaced=memory.replaced if gap > lost_unfilled else frozenset(),
     )
     timeouts = (*due.values(), *(at + patience for at, _ in unfilled))
     awaited = len(absent) - len(lost) + gap - lost_unfilled
@@ -107,6 +110,20 @@ def backed_off(before: Backoff | None, failure: Failure, settings: Settings, now
     if before and now - before.failed_at < settings.node_group_backoff_reset_timeout:
         duration = min(2 * before.duration, settings.max_node_group_backoff_duration)
     return Backoff(replace(failure, message=failure.message[:500]), now, now + duration, duration)
+
+
+def _reopen_replaced(group: NodeGroup, memory: GroupMemory, places: int) -> GroupMemory:
+    """A machine that is deleted before its Node is usable, as by a health check, hands its clock on to the next.
+
+    Otherwise a group whose machines never join would never time out. `places` in the target have no clock of their own
+    but for the open requests, so one that went along with its place hands on nothing.
+    """
+    room = max(0, places - sum(count for _, count in memory.unfilled))
+    gone = filter(memory.expects, memory.awaited.keys() - group.counted())
+    reopened = sorted(gone, key=lambda name: (memory.awaited[name], name))[:room]
+    unfilled = sorted((*memory.unfilled, *Counter(memory.awaited[name] for name in reopened).items()))
+    listed = (one.id for one in group.instances if one.holds_replica)
+    return replace(memory, unfilled=tuple(unfilled), replaced=memory.replaced.union(reopened).intersection(listed))
 
 
 def _asked_at(memory: GroupMemory, filled: int) -> Iterator[float]:

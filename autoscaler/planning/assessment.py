@@ -5,12 +5,13 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from autoscaler.model.groups import Instance, InstanceState, NodeGroup, Pause
+from autoscaler.model.health import Problem
 from autoscaler.model.memory import Lesson, Memory
 from autoscaler.model.nodes import Node, NodeTemplate
 from autoscaler.model.plan import Action, GroupState
 from autoscaler.model.reasons import Reason, Why
 from autoscaler.model.snapshot import Host, Snapshot
-from autoscaler.planning import arrivals, templates
+from autoscaler.planning import arrivals, conflicts, deletions, templates
 from autoscaler.planning.prices import going_rate, size_of
 from autoscaler.planning.readiness import Condition, condition_of, is_unfinished, settled
 from autoscaler.planning.scene import Scene
@@ -60,7 +61,7 @@ class _Assessment:
         expected = templates.template_of(group, lesson, settings)
         members: dict[str, Instance] = {}
         nodes: dict[Condition, list[str]] = {condition: [] for condition in Condition}
-        absent, deleting = [], []
+        absent, deleting, draining = [], [], set[str]()
         for instance, host in found:
             if host is None:
                 if instance.state is not InstanceState.DELETING:
@@ -70,6 +71,7 @@ class _Assessment:
             members[node.name] = instance
             if instance.state is InstanceState.DELETING or node.deleting:
                 deleting.append(node.name)
+                draining.update([instance.id] if node.ready else [])
                 continue
             condition = condition_of(host, settings, now, group)
             if (
@@ -83,7 +85,11 @@ class _Assessment:
 
         target = max(group.target, self._snapshot.activity.growing.get(group.id, 0))
         starting, unready = ({members[n].id for n in nodes[one]} for one in (Condition.STARTING, Condition.UNREADY))
-        coming = self._follow_arrivals(group, target, absent, starting, unready)
+        self._pace_writes(group.id)
+        slow = self._scene.slow_deletions[group.id] = deletions.find_slow(group, target, draining, known, now)
+        self._scene.wake_at(slow.next_change)
+        coming = self._follow_arrivals(group, target - slow.within_target, absent, starting, unready)
+        self._plan_withdrawal(group, target, absent, coming)
         # With nothing else to go by, even a node that is not ready tells what the next one will be.
         others = [] if expected else nodes[Condition.UNREADY] + nodes[Condition.STARTING]
         lesson = self._relearn(group, lesson, expected, nodes[Condition.READY] or others)
@@ -121,15 +127,39 @@ class _Assessment:
         self._scene.wake_at(coming.next_timeout)
         for fact in coming.facts:
             self._scene.note(fact)
-        may_write = (
-            group.id not in self._scene.busy_groups
-            and not self._scene.pause_of(group)
-            and self._now >= known.withdraw_after
-        )
-        doubt = self._snapshot.activity.doubts.get(group.id)
-        if may_write and (withdrawal := arrivals.withdrawal(group, coming, doubt, self._settings)):
-            self._withdrawals.append(withdrawal)
         return coming
+
+    def _plan_withdrawal(
+        self, group: NodeGroup, target: int, absent: Sequence[Instance], coming: arrivals.Arrivals
+    ) -> None:
+        scene = self._scene
+        if extra := scene.recall(group.id).extra:
+            scene.remember(group.id, extra=deletions.still_extra(extra, group, target, absent))
+            scene.wake_at(extra.since + deletions.STUCK_AFTER)
+        known = scene.recall(group.id)
+        scene.wake_at(known.withdraw_after)
+        if group.id in scene.busy_groups or scene.pause_of(group) or self._now < known.withdraw_after:
+            return
+        doubt, slow = self._snapshot.activity.doubts.get(group.id), scene.slow_deletions[group.id]
+        failed = arrivals.withdrawal(group, coming, doubt, self._settings)
+        if withdrawal := failed or deletions.give_back(group, slow, absent, known, self._now):
+            self._withdrawals.append(withdrawal)
+
+    def _pace_writes(self, group: str) -> None:
+        """A raise that has just conflicted again waits like one that is under way."""
+        scene, known = self._scene, self._scene.recall(group)
+        if not (known.grow_conflicts or known.shrink_conflicts):
+            return
+        grow = conflicts.unless_forgotten(known.grow_conflicts, self._now)
+        shrink = conflicts.unless_forgotten(known.shrink_conflicts, self._now)
+        scene.remember(group, grow_conflicts=grow, shrink_conflicts=shrink)
+        if grow and self._now < grow.retry_at:
+            scene.wake_at(grow.retry_at)
+            if not grow.persistent:
+                scene.busy_groups.add(group)
+        for direction, run in (("raise", grow), ("lower", shrink)):
+            if run and run.persistent:
+                scene.problems.append(Problem(group, f"writes to {direction} it keep conflicting: {run.message}"))
 
     def _relearn(
         self, group: NodeGroup, lesson: Lesson | None, expected: NodeTemplate | None, names: Sequence[str]
@@ -162,6 +192,12 @@ class _Assessment:
         if state.backoff:
             self._scene.wake_at(state.backoff.until)
             return Reason(Why.BACKED_OFF, state.backoff.failure.code, until=state.backoff.until)
+        run = self._scene.recall(state.id).grow_conflicts
+        if run and run.persistent and self._now < run.retry_at:
+            return Reason(Why.BACKED_OFF, "conflict", until=run.retry_at)
+        slow = self._scene.slow_deletions[state.id]
+        if (held := slow.within_target + slow.over_target) and state.target + slow.over_target >= state.group.max:
+            return Reason(Why.GROUP_AT_MAX, need=held, have=state.group.max)
         if not state.healthy:
             return Reason(Why.GROUP_UNHEALTHY, need=len(state.members), have=len(state.unready))
         return None if state.template else Reason(Why.NO_TEMPLATE)

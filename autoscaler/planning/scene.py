@@ -12,12 +12,12 @@ from autoscaler.model.groups import NodeGroup
 from autoscaler.model.health import Problem
 from autoscaler.model.memory import GroupMemory, Memory
 from autoscaler.model.nodes import Node
-from autoscaler.model.plan import Action, GroupState, Plan, Verdict
+from autoscaler.model.plan import Action, GroupState, Grow, Plan, Verdict
 from autoscaler.model.pods import AffinityTerm, Pod
 from autoscaler.model.reasons import Reason, Why
 from autoscaler.model.selectors import Filing
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.planning import arrivals
+from autoscaler.planning import arrivals, conflicts, deletions
 from autoscaler.planning.readiness import Condition
 from autoscaler.scheduling.census import selects
 from autoscaler.settings import Settings
@@ -47,12 +47,16 @@ class Scene:
         self.unmanaged: Mapping[str, Condition] = {}
         """The nodes of no group, unless they are being deleted."""
         self.halted: Reason | None = None
-        self.remembered = {group.id: memory.groups.get(group.id, _NO_MEMORY) for group in snapshot.groups}
+        self.slow_deletions: dict[str, deletions.SlowDeletions] = {}
+        """By group."""
+        self.remembered = self._recall_groups()
         self._wake_at: float | None = None
         for fact in snapshot.activity.facts:
             self._learn(fact)
 
     def act(self, action: Action) -> None:
+        if isinstance(action, Grow):
+            action = self._past_slow_deletions(action)
         self.actions.append(action)
         if group := getattr(action, "group", None):
             self.busy_groups.add(group.id)
@@ -139,11 +143,37 @@ class Scene:
         groups = {group: known for group, known in self.remembered.items() if known != _NO_MEMORY}
         return plan, replace(self.memory, groups=groups, samples=self.samples)
 
+    def _recall_groups(self) -> dict[str, GroupMemory]:
+        """A group that is missing, as after a mistyped annotation, is remembered for as long as a failure is."""
+        listed = {group.id for group in self.snapshot.groups}
+        remembered = dict.fromkeys(listed, _NO_MEMORY)
+        for group, known in self.memory.groups.items():
+            since = 0.0 if group in listed else known.missing_since or self.now
+            if not since or self.now - since <= self.settings.node_group_backoff_reset_timeout:
+                remembered[group] = known if since == known.missing_since else replace(known, missing_since=since)
+        return remembered
+
+    def _past_slow_deletions(self, grow: Grow) -> Grow:
+        """Sizing counts new nodes. The target has to cover the machines that are slow to delete as well."""
+        group, slow = grow.group, self.slow_deletions[grow.group.id]
+        target = min(grow.target + slow.over_target, group.max)
+        extra = deletions.after_raise(self.recall(group.id).extra, slow, group.target, target, self.now)
+        self.remember(group.id, extra=extra)
+        return replace(grow, target=target)
+
     def _learn(self, fact: Fact) -> None:
         if fact.group not in self.remembered:
             return
         if fact.did is Did.GREW:
-            self.remember(fact.group, grown_at=fact.at)
+            self.remember(fact.group, grown_at=fact.at, grow_conflicts=None)
+        elif fact.did in (Did.WITHDREW, Did.REMOVED):
+            self.remember(fact.group, shrink_conflicts=None)
+        elif fact.did is Did.CONFLICT and fact.after > fact.before:
+            run = conflicts.after_conflict(self.recall(fact.group).grow_conflicts, fact)
+            self.remember(fact.group, grow_conflicts=run)
+        elif fact.did is Did.CONFLICT:
+            run = conflicts.after_conflict(self.recall(fact.group).shrink_conflicts, fact)
+            self.remember(fact.group, shrink_conflicts=run, withdraw_after=run.retry_at)
         elif fact.did is Did.REMOVAL_STARTED:
             self.remember(fact.group, removed_at=fact.at)
         elif fact.did is Did.WITHDRAW_FAILED:

@@ -1,6 +1,7 @@
 """Nodes that fail or never come, back-off, and health. Each test runs also with a restart before every plan."""
 
 import pytest
+from msgspec.structs import replace
 
 from autoscaler.client.api import TIMEOUT
 from autoscaler.client.watch import Pace
@@ -8,6 +9,7 @@ from autoscaler.model.facts import Did, Fact
 from autoscaler.model.groups import Failure, GroupOptions, InstanceState
 from autoscaler.model.plan import Withdraw
 from autoscaler.model.reasons import Why
+from autoscaler.planning import conflicts, deletions
 from tests.autoscaler.planning.rules import ranking
 from tests.rig.builders import node
 from tests.world import World
@@ -236,3 +238,155 @@ def test_machines_of_one_request_time_out_together_however_late_each_appeared(tw
     assert world.step().grown == {}
     world.wait(40)
     assert world.step().grown == {"steady": 3}
+
+
+def begin_deleting(world, name):
+    world.set_instances("spot", [name], state=InstanceState.DELETING, holds_replica=True, deleting_since=world.now)
+    if ("Node", name) in world.objects:
+        world.edit("Node", name, lambda one: one["spec"].update(unschedulable=True))
+
+
+def finish_deleting(world, name):
+    world.change("spot", instances=tuple(one for one in world.groups["spot"].instances if one.id != name))
+    if ("Node", name) in world.objects:
+        world.delete("Node", name)
+
+
+def make_machines(world):
+    """As a MachineSet does, it counts those that are being deleted. Returns the ids of all that are booting."""
+    group = world.groups["spot"]
+    world.change("spot", target=group.target - sum(one.holds_replica for one in group.instances))
+    booting = world.launch("spot")
+    world.change("spot", target=group.target)
+    return booting
+
+
+def with_slow_deletion(two_choices, target=1, **fields):
+    world = two_choices()
+    world.change("spot", target=1)
+    begin_deleting(world, *world.join("spot", age=3600))
+    world.change("spot", target=target, **fields)
+    world.step()
+    world.wait(deletions.SLOW_DRAIN)
+    return world
+
+
+@pytest.mark.parametrize("target", [0, 1])
+def test_a_pod_gets_a_machine_beside_one_that_is_stuck_and_none_is_made_once_that_has_gone(two_choices, target):
+    world = with_slow_deletion(two_choices, target)
+    ask(world)
+    assert (world.groups["spot"].target, len(make_machines(world))) == (2, 1)
+    assert world.step().plan.actions == ()
+    world.wait(deletions.STUCK_AFTER)
+    world.step()
+    assert (world.groups["spot"].target, world.step().plan.actions) == (1, ())
+    finish_deleting(world, "spot-0")
+    assert (make_machines(world), world.step().plan.actions) == (["spot-1"], ())
+    assert world.step().group("spot").backoff is None
+
+
+def test_the_spare_machine_after_a_deletion_that_ends_sooner_is_withdrawn_by_name(two_choices):
+    world = with_slow_deletion(two_choices)
+    ask(world)
+    make_machines(world)
+    world.step()
+    world.wait(5)
+    finish_deleting(world, "spot-0")
+    assert world.step().plan.actions == ()
+    make_machines(world)
+    assert [one.instances for one in world.step().actions(Withdraw)] == [{"spot-0"}]
+    assert (world.groups["spot"].target, world.step().plan.actions) == (1, ())
+
+
+@pytest.mark.parametrize(("ready", "wait"), [(True, deletions.SLOW_DRAIN), (False, deletions.SLOW_DELETION)])
+def test_a_deletion_gets_a_moment_to_end_before_a_node_is_bought_beside_it(two_choices, ready, wait):
+    world = two_choices()
+    world.change("spot", target=1)
+    begin_deleting(world, *world.join("spot", age=3600, ready=ready))
+    assert (ask(world), world.step().plan.wake_at) == ({}, world.now + wait)
+    world.wait(wait)
+    assert world.step().grown == {"spot": 1}
+
+
+def test_a_slow_deletion_alone_leads_to_no_write_and_no_back_off(two_choices):
+    world = with_slow_deletion(two_choices)
+    world.wait(3600)
+    outcome = world.step()
+    assert (outcome.plan.actions, outcome.group("spot").backoff, outcome.group("spot").awaited) == ((), None, 0)
+
+
+@pytest.mark.parametrize("target", [0, 1])
+def test_a_slow_deletion_that_fills_the_maximum_sends_pods_to_another_group(two_choices, target):
+    world = with_slow_deletion(two_choices, target, max=1)
+    assert ask(world) == {"steady": 1}
+    world.pods("pinned", pool="spot")
+    assert world.step().ruled_out("pinned-0")["spot"].why is Why.GROUP_AT_MAX
+
+
+@pytest.mark.parametrize("joins_unready", [False, True])
+@pytest.mark.parametrize("deletion_takes", [0, 120, 9999])
+def test_a_health_check_that_replaces_a_machine_does_not_restart_its_clock(two_choices, joins_unready, deletion_takes):
+    world = two_choices()
+    began = world.now
+    ask(world)
+    make_machines(world)
+    world.step()
+    if joins_unready:
+        world.join("spot", ready=False)
+    world.wait(600)
+    begin_deleting(world, "spot-0")
+    for elapsed in range(0, 300, 20):
+        if elapsed == deletion_takes:
+            [old] = world.groups["spot"].instances
+            finish_deleting(world, "spot-0")
+            world.change(
+                "spot", instances=(replace(old, id="next", state=InstanceState.CREATING, holds_replica=False),)
+            )
+        assert world.step().grown == {}
+        world.wait(20)
+    outcome = world.step()
+    assert (world.now - began, outcome.grown, world.groups["spot"].target) == (900, {"steady": 1}, 0)
+    assert outcome.group("spot").cannot_grow.why is Why.BACKED_OFF
+
+
+def conflict(world, action):
+    group = action.group
+    after = getattr(action, "target", group.target - 1)
+    failure = Failure("conflict", "someone else was first")
+    world.facts.append(Fact(Did.CONFLICT, world.now, group.id, before=group.target, after=after, failure=failure))
+
+
+def conflict_for(world, seconds):
+    """Plans ten times a second, and every write to spot conflicts. Returns the outcomes."""
+    outcomes = []
+    for _ in range(10 * seconds):
+        outcomes.append(world.plan())
+        for action in outcomes[-1].plan.actions:
+            if action.group.id == "spot":
+                conflict(world, action)
+        world.wait(0.1)
+    return outcomes
+
+
+def test_a_raise_that_keeps_conflicting_is_paced_shown_and_left_to_another_group(two_choices):
+    world = two_choices()
+    world.pods("web", cpu=3)
+    outcomes = conflict_for(world, 25)
+    assert sum("spot" in one.grown for one in outcomes) <= conflicts.PERSISTENT_AFTER + 2
+    assert (outcomes[100].plan.problems, world.step().grown) == ((), {"steady": 1})
+    assert [one.message for one in outcomes[-1].plan.problems] == [
+        "writes to raise it keep conflicting: someone else was first"
+    ]
+    world.wait(conflicts.LONG_PAUSE + conflicts.FORGOTTEN_AFTER)
+    assert (world.step().plan.problems, ask(world)) == ((), {"spot": 1})
+
+
+def test_a_withdrawal_that_keeps_conflicting_is_paced_shown_and_does_not_stop_a_raise(two_choices):
+    world = two_choices(initial_node_group_backoff_duration=30)
+    ask(world)
+    world.wait(900)
+    outcomes = conflict_for(world, 25)
+    assert sum(len(one.actions(Withdraw)) for one in outcomes) <= conflicts.PERSISTENT_AFTER + 2
+    assert [one.subject for one in outcomes[-1].plan.problems] == ["spot"]
+    world.wait(10)
+    assert world.step().grown == {"spot": 1}

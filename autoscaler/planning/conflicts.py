@@ -1,0 +1,24 @@
+"""Paces a group's writes while they keep conflicting, so that they neither spin the loop nor keep pods waiting."""
+
+from autoscaler.model.facts import Fact
+from autoscaler.model.memory import Conflicts
+
+SHORT_PAUSE = 1.0
+PERSISTENT_AFTER = 20.0
+"""Seconds of nothing but conflicts, after which they are shown as a problem and pods go to other groups."""
+LONG_PAUSE = 30.0
+FORGOTTEN_AFTER = 60.0
+"""Seconds without another conflict, from the moment that a write was allowed again."""
+
+
+def after_conflict(before: Conflicts | None, fact: Fact) -> Conflicts:
+    """One conflict is routine: the write is planned again at once, from what the group has become."""
+    message = fact.failure.message[:500] if fact.failure else ""
+    if not (before := unless_forgotten(before, fact.at)):
+        return Conflicts(fact.at, fact.at, message)
+    persistent = fact.at - before.since >= PERSISTENT_AFTER
+    return Conflicts(before.since, fact.at + (LONG_PAUSE if persistent else SHORT_PAUSE), message, persistent)
+
+
+def unless_forgotten(conflicts: Conflicts | None, now: float) -> Conflicts | None:
+    return conflicts if conflicts and now < conflicts.retry_at + FORGOTTEN_AFTER else None

@@ -1,0 +1,84 @@
+"""Machines that are being deleted and still fill a replica, and how a group gets new nodes beside them.
+
+A MachineSet makes no Machine in place of one that it is deleting. If that deletion waits for a pending pod, as under a
+disruption budget, neither ever ends. So the target is raised past such a machine, and the extra replica is given back.
+"""
+
+from collections.abc import Sequence, Set
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from autoscaler.model.groups import Instance, NodeGroup
+from autoscaler.model.memory import ExtraReplicas, GroupMemory
+from autoscaler.model.plan import Withdraw
+
+SLOW_DRAIN = 10.0
+"""Seconds after which the deletion of a machine with a ready Node counts as slow. Its drain may need a new node."""
+SLOW_DELETION = 30.0
+"""The same for any other machine, such as one that a health check is replacing."""
+STUCK_AFTER = 60.0
+"""Seconds after a raise from which a machine that is still there is unlikely to go in the next moment."""
+
+
+@dataclass(frozen=True)
+class SlowDeletions:
+    within_target: int = 0
+    """Places in the target for which no node is coming."""
+    over_target: int = 0
+    """Further places that a raise has to pass before it makes a machine."""
+    next_change: float | None = None
+
+
+def find_slow(group: NodeGroup, target: int, draining: Set[str], memory: GroupMemory, now: float) -> SlowDeletions:
+    """`draining` are the ids of the deleted instances whose Node is still ready.
+
+    A machine that was deleted on its way to a usable Node is left out. Its request stays open, and times out.
+    """
+    slow_at = [
+        one.deleting_since + (SLOW_DRAIN if one.id in draining else SLOW_DELETION)
+        for one in group.instances
+        if one.holds_replica and one.id not in memory.replaced and not memory.expects(one.id)
+    ]
+    if not slow_at:
+        return SlowDeletions()
+    slow = sum(now >= at for at in slow_at)
+    within = min(slow, group.unfilled(target))
+    return SlowDeletions(within, slow - within, min((at for at in slow_at if at > now), default=None))
+
+
+def after_raise(
+    extra: ExtraReplicas | None, slow: SlowDeletions, before: int, after: int, now: float
+) -> ExtraReplicas | None:
+    """The part of a raised target that only makes up for slow deletions."""
+    needed = max(extra.needed if extra else before, after - slow.within_target - slow.over_target)
+    return ExtraReplicas(needed, after, now) if needed < after else None
+
+
+def still_extra(
+    extra: ExtraReplicas | None, group: NodeGroup, target: int, absent: Sequence[Instance]
+) -> ExtraReplicas | None:
+    """None once they are given back, someone else has raised the target, or they are nodes for scale-down to judge."""
+    if extra and extra.needed < target <= extra.target and (absent or group.unfilled(target)):
+        return replace(extra, target=target)
+    return None
+
+
+def give_back(
+    group: NodeGroup, slow: SlowDeletions, absent: Sequence[Instance], memory: GroupMemory, now: float
+) -> Withdraw | None:
+    """Lowering the target names no machine, so it is done only beside deletions that are stuck.
+
+    After a quicker one, the machine that was made in its place is withdrawn by name while it boots.
+    """
+    if not memory.extra:
+        return None
+    count = group.target - max(memory.extra.needed, group.min)
+    if count <= 0:
+        return None
+    if unfilled := group.unfilled(group.target):
+        is_stuck = unfilled == slow.within_target and now >= memory.extra.since + STUCK_AFTER
+        return Withdraw(group, unfilled=min(count, unfilled)) if is_stuck else None
+    booting = [one.id for one in absent if not (one.node_name or one.removal_hold or group.removal_hold)]
+    newest = sorted(booting, key=lambda name: memory.awaited.get(name, now))[-count:]
+    return Withdraw(group, frozenset(newest)) if newest else None
