@@ -1,11 +1,15 @@
 """The HTTP side of the service: a socket bound at once, and uvicorn on a thread of its own."""
 
+import asyncio
 import socket
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 
+import uvicorn
+
 from api.http.board import Board
+from api.http.connections import ACCEPTED_AT_ONCE, LimitedConnection, Listener
 from autoscaler.client.limiter import Limiter
 from autoscaler.report import Report
 from autoscaler.settings import Settings
@@ -20,7 +24,8 @@ class HttpSide:
         host, port = settings.listen_address
         both = not host and socket.has_dualstack_ipv6()
         family = socket.AF_INET6 if both or ":" in host else socket.AF_INET
-        self._socket = socket.create_server((host, port), family=family, dualstack_ipv6=both)
+        bound = socket.create_server((host, port), family=family, dualstack_ipv6=both)
+        self._socket = Listener(fileno=bound.detach())
         # Connections inherit it. Without it, a body waits 40 ms for the acknowledgement of its headers.
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.port: int = self._socket.getsockname()[1]
@@ -44,8 +49,30 @@ class HttpSide:
     def _run(self) -> None:
         # If this fails the socket closes, so that probes fail rather than hang.
         with self._socket:
-            # These imports are the slowest of the service. Here they overlap with the first lists.
-            from api.http.app import create_app
-            from api.http.quiet import QuietServer
+            asyncio.run(self._serve())
 
-            QuietServer(create_app(self._board), self._stop).run([self._socket])
+    async def _serve(self) -> None:
+        # FastAPI is the service's slowest import. On this thread it overlaps with the first lists.
+        from api.http.app import create_app
+
+        config = uvicorn.Config(
+            create_app(self._board),
+            http=LimitedConnection,
+            backlog=ACCEPTED_AT_ONCE,
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            # Its warnings are about what a client sent, so any client could fill the log with them.
+            log_level="error",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            date_header=False,
+        )
+        config.load()
+        server = uvicorn.Server(config)
+        server.lifespan = config.lifespan_class(config)
+        # Server.serve() would wake ten times a second to see whether to stop, and double the idle service's CPU.
+        await server.startup([self._socket])
+        await asyncio.wrap_future(self._stop)
+        await server.shutdown()
