@@ -137,8 +137,10 @@ class Settings:
         "",
         Kind.PATH,
         Group.CLUSTER,
-        "Its current context is the workload cluster. Without it, the pod's service account, and never KUBECONFIG.",
+        "The workload cluster. Without it, the pod's service account; only snapshot and --dry-run look first where "
+        "kubectl does.",
     )
+    context: str = _flag("", Kind.TEXT, Group.CLUSTER, "The kubeconfig's context to use instead of its current one.")
     kubernetes: str = _flag("", Kind.TEXT, Group.CLUSTER, "URL of the API server, for use without --kubeconfig.")
     namespace: str = _flag(
         "kube-system", Kind.TEXT, Group.CLUSTER, "Where the Lease and the status and priority ConfigMaps live."

@@ -1,7 +1,7 @@
 """Where an API server is and who we are to it, from a kubeconfig or the pod's service account.
 
 The `kubernetes` package's loaders do the reading. They run again and again, because tokens, certificates and whole
-kubeconfigs are rotated under a running pod. Only what a flag names is read: never $KUBECONFIG or ~/.kube.
+kubeconfigs are rotated under a running pod. $KUBECONFIG and ~/.kube are read only for a caller that asks for them.
 The package is imported on first use, so that commands which reach no cluster do not wait for it.
 """
 
@@ -12,7 +12,7 @@ import os
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -21,12 +21,14 @@ import msgspec
 
 from autoscaler import files
 from autoscaler.client.errors import BadCredentials
+from autoscaler.client.kubeconfig import MergedKubeconfig, Selection, default_paths
 from autoscaler.model.value import Value
 
 log = logging.getLogger(__name__)
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 REREAD_AFTER = 30.0
+_SERVICE_HOST = "KUBERNETES_SERVICE_HOST"
 _MEMORY = "/dev/shm"
 _ELSEWHERE = {"certificate-authority", "client-certificate", "client-key", "tokenFile", "exec", "auth-provider"}
 """The keys of a kubeconfig through which credentials may change while the file itself does not."""
@@ -44,6 +46,7 @@ class Route(Value, frozen=True):
     server_name: str = ""
     insecure: bool = False
     proxy: str = ""
+    """The kubeconfig's proxy-url. Without one, the environment may name a proxy."""
 
     def __post_init__(self) -> None:
         for url, schemes in ((self.server, ("https", "http")), (self.proxy or "http://none", ("http",))):
@@ -83,10 +86,30 @@ class Credentials:
         self._read_at = time.monotonic()
 
     @classmethod
-    def find(cls, kubeconfig: str = "", url: str = "", account: Path = SERVICE_ACCOUNT) -> "Credentials":
-        """From `kubeconfig` if given, else from the service account, with `url` in place of the cluster's address."""
-        if kubeconfig:
-            return cls(str(Path(kubeconfig)), _Kubeconfig(Path(kubeconfig)).read)
+    def find(
+        cls,
+        kubeconfig: str = "",
+        url: str = "",
+        account: Path = SERVICE_ACCOUNT,
+        *,
+        context: str = "",
+        like_kubectl: bool = False,
+    ) -> "Credentials":
+        """From `kubeconfig` if given, else from the service account, with `url` in place of the cluster's address.
+
+        With `like_kubectl`, $KUBECONFIG or ~/.kube/config comes before the service account. That is for callers that
+        only read: one that writes must never act on whichever cluster a shell happens to point at.
+        """
+        search = like_kubectl and not url
+        if paths := [Path(kubeconfig)] if kubeconfig else default_paths() if search else []:
+            return cls(os.pathsep.join(map(str, paths)), _Kubeconfig(paths, context).read)
+        remedy = "give --kubeconfig" + (", or put a kubeconfig in $KUBECONFIG or ~/.kube/config" if search else "")
+        if context:
+            raise BadCredentials(f"--context={context} needs a kubeconfig: {remedy}")
+        if not url and not os.environ.get(_SERVICE_HOST):
+            raise BadCredentials(
+                f"in-cluster configuration: this is not a pod ({_SERVICE_HOST} is not set), so {remedy}"
+            )
         return cls("--kubernetes" if url else "in-cluster configuration", lambda _: _in_cluster(url, account))
 
     def current(self) -> Access:
@@ -124,14 +147,12 @@ def key_folder() -> Iterator[Path]:
 
 
 def _in_cluster(url: str, account: Path) -> Access:
-    from kubernetes.config.incluster_config import SERVICE_HOST_ENV_NAME, SERVICE_PORT_ENV_NAME, InClusterConfigLoader
+    from kubernetes.config.incluster_config import SERVICE_PORT_ENV_NAME, InClusterConfigLoader
 
     if url and (url.startswith("http://") or not account.exists()):
         return Access(Route(url))
-    if not url and not os.environ.get(SERVICE_HOST_ENV_NAME):
-        raise ValueError(f"this is not a pod ({SERVICE_HOST_ENV_NAME} is not set), so give --kubeconfig")
     # The loader insists on an address, even where `url` replaces it.
-    environ = {SERVICE_HOST_ENV_NAME: "replaced", SERVICE_PORT_ENV_NAME: "443"} if url else os.environ
+    environ = {_SERVICE_HOST: "replaced", SERVICE_PORT_ENV_NAME: "443"} if url else os.environ
     with _loading() as loaded:
         InClusterConfigLoader(account / "token", account / "ca.crt", False, environ).load_and_set(loaded)
         loaded.host = url or loaded.host
@@ -157,30 +178,30 @@ class _Cluster(msgspec.Struct, rename="kebab"):
 
 
 class _Kubeconfig:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._issued: tuple[dict[str, Any], Any, Route] | None = None
-        """The document for which a credential plugin last ran, and what came of it."""
-        self._whole: tuple[dict[str, Any], Access] | None = None
+    def __init__(self, paths: Sequence[Path], context: str) -> None:
+        self._paths, self._context = paths, context
+        self._last_context = ""
+        self._issued: tuple[Selection, Any, Route] | None = None
+        """The selection for which a credential plugin last ran, and what came of it."""
+        self._whole: tuple[Selection, Access] | None = None
         """Likewise for one that needs no other file. Loading it again would only put its key in a file again."""
 
     def read(self, refused: bool) -> Access:
         from kubernetes.config.kube_config import KubeConfigLoader
 
-        document = files.load(self._path, dict[str, Any])
-        if self._whole and self._whole[0] == document:
+        selection = self._select()
+        if self._whole and self._whole[0] == selection:
             return self._whole[1]
+        cluster = files.convert(selection.cluster, _Cluster, "its cluster")
+        user = files.convert(selection.user, _User, "its user")
         with _loading() as loaded, key_folder() as folder:
-            working = copy.deepcopy(document)
-            loader = KubeConfigLoader(working, config_base_path=str(self._path.parent), temp_file_path=str(folder))
-            context = loader.current_context["context"]
-            place = _entry(working, "cluster", context)
-            cluster = files.convert(place, _Cluster, "its cluster")
-            entry = _entry(working, "user", context) if context.get("user") else {}
-            user = files.convert(entry, _User, "its user")
+            working = copy.deepcopy(selection)
             if user.token_file:
-                entry.pop("token", None)  # As in Go, the file wins: it is the one that gets rotated.
-            if self._issued and self._issued[0] == document and not refused:
+                working.user.pop("token", None)  # As in Go, the file wins: it is the one that gets rotated.
+            loader = KubeConfigLoader(
+                working.as_document(), config_base_path=str(selection.folder), temp_file_path=str(folder)
+            )
+            if self._issued and self._issued[0] == selection and not refused:
                 _, loaded, route = self._issued
             else:
                 loader.load_and_set(loaded)
@@ -189,20 +210,21 @@ class _Kubeconfig:
             if user.exec or user.auth_provider:
                 if not loaded.api_key and not route.certificate:
                     raise ValueError("its credential plugin gave no credentials")
-                self._issued = document, loaded, route
+                self._issued = selection, loaded, route
             headers = [("Impersonate-User", user.as_user)] if user.as_user else []
             headers += [("Impersonate-Group", group) for group in user.as_groups or ()]
             access = Access(route, (*headers, *_authorization(loaded)))
-        if _ELSEWHERE.isdisjoint({*place, *entry}):
-            self._whole = document, access
+        if _ELSEWHERE.isdisjoint({*selection.cluster, *selection.user}):
+            self._whole = selection, access
         return access
 
-
-def _entry(document: dict[str, Any], what: str, context: dict[str, Any]) -> dict[str, Any]:
-    """A user that the file lacks is an error here. The loader would go on as nobody."""
-    from kubernetes.config.kube_config import ConfigNode
-
-    return ConfigNode("kube-config", document)[f"{what}s"].get_with_name(context[what]).safe_get(what) or {}
+    def _select(self) -> Selection:
+        """The context in use is kept while it exists, so `kubectl config use-context` never moves a running process."""
+        merged = MergedKubeconfig(self._paths)
+        kept = self._last_context if self._last_context in merged.contexts else ""
+        selection = merged.select(self._context or kept or merged.current_context)
+        self._last_context = selection.context
+        return selection
 
 
 @contextlib.contextmanager

@@ -85,17 +85,17 @@ class ApiClient:
         self._credentials = credentials
         self._workload: ApiClient | None = None
         self._has_the_time = False
-        try:
-            self._transport = Transport(credentials.last.route)
-        except (OSError, ValueError) as error:
-            raise BadCredentials(f"a certificate or key for {self.host} cannot be read: {error}") from error
+        self._transport = Transport(credentials.last.route)
         self.discovery = Discovery(self._discover)
         self.outages = Outages()
 
     @classmethod
-    def connect(cls, limiter: Limiter, kubeconfig: str = "", url: str = "") -> "ApiClient":
-        """A client of the workload cluster: by `--kubeconfig`, else by `--kubernetes`, else in-cluster."""
-        return cls(limiter, Credentials.find(kubeconfig, url))
+    def connect(cls, limiter: Limiter, kubeconfig: str = "", url: str = "", context: str = "") -> "ApiClient":
+        """A client of the workload cluster: by `--kubeconfig`, else by `--kubernetes`, else in-cluster.
+
+        A dry run's limiter lets no write out, so its client may also find the cluster as kubectl does.
+        """
+        return cls(limiter, Credentials.find(kubeconfig, url, context=context, like_kubectl=limiter.gate.dry_run))
 
     def for_provider(self, credentials: Credentials | None = None) -> "ApiClient":
         """A client whose requests count as a provider's: of this server, or of the one that `credentials` name."""
@@ -236,7 +236,7 @@ class ApiClient:
                     self._take_the_time(response.headers.get("Date", ""), ticket.since)
                 if not stream or response.status >= 300:
                     response.read(cache_content=True)
-            except (*WIRE_ERRORS, ValueError) as error:
+            except (*WIRE_ERRORS, ValueError, BadCredentials) as error:
                 # With TLS 1.3, a refused client certificate shows only after the request has left.
                 self._credentials.doubt(refused=False)
                 if left:

@@ -52,12 +52,12 @@ class Gate:
     """Whether writes may leave. It is opened for a time, so it closes even if whoever holds the lease hangs."""
 
     def __init__(self, dry_run: bool) -> None:
-        self._dry_run = dry_run
+        self.dry_run = dry_run
         self._until = math.inf
 
     @property
     def is_open(self) -> bool:
-        return not self._dry_run and time.monotonic() < self._until
+        return not self.dry_run and time.monotonic() < self._until
 
     def open_until(self, moment: float) -> None:
         self._until = moment
@@ -67,7 +67,7 @@ class Gate:
 
     def check(self) -> None:
         if not self.is_open:
-            raise GateClosed("not sent: this is a dry run" if self._dry_run else "not sent: this replica does not lead")
+            raise GateClosed("not sent: this is a dry run" if self.dry_run else "not sent: this replica does not lead")
 
 
 class Ticket:

@@ -16,6 +16,8 @@ import urllib3
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
 from autoscaler.client.access import Route, key_folder
+from autoscaler.client.errors import BadCredentials
+from autoscaler.client.proxies import proxy_from_environment
 
 CONNECT_TIMEOUT = 5.0
 POOL_SIZE = 128
@@ -26,7 +28,7 @@ _pause: ContextVar[Callable[[socket.socket], None]] = ContextVar("pause")
 
 
 class Transport:
-    """Raises OSError or ValueError if a certificate or key of the route cannot be read."""
+    """Raises `BadCredentials` if the proxy, or a certificate or key of the route, cannot be used."""
 
     def __init__(self, route: Route) -> None:
         from kubernetes.client import Configuration
@@ -34,19 +36,26 @@ class Transport:
         from kubernetes.utils.keepalive import tcp_keepalive_socket_options
 
         self.route = route
-        configuration = Configuration(host=route.server, retries=False, proxy=route.proxy, no_proxy="")
+        try:
+            proxy = route.proxy or proxy_from_environment(route.server)
+        except ValueError as error:
+            raise BadCredentials(str(error)) from error
+        configuration = Configuration(host=route.server, retries=False, proxy=proxy, no_proxy="")
         configuration.verify_ssl = not route.insecure
         configuration.tls_server_name = route.server_name
         configuration.connection_pool_maxsize = POOL_SIZE
         configuration.socket_options = tcp_keepalive_socket_options(idle=15, interval=5, count=3)
-        if login := urllib3.util.parse_url(route.proxy).auth_decoded_joined:
+        if login := urllib3.util.parse_url(proxy).auth_decoded_joined:
             configuration.proxy_headers = urllib3.make_headers(proxy_basic_auth=login)
         if route.insecure:
             warnings.filterwarnings("once", category=urllib3.exceptions.InsecureRequestWarning)
         self._pools: urllib3.PoolManager = RESTClientObject(configuration).pool_manager
         self._pools.pool_classes_by_scheme = {"http": _PlainPool, "https": _TlsPool}
         if route.server.startswith("https:"):
-            self._pools.connection_pool_kw["ssl_context"] = tls_context(route)
+            try:
+                self._pools.connection_pool_kw["ssl_context"] = tls_context(route)
+            except (OSError, ValueError) as error:
+                raise BadCredentials(f"a certificate or key for {route.host} cannot be read: {error}") from error
 
     def send(
         self,

@@ -14,7 +14,16 @@ from autoscaler.client.errors import BadCredentials
 from autoscaler.settings import Settings
 
 READING_TIME = 3.0
-_FIXED = ("cloud_provider", "cloud_config", "nodes", "node_group_auto_discovery", "kubernetes", "namespace", "dry_run")
+_FIXED = (
+    "cloud_provider",
+    "cloud_config",
+    "nodes",
+    "node_group_auto_discovery",
+    "kubernetes",
+    "context",
+    "namespace",
+    "dry_run",
+)
 _STOPS = [stop for stop in signal.Signals if stop.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 

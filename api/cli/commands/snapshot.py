@@ -14,7 +14,8 @@ from autoscaler.settings import Settings
 def command(settings: Settings, file: str) -> None:
     """Save what planning needs from a cluster to FILE, or to standard output.
 
-    Give it the flags that the service runs with. It only reads. The file names workloads, but holds no environment
+    Give it the flags that the service runs with. It only reads, and finds the cluster as kubectl does: by
+    --kubeconfig, $KUBECONFIG or ~/.kube/config, and --context. The file names workloads, but holds no environment
     values, commands or secrets.
     """
     from api.whatif import saved

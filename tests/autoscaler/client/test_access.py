@@ -80,7 +80,7 @@ def test_in_a_pod_the_service_account_is_used_and_followed(tmp_path, tls, monkey
         assert greeting(client) == b"welcome"
 
 
-def test_an_ambient_kubeconfig_is_never_used(tmp_path, monkeypatch):
+def test_an_ambient_kubeconfig_is_not_used_unless_asked_for(tmp_path, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", kubeconfig(tmp_path, "https://127.0.0.1:1", {"token": "t"}))
     with pytest.raises(BadCredentials, match="give --kubeconfig"):
         Credentials.find()
@@ -109,7 +109,8 @@ def test_a_server_that_cannot_prove_who_it_is_gets_no_token(tmp_path, tls, clust
     assert not server.seen
 
 
-def test_the_proxy_of_a_kubeconfig_carries_a_tunnel(tmp_path, tls):
+@pytest.mark.parametrize("named_in", ["kubeconfig", "environment"])
+def test_a_proxy_carries_a_tunnel(tmp_path, tls, monkeypatch, named_in):
     asked = []
 
     def pump(source, sink):
@@ -125,10 +126,20 @@ def test_the_proxy_of_a_kubeconfig_carries_a_tunnel(tmp_path, tls):
 
     with Server(only("t"), tls) as server, socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=tunnel, daemon=True).start()
-        cluster = {"certificate-authority": "ca.crt", "proxy-url": f"http://127.0.0.1:{listener.getsockname()[1]}"}
-        client = ApiClient.connect(Limiter(), kubeconfig(tmp_path, server.url, {"token": "t"}, **cluster))
+        proxy = f"http://ann:p%40ss@127.0.0.1:{listener.getsockname()[1]}"
+        cluster = {"certificate-authority": "ca.crt", "tls-server-name": "127.0.0.1"}
+        if named_in == "kubeconfig":
+            cluster["proxy-url"] = proxy
+            monkeypatch.setenv("HTTPS_PROXY", "ftp://unused")
+            monkeypatch.setenv("NO_PROXY", "*")
+        else:
+            monkeypatch.setenv("HTTPS_PROXY", proxy)
+            monkeypatch.setenv("NO_PROXY", "other.invalid")
+        # Only the proxy knows where this name leads.
+        client = ApiClient.connect(Limiter(), kubeconfig(tmp_path, "https://api.invalid", {"token": "t"}, **cluster))
         assert greeting(client) == b"welcome"
-    assert asked[0].startswith(f"CONNECT 127.0.0.1:{server.server_port} ".encode())
+    assert asked[0].startswith(b"CONNECT api.invalid:443 ")
+    assert b"Basic " + base64.b64encode(b"ann:p@ss") in asked[0]
 
 
 def test_a_credential_plugin_runs_again_only_after_a_401(tmp_path):
@@ -193,7 +204,7 @@ def test_a_failed_credential_plugin_is_quoted_in_the_error_and_not_logged_beside
     assert not caplog.records
 
 
-def test_impersonation_is_sent_and_an_ambient_proxy_is_not_used(tmp_path, monkeypatch):
+def test_impersonation_is_sent_and_loopback_is_reached_without_a_proxy(tmp_path, monkeypatch):
     with Server() as server, Server() as proxy:
         monkeypatch.setenv("http_proxy", proxy.url)
         monkeypatch.setenv("no_proxy", "")
