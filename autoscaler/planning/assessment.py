@@ -111,6 +111,7 @@ class _Assessment:
             backoff=backoff if backoff and now < backoff.until else None,
             healthy=not self._too_many_unready(len(nodes[Condition.UNREADY]), len(members)),
             cannot_grow=None,
+            held_over_target=slow.over_target,
         )
         return replace(state, cannot_grow=self._why_not_grow(state))
 
@@ -194,10 +195,14 @@ class _Assessment:
             return Reason(Why.BACKED_OFF, state.backoff.failure.code, until=state.backoff.until)
         run = self._scene.recall(state.id).grow_conflicts
         if run and run.persistent and self._now < run.retry_at:
-            return Reason(Why.BACKED_OFF, "conflict", until=run.retry_at)
+            return Reason(Why.CONFLICTING, run.message, until=run.retry_at)
         slow = self._scene.slow_deletions[state.id]
         if (held := slow.within_target + slow.over_target) and state.target + slow.over_target >= state.group.max:
-            return Reason(Why.GROUP_AT_MAX, need=held, have=state.group.max)
+            return Reason(Why.SLOW_DELETION, need=held, have=state.group.max)
+        group, unanswered = state.group, self._scene.recall(state.id).given_up_unfilled
+        if unanswered and group.target > group.min and (group.launch_failure or group.removal_hold):
+            # Requests that could not be withdrawn still try the group, and one more would only add to them.
+            return Reason(Why.BACKED_OFF, (group.launch_failure or arrivals.TIMEOUT).code)
         if not state.healthy:
             return Reason(Why.GROUP_UNHEALTHY, need=len(state.members), have=len(state.unready))
         return None if state.template else Reason(Why.NO_TEMPLATE)

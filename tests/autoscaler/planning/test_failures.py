@@ -320,7 +320,7 @@ def test_a_slow_deletion_that_fills_the_maximum_sends_pods_to_another_group(two_
     world = with_slow_deletion(two_choices, target, max=1)
     assert ask(world) == {"steady": 1}
     world.pods("pinned", pool="spot")
-    assert world.step().ruled_out("pinned-0")["spot"].why is Why.GROUP_AT_MAX
+    assert world.step().ruled_out("pinned-0")["spot"].why is Why.SLOW_DELETION
 
 
 @pytest.mark.parametrize("joins_unready", [False, True])
@@ -390,3 +390,13 @@ def test_a_withdrawal_that_keeps_conflicting_is_paced_shown_and_does_not_stop_a_
     assert [one.subject for one in outcomes[-1].plan.problems] == ["spot"]
     world.wait(10)
     assert world.step().grown == {"spot": 1}
+
+
+def test_a_group_whose_failed_requests_cannot_be_withdrawn_is_not_raised_further(two_choices):
+    world = two_choices()
+    ask(world)
+    world.change("spot", launch_failure=STOCK_OUT)
+    world.plan()
+    world.wait(3600)
+    world.facts.append(Fact(Did.WITHDRAW_FAILED, world.now, "spot"))
+    assert world.step().grown == {"steady": 1}
