@@ -92,7 +92,7 @@ class Figure(Value, frozen=True):
     quota: int
     """What the nominal quota should be."""
     caveat: Reason | None = None
-    """Why that is not the share."""
+    """Why that is not the share, or why the supply leaves out nodes that have the flavor's labels."""
 
 
 class FlavorFigures(Value, frozen=True):

@@ -8,6 +8,7 @@ from autoscaler.model.groups import InstanceState
 from autoscaler.model.plan import GroupState, Withdraw
 from autoscaler.model.pods import Pod
 from autoscaler.planning.admission import Admission
+from autoscaler.planning.membership import CLOCK_SKEW
 from autoscaler.planning.memos import remember_batch
 from autoscaler.planning.requests import NEXT_TURN, Requests
 from autoscaler.planning.scene import Scene
@@ -17,7 +18,6 @@ from autoscaler.scheduling.slots import Role, Slot
 
 MOST_REFUSALS = 20
 """Each takes a few sizings. Requests after so many wait for the next loop, which follows at once."""
-CLOCK_SKEW = 5.0
 
 _Gang = tuple[Request, list[Pod]]
 

@@ -1,49 +1,45 @@
 """What the cluster's nodes could offer to workloads: each group at the size that it can reach, and each live node."""
 
 import heapq
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
 from autoscaler.model.groups import Pause
 from autoscaler.model.nodes import HARD_TAINT, ZONE
 from autoscaler.model.plan import GroupState
-from autoscaler.model.quota import Counted, Flavor, Pool
+from autoscaler.model.quota import Counted, Flavor, Pool, Queue
 from autoscaler.model.snapshot import Host
+from autoscaler.planning.flavors import FlavorMatcher
 from autoscaler.planning.limits import Limits
+from autoscaler.planning.membership import Unlisted
 from autoscaler.planning.memos import keep, last_result
 from autoscaler.planning.offers import Offer, static_pods, with_daemons
 from autoscaler.planning.scene import Scene
 from autoscaler.planning.taints import lasting
 from autoscaler.planning.templates import names_zone
 from autoscaler.planning.zones import zonal_probes
-from autoscaler.scheduling.bits import Mask, members, union
-from autoscaler.scheduling.slots import Role, Slot, Slots
+from autoscaler.scheduling.bits import members, union
+from autoscaler.scheduling.slots import Role, Slot
 
 STEPS = 100
 """Under a cluster limit a group is raised by this part of its maximum at a time, or by one node."""
 
 
-class Catalogue:
-    """Says which pools a flavor matches, by the scheduler's rules for labels and taints."""
-
-    def __init__(self, pools: Iterable[Pool]) -> None:
-        self._slots = Slots(Slot(one.name, Role.PROBE, one.labels, one.taints, {}, (), {}, {}) for one in pools)
-
-    def matching(self, flavor: Flavor) -> Mask:
-        return self._slots.matching((flavor.selector,)) & self._slots.tolerated(flavor.tolerations)
-
-
-def group_pools(scene: Scene, offers: Sequence[Offer], flavors: Collection[Flavor]) -> list[Pool]:
-    """`flavors` are those that a queue names. Only their groups share what the cluster's limits leave."""
+def group_pools(
+    scene: Scene, offers: Sequence[Offer], flavors: Mapping[str, Flavor], queues: Sequence[Queue], unlisted: Unlisted
+) -> list[Pool]:
+    """`flavors` are those that the queues name. Only their groups share what the cluster's limits leave."""
     states = [offer.state for offer in offers]
-    by_zone = any(names_zone(rule.key) for flavor in flavors for rule in flavor.selector)
+    by_zone = any(names_zone(rule.key) for flavor in flavors.values() for rule in flavor.selector)
     parts = [_parts(scene, offer, by_zone) for offer in offers]
     owners = [index for index, probes in enumerate(parts) for _ in probes]
-    catalogue = Catalogue(_pool(probe, Counted.PRESENT, 0) for probes in parts for probe in probes)
-    wanted = union(map(catalogue.matching, flavors)) if scene.cluster.pause is not Pause.ALL else 0
+    matcher = FlavorMatcher([_pool(probe, Counted.PRESENT, 0) for probes in parts for probe in probes], flavors)
+    wanted = union(one.usable for queue in queues for row in matcher.matches(queue) for one in row)
+    if scene.cluster.pause is Pause.ALL:
+        wanted = 0
     growing = {owners[part]: state for part in members(wanted) if not (state := states[owners[part]]).cannot_grow}
-    reachable, pools = _reachable(scene, growing), list[Pool]()
+    reachable, pools = _reachable(scene, growing, unlisted), list[Pool]()
     for index, (state, probes) in enumerate(zip(states, parts, strict=True)):
         size, counted = reachable.get(index, _present(state)), Counted.PRESENT
         if index in reachable:
@@ -57,16 +53,17 @@ def group_pools(scene: Scene, offers: Sequence[Offer], flavors: Collection[Flavo
     return pools
 
 
-def live_pools(scene: Scene, with_members: bool) -> list[Pool]:
+def live_pools(scene: Scene, with_members: bool, unlisted: Unlisted) -> list[Pool]:
     """One for each node that takes pods. Those in groups are left out unless `with_members`."""
     cluster = scene.cluster
     last: tuple[object, Mapping[str, tuple[Host, Pool]]] = last_result(scene, "nodes", (None, {}))
     known = last[1] if last[0] == cluster.daemons else {}
     found: dict[str, tuple[Host, Pool]] = {}
     changed: list[Slot] = []
-    for name in scene.usable if with_members else scene.usable - scene.group_of.keys():
+    presumed = {**unlisted.joining, **unlisted.former}
+    for name in scene.usable if with_members else scene.usable - scene.group_of.keys() - presumed.keys():
         host, state = cluster.hosts[name], scene.group_of.get(name)
-        node, group = host.node, state.id if state else ""
+        node, group = host.node, state.id if state else presumed.get(name, "")
         if node.cordoned or node.taint(HARD_TAINT):
             continue
         if (was := known.get(name)) and was[1].group == group and _offers_the_same(was[0], host):
@@ -101,10 +98,15 @@ def _present(state: GroupState) -> int:
     return min(state.group.max, len(state.members) - len(state.deleting) + state.awaited)
 
 
-def _reachable(scene: Scene, groups: Mapping[int, GroupState]) -> dict[int, int]:
+def _reachable(scene: Scene, groups: Mapping[int, GroupState], unlisted: Unlisted) -> dict[int, int]:
     """The groups' maxima or, if the cluster's limits do not allow them all, the same part of each."""
     limits = Limits(scene)
     limits.discount(scene.cluster.hosts[name].node for state in scene.groups.values() for name in state.deleting)
+    # A node that has joined unlisted is in the totals twice: as a Node, and as one that its group still awaits.
+    awaited = sum(state.awaited for state in scene.groups.values()) - len(scene.unclaimed)
+    limits.discount(
+        scene.cluster.hosts[name].node for name in sorted(unlisted.joining.keys() - scene.unclaimed)[:awaited]
+    )
     sizes = {index: _present(state) for index, state in groups.items()}
     missing = {index: state.group.max - sizes[index] for index, state in groups.items()}
     for index, state in groups.items():

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from autoscaler.model.health import Problem
 from autoscaler.model.quota import Queue, QueueFigures, QuotaChange, Reverts, SetQuota
 from autoscaler.model.reasons import Reason, Why
+from autoscaler.planning.membership import Unlisted, unlisted_members
 from autoscaler.planning.memos import memoized, remember_batch
 from autoscaler.planning.offers import Offer
 from autoscaler.planning.pools import group_pools, live_pools
@@ -26,9 +27,11 @@ def plan_quotas(scene: Scene, offers: Callable[[], Sequence[Offer]]) -> tuple[li
     batch = cluster.batch
     if not (batch.cluster_queues or batch.cohorts):
         return [], []
-    about_nodes = (cluster.hosts, cluster.daemons, scene.groups, cluster.pause, snapshot.faulty)
-    inputs = (batch.cluster_queues, batch.cohorts, batch.flavors, *about_nodes)
-    reckoning = memoized(scene, "quotas", inputs, lambda: _reckon(scene, offers()))
+    unlisted = unlisted_members(scene)
+    about_nodes = (cluster.hosts, cluster.daemons, scene.unclaimed, unlisted)
+    about_groups = (scene.groups, scene.samples, cluster.pause, snapshot.faulty)
+    inputs = (batch.cluster_queues, batch.cohorts, batch.flavors, *about_nodes, *about_groups)
+    reckoning = memoized(scene, "quotas", inputs, lambda: _reckon(scene, offers(), unlisted))
     blind = snapshot.out_of_reach or snapshot.lagging & {"ClusterQueue", "Cohort", "ResourceFlavor"}
     reverts = {uid: one for uid, one in scene.memory.batch.reverts.items() if scene.now < one.until + FORGIVEN_AFTER}
     queues, writes = [], []
@@ -50,13 +53,13 @@ def plan_quotas(scene: Scene, offers: Callable[[], Sequence[Offer]]) -> tuple[li
     return queues, writes
 
 
-def _reckon(scene: Scene, offers: Sequence[Offer]) -> _Reckoning:
+def _reckon(scene: Scene, offers: Sequence[Offer], unlisted: Unlisted) -> _Reckoning:
     batch = scene.cluster.batch
     queues = [table[name] for table in (batch.cluster_queues, batch.cohorts) for name in sorted(table)]
     named = {one.flavor for queue in queues for group in queue.resource_groups for one in group}
     flavors = {name: flavor for name, flavor in batch.flavors.items() if name in named}
-    groups = group_pools(scene, offers, flavors.values())
-    pools = [*groups, *live_pools(scene, with_members=any(map(counts_live_nodes, queues)))]
+    groups = group_pools(scene, offers, flavors, queues, unlisted)
+    pools = [*groups, *live_pools(scene, any(map(counts_live_nodes, queues)), unlisted)]
     doubt = min({*scene.groups, *scene.snapshot.faulty} - {pool.group for pool in groups}, default="")
 
     def share_out() -> _Reckoning:

@@ -27,8 +27,8 @@ from autoscaler.model.quota import (
 )
 from autoscaler.model.reasons import Reason, Why
 from autoscaler.model.units import GPU_RESOURCES, LARGEST
-from autoscaler.planning.pools import Catalogue
-from autoscaler.scheduling.bits import Mask, from_flags, mask_of, members, to_flags
+from autoscaler.planning.flavors import FlavorMatcher
+from autoscaler.scheduling.bits import Mask, from_flags, mask_of, members, to_flags, union
 
 _PERCENTAGE = re.compile(r"([0-9]{1,3}(?:\.[0-9]{1,6})?) ?%")
 _WHOLE = Fraction(100)
@@ -44,8 +44,8 @@ class _Claim:
     queue: Queue
     percent: Fraction
     mistake: Reason | None
-    masks: Sequence[Sequence[Mask | None]]
-    """By resource group and flavor: the pools that it counts. None for a flavor that does not exist."""
+    masks: Sequence[Sequence[Mask]]
+    """By resource group and flavor: the pools that it counts."""
 
     @property
     def binding(self) -> bool:
@@ -61,9 +61,8 @@ class Shares:
     """`doubt` names capacity that could not be read, and that any flavor might match."""
 
     def __init__(self, pools: Sequence[Pool], flavors: Mapping[str, Flavor], doubt: str) -> None:
-        self._pools, self._doubt = pools, doubt
-        catalogue = Catalogue(pools)
-        self._matches = {name: catalogue.matching(flavor) for name, flavor in flavors.items()}
+        self._pools, self._flavors, self._doubt = pools, flavors, doubt
+        self._matcher = FlavorMatcher(pools, flavors)
         self._members = mask_of(i for i, pool in enumerate(pools) if pool.group and pool.counted is Counted.LIVE)
         self._supply = cache(self._add_up)
 
@@ -74,17 +73,11 @@ class Shares:
 
     def _claim(self, queue: Queue) -> _Claim:
         percent, mistake = _read_share(queue)
-        masks = []
-        # A resource is in one group only, so a node may give its CPU to a flavor of one and its GPUs to one of another.
-        for flavors in queue.resource_groups:
-            free = -1 if counts_live_nodes(queue) else ~self._members
-            row: list[Mask | None] = []
-            for one in flavors:
-                matches = self._matches.get(one.flavor)
-                row.append(None if matches is None else matches & free)
-                free &= ~(matches or 0)
-            masks.append(row)
-        return _Claim(queue, percent, mistake, masks)
+        return _Claim(queue, percent, mistake, self._matcher.assign(queue, self._candidates(queue)))
+
+    def _candidates(self, queue: Queue) -> Mask:
+        """Where a group counts as a whole, its live nodes do not count again."""
+        return -1 if counts_live_nodes(queue) else ~self._members
 
     def _excess(self, claims: Sequence[_Claim]) -> dict[str, Reason]:
         """By UID. Shares add up where they are of the same resource of the same nodes, under whatever flavor."""
@@ -111,13 +104,17 @@ class Shares:
     def _figures(self, claim: _Claim, trouble: Reason | None) -> QueueFigures:
         live_only = counts_live_nodes(claim.queue)
         part = claim.percent / 100
+        counted = union(mask for row in claim.masks for mask in row) | ~self._candidates(claim.queue)
 
-        def of(one: FlavorQuotas, mask: Mask | None) -> FlavorFigures:
-            if mask is None:
+        def of(one: FlavorQuotas, mask: Mask) -> FlavorFigures:
+            if one.flavor not in self._flavors:
                 missing = Reason(Why.NO_FLAVOR, one.flavor)
                 return FlavorFigures(one.flavor, _NOTHING, tuple(_unknown(each, missing) for each in one.allotments))
             supply = self._supply(mask, live_only)
             figures = tuple(self._figure(each, supply, part, bool(mask)) for each in one.allotments)
+            if taint := self._matcher.taint_in_the_way(one.flavor, counted):
+                left_out = Reason(Why.TAINT, str(taint))
+                figures = tuple(replace(figure, caveat=figure.caveat or left_out) for figure in figures)
             return FlavorFigures(one.flavor, supply, figures)
 
         groups = tuple(tuple(map(of, *pair)) for pair in zip(claim.queue.resource_groups, claim.masks, strict=True))

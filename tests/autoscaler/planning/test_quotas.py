@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autoscaler.model.groups import Failure, Pause
+from autoscaler.model.groups import Failure, InstanceState, Pause
 from autoscaler.model.nodes import ZONE
 from autoscaler.model.reasons import Why
 from autoscaler.model.units import parse_quantity
@@ -126,6 +126,111 @@ def test_a_node_counts_for_the_first_flavor_that_matches_its_labels_and_taints()
     )
     world.step()
     assert world.quotas("team") == {"any": "10", "declares": "20", "tolerates": "40"}
+
+
+def gpu_quotas(world, *flavors):
+    world.add(queue("team", "100%", resource_group(flavors, ["cpu", GPU])))
+    world.step()
+    return {name: (world.quotas("team")[name], world.quotas("team", GPU)[name]) for name in flavors}
+
+
+@pytest.mark.parametrize("key", [GPU, "dedicated"])
+@pytest.mark.parametrize("limit", [{}, {"max_nodes_total": 4}])
+def test_a_flavor_with_only_labels_counts_the_tainted_group_that_they_select(key, limit):
+    world = BatchWorld(**limit)
+    world.group("gpu", cpu=8, gpus=2, max=4, taints=[taint(key, "present")])
+    world.add(flavor("gpu"))
+    assert gpu_quotas(world, "gpu") == {"gpu": ("32", "8")}
+
+
+def test_a_flavor_whose_nodes_are_all_tainted_counts_them_but_never_the_control_plane():
+    world = BatchWorld()
+    world.group("spot", taints=[taint("spot")])
+    world.add(node("control", taints=[taint("node-role.kubernetes.io/control-plane")]))
+    world.add(flavor("work", labels={}), queue("team", "100%", "work"))
+    assert cpu(world) == "40"
+
+
+def test_tainted_gpus_count_for_a_broad_flavor_unless_a_narrow_one_has_nothing_else():
+    world = BatchWorld()
+    world.group("plain", cpu=1)
+    world.group("gpu", cpu=8, gpus=2, taints=[taint(GPU)])
+    world.group("inference", cpu=8, gpus=2, taints=[taint(GPU), taint("inference")])
+    world.add(flavor("any", labels={}), flavor("gpu"))
+    assert gpu_quotas(world, "any") == {"any": ("90", "20")}
+    assert gpu_quotas(world, "any", "gpu") == {"any": ("10", "0"), "gpu": ("80", "20")}
+
+
+def test_a_tainted_node_that_gives_its_gpus_gives_its_cpu_to_another_resource_group():
+    world = BatchWorld()
+    world.group("plain", cpu=1)
+    world.group("gpu", cpu=8, gpus=2, taints=[taint(GPU)])
+    world.add(flavor("any", labels={}), flavor("gpu"), queue("team", "100%", "any", resource_group(["gpu"], [GPU])))
+    world.step()
+    assert (world.quotas("team"), world.quotas("team", GPU)) == ({"any": "90"}, {"gpu": "20"})
+
+
+def test_a_taint_that_leaves_out_some_of_a_flavors_nodes_is_named():
+    world = one_queue("100%")
+    world.group("database", labels={"pool": "work"}, taints=[taint("database")])
+    assert (cpu(world), caveat(world)) == ("70", Why.TAINT)
+
+
+@pytest.mark.parametrize(("basis", "limit", "expected"), [(None, 0, "70"), (None, 3, "21"), ("current", 0, "7")])
+def test_a_node_that_its_machine_does_not_name_yet_counts_once(basis, limit, expected):
+    world = one_queue("100%", basis=basis, max_nodes_total=limit)
+    world.change("work", target=1)
+    machines = world.launch("work")
+    world.set_instances("work", machines, provider_id="")
+    world.step()
+    world.wait(30)
+    world.add(node("early", cpu=8, labels={"pool": "work"}, providerID="simulated://early"))
+    assert cpu(world) == expected
+    world.pods("job", node="early")
+    world.restart()
+    assert cpu(world) == expected
+    world.set_instances("work", machines, provider_id="simulated://early", state=InstanceState.RUNNING)
+    assert cpu(world) == expected
+
+
+def test_a_node_outside_groups_is_held_back_only_if_it_joins_while_a_group_waits_and_not_for_long():
+    world = one_queue("100%")
+    world.add(node("old", cpu=11, labels={"pool": "work"}), age=10)
+    world.change("work", target=1)
+    assert cpu(world) == "80"
+    world.add(node("new", cpu=11, labels={"pool": "work"}))
+    assert cpu(world) == "80"
+    world.wait(301)
+    assert cpu(world) == "90"
+
+
+def test_a_node_that_outlives_its_machine_does_not_count_on_top_of_its_group():
+    world = one_queue("100%", size=1)
+    assert cpu(world) == "70"
+    world.change("work", target=0, instances=())
+    assert [cpu(world), cpu(world)] == ["70", "70"]
+    world.wait(300)
+    assert cpu(world) == "77"
+
+
+def test_the_nodes_of_a_group_that_cannot_be_read_do_not_count_on_top_of_it():
+    world = one_queue("100%", size=2)
+    assert cpu(world) == "70"
+    del world.groups["work"]
+    world.doubts = {"faulty": frozenset({"work"})}
+    assert cpu(world) == "70"
+    world.wait(3600)
+    assert cpu(world) == "70"
+
+
+def test_a_quota_is_worked_out_again_when_only_time_has_passed():
+    """A starting node of no group is taken for the awaited one until its startup time is over."""
+    world = one_queue("100%", max_nodes_total=3, max_node_startup_time=60)
+    world.add(node("stuck", ready=False), age=10)
+    world.change("work", target=1)
+    assert [cpu(world), cpu(world), cpu(world)] == ["21"] * 3
+    world.wait(60)
+    assert cpu(world) == "14"
 
 
 def test_a_node_gives_its_cpu_to_one_resource_group_and_its_gpus_to_another():
