@@ -31,7 +31,8 @@ class BatchState:
         return kind == "PodTemplate" or any(buffer.source == (kind, key) for buffer in buffers.values())
 
     def count(self, pod: Pod, step: int) -> None:
-        if pod.node and pod.traits.provisioning_request:
+        # Kueue reuses a request's name when it admits a Job again, and the earlier pods may still be terminating.
+        if pod.traits.provisioning_request and pod.node and not pod.ends_at:
             key = f"{pod.namespace}/{pod.traits.provisioning_request}"
             # Counters are replaced and never changed, so snapshots can share them.
             counts = self._consumers.pop(key, Counter()).copy()

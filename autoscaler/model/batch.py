@@ -40,6 +40,12 @@ class Request(Value, frozen=True):
     no_retry: bool = False
     instance: str = ""
 
+    @property
+    def ended_at(self) -> float | None:
+        """When it failed or its booking expired."""
+        ends = (self.status.conditions[name].since for name in ("Failed", "BookingExpired") if self.status.holds(name))
+        return max(ends, default=None)
+
 
 class Extent(Value, frozen=True):
     """What a buffer's spec comes to."""
@@ -94,7 +100,7 @@ class Batch(Value, frozen=True):
     """By kind and namespace/name."""
     resource_quotas: Mapping[str, ResourceQuota] = {}
     consumers: Mapping[str, Mapping[tuple[tuple[str, int], ...], int]] = {}
-    """For each request, how many of the pods that consume it have a node, by what they request."""
+    """For each request, how many of its pods have a node and are not terminating, by what they request."""
 
 
 class SetStatus(Value, frozen=True):
@@ -121,9 +127,13 @@ class Stake(Value, frozen=True):
 
 
 class Retry(Value, frozen=True):
+    """The back-off of a refused request."""
+
     at: float
     wait: float
     refusal: Condition
+    room: tuple[int, ...] = ()
+    """For each pod set, how many pods there was room for at the last estimate."""
 
 
 class Memo(Value, frozen=True):

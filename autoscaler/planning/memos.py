@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast
 from msgspec.structs import replace
 
 from autoscaler.model.batch import Memo
+from autoscaler.planning.readiness import SETTLING_TIME
 from autoscaler.planning.scene import Scene
 
 T = TypeVar("T")
@@ -21,6 +22,16 @@ def memoized(scene: Scene, name: str, inputs: object, compute: Callable[[], T]) 
     result = cast(T, memo.result) if memo and memo.inputs == inputs else compute()
     keep(scene, name, result, inputs)
     return result
+
+
+def node_ages(scene: Scene) -> tuple[set[str], set[str]]:
+    """Stands for the time in the key of a result that simulates nodes.
+
+    The clock matters to a simulation in two ways: a new node is credited with what its template promises until it has
+    settled, and a starting node of no group is taken for an awaited one until its startup time is over.
+    """
+    hosts = scene.cluster.hosts
+    return {name for name, host in hosts.items() if scene.now - host.node.created < SETTLING_TIME}, scene.unclaimed
 
 
 def keep(scene: Scene, name: str, result: object, inputs: object = None) -> None:

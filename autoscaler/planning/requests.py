@@ -4,12 +4,16 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from autoscaler.model.batch import Condition, Discard, Request, Retry, SetStatus
 from autoscaler.model.pods import Pod, Rank
-from autoscaler.planning.memos import remember_batch
+from autoscaler.model.reasons import Why
+from autoscaler.planning.memos import keep, last_result, remember_batch
 from autoscaler.planning.packing import hardest_first, pack
 from autoscaler.planning.pending import Pending
 from autoscaler.planning.relocation import Relocation
+from autoscaler.planning.room import RoomEstimate
 from autoscaler.planning.scene import Scene
 from autoscaler.planning.virtual import MOST_PODS, status_write, virtual_pods
 from autoscaler.scheduling.board import Board
@@ -22,6 +26,8 @@ VALID_FOR = 7 * 86400.0
 KEPT_FOR = 7 * 86400.0
 """After it has ended."""
 NEXT_TURN = 0.2
+ESTIMATE_EVERY = 3.0
+"""The least time between two estimates of the room for refused requests, however busy the cluster is."""
 TEMPLATE_LAG = 10.0
 """Templates come by another watch than their request, and `kubectl apply` may even create them after it."""
 
@@ -45,6 +51,8 @@ class Requests:
         self.gangs: list[tuple[Request, list[Pod]]] = []
         self.bookings: defaultdict[str, list[Pod]] = defaultdict(list)
         """By node: the pods that room is kept for."""
+        self.crowded_out: list[Pod] = []
+        """Pending pods whose booked room is gone. They need new nodes, like any other pod."""
 
     def settle(self) -> None:
         """Bookings go first, then gangs whose nodes are on their way, then the oldest."""
@@ -54,7 +62,7 @@ class Requests:
             booked, under_way = request.status.holds("Provisioned"), request.ref.uid in self._under_way
             return not booked, not under_way, request.created, request.ref.key
 
-        for request in sorted((one for one in self._ours if _ended_at(one) is None), key=turn):
+        for request in sorted((one for one in self._ours if one.ended_at is None), key=turn):
             self.live.add(request.ref.uid)
             if retry := scene.memory.batch.retries.get(request.ref.uid):
                 self._retries[request.ref.uid] = retry
@@ -63,7 +71,7 @@ class Requests:
                 self._book(request)
             elif request.created and scene.now >= request.created + VALID_FOR:
                 self._end(request, "Failed", "Expired", "It was not provisioned within 7 days")
-            elif retry and scene.now < retry.at:
+            elif retry and scene.now < retry.at and not self._has_gained_room(request, retry):
                 scene.wake_at(retry.at)
                 self._say(request, "Provisioned", retry.refusal)
             elif not scene.halted and (request.ref.uid in self._under_way or self._may_begin()):
@@ -82,14 +90,14 @@ class Requests:
         wait = 2 * last.wait if last else settings.provisioning_request_initial_backoff_time
         wait = min(wait, settings.provisioning_request_max_backoff_time)
         refusal = Condition(False, "CapacityIsNotFound", message)
-        self._retries[request.ref.uid] = Retry(self._scene.now + wait, wait, refusal)
+        self._retries[request.ref.uid] = Retry(self._scene.now + wait, wait, refusal, last.room if last else ())
         self._scene.wake_at(self._scene.now + wait)
         self._say(request, "Provisioned", refusal)
 
     def conclude(self) -> list[SetStatus | Discard]:
         remember_batch(self._scene, retries=self._retries)
         now = self._scene.now
-        old = (one for one in self._ours if (ended := _ended_at(one)) and now >= ended + KEPT_FOR)
+        old = (one for one in self._ours if (ended := one.ended_at) and now >= ended + KEPT_FOR)
         return [
             *(write for one, said in self._said.values() for write in status_write(one, said, now)),
             *(Discard(one.ref, one.status) for one in old if not self._scene.halted),
@@ -101,13 +109,43 @@ class Requests:
             self._scene.wake_at(self._scene.now + NEXT_TURN)
         return self._new_pods < MOST_PODS and "ProvisioningRequest" not in self._scene.snapshot.lagging
 
+    def _has_gained_room(self, request: Request, retry: Retry) -> bool:
+        """Ends a request's back-off if there is more room for it than at the last estimate, and perhaps enough."""
+        scene, moulds = self._scene, self._scene.cluster.batch.moulds
+        keys = _template_keys(request)
+        if scene.halted or not all(key in moulds for key in keys) or not (estimate := self._estimate):
+            return False
+        may_grow = request.provisioning_class == ATOMIC
+        pods = [moulds[key].pod for key in keys]
+        room = tuple(estimate.on_ready_nodes(pod) + (estimate.on_new_nodes(pod) if may_grow else 0) for pod in pods)
+        enough = all(have >= count for have, (_, count) in zip(room, request.pod_sets, strict=True))
+        more = not retry.room or any(now > before for now, before in zip(room, retry.room, strict=False))
+        self._retries[request.ref.uid] = replace(retry, at=scene.now if enough and more else retry.at, room=room)
+        return enough and more
+
+    @cached_property
+    def _estimate(self) -> RoomEstimate | None:
+        """None if nothing has changed since the last estimate, or if that was only just made."""
+        scene = self._scene
+        inputs = (scene.cluster.revision, scene.groups, scene.memory.removals, scene.unclaimed)
+        last: tuple[float, object] = last_result(scene, "room estimate", (0.0, None))
+        made_at, made_from = last
+        if inputs == made_from:
+            return None
+        if scene.now < made_at + ESTIMATE_EVERY:
+            scene.wake_at(made_at + ESTIMATE_EVERY)
+            return None
+        keep(scene, "room estimate", (scene.now, inputs))
+        return RoomEstimate(scene, self._board)
+
     def _try(self, request: Request) -> None:
         if not (pod_sets := self._pod_sets(request, "FailedToCreatePods")):
             return
         pods = virtual_pods(request, pod_sets, Rank.REQUESTED)
         self._new_pods += 0 if request.ref.uid in self._under_way else len(pods)
         with self._board.trial() as trial:
-            placed, fits = self._place(pods)
+            placed, left = self._place(pods)
+            fits = not left
             # Nodes that have come for a gang stay its own while it waits for the others.
             trial.kept = fits or request.ref.uid in self._under_way
         if fits:
@@ -130,12 +168,25 @@ class Requests:
             self._end(request, "BookingExpired", "CapacityReservationTimeExpired", "Room was kept for 10 minutes")
         elif pod_sets := self._pod_sets(request, "FailedToBookCapacity"):
             scene.wake_at(until)
-            self._keep(self._place(virtual_pods(request, _unconsumed(pod_sets, consumers), Rank.BOOKED))[0])
+            placed, left = self._place(virtual_pods(request, _unconsumed(pod_sets, consumers), Rank.BOOKED))
+            self._keep(placed)
+            if left and request.provisioning_class == ATOMIC:
+                self.crowded_out += _counterparts(left, self._waiting_pods[request.ref.key])
+
+    @cached_property
+    def _waiting_pods(self) -> defaultdict[str, list[Pod]]:
+        """The pending pods that wait for each request, by its namespace/name."""
+        waiting: defaultdict[str, list[Pod]] = defaultdict(list)
+        for verdict in self._pending.passed_over:
+            if verdict.reason.why is Why.CONSUMES_REQUEST:
+                for pod in verdict.pods:
+                    waiting[f"{pod.namespace}/{verdict.reason.subject}"].append(pod)
+        return waiting
 
     def _pod_sets(self, request: Request, failure: str) -> list[tuple[Pod, int]]:
         """Empty if its pods cannot be built."""
         scene = self._scene
-        keys = [("PodTemplate", f"{request.ref.namespace}/{name}") for name, _ in request.pod_sets]
+        keys = _template_keys(request)
         missing = next((key for key in keys if key not in scene.cluster.batch.moulds), None)
         if not 0 < sum(count for _, count in request.pod_sets) <= MOST_PODS:
             self._end(request, "Failed", failure, f"A request must have from 1 to {MOST_PODS} pods")
@@ -153,11 +204,13 @@ class Requests:
         """The ready nodes, with real pods that wait on them already."""
         return Relocation(self._scene, self._pending).board
 
-    def _place(self, pods: Sequence[Pod]) -> tuple[list[tuple[str, Sequence[Pod]]], bool]:
+    def _place(self, pods: Sequence[Pod]) -> tuple[list[tuple[str, Sequence[Pod]]], list[Pod]]:
+        """Returns the pods that each node takes, and those that are left over."""
         board = self._board
         first = len(board.placed)
         left = pack(board, sorted(classify(board, pods), key=hardest_first), lambda _: True)
-        return [(board.slots[index].name, some) for index, some in board.placed[first:]], not left
+        placed = [(board.slots[index].name, some) for index, some in board.placed[first:]]
+        return placed, [pod for demand in left for pod in demand.pods]
 
     def _keep(self, placed: Sequence[tuple[str, Sequence[Pod]]]) -> None:
         for node, pods in placed:
@@ -181,10 +234,21 @@ def _is_served_by(request: Request, instance: str) -> bool:
     return request.provisioning_class == instance + CHECK_CAPACITY
 
 
-def _ended_at(request: Request) -> float | None:
-    status = request.status
-    ends = (status.conditions[name].since for name in ("Failed", "BookingExpired") if status.holds(name))
-    return max(ends, default=None)
+def _template_keys(request: Request) -> list[tuple[str, str]]:
+    return [("PodTemplate", f"{request.ref.namespace}/{name}") for name, _ in request.pod_sets]
+
+
+def _counterparts(booked: Sequence[Pod], waiting: Sequence[Pod]) -> list[Pod]:
+    """One waiting pod for each booked one, and where possible one that requests the same."""
+    wanted = Counter(pod.shape.requests for pod in booked)
+    alike, others = [], []
+    for pod in sorted(waiting, key=lambda pod: (pod.created, pod.key)):
+        if wanted[pod.shape.requests]:
+            wanted[pod.shape.requests] -= 1
+            alike.append(pod)
+        else:
+            others.append(pod)
+    return [*alike, *others][: len(booked)]
 
 
 def _unconsumed(

@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from autoscaler.model.groups import Failure, InstanceState
-from autoscaler.planning.requests import CHECK_CAPACITY
+from autoscaler.planning.requests import ATOMIC, CHECK_CAPACITY
 from tests.autoscaler.planning.shrinking import brake
 from tests.batch import CONSUMES, BatchWorld, request, template
-from tests.rig.builders import condition
+from tests.rig.builders import condition, node
 
 ACCEPTED = {"Accepted=True": "Accepted"}
 WAITING = ACCEPTED | {"Provisioned=False": "CapacityIsProvisioning"}
@@ -24,6 +24,13 @@ def two_groups(size=0, most=10, **flags):
         world.group(name, size=size, max=most)
         world.add(template(name, cpu=3, pool=name))
     return world
+
+
+def terminating(world, app, node, **options):
+    """A pod that fills the node, and has been deleted."""
+    (name,) = world.pods(app, node=node, cpu=3, **options)
+    world.edit("Pod", f"default/{name}", lambda pod: pod["metadata"].update(deletionTimestamp=world.timestamp(90)))
+    return name
 
 
 def test_a_gang_gets_all_its_nodes_in_one_loop_and_is_provisioned_once_they_are_ready():
@@ -55,13 +62,65 @@ def test_a_refused_request_says_why_and_is_tried_again_after_a_wait_that_doubles
     world.add(request("gang", {"b": 5}))
     world.step()
     assert "b: max node group size reached (4)" in world.conditions("gang", "message")["Provisioned=False"]
+    assert world.step().plan.wake_at == world.now + 60
     world.wait(60)
-    assert not world.step().plan.writes
-    world.change("b", max=5)
-    world.wait(119)
-    assert not world.step().grown
-    world.wait(1)
-    assert world.step().grown == {"b": 5}
+    plan = world.step().plan
+    assert (plan.writes, plan.wake_at) == ((), world.now + 120)
+
+
+@pytest.mark.parametrize("provisioning_class", [ATOMIC, CHECK_CAPACITY])
+def test_a_refused_request_is_granted_as_soon_as_preempted_pods_have_left(provisioning_class):
+    world = two_groups(size=2, most=2)
+    preempted = [terminating(world, "low", node) for node in ("a-0", "a-1")]
+    world.add(request("high", {"a": 2}, provisioning_class))
+    world.run(10, every=5)
+    for pod in preempted:
+        assert world.conditions("high") == REFUSED
+        world.delete("Pod", f"default/{pod}")
+        world.run(5, every=5)
+    assert world.conditions("high") == FOUND
+
+
+@pytest.mark.parametrize(
+    "relief",
+    [
+        lambda world: world.change("b", max=5),
+        lambda world: world.group("more", labels={"pool": "b"}),
+        lambda world: world.add(template("b", cpu=2, pool="b")),
+        lambda world: world.add(node("metal", labels={"pool": "b"})),
+    ],
+    ids=["higher maximum", "new group", "smaller pods", "new node"],
+)
+def test_a_refused_request_does_not_wait_out_its_back_off_once_it_can_be_met(relief):
+    world = two_groups(most=4)
+    world.add(request("gang", {"b": 5}))
+    world.run(10, every=5)
+    relief(world)
+    world.run(5, every=5)
+    assert world.conditions("gang") == WAITING
+
+
+def test_a_refused_request_is_tried_as_soon_as_its_group_leaves_back_off():
+    world = two_groups(initial_node_group_backoff_duration=20)
+    world.add(request("gang", {"a": 2}))
+    world.step()
+    world.change("a", launch_failure=Failure("OutOfStock"))
+    world.run(15, every=5)
+    assert (world.conditions("gang"), world.targets["a"]) == (REFUSED, 0)
+    world.run(15, every=5)
+    assert (world.conditions("gang"), world.targets["a"]) == (WAITING, 2)
+
+
+@pytest.mark.parametrize("counts", [{"a": 9}, {"a": 3, "same": 3}], ids=["too large", "only the sets together are"])
+def test_changes_that_make_no_room_leave_a_back_off_alone(counts):
+    world = two_groups(size=1, most=4)
+    world.add(template("same", cpu=3, pool="a"), request("gang", counts))
+    world.run(10, every=5)
+    before = world.memory.batch.retries
+    for _ in range(5):
+        world.pods("web", node="b-0", cpu="100m")
+        world.run(5, every=5)
+    assert world.memory.batch.retries == before
 
 
 def test_several_requests_are_served_in_one_loop_oldest_first_and_after_real_pods():
@@ -177,7 +236,7 @@ def test_a_booking_keeps_nodes_from_scale_down_and_other_requests_for_ten_minute
     assert world.targets["a"] == 1
 
 
-def test_consuming_pods_use_the_booking_up_and_never_buy_nodes_themselves():
+def test_consuming_pods_use_the_booking_up_and_buy_no_nodes_while_it_has_room():
     world = two_groups(size=3)
     world.add(request("gang", {"a": 2}))
     world.step()
@@ -189,6 +248,17 @@ def test_consuming_pods_use_the_booking_up_and_never_buy_nodes_themselves():
     world.bind(pods[1], "a-1")
     assert not world.step().grown
     assert world.conditions("gang")["BookingExpired=True"] == "CapacityBookingConsumed"
+
+
+def test_terminating_pods_of_an_earlier_admission_do_not_use_up_a_new_booking():
+    world = two_groups(size=4)
+    for name in ("a-0", "a-1"):
+        terminating(world, "job", name, annotations={CONSUMES: "gang"})
+    world.add(request("gang", {"a": 2}))
+    world.run(20)
+    world.add(request("rival", {"a": 1}, CHECK_CAPACITY))
+    world.step()
+    assert (world.conditions("gang"), world.conditions("rival")) == (FOUND, REFUSED)
 
 
 def test_requests_that_cannot_be_served_fail_and_stop_no_other():
