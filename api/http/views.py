@@ -22,6 +22,8 @@ STALE_AFTER_SCANS = 3
 _PUBLIC = frozenset(
     {
         Why.GROUP_AT_MAX,
+        Why.SLOW_DELETION,
+        Why.CONFLICTING,
         Why.BACKED_OFF,
         Why.GROUP_UNHEALTHY,
         Why.NO_TEMPLATE,

@@ -1,6 +1,6 @@
 """The first step of a plan: each group is set against its Nodes, and against what we remember of it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -11,9 +11,9 @@ from autoscaler.model.nodes import Node, NodeTemplate
 from autoscaler.model.plan import Action, GroupState
 from autoscaler.model.reasons import Reason, Why
 from autoscaler.model.snapshot import Host, Snapshot
-from autoscaler.planning import arrivals, conflicts, deletions, templates
+from autoscaler.planning import arrivals, conflicts, deletions, strays, templates
 from autoscaler.planning.prices import going_rate, size_of
-from autoscaler.planning.readiness import Condition, condition_of, is_unfinished, settled
+from autoscaler.planning.readiness import Condition, condition_of, gpu_condition, is_unfinished, settled
 from autoscaler.planning.scene import Scene
 from autoscaler.settings import Settings
 
@@ -29,6 +29,8 @@ class _Assessment:
         self._scene, self._snapshot, self._cluster = scene, scene.snapshot, scene.cluster
         self._settings, self._now = scene.settings, scene.now
         self._withdrawals: list[Action] = []
+        self._unready = 0
+        """The nodes of groups that count against the cluster's health."""
 
     def make(self) -> None:
         scene, hosts = self._scene, self._cluster.hosts
@@ -42,10 +44,14 @@ class _Assessment:
     def _assess_groups(self) -> None:
         hosts = self._cluster.hosts
         by_provider_id = {host.node.provider_id: host for host in hosts.values() if host.node.provider_id}
-        states = []
-        for group in sorted(self._snapshot.groups, key=lambda group: group.id):
-            found = ((one, by_provider_id.get(one.provider_id) or hosts.get(one.node_name)) for one in group.instances)
-            states.append(self._assess(group, found))
+        groups = sorted(self._snapshot.groups, key=lambda group: group.id)
+        found = [
+            [by_provider_id.get(one.provider_id) or hosts.get(one.node_name) for one in group.instances]
+            for group in groups
+        ]
+        unmatched = hosts.keys() - {host.node.name for matches in found for host in matches if host}
+        busy = [hosts[name].node for name in sorted(unmatched) if hosts[name].occupied]
+        states = [self._assess(group, matches, busy) for group, matches in zip(groups, found, strict=True)]
         rate = going_rate(
             (one.price, one.template.capacity) for one in states if one.template and not one.price_is_estimate
         )
@@ -55,14 +61,17 @@ class _Assessment:
             self._scene.groups[state.id] = state
             self._scene.group_of.update(dict.fromkeys(state.members, state))
 
-    def _assess(self, group: NodeGroup, found: Iterable[tuple[Instance, Host | None]]) -> GroupState:
+    def _assess(self, group: NodeGroup, found: Sequence[Host | None], busy_strays: Sequence[Node]) -> GroupState:
+        """`found` has the Node of each of the group's instances."""
         settings, now, known = self._settings, self._now, self._scene.recall(group.id)
         lesson = templates.follow_edits(known.lesson, group, now)
         expected = templates.template_of(group, lesson, settings)
+        if busy_strays and not all(found):
+            group = self._protect_strays(group, found, expected, busy_strays)
         members: dict[str, Instance] = {}
         nodes: dict[Condition, list[str]] = {condition: [] for condition in Condition}
         absent, deleting, draining = [], [], set[str]()
-        for instance, host in found:
+        for instance, host in zip(group.instances, found, strict=True):
             if host is None:
                 if instance.state is not InstanceState.DELETING:
                     absent.append(instance)
@@ -74,6 +83,8 @@ class _Assessment:
                 draining.update([instance.id] if node.ready else [])
                 continue
             condition = condition_of(host, settings, now, group)
+            if condition is Condition.READY:
+                condition = gpu_condition(node, group, expected, lesson is not None, settings, now)
             if (
                 condition is Condition.READY
                 and expected
@@ -84,14 +95,16 @@ class _Assessment:
             nodes[condition].append(node.name)
 
         target = max(group.target, self._snapshot.activity.growing.get(group.id, 0))
-        starting, unready = ({members[n].id for n in nodes[one]} for one in (Condition.STARTING, Condition.UNREADY))
+        faulty = nodes[Condition.UNREADY] + nodes[Condition.WITHOUT_GPUS]
+        self._unready += len(nodes[Condition.UNREADY])
+        starting, unready = ({members[name].id for name in names} for names in (nodes[Condition.STARTING], faulty))
         self._pace_writes(group.id)
         slow = self._scene.slow_deletions[group.id] = deletions.find_slow(group, target, draining, known, now)
         self._scene.wake_at(slow.next_change)
         coming = self._follow_arrivals(group, target - slow.within_target, absent, starting, unready)
         self._plan_withdrawal(group, target, absent, coming)
         # With nothing else to go by, even a node that is not ready tells what the next one will be.
-        others = [] if expected else nodes[Condition.UNREADY] + nodes[Condition.STARTING]
+        others = [] if expected else faulty + nodes[Condition.STARTING] + nodes[Condition.SUSPENDED]
         lesson = self._relearn(group, lesson, expected, nodes[Condition.READY] or others)
         self._scene.remember(group.id, lesson=lesson)
         backoff = self._scene.recall(group.id).backoff
@@ -104,16 +117,32 @@ class _Assessment:
             members=members,
             ready=tuple(nodes[Condition.READY]),
             starting=tuple(nodes[Condition.STARTING]),
-            unready=tuple(nodes[Condition.UNREADY]),
+            unready=(*faulty, *nodes[Condition.SUSPENDED]),
             deleting=tuple(deleting),
             awaited=coming.awaited,
             given_up=len(coming.lost) + coming.memory.given_up_unfilled,
             backoff=backoff if backoff and now < backoff.until else None,
-            healthy=not self._too_many_unready(len(nodes[Condition.UNREADY]), len(members)),
+            healthy=not self._too_many_unready(len(faulty), len(members)),
             cannot_grow=None,
             held_over_target=slow.over_target,
         )
         return replace(state, cannot_grow=self._why_not_grow(state))
+
+    def _protect_strays(
+        self, group: NodeGroup, found: Sequence[Host | None], template: NodeTemplate | None, busy: Sequence[Node]
+    ) -> NodeGroup:
+        """The group, with a removal hold on each instance without a Node that one of these Nodes may run on."""
+        known, instances = self._scene.recall(group.id), []
+        first_asked = known.unfilled[0][0] if known.unfilled else self._now
+        for instance, host in zip(group.instances, found, strict=True):
+            since = known.awaited.get(instance.id, first_asked)
+            if not host and (node := strays.possible_node(instance, since, template, busy)):
+                hold = f"it may be node {node.name}, which has pods and whose provider id matches no machine"
+                instance = replace(instance, removal_hold=hold)
+                if instance.id in known.given_up:
+                    self._scene.problems.append(Problem(group.id, f"overdue machine {instance.id} is kept: {hold}"))
+            instances.append(instance)
+        return replace(group, instances=tuple(instances))
 
     def _follow_arrivals(
         self, group: NodeGroup, target: int, absent: Sequence[Instance], starting: set[str], unready: set[str]
@@ -213,8 +242,7 @@ class _Assessment:
         if self._cluster.pause is Pause.ALL:
             return Reason(Why.PAUSED, "all, on the status ConfigMap")
         total = len(self._cluster.hosts)
-        unready = sum(len(state.unready) for state in self._scene.groups.values())
-        unready += sum(condition is Condition.UNREADY for condition in self._scene.unmanaged.values())
+        unready = self._unready + sum(condition is Condition.UNREADY for condition in self._scene.unmanaged.values())
         if self._too_many_unready(unready, total) or not (self._settings.scale_up_from_zero or self._scene.usable):
             return Reason(Why.CLUSTER_UNHEALTHY, need=total, have=unready)
         return None

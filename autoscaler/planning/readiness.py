@@ -22,16 +22,33 @@ class Condition(Enum):
     READY = auto()
     STARTING = auto()
     UNREADY = auto()
+    WITHOUT_GPUS = auto()
+    """It is ready, but lacks the GPUs that its group's nodes have. That is a fault of the group, not of the cluster."""
+    SUSPENDED = auto()
+    """It takes no pods, and that is no fault."""
 
 
 def condition_of(host: Host, settings: Settings, now: float, group: NodeGroup | None = None) -> Condition:
     node = host.node
-    lacks_gpu = group is not None and group.gpu_label in node.labels and not _reports_gpus(node)
-    if node.ready and not lacks_gpu and not (node.taints and any(is_startup(one, settings) for one in node.taints)):
+    if node.suspended:
+        return Condition.SUSPENDED
+    if node.ready and not (node.taints and any(is_startup(one, settings) for one in node.taints)):
         return Condition.READY
     # A node that has gone silent under its pods had started already, as with a spot machine that was taken back.
     died = host.occupied and node.taint(_UNREACHABLE)
     return Condition.STARTING if _is_young(node, group, settings, now) and not died else Condition.UNREADY
+
+
+def gpu_condition(
+    node: Node, group: NodeGroup, template: NodeTemplate | None, is_learned: bool, settings: Settings, now: float
+) -> Condition:
+    """For a ready node. With the accelerator label it may still list no GPU, as under Dynamic Resource Allocation."""
+    if group.gpu_label not in node.labels or _reports_gpus(node):
+        return Condition.READY
+    expects_gpus = template is not None and _reports_gpus(template)
+    if _is_young(node, group, settings, now) and (expects_gpus or not is_learned):
+        return Condition.STARTING
+    return Condition.WITHOUT_GPUS if expects_gpus else Condition.READY
 
 
 def is_unfinished(
@@ -70,7 +87,7 @@ def _missing_devices(node: Node, template: NodeTemplate) -> dict[str, int]:
     }
 
 
-def _reports_gpus(node: Node) -> bool:
+def _reports_gpus(node: Node | NodeTemplate) -> bool:
     """Partitioned or shared GPUs go by other names, such as nvidia.com/mig-1g.5gb."""
     return any(count and name.startswith(_GPU_VENDORS) for name, count in node.allocatable.items())
 

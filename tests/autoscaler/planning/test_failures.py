@@ -11,7 +11,7 @@ from autoscaler.model.plan import Withdraw
 from autoscaler.model.reasons import Why
 from autoscaler.planning import conflicts, deletions
 from tests.autoscaler.planning.rules import ranking
-from tests.rig.builders import node
+from tests.rig.builders import condition, node
 from tests.world import World
 
 STOCK_OUT = Failure("outOfResource", "none left")
@@ -400,3 +400,80 @@ def test_a_group_whose_failed_requests_cannot_be_withdrawn_is_not_raised_further
     world.wait(3600)
     world.facts.append(Fact(Did.WITHDRAW_FAILED, world.now, "spot"))
     assert world.step().grown == {"steady": 1}
+
+
+@pytest.mark.parametrize(("declared_gpus", "usable"), [(0, 4), (1, 0)])
+def test_nodes_with_the_accelerator_label_and_no_gpu_stop_no_other_group(two_choices, declared_gpus, usable):
+    world = two_choices()
+    world.group("gpu", cpu=1, gpus=declared_gpus, gpu_label="pool")
+    world.change("gpu", target=4)
+    world.join("gpu", age=3600, gpus=0)
+    assert ask(world) == {"spot": 1}
+    assert len(world.step().group("gpu").ready) == usable
+
+
+def test_a_new_node_does_not_wait_for_gpus_that_no_node_of_its_group_lists():
+    world = World()
+    world.group("claimed", size=1, gpu_label="pool")
+    world.step()
+    world.change("claimed", target=2)
+    world.join("claimed")
+    assert len(world.step().group("claimed").ready) == 2
+
+
+@pytest.mark.parametrize("age", [5, 3600])
+def test_suspended_nodes_take_no_pods_and_make_nothing_unhealthy(two_choices, age):
+    world = two_choices()
+    world.change("spot", target=5)
+    strangers = [world.add(node(f"stranger-{number}", ready=False), age=age)["metadata"]["name"] for number in range(5)]
+    for name in (*strangers, *world.join("spot", age=age, ready=False)):
+        world.edit("Node", name, lambda one: one["status"]["conditions"].append(condition("Suspended", True)))
+    assert ask(world) == {"spot": 1}
+
+
+@pytest.mark.parametrize(
+    ("stray", "age", "kept"),
+    [
+        ({}, 0, True),
+        ({}, 3600, True),
+        ({"providerID": "simulated://zone-a/SPOT-0"}, 3600, True),
+        ({"providerID": "k3s://host"}, 3600, True),
+        ({"providerID": "simulated://other"}, 0, True),
+        ({"providerID": "simulated://other"}, 3600, False),
+        ({"labels": {"node-role.kubernetes.io/control-plane": ""}}, 3600, False),
+    ],
+)
+def test_an_overdue_machine_is_kept_while_a_busy_node_in_no_group_may_be_its_own(two_choices, stray, age, kept):
+    world = two_choices(force_delete_unregistered_nodes=True)
+    world.change("spot", target=1)
+    world.launch("spot")
+    world.step()
+    world.add(node("stray", **stray), age=age)
+    world.pods("db", node="stray")
+    world.wait(900)
+    world.step()
+    assert (world.groups["spot"].target, len(world.step().plan.problems)) == (kept, kept)
+    world.delete("Pod", "default/db-0")
+    world.step()
+    assert world.groups["spot"].target == 0
+
+
+@pytest.mark.parametrize(("missing_for", "remembered"), [(10, True), (4 * 3600, False)])
+def test_a_group_that_is_missing_for_a_while_keeps_its_template_and_back_off(two_choices, missing_for, remembered):
+    world = two_choices()
+    world.change("spot", target=1)
+    [name] = world.join("spot", age=3600, cpu=2)
+    world.step()
+    world.delete("Node", name)
+    world.change("spot", target=0, instances=())
+    world.facts.append(Fact(Did.GROW_FAILED, world.now, "spot", failure=STOCK_OUT))
+    # With no restart just here: a template that nodes bear out is not stored.
+    before = World.plan(world).group("spot")
+    group = world.groups.pop("spot")
+    world.step()
+    world.wait(missing_for)
+    world.step()
+    world.groups["spot"] = group
+    after = world.step().group("spot")
+    assert (after.template.capacity["cpu"], after.backoff) == ((2000, before.backoff) if remembered else (4000, None))
+    assert before.backoff
