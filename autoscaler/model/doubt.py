@@ -1,11 +1,15 @@
 """A relative resize that got no answer. It cannot be called back, and sending it again would add to it."""
 
+from collections.abc import Mapping
+
 from msgspec.structs import replace
 
 from autoscaler.model.value import Value
 
 WATCHED_FOR = 15 * 60.0
 """Seconds after its hold for which a late increase is still known for ours."""
+DELETED_KEPT_FOR = 7 * 86400.0
+"""Seconds after which a deleted instance is forgotten even if its group has not been read again."""
 
 
 class Doubt(Value, frozen=True):
@@ -18,6 +22,10 @@ class Doubt(Value, frozen=True):
     """The end of its hold. Up to then it is taken to be still running, and the group gets no other."""
     lost: tuple[tuple[float, int], ...] = ()
     """Earlier increases that were given up and may yet land: the end of each one's hold, and its nodes."""
+    deleting: frozenset[str] = frozenset()
+    """The instances that this resize deletes, while it is open."""
+    deleted: Mapping[str, float] = {}
+    """When each instance was deleted that the cloud may still list. Deleting it again could lower the target again."""
 
     @property
     def is_open(self) -> bool:
@@ -27,7 +35,14 @@ class Doubt(Value, frozen=True):
         return self.is_open and now < self.until
 
     def landed(self) -> "Doubt":
-        return replace(self, before=self.after)
+        return replace(self, before=self.after, deleting=frozenset(), deleted=self.deleted_at(self.after))
+
+    def deleted_at(self, target: int) -> Mapping[str, float]:
+        """The deleted instances, given the group's target. After a partial deletion any of those named may be one."""
+        return {**self.deleted, **dict.fromkeys(self.deleting if target < self.before else (), self.at)}
+
+    def may_yet_delete(self, instance: str, now: float) -> bool:
+        return instance in self.deleting and self.holds(now)
 
     def shows_in(self, target: int) -> bool:
         return target == self.after or self._lost_of(target) is not None
@@ -47,7 +62,10 @@ class Doubt(Value, frozen=True):
     def aged(self, now: float) -> "Doubt | None":
         """None once nothing is left to watch for."""
         lost = tuple(one for one in self.lost if now < one[0] + WATCHED_FOR)
-        return replace(self, lost=lost) if lost or (self.is_open and now < self.until + WATCHED_FOR) else None
+        deleted = {key: at for key, at in self.deleted.items() if now < at + DELETED_KEPT_FOR}
+        if lost or (self.is_open and now < self.until + WATCHED_FOR):
+            return replace(self, lost=lost, deleted=deleted)
+        return Doubt(self.after, self.after, self.at, self.until, deleted=deleted) if deleted else None
 
     def _lost_of(self, target: int) -> int | None:
         return next((index for index, (_, count) in enumerate(self.lost) if target == self.after + count), None)

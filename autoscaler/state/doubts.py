@@ -1,7 +1,7 @@
 """The record of relative resizes. Each is stored before it leaves, so that no later leader sends it again."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import contextmanager
 from typing import Protocol, runtime_checkable
 
@@ -48,15 +48,39 @@ class Doubts:
             self._amend(group, doubt, Doubt.landed)
         return target
 
+    def deleted(self, group: str, target: int) -> Mapping[str, float | None]:
+        """The instances that any leader has deleted and that are not forgotten yet, with the age of each in seconds.
+
+        Those of a deletion that has only partly shown in the target may be alive. They have no age, which is None.
+        """
+        with self._guard:
+            doubt, now = self._doubts.get(group), self._now()
+            if doubt is None:
+                return {}
+            return dict.fromkeys(doubt.deleted_at(target)) | {key: now - at for key, at in doubt.deleted.items()}
+
+    def forget(self, group: str, instances: Set[str]) -> None:
+        """For deleted instances that have left the listing, or whose ids are in use again."""
+        with self._guard:
+            if instances and (doubt := self._doubts.get(group)):
+                deleted = {key: at for key, at in doubt.deleted.items() if key not in instances}
+                self._doubts[group] = replace(doubt, deleting=doubt.deleting - instances, deleted=deleted)
+
     @contextmanager
-    def resizing(self, group: str, before: int, after: int, hold: float) -> Iterator[None]:
-        """The body sends the one call. Raises `Unavailable` instead while an earlier one may still be running."""
+    def resizing(
+        self, group: str, before: int, after: int, hold: float, deleting: Set[str] = frozenset()
+    ) -> Iterator[None]:
+        """The body sends the one call. Raises `Unavailable` instead while an earlier one may still be running.
+
+        `deleting` are the instances that the call deletes.
+        """
         with self._guard:
             now, earlier = self._now(), self.current().get(group)
             if earlier and earlier.holds(now):
                 raise Unavailable(f"{group}: the server may still be working on a change to {earlier.after}")
             lost = earlier.still_lost(before) if earlier else ()
-            doubt = self._doubts[group] = Doubt(before, after, now, now + hold, lost)
+            deleted = earlier.deleted_at(before) if earlier else {}
+            doubt = self._doubts[group] = Doubt(before, after, now, now + hold, lost, frozenset(deleting), deleted)
         self._store()
         try:
             yield

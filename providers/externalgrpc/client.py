@@ -9,7 +9,7 @@ from google.protobuf.message import Message
 
 from autoscaler.client.errors import NotSent
 from autoscaler.client.limiter import Destination, Limiter, Priority
-from autoscaler.provider import Refused, Unavailable
+from autoscaler.provider import BadConfig, Refused, Unavailable
 from autoscaler.state.doubts import NoVerdict
 from providers.externalgrpc import externalgrpc_pb2 as wire
 from providers.externalgrpc.config import Config
@@ -47,6 +47,10 @@ class Client:
     def __init__(self, config: Config, limiter: Limiter) -> None:
         self._config, self._limiter = config, limiter
         self._guard = threading.Lock()
+        try:
+            self._proxy = config.proxy
+        except ValueError as error:
+            raise BadConfig(str(error)) from error
         self._certificates = config.certificates()
         self._channel = self._open()
         self._closed = False
@@ -94,6 +98,7 @@ class Client:
                 self._channel = self._open()
 
     def _open(self) -> grpc.Channel:
+        options = (*_OPTIONS, ("grpc.http_proxy", self._proxy) if self._proxy else ("grpc.enable_http_proxy", 0))
         if not self._certificates:
-            return grpc.insecure_channel(self._config.target, _OPTIONS)
-        return grpc.secure_channel(self._config.target, grpc.ssl_channel_credentials(*self._certificates), _OPTIONS)
+            return grpc.insecure_channel(self._config.target, options)
+        return grpc.secure_channel(self._config.target, grpc.ssl_channel_credentials(*self._certificates), options)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from autoscaler.client.proxies import proxy_from_environment
 from autoscaler.files import BadFile, load
 from autoscaler.model.units import parse_duration
 from autoscaler.provider import BadConfig
@@ -30,6 +31,13 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def target(self) -> str:
         """Upstream's address is Go's, where no host means this one. gRPC's is a URI, so a zone's % is escaped."""
         return f"localhost{self.address}" if self.address.startswith(":") else self.address.replace("%", "%25")
+
+    @property
+    def proxy(self) -> str:
+        """The one that upstream would use, or empty. gRPC's own rules for that differ from Go's. Raises ValueError."""
+        if self.address.startswith("unix:"):
+            return ""
+        return proxy_from_environment(f"https://{self.target.removeprefix('dns:///')}")
 
     def certificates(self) -> tuple[bytes, ...]:
         """The authority, the key and the certificate as they are on disk now; none for plaintext."""

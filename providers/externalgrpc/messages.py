@@ -86,9 +86,14 @@ def options_of(options: wire.Options) -> GroupOptions:
         scale_down_unneeded_time=unneeded,
         scale_down_unready_time=unready,
         max_node_provision_time=provision or None,
-        # A server from before this field drops it, which looks like false.
-        ignore_daemonsets_utilization=options.ignore_daemonsets_utilization or None,
+        ignore_daemonsets_utilization=_ignores_daemonsets(options),
     )
+
+
+def _ignores_daemonsets(options: wire.Options) -> bool | None:
+    """A server from before this field drops it, which looks like false. One that sends the newer times has it."""
+    has_field = options.ignore_daemonsets_utilization or any(map(options.HasField, _TIMES))
+    return options.ignore_daemonsets_utilization if has_field else None
 
 
 def _time(options: wire.Options, name: _Time) -> float | None:

@@ -2,20 +2,20 @@
 
 import time
 from collections.abc import Iterator, Mapping, Set
-from contextlib import suppress
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 
 from google.protobuf.message import Message
 from msgspec.structs import replace
 
 from autoscaler.client.limiter import Priority
-from autoscaler.model.groups import InstanceState, NodeGroup, Pause
+from autoscaler.model.groups import Instance, InstanceState, NodeGroup, Pause
 from autoscaler.model.health import Problem
 from autoscaler.polling import IDLE, Listing, PollingProvider, busy_pace, in_motion
 from autoscaler.provider import ProviderContext, ProviderError, Refused, Unavailable
 from autoscaler.state.doubts import Doubts, NoVerdict
 from providers.externalgrpc import externalgrpc_pb2 as wire
-from providers.externalgrpc.client import Client
+from providers.externalgrpc.client import Client, Unimplemented
 from providers.externalgrpc.config import Config
 from providers.externalgrpc.messages import default_options, instance_of
 from providers.externalgrpc.nodes import NodeDirectory
@@ -23,6 +23,8 @@ from providers.externalgrpc.traits import Traits, read_traits
 
 SETTLING = 12
 """For this many time-outs, a write that got no verdict is taken to be still running on the server."""
+ID_REUSED_AFTER = 3600.0
+"""Seconds after which a deleted id that is still listed, and that the target has a place for, is a live machine."""
 _SILENT_GROUPS = 3
 """When this many groups in a row get no answer, the fault is the server's and the listing ends."""
 
@@ -38,7 +40,6 @@ class GrpcProvider(PollingProvider):
         self._gpu_label: str | None = None
         self._traits: dict[str, Traits] = {}
         self._last: dict[str, NodeGroup] = {}
-        self._deleted: dict[str, Set[str]] = {}
         self._to_reread: set[str] = set()
         self._all_read_at = -IDLE
 
@@ -50,8 +51,9 @@ class GrpcProvider(PollingProvider):
         # A group costs two calls. So the listings that come early, for the sake of a few groups, read only those.
         moving = self._to_reread | {name for name, group in self._last.items() if in_motion(group)}
         self._to_reread -= moving
-        if doubted := self.doubts.current().keys() & listed.keys():
-            moving |= doubted
+        doubts = {name: doubt for name, doubt in self.doubts.current().items() if name in listed}
+        moving |= doubts.keys()
+        if any(doubt.is_open or doubt.lost for doubt in doubts.values()):
             self.refresh_within(self._busy)
         whole = not moving or began - self._all_read_at >= IDLE
         # A group that could not be read is paused, and so is tried again.
@@ -63,8 +65,6 @@ class GrpcProvider(PollingProvider):
             raise
         self._last = {group.id: group for group in listing.groups}
         self._traits = {name: self._traits[name] for name in self._last}
-        for gone in self._deleted.keys() - listed.keys():
-            self._deleted.pop(gone, None)
         if whole:
             self._all_read_at = began
         else:
@@ -78,34 +78,39 @@ class GrpcProvider(PollingProvider):
 
     def raise_target(self, group: NodeGroup, target: int) -> None:
         request = wire.ResizeRequest(id=group.id, delta=target - group.target)
-        self._write("NodeGroupIncreaseSize", request, group, target, Priority.SCALE_UP)
+        self._resize("NodeGroupIncreaseSize", request, group, target, Priority.SCALE_UP)
 
     def lower_target(self, group: NodeGroup, target: int) -> None:
         request = wire.ResizeRequest(id=group.id, delta=target - group.target)
-        self._write("NodeGroupDecreaseTargetSize", request, group, target, Priority.ACTION)
+        self._resize("NodeGroupDecreaseTargetSize", request, group, target, Priority.ACTION)
 
     def end_instances(self, group: NodeGroup, instances: Set[str]) -> None:
         nodes = self._nodes.references([one for one in group.instances if one.id in instances])
         request = wire.DeleteNodesRequest(id=group.id, nodes=nodes)
-        earlier = self._deleted.get(group.id, frozenset()) & {instance.id for instance in group.instances}
-        self._deleted[group.id] = earlier | instances
-        try:
-            self._write("NodeGroupDeleteNodes", request, group, group.target - len(instances), Priority.ACTION)
-        except ProviderError as error:
-            if not isinstance(error, NoVerdict):
-                self._deleted[group.id] = earlier
-            raise
+        target = group.target - len(instances)
+        # The check is inside, so that a deletion which failed halfway stays on record.
+        with self._recorded(group, target, instances), self._checking_refusal(group, Priority.ACTION):
+            self._client.call("NodeGroupDeleteNodes", request, wire.Empty, Priority.ACTION, write=True)
 
     def close(self) -> None:
         # Cleanup is not called: it is the server's signal to shut down, and other replicas still need the server.
         super().close()
         self._client.close()
 
-    def _write(self, method: str, request: Message, group: NodeGroup, target: int, priority: Priority) -> None:
+    def _resize(self, method: str, request: Message, group: NodeGroup, target: int, priority: Priority) -> None:
+        with self._checking_refusal(group, priority), self._recorded(group, target):
+            self._client.call(method, request, wire.Empty, priority, write=True)
+
+    def _recorded(
+        self, group: NodeGroup, target: int, deleting: Set[str] = frozenset()
+    ) -> AbstractContextManager[None]:
+        # An unchanged target does not show that a call failed: a server need not stop at our deadline.
+        return self.doubts.resizing(group.id, group.target, target, SETTLING * self._config.timeout, deleting)
+
+    @contextmanager
+    def _checking_refusal(self, group: NodeGroup, priority: Priority) -> Iterator[None]:
         try:
-            # An unchanged target does not show that a call failed: a server need not stop at our deadline.
-            with self.doubts.resizing(group.id, group.target, target, SETTLING * self._config.timeout):
-                self._client.call(method, request, wire.Empty, priority, write=True)
+            yield
         except Refused as refusal:
             # A Go server reports every error alike, also one that came after the change or a part of it.
             try:
@@ -150,10 +155,14 @@ class GrpcProvider(PollingProvider):
                     groups.append(replace(self._last[name], pause=Pause.ALL))
         return Listing(groups, problems)
 
-    def _read_gpu_label(self) -> str:
-        with suppress(Refused):
+    def _read_gpu_label(self) -> str | None:
+        """None if the call failed, so that the next listing asks again."""
+        try:
             return self._client.call("GPULabel", wire.Empty(), wire.GPULabelResponse, Priority.REFRESH).label
-        return ""
+        except Unimplemented:
+            return ""
+        except ProviderError:
+            return None
 
     def _read_target(self, name: str, priority: Priority) -> int:
         request = wire.GroupRequest(id=name)
@@ -164,14 +173,13 @@ class GrpcProvider(PollingProvider):
         name, target = bounds.id, self._read_target(bounds.id, priority)
         if not name or target < 0 or not 0 <= bounds.min_size <= bounds.max_size:
             raise Refused(f"{name!r} has a target of {target} and bounds of {bounds.min_size}:{bounds.max_size}")
+        # Before the listing, which says nothing about a deletion that came after it.
+        deleted = self.doubts.deleted(name, target)
         reply = self._client.call("NodeGroupNodes", wire.GroupRequest(id=name), wire.NodesResponse, priority)
         instances = {message.id: instance_of(message) for message in reply.instances if message.id}
-        # Servers that report no states list a deleted machine until it is gone. Deleting it again could lower the
-        # target again. Without a surplus, though, the deletion did not happen or the id has been used anew.
-        staying = {key for key, instance in instances.items() if instance.state != InstanceState.DELETING}
-        going = staying & self._deleted.get(name, frozenset())
-        if len(staying) > target:
-            instances |= {key: replace(instances[key], state=InstanceState.DELETING, failure=None) for key in going}
+        going = _still_listed(deleted, instances, target)
+        self.doubts.forget(name, deleted.keys() - going)
+        instances |= {key: replace(instances[key], state=InstanceState.DELETING, failure=None) for key in going}
         return NodeGroup(
             name, bounds.min_size, bounds.max_size, target, tuple(map(instances.__getitem__, sorted(instances)))
         )
@@ -193,3 +201,17 @@ class GrpcProvider(PollingProvider):
     def _config_problems(self) -> Iterator[Problem]:
         if not self._config.cert and (self._config.key or self._config.cacert):
             yield Problem("externalgrpc", "the connection is not encrypted, because --cloud-config has no cert")
+
+
+def _still_listed(deleted: Mapping[str, float | None], instances: Mapping[str, Instance], target: int) -> set[str]:
+    """The deleted machines in a listing. A server that reports no states lists one like any other until it is gone.
+
+    An id can also be given to a new machine, as upstream's AWS code does with its placeholders. The target then has a
+    place for every listed instance, and the server reports that one as being created or keeps listing it.
+    """
+    listed = deleted.keys() & instances.keys()
+    if sum(one.state is not InstanceState.DELETING for one in instances.values()) > target:
+        return listed
+    launching = (InstanceState.CREATING, InstanceState.FAILED)
+    recent = {key for key, age in deleted.items() if age is not None and age < ID_REUSED_AFTER}
+    return {key for key in listed & recent if instances[key].state not in launching}

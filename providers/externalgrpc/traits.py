@@ -44,9 +44,13 @@ def read_traits(client: Client, group: str, defaults: wire.Options, before: Trai
         if before and not isinstance(error, ValueError):
             traits.template, traits.price = traits.template or before.template, before.price
     try:
-        # A refusal is how many servers, upstream's example among them, say that a group has no options.
-        with suppress(Refused):
-            _read_options(client, wire.OptionsRequest(id=group, defaults=defaults), traits)
+        _read_options(client, wire.OptionsRequest(id=group, defaults=defaults), traits)
+    except Refused as error:
+        # A refusal is how many servers, upstream's example among them, say that a group has no options. From a group
+        # that had some it is a failure, and falling back to the flags could remove its nodes early.
+        if before and before.options != GroupOptions() and not isinstance(error, Unimplemented):
+            traits.faults.append(f"its options cannot be read: {error}")
+            traits.options, traits.pause = before.options, before.pause
     except (NoVerdict, ValueError) as error:
         traits.faults.append(f"its options cannot be read: {error}")
         if before and isinstance(error, NoVerdict):

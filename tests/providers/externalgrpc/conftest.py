@@ -32,7 +32,7 @@ class Harness(Server):
 
 @pytest.fixture
 def serve(tmp_path, monkeypatch):
-    monkeypatch.setenv("no_grpc_proxy", "127.0.0.1,localhost,::ffff:127.0.0.1%1")
+    monkeypatch.setenv("NO_PROXY", "*")
     with contextlib.ExitStack() as stack:
         yield lambda **options: Harness(stack, tmp_path, **options)
 

@@ -4,7 +4,7 @@ import pytest
 
 from api.sandbox.certificates import write_certificate
 from autoscaler.provider import BadConfig, Unavailable
-from providers.externalgrpc.config import read_config
+from providers.externalgrpc.config import Config, read_config
 from tests.rig.waiting import wait_for
 
 
@@ -67,3 +67,13 @@ def test_a_certificate_that_the_server_refuses_can_be_replaced_without_a_restart
     for path, content in accepted.items():
         path.write_bytes(content)
     wait_for(lambda: provider.refresh_within(0) or provider.freshness()[0].synced)
+
+
+@pytest.mark.parametrize(
+    ("address", "proxied"),
+    [("provider.example:80", True), ("dns:///a.svc:80", False), (":80", False), ("unix:/run/provider", False)],
+)
+def test_the_proxy_is_chosen_by_the_variables_that_upstream_reads(monkeypatch, address, proxied):
+    monkeypatch.setenv("HTTPS_PROXY", "proxy.example:3128")
+    monkeypatch.setenv("NO_PROXY", ".svc")
+    assert Config(address).proxy == ("http://proxy.example:3128" if proxied else "")

@@ -18,7 +18,9 @@ from autoscaler.settings import Settings
 from autoscaler.state import format, store
 from autoscaler.state.doubts import Doubts
 from autoscaler.state.store import Store
+from providers.externalgrpc.provider import ID_REUSED_AFTER
 from tests.autoscaler.simulation.server import Client, Server
+from tests.providers.externalgrpc.server import CREATING, UNSPECIFIED
 from tests.rig.waiting import wait_for
 
 INCREASE = "NodeGroupIncreaseSize"
@@ -164,3 +166,79 @@ def test_a_late_increase_stays_if_its_repetition_was_refused(server, api, name):
     server.set_target(name, 2)
     leader.turn()
     assert (server.target(name), stored_doubts(api)) == (2, {})
+
+
+DELETE = "NodeGroupDeleteNodes"
+
+
+@pytest.fixture
+def stateless(server):
+    """A group of two machines, on a server that goes on listing a deleted one, without a state."""
+    name = server.add_group(running=2)
+    server.lists_deleted, server.misbehaving = True, Fault.NO_LAUNCH
+    return name, *sorted(server.instances(name))
+
+
+@pytest.mark.parametrize("new_leader", [False, True])
+def test_a_deleted_machine_stays_deleted_through_an_increase_and_a_change_of_leader(server, api, stateless, new_leader):
+    name, victim, kept = stateless
+    leader = Leader(server, api)
+    leader.provider.remove(leader.group(), {victim})
+    leader = Leader(server, api) if new_leader else leader
+    leader.grow(2)
+    api.now += WATCHED_FOR + HOLD
+    leader = Leader(server, api) if new_leader else leader
+    assert leader.group().counted() == {kept}
+    leader.provider.remove(leader.group(), {victim})
+    assert (server.target(name), server.writes()) == (2, 2)
+
+
+def test_a_deleted_machine_is_forgotten_once_it_has_left_the_listing(server, api, stateless):
+    name, victim, _ = stateless
+    leader = Leader(server, api)
+    leader.provider.remove(leader.group(), {victim})
+    leader.turn()
+    assert list(stored_doubts(api)[name].deleted) == [victim]
+    del server.groups[name].instances[victim]
+    leader.turn()
+    assert stored_doubts(api) == {}
+
+
+@pytest.mark.parametrize(("state", "later"), [(CREATING, 0), (UNSPECIFIED, ID_REUSED_AFTER)])
+def test_an_id_that_is_given_to_a_new_machine_counts_again(server, api, stateless, state, later):
+    name, victim, kept = stateless
+    leader = Leader(server, api)
+    leader.provider.remove(leader.group(), {victim})
+    leader.grow(2)
+    server.groups[name].instances[victim] = state, ""
+    api.now += later
+    assert leader.group().counted() == {victim, kept}
+
+
+@pytest.mark.parametrize("happened", [False, True])
+@pytest.mark.parametrize("status", [StatusCode.DEADLINE_EXCEEDED, StatusCode.UNKNOWN])
+def test_a_deletion_that_ends_in_an_error_counts_only_if_the_target_fell(server, api, stateless, status, happened):
+    _, victim, kept = stateless
+    (server.late_errors if happened else server.errors)[DELETE] = status
+    leader = Leader(server, api)
+    with pytest.raises((Unavailable, Refused)):
+        leader.provider.remove(leader.group(), {victim})
+    api.now += HOLD
+    Leader(server, api).grow(3)
+    assert Leader(server, api).group().counted() == ({kept} if happened else {victim, kept})
+
+
+def test_a_machine_that_a_partial_deletion_spared_counts_again_once_the_other_has_gone(server, api, stateless):
+    name, victim, spared = stateless
+
+    def fail_halfway():
+        server.groups[name].target -= 1
+        raise RuntimeError("simulated")
+
+    server.before[DELETE] = fail_halfway
+    leader = Leader(server, api)
+    with pytest.raises(Unavailable, match="changed although"):
+        leader.provider.remove(leader.group(), {victim, spared})
+    assert leader.group().counted() == set()
+    del server.groups[name].instances[victim]
+    assert leader.group().counted() == {spared}

@@ -8,6 +8,7 @@ from autoscaler.model.nodes import Taint
 from autoscaler.model.units import GIB
 from autoscaler.provider import ProviderError
 from autoscaler.settings import Settings
+from providers.externalgrpc import traits
 from providers.externalgrpc.messages import default_options, options_of
 from tests.providers.externalgrpc.server import CREATING, DELETING, OPTIONAL, RUNNING, UNSPECIFIED
 
@@ -21,7 +22,7 @@ def test_old_and_new_servers_give_the_same_group(serve, old, options):
     assert group.template.allocatable == {"cpu": 2000, "memory": 8 * GIB, "pods": 110}
     assert (group.template.labels["pool"], group.template.taints) == (name, (Taint("a", "b", "NoExecute"),))
     assert (group.price, group.gpu_label, listing.problems) == (0.25, "simulated/gpu", [])
-    assert group.options == GroupOptions(0.3, 0.5, 90, 1200, 900)
+    assert group.options == GroupOptions(0.3, 0.5, 90, 1200, 900, None, None if old else False)
 
 
 def test_a_template_is_the_same_although_the_server_makes_up_a_new_host_name_for_it(server):
@@ -98,3 +99,24 @@ def test_a_listing_for_the_sake_of_one_request_reads_only_that_group(server):
         names[0]: 1
     }
     assert [call.method for call in server.calls] == ["Refresh", "NodeGroups", "NodeGroupTargetSize", "NodeGroupNodes"]
+
+
+@pytest.mark.parametrize("status", [StatusCode.UNKNOWN, StatusCode.UNAVAILABLE])
+def test_a_gpu_label_that_cannot_be_read_stops_nothing_and_is_asked_for_again(server, status):
+    server.add_group()
+    server.errors["GPULabel"] = status
+    provider = server.create()
+    assert provider.list_groups().groups[0].gpu_label == ""
+    server.errors.clear()
+    assert provider.list_groups().groups[0].gpu_label == "simulated/gpu"
+
+
+def test_options_that_a_group_had_outlast_an_error(server, monkeypatch):
+    monkeypatch.setattr(traits, "LIFETIME", -1)
+    server.add_group(options={8: {1: 7200}})
+    provider = server.create()
+    provider.list_groups()
+    server.errors["NodeGroupGetOptions"] = StatusCode.UNKNOWN
+    listing = provider.list_groups()
+    assert listing.groups[0].options.scale_down_unneeded_time == 7200
+    assert "its options cannot be read" in listing.problems[0].message
