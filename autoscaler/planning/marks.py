@@ -64,7 +64,8 @@ def _wanted(scene: Scene) -> Iterator[tuple[Mark, bool]]:
         # It is sent even if no taint shows, since our watch may be behind.
         elif removal.step is Step.RELEASING and (REMOVING in node.annotations or not removal.released):
             scene.wake_at(removal.doubted_until)
-            if scene.now >= removal.doubted_until and not (blind and removal.doubted_until):
+            in_doubt = scene.now < removal.doubted_until or (blind and removal.doubted_until)
+            if not in_doubt and not _may_yet_be_deleted(scene, name):
                 yield Mark(name, node.uid), True
     for name, host in () if blind else scene.cluster.hosts.items():
         node, since = host.node, memory.survey.unneeded.get(name, 0.0)
@@ -78,6 +79,13 @@ def _wanted(scene: Scene) -> Iterator[tuple[Mark, bool]]:
                 yield Mark(name, node.uid, since), False
 
 
+def _may_yet_be_deleted(scene: Scene, node: str) -> bool:
+    """The cloud may still be working on a deletion that got no answer, ours or an earlier leader's."""
+    state = scene.group_of.get(node)
+    doubt = scene.snapshot.activity.doubts.get(state.id) if state else None
+    return bool(state and doubt and doubt.may_yet_delete(state.members[node].id, scene.now))
+
+
 def _is_ours(scene: Scene, node: Node) -> bool:
     """Another autoscaler may be managing other groups of the same cluster."""
     return node.name in scene.group_of or node.annotations.get(MARKED_BY) == scene.settings.instance
@@ -88,7 +96,7 @@ def _is_left_over(scene: Scene, node: Node) -> bool:
     taint, state = node.taint(HARD_TAINT), scene.group_of.get(node.name)
     if not (taint or REMOVING in node.annotations) or not _is_ours(scene, node):
         return False
-    if state and node.name in state.deleting:
+    if (state and node.name in state.deleting) or _may_yet_be_deleted(scene, node.name):
         return False
     if REMOVING not in node.annotations:
         since = moment_in(taint.value) if taint else 0.0

@@ -1,0 +1,73 @@
+"""Scale-down while the scheduler or a controller has yet to catch up."""
+
+import pytest
+from msgspec.structs import replace
+
+from autoscaler.model.doubt import Doubt
+from autoscaler.model.plan import Mark
+from autoscaler.model.reasons import Why
+from autoscaler.model.snapshot import Activity, Snapshot
+from autoscaler.planning.planner import plan
+from autoscaler.planning.relocation import SCHEDULER_PATIENCE
+from tests.autoscaler.planning.shrinking import Shrinking, choose_through_volume, occupied
+
+
+def as_if_just_created(world, name):
+    world.edit("Pod", f"default/{name}", lambda pod: pod.update(status={}))
+
+
+def test_the_selected_node_of_a_bound_claim_does_not_stop_a_drain():
+    world = occupied()
+    world.begin_removal()
+    choose_through_volume(world, bound=True)
+    as_if_just_created(world, "db-0")
+    world.run(60)
+    assert (world.aborts, world.nodes) == ([], [])
+
+
+def test_a_pod_that_the_scheduler_has_not_seen_keeps_its_room_for_a_while():
+    world = Shrinking(spare=False)
+    as_if_just_created(world, *world.pods("web"))
+    world.step()
+    assert world.why() is Why.RECEIVES
+    world.run(SCHEDULER_PATIENCE + world.settings.unremovable_node_recheck_timeout, every=50)
+    assert world.why() is Why.UNNEEDED
+
+
+def test_a_pod_that_is_too_new_to_add_a_node_keeps_its_room():
+    world = Shrinking(spare=False, new_pod_scale_up_delay=600)
+    world.pods("web")
+    world.step()
+    assert world.why() is Why.RECEIVES
+
+
+@pytest.mark.parametrize(("replicas", "why"), [(1, Why.RECEIVES), (0, Why.UNNEEDED)])
+def test_a_terminating_pod_keeps_room_for_a_replacement_that_is_yet_to_be_made(replicas, why):
+    world = occupied()
+    world.pods("db", node="pool-0", kind="StatefulSet", cpu=1)
+    world.until_evicting()
+    world.delete("Pod", "default/web-0")
+    world.delete("Node", "spare")
+    world.change("pool", target=2)
+    world.join("pool", age=3600)
+    world.terminate("db-0", grace=300)
+    world.edit("StatefulSet", "default/db", lambda one: one["spec"].update(replicas=replicas))
+    world.run(30)
+    assert world.why("pool-1") is why
+
+
+@pytest.mark.parametrize("new_leader", [False, True])
+def test_a_node_stays_tainted_while_the_cloud_may_still_be_deleting_it(new_leader):
+    world = Shrinking()
+    world.until_asking()
+    world.pods("late", node="pool-0")
+    if new_leader:
+        world.restart()
+    doubt = Doubt(1, 0, world.now, world.now + 300, deleting=frozenset({"pool-0"}))
+    snapshot = Snapshot(world._state.snapshot(), tuple(world.groups.values()))
+    snapshot = replace(snapshot, activity=Activity(doubts={"pool": doubt}))
+    memory, released_after = world.memory, []
+    for seconds in range(10, 310, 10):
+        made, memory = plan(snapshot, memory, world.settings, world.now + seconds)
+        released_after += [seconds for one in made.actions if isinstance(one, Mark) and not one.removing]
+    assert released_after == [300]
