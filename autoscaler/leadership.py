@@ -3,18 +3,22 @@
 import time
 from collections.abc import Callable, Sequence
 
+from msgspec.structs import replace
+
 from autoscaler import clock
 from autoscaler.actions.executor import Executor
 from autoscaler.actions.rehearsal import Rehearsal
 from autoscaler.actions.scribe import Scribe
 from autoscaler.actions.status import StatusText
 from autoscaler.client.api import ApiClient
+from autoscaler.client.configmap_lock import ConfigMapLock
 from autoscaler.client.errors import RequestError
 from autoscaler.client.lease import LeaderElection
 from autoscaler.model.facts import Fact
 from autoscaler.model.health import Problem
 from autoscaler.model.memory import Memory
 from autoscaler.model.plan import Plan
+from autoscaler.model.snapshot import Activity
 from autoscaler.provider import Provider, Refreshing
 from autoscaler.report import Report
 from autoscaler.settings import Settings
@@ -23,6 +27,7 @@ from autoscaler.state.store import Store
 
 CATCH_UP_POLL = 0.1
 RETRY = 2.0
+Election = LeaderElection | ConfigMapLock
 
 
 class Term:
@@ -40,6 +45,7 @@ class Term:
         self.store = Store(client, settings, clock.now, provider.doubts if isinstance(provider, Relative) else None)
         self._status = StatusText(settings)
         self.scribe = Scribe(client, finished)
+        self._unremembered: tuple[Fact, ...] = ()
         self.executor: Executor | Rehearsal
         if settings.dry_run:
             self.memory, self.executor = Memory(), Rehearsal(clock.now)
@@ -50,20 +56,28 @@ class Term:
             if self.store.doubts.current() and isinstance(provider, Refreshing):
                 provider.refresh_within(0)
 
+    def activity(self) -> Activity:
+        """The executor tells each result once. It is repeated here until a plan that took it in is remembered."""
+        activity = self.executor.activity()
+        self._unremembered += activity.facts
+        return replace(activity, facts=self._unremembered)
+
     def remember(self, memory: Memory, facts: Sequence[Fact]) -> Sequence[Fact]:
         """Returns those of a plan's facts that are news."""
         news = self.executor.follow(memory, facts)
         rehearsal = self.executor if isinstance(self.executor, Rehearsal) else None
         self.memory = rehearsal.take_back(self.memory, memory, news) if rehearsal else memory
+        self._unremembered = ()
         return news
 
     def write(self, plan: Plan) -> None:
         if not self._settings.dry_run:
             self.scribe.carry_out(plan.writes, [figures.queue.ref.uid for figures in plan.quotas])
 
-    def save(self, report: Report) -> None:
+    def save(self, report: Report | None) -> None:
+        """Without a report, only the memory is stored."""
         writes_status = self._settings.write_status_configmap
-        self.store.save(self.memory, lambda: self._status.render(report) if writes_status else None)
+        self.store.save(self.memory, lambda: self._status.render(report) if report and writes_status else None)
 
     def close(self, deadline: float) -> None:
         self.scribe.close()
@@ -73,9 +87,9 @@ class Term:
 
 
 class Leadership:
-    """Begins a term when this replica gains the Lease, and ends it when it loses it. Without an election it leads."""
+    """Begins a term when this replica gains the Lease or the lock, and ends it on losing that. A dry run leads."""
 
-    def __init__(self, election: LeaderElection | None, provider: Provider, begin: Callable[[int], Term]) -> None:
+    def __init__(self, election: Election | None, provider: Provider, begin: Callable[[int], Term]) -> None:
         self._election, self._provider, self._begin = election, provider, begin
         self._term: Term | None = None
         self._leads_since: tuple[int, float] = (-1, 0.0)
@@ -96,13 +110,19 @@ class Leadership:
 
     def obstacles(self) -> list[Problem]:
         """What keeps this replica from acting."""
-        lease = Problem("Lease", self._election.error) if self._election and self._election.error else None
+        election = self._election.obstacle() if self._election else None
         crash = self._term.executor.crash() if self._term and isinstance(self._term.executor, Executor) else None
-        return list(filter(None, (lease, self._trouble if self.leading else None, crash)))
+        return list(filter(None, (election, self._trouble if self.leading else None, crash)))
 
     def problems(self) -> list[Problem]:
         stored = self._term.store.problem if self._term else None
-        return [*self.obstacles(), *filter(None, [stored]), *(self._term.scribe.problems() if self._term else ())]
+        lock = self._election.problem() if isinstance(self._election, ConfigMapLock) else None
+        return [*self.obstacles(), *filter(None, [stored, lock]), *(self._term.scribe.problems() if self._term else ())]
+
+    def confirm(self) -> None:
+        """Call it while nodes are being removed. A Lease needs no such check, since its renewals are one."""
+        if isinstance(self._election, ConfigMapLock):
+            self._election.confirm()
 
     def term(self) -> Term | None:
         number = self._election.term if self._election else 0

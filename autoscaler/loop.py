@@ -76,15 +76,21 @@ class Loop:
         watch.lap("scale_down")
         plan, memory = planner.outcome()
         facts = (*snapshot.activity.facts, *term.remember(memory, plan.facts))
-        term.executor.carry_out(actions)
-        term.write(plan)
-        self._draining = bool(term.memory.removals)
-        watch.lap("act")
-        term.save(self._journal.planned(caches, problems, snapshot, plan, memory, facts, watch))
+        report = None
+        try:
+            term.executor.carry_out(actions)
+            term.write(plan)
+            self._draining = bool(term.memory.removals)
+            if self._draining:
+                self._leadership.confirm()
+            watch.lap("act")
+            report = self._journal.planned(caches, problems, snapshot, plan, memory, facts, watch)
+        finally:
+            term.save(report)
         return math.inf if plan.wake_at is None else plan.wake_at - clock.now()
 
     def _observe(self, term: Term, caches: Sequence[Freshness]) -> Snapshot:
-        activity = term.executor.activity()
+        activity = term.activity()
         groups = tuple(self._provider.groups())
         self._observer.absorb()
         lagging, unlisted = self._observer.lagging()

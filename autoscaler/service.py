@@ -12,12 +12,13 @@ from pathlib import Path
 from autoscaler.actions.events import Events
 from autoscaler.actions.quota_events import QuotaEvents
 from autoscaler.client.api import ApiClient
+from autoscaler.client.configmap_lock import ConfigMapLock
 from autoscaler.client.lease import LeaderElection
 from autoscaler.client.lease_times import LeaseTimes
 from autoscaler.client.limiter import Limiter
 from autoscaler.cluster.observer import Observer
 from autoscaler.journal import Journal
-from autoscaler.leadership import Leadership, Term
+from autoscaler.leadership import Election, Leadership, Term
 from autoscaler.loop import Loop
 from autoscaler.plugins import load_provider
 from autoscaler.provider import ProviderContext
@@ -40,7 +41,7 @@ def connect(settings: Settings) -> ApiClient:
         settings.cluster_api_burst,
         dry_run=settings.dry_run,
     )
-    return ApiClient.connect(limiter, settings.kubeconfig, settings.kubernetes)
+    return ApiClient.connect(limiter, settings.kubeconfig, settings.kubernetes, settings.context)
 
 
 class Service:
@@ -51,11 +52,7 @@ class Service:
         poke = self._wakeup.poke
         create_provider = load_provider(settings.cloud_provider)
         self.client = client = connect(settings)
-        self._election = None
-        if times := LeaseTimes.of(settings):
-            self._election = LeaderElection(
-                client, settings.namespace, settings.leader_elect_resource_name, times, poke
-            )
+        self._election = _election(client, settings, poke)
         self._provider = provider = create_provider(
             ProviderContext(settings, client.limiter, client, self._groups_changed)
         )
@@ -97,6 +94,15 @@ class Service:
         if self._election:
             self._election.stop()
         self._observer.stop()
+
+
+def _election(client: ApiClient, settings: Settings, changed: Callable[[], None]) -> Election | None:
+    """What decides which process acts. A dry run does not act, so it needs nothing."""
+    if times := LeaseTimes.of(settings):
+        return LeaderElection(client, settings.namespace, settings.leader_elect_resource_name, times, changed)
+    if settings.dry_run:
+        return None
+    return ConfigMapLock(client, settings.namespace, settings.status_config_map_name, changed)
 
 
 def _limits(limiter: Limiter) -> str:

@@ -19,11 +19,17 @@ from autoscaler.client.api import ApiClient, Json, resource_path
 from autoscaler.client.errors import RequestError, has_status
 from autoscaler.client.lease_times import LeaseTimes
 from autoscaler.client.limiter import Priority
+from autoscaler.model.health import Problem
 
 log = logging.getLogger(__name__)
 
 API_VERSION = "coordination.k8s.io/v1"
 RELEASE_WITHIN = 2.5
+
+
+def new_identity() -> str:
+    """The suffix keeps apart two processes on one host, as with host networking."""
+    return f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
 
 
 class LeaderElection:
@@ -42,8 +48,7 @@ class LeaderElection:
         changed: Callable[[], None] = lambda: None,
         identity: str = "",
     ) -> None:
-        # The suffix keeps apart two processes on one host, as with host networking.
-        self.identity = identity or f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
+        self.identity = identity or new_identity()
         self.holder = ""
         """Who held the Lease when it was last seen."""
         self.error = ""
@@ -67,6 +72,9 @@ class LeaderElection:
     @property
     def leading(self) -> bool:
         return time.monotonic() < self._leads_until
+
+    def obstacle(self) -> Problem | None:
+        return Problem("Lease", self.error) if self.error else None
 
     def start(self) -> None:
         self._thread.start()
