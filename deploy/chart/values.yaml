@@ -7,6 +7,11 @@ image:
   # Names of Secrets.
   pullSecrets: []
 
+# The name of the Deployment and its other objects. Defaults to the release's name, with -nodetide added if it lacks that.
+fullnameOverride: ""
+# Labels for every object, pods included. They never enter a selector.
+additionalLabels: {}
+
 # clusterapi, aws, externalgrpc or stub.
 cloudProvider: clusterapi
 # The text of the provider's file, for externalgrpc and stub. It is stored in a ConfigMap.
@@ -15,6 +20,9 @@ cloudConfig: ""
 autoDiscovery: []
 # Each entry is one --nodes, as MIN:MAX:NAME.
 nodes: []
+# The priority expander's ConfigMap, for extraArgs: {expander: priority}. Either its text, or a map from each priority
+# to regular expressions for group names: {50: [".*spot.*"], 10: [".*"]}.
+expanderPriorities: null
 
 kubeAPI:
   # Requests a second, for all requests together. 0 or less is unlimited.
@@ -56,8 +64,13 @@ leaseName: cluster-autoscaler
 statusConfigMapName: cluster-autoscaler-status
 
 # Any other flag, without the dashes. A list repeats the flag: {startup-taint: [a, b], max-nodes-total: 200}.
+# So does a suffix, as in the Cluster Autoscaler's chart: {startup-taint_1: a, startup-taint_2: b}.
 extraArgs: {}
+# Entries of a container's env: [{name: HTTPS_PROXY, value: "http://proxy:3128"}].
 extraEnv: []
+# The name of a Secret, and of a ConfigMap, whose keys all become variables.
+envFromSecret: ""
+envFromConfigMap: ""
 extraVolumes: []
 extraVolumeMounts: []
 
@@ -80,6 +93,12 @@ nodeSelector:
   kubernetes.io/os: linux
 # Merged with the rule that keeps replicas on different nodes; a podAntiAffinity here replaces that rule.
 affinity: {}
+# A constraint without a labelSelector gets the one for these pods.
+topologySpreadConstraints: []
+hostNetwork: false
+# Default uses the node's resolver, so that the autoscaler works while the cluster's DNS pods have no node.
+dnsPolicy: ""
+dnsConfig: {}
 podAnnotations: {}
 podLabels: {}
 podSecurityContext:
@@ -101,8 +120,12 @@ serviceAccount:
 
 serviceMonitor:
   enabled: false
+  # Defaults to the release's namespace.
+  namespace: ""
   interval: 30s
   labels: {}
+  relabelings: []
+  metricRelabelings: []
 
 networkPolicy:
   enabled: false

@@ -6,8 +6,8 @@ metadata:
   name: nodetide
   namespace: "kube-system"
   labels:
+    app.kubernetes.io/instance: nodetide
     app.kubernetes.io/name: nodetide
-    app.kubernetes.io/instance: "nodetide"
 spec:
   minAvailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -24,8 +24,8 @@ metadata:
   name: "nodetide"
   namespace: "kube-system"
   labels:
+    app.kubernetes.io/instance: nodetide
     app.kubernetes.io/name: nodetide
-    app.kubernetes.io/instance: "nodetide"
 
 ---
 # Source: nodetide/templates/rbac.yaml
@@ -34,8 +34,8 @@ kind: ClusterRole
 metadata:
   name: nodetide:kube-system:workload
   labels:
+    app.kubernetes.io/instance: nodetide
     app.kubernetes.io/name: nodetide
-    app.kubernetes.io/instance: "nodetide"
 rules:
   - apiGroups: [""]
     resources: [nodes]
@@ -68,8 +68,8 @@ kind: ClusterRole
 metadata:
   name: nodetide:kube-system:clusterapi
   labels:
+    app.kubernetes.io/instance: nodetide
     app.kubernetes.io/name: nodetide
-    app.kubernetes.io/instance: "nodetide"
 rules:
   - apiGroups: ["cluster.x-k8s.io"]
     resources: [clusters, machinedeployments, machinepools, machines, machinesets]
@@ -90,8 +90,8 @@ kind: ClusterRoleBinding
 metadata:
   name: nodetide:kube-system:workload
   labels:
+    app.kubernetes.io/instance: nodetide
     app.kubernetes.io/name: nodetide
-    app.kubernetes.io/instance: "nodetide"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -107,8 +107,8 @@ kind: ClusterRoleBinding
 metadata:
   name: nodetide:kube-system:clusterapi
   labels:
+    app.kubernetes.io/instance: nodetide
     app.kubernetes.io/name: nodetide
-    app.kubernetes.io/instance: "nodetide"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -126,8 +126,8 @@ metadata:
   name: nodetide:kube-system:state
   namespace: "kube-system"
   labels:
+    app.kubernetes.io/instance: nodetide
     app.kubernetes.io/name: nodetide
-    app.kubernetes.io/instance: "nodetide"
 rules:
   - apiGroups: [""]
     resources: [configmaps]
@@ -158,8 +158,8 @@ metadata:
   name: nodetide:kube-system:state
   namespace: "kube-system"
   labels:
+    app.kubernetes.io/instance: nodetide
     app.kubernetes.io/name: nodetide
-    app.kubernetes.io/instance: "nodetide"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -176,8 +176,8 @@ metadata:
   name: nodetide
   namespace: "kube-system"
   labels:
+    app.kubernetes.io/instance: nodetide
     app.kubernetes.io/name: nodetide
-    app.kubernetes.io/instance: "nodetide"
 spec:
   # Status and metrics matter most while a replica is not ready.
   publishNotReadyAddresses: true
@@ -197,8 +197,8 @@ metadata:
   name: nodetide
   namespace: "kube-system"
   labels:
+    app.kubernetes.io/instance: nodetide
     app.kubernetes.io/name: nodetide
-    app.kubernetes.io/instance: "nodetide"
 spec:
   replicas: 2
   # An extra pod would need a node of its own, and the autoscaler would buy one for every upgrade.

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import yaml
 
+from tests.api.cli.parsing import parse
 from tests.rig import tool
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
@@ -36,3 +37,9 @@ def only(objects, kind):
 
 def pod_spec(objects):
     return only(objects, "Deployment")["spec"]["template"]["spec"]
+
+
+def settings_of(objects):
+    settings, warnings = parse(*pod_spec(objects)["containers"][0]["args"])
+    assert not warnings
+    return settings

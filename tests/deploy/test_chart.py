@@ -8,17 +8,10 @@ import yaml
 from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP
 from autoscaler.settings import Settings
 from providers.stub.store import NAME as STUB_LEDGER
-from tests.api.cli.parsing import parse
-from tests.deploy.chart import CHART, DEPLOY, HelmError, only, pod_spec, render
+from tests.deploy.chart import CHART, DEPLOY, HelmError, only, pod_spec, render, settings_of
 from tests.rig import tool
 
 FEATURES = {"kueueQuota": True, "provisioningRequests": True, "capacityBuffers": True}
-
-
-def settings_of(objects):
-    settings, warnings = parse(*pod_spec(objects)["containers"][0]["args"])
-    assert not warnings
-    return settings
 
 
 def grants(objects):

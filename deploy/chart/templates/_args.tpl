@@ -1,3 +1,12 @@
+{{/*
+The flag that a key of extraArgs stands for. The Cluster Autoscaler's chart repeats a flag by adding a suffix, as in
+balancing-ignore-label_1 or startup-taint_cni. In a key without dashes, such as max_nodes_total, _ stands for a dash.
+*/}}
+{{- define "nodetide.flagName" -}}
+{{- $first := splitList "_" . | first }}
+{{- ternary $first (regexReplaceAll "_[0-9]+$" . "" | replace "_" "-") (contains "-" $first) }}
+{{- end }}
+
 {{/* The service's arguments, as a YAML list. */}}
 {{- define "nodetide.args" -}}
 {{- $v := .Values }}
@@ -24,15 +33,18 @@
 
 {{- /* The roles, probes and replicas follow the values, and would not follow the same flags in extraArgs. */}}
 {{- $reserved := concat (keys $flags $switches) (list "kube-client-qps" "kube-client-burst") }}
-{{- range $name, $value := $v.extraArgs }}
-  {{- $name = replace "_" "-" $name }}
+{{- range $key, $value := $v.extraArgs }}
+  {{- $name := include "nodetide.flagName" $key }}
+  {{- /* As in the Cluster Autoscaler's chart, a key without a value turns the flag on. */}}
+  {{- $value = ternary true $value (kindIs "invalid" $value) }}
   {{- if has $name $reserved }}
     {{- fail (printf "extraArgs.%s: this flag has a value of its own in values.yaml" $name) }}
   {{- end }}
   {{- if and (eq $name "leader-elect") (gt (int $v.replicas) 1) (not $v.dryRun) (has (lower (toString $value)) (list "false" "f" "0")) }}
     {{- fail "extraArgs.leader-elect: without the Lease every replica would act; set replicas to 1" }}
   {{- end }}
-  {{- $_ := set $flags $name $value }}
+  {{- $earlier := get $flags $name | default (list) }}
+  {{- $_ := set $flags $name (concat $earlier (ternary $value (list $value) (kindIs "slice" $value))) }}
 {{- end }}
 
 {{- range $name, $on := $switches }}

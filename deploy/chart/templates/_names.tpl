@@ -1,10 +1,16 @@
 {{- define "nodetide.name" -}}
-{{- ternary .Release.Name (printf "%s-nodetide" .Release.Name) (contains "nodetide" .Release.Name) -}}
+{{- $usual := ternary .Release.Name (printf "%s-nodetide" .Release.Name) (contains "nodetide" .Release.Name) -}}
+{{- .Values.fullnameOverride | default $usual -}}
+{{- end }}
+
+{{/* A Deployment's selector cannot change, so no value adds to these. */}}
+{{- define "nodetide.selectorLabels" -}}
+app.kubernetes.io/name: nodetide
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
 {{- define "nodetide.labels" -}}
-app.kubernetes.io/name: nodetide
-app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- merge (include "nodetide.selectorLabels" . | fromYaml) .Values.additionalLabels | toYaml -}}
 {{- end }}
 
 {{- define "nodetide.metadata" -}}

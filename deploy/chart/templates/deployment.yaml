@@ -1,4 +1,4 @@
-{{- $labels := include "nodetide.labels" . | fromYaml }}
+{{- $labels := include "nodetide.selectorLabels" . | fromYaml }}
 {{- $apart := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" $labels) }}
 {{- $affinity := deepCopy .Values.affinity }}
 {{- if not (hasKey $affinity "podAntiAffinity") }}
@@ -27,7 +27,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (dict) $labels .Values.podLabels | toYaml | nindent 8 }}
+        {{- merge (dict) $labels .Values.podLabels .Values.additionalLabels | toYaml | nindent 8 }}
       {{- with $annotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
@@ -35,6 +35,16 @@ spec:
     spec:
       serviceAccountName: {{ include "nodetide.serviceAccount" . | quote }}
       enableServiceLinks: false
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      {{- end }}
+      {{- with .Values.dnsPolicy }}
+      dnsPolicy: {{ . }}
+      {{- end }}
+      {{- with .Values.dnsConfig }}
+      dnsConfig:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
       {{- if and .Values.priorityClassName (not .Values.dryRun) }}
       priorityClassName: {{ .Values.priorityClassName | quote }}
       {{- end }}
@@ -46,6 +56,16 @@ spec:
       {{- end }}
       affinity:
         {{- toYaml $affinity | nindent 8 }}
+      {{- with .Values.topologySpreadConstraints }}
+      topologySpreadConstraints:
+        {{- range . }}
+        {{- $constraint := deepCopy . }}
+        {{- if not (hasKey $constraint "labelSelector") }}
+        {{- $_ := set $constraint "labelSelector" (dict "matchLabels" $labels) }}
+        {{- end }}
+        {{- list $constraint | toYaml | nindent 8 }}
+        {{- end }}
+      {{- end }}
       nodeSelector:
         {{- toYaml .Values.nodeSelector | nindent 8 }}
       tolerations:
@@ -76,6 +96,15 @@ spec:
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
+          {{- if or .Values.envFromSecret .Values.envFromConfigMap }}
+          envFrom:
+            {{- with .Values.envFromSecret }}
+            - secretRef: {name: {{ quote . }}}
+            {{- end }}
+            {{- with .Values.envFromConfigMap }}
+            - configMapRef: {name: {{ quote . }}}
+            {{- end }}
+          {{- end }}
           ports:
             - name: http
               containerPort: {{ .Values.port }}

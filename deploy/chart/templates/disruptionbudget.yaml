@@ -8,5 +8,5 @@ spec:
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels:
-      {{- include "nodetide.labels" . | nindent 6 }}
+      {{- include "nodetide.selectorLabels" . | nindent 6 }}
 {{- end }}

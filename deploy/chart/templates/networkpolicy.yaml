@@ -6,7 +6,7 @@ metadata:
 spec:
   podSelector:
     matchLabels:
-      {{- include "nodetide.labels" . | nindent 6 }}
+      {{- include "nodetide.selectorLabels" . | nindent 6 }}
   policyTypes: [Ingress{{ if .Values.networkPolicy.egress }}, Egress{{ end }}]
   {{- with .Values.networkPolicy.from }}
   ingress:

@@ -6,7 +6,7 @@ spec:
   # Status and metrics matter most while a replica is not ready.
   publishNotReadyAddresses: true
   selector:
-    {{- include "nodetide.labels" . | nindent 4 }}
+    {{- include "nodetide.selectorLabels" . | nindent 4 }}
   ports:
     - name: http
       port: {{ .Values.port }}

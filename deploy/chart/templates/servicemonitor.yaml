@@ -1,17 +1,26 @@
-{{- if .Values.serviceMonitor.enabled }}
+{{- $monitor := .Values.serviceMonitor }}
+{{- if $monitor.enabled }}
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
-  {{- include "nodetide.metadata" . | nindent 2 }}
-    {{- with .Values.serviceMonitor.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+  name: {{ include "nodetide.name" . }}
+  namespace: {{ $monitor.namespace | default .Release.Namespace | quote }}
+  labels:
+    {{- merge (dict) $monitor.labels (include "nodetide.labels" . | fromYaml) | toYaml | nindent 4 }}
 spec:
+  namespaceSelector:
+    matchNames: [{{ .Release.Namespace | quote }}]
   selector:
     matchLabels:
-      {{- include "nodetide.labels" . | nindent 6 }}
+      {{- include "nodetide.selectorLabels" . | nindent 6 }}
   endpoints:
     - port: http
       path: /metrics
-      interval: {{ .Values.serviceMonitor.interval }}
+      interval: {{ $monitor.interval }}
+      {{- range $key, $rules := pick $monitor "relabelings" "metricRelabelings" }}
+      {{- with $rules }}
+      {{ $key }}:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- end }}
 {{- end }}
