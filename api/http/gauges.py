@@ -97,6 +97,19 @@ def of_cluster(report: Report, settings: Settings) -> Iterator[Metric]:
     )
     yield gauges(UPSTREAM + "unremovable_nodes_count", "Nodes that stay, by what keeps them.", "reason", kept)
     yield gauge("nodetide_unserved_pods", "Pending pods that no node group can take.", unserved_pods(plan))
+    planned = {pod.key for verdict in plan.pods for pod in verdict.pods}
+    skipped = {"filter-out-pod-list-processor": len(cluster.pending.keys() - planned)}
+    yield gauges(
+        UPSTREAM + "skipped_pods_count", "Pending pods that the last plan did not cover.", "requestor", skipped
+    )
+    if settings.capacity_buffer_controller_enabled:
+        # Each loop works out every buffer, so none, old or new, has waited since before the last one.
+        yield gauges(
+            UPSTREAM + "capacity_buffer_oldest_reconciliation_timestamp_seconds",
+            "When all CapacityBuffers were last worked out, in Unix seconds.",
+            "new_buffer",
+            dict.fromkeys(("true", "false"), report.loops[-1].started_at),
+        )
 
 
 def of_groups(report: Report, settings: Settings) -> Iterator[Metric]:

@@ -25,6 +25,10 @@ _ERRORS = {
     Did.MARK_FAILED: "apiCallError",
 }
 _GPU = ("gpu_resource_name", "gpu_name")
+_NO_GPU = ("", "")
+_REMOVAL_CAUSES = ("empty", "underutilized", "unready")
+_CALL_FAILURES = ("cloudProviderError", "apiCallError")
+_SCALE_UP_FAILURES = (*_CALL_FAILURES, "timeout")
 
 
 class Metrics:
@@ -45,15 +49,21 @@ class Metrics:
                 made.labels(value)
             return made
 
-        causes, failures = ("empty", "underutilized", "unready"), ("cloudProviderError", "apiCallError")
-        self._up = counter("scaled_up_nodes_total", "Nodes added.")
-        self._down = counter("scaled_down_nodes_total", "Nodes removed.", "reason", known=causes)
-        self._failed = counter("failed_scale_ups_total", "Failed scale-ups.", "reason", known=(*failures, "timeout"))
+        self._up = counter("scaled_up_nodes_total", "Nodes added.", *_GPU)
+        self._down = counter("scaled_down_nodes_total", "Nodes removed.", "reason", *_GPU)
+        self._failed = counter("failed_scale_ups_total", "Failed scale-ups.", "reason", *_GPU)
+        self._start_at_zero(_NO_GPU)
+        self._failed_nodes = counter(
+            "failed_node_creations_total",
+            "Nodes that failed scale-ups did not add.",
+            "reason",
+            known=_SCALE_UP_FAILURES,
+        )
         self._gpu_up = counter("scaled_up_gpu_nodes_total", "GPU nodes added.", *_GPU)
         self._gpu_down = counter("scaled_down_gpu_nodes_total", "GPU nodes removed.", "reason", *_GPU)
         self._gpu_failed = counter("failed_gpu_scale_ups_total", "Failed scale-ups of GPU nodes.", "reason", *_GPU)
         self._evicted = counter("evicted_pods_total", "Evictions.", "eviction_result", known=("succeeded", "failed"))
-        self._errors = counter("errors_total", "Errors.", "type", known=(*failures, "internalError"))
+        self._errors = counter("errors_total", "Errors.", "type", known=(*_CALL_FAILURES, "internalError"))
         self._withdrawn = 0
         self._skipped = {(direction, reason): 0 for direction in ("up", "down") for reason in _LIMITS.values()}
         self._durations = Durations()
@@ -85,6 +95,8 @@ class Metrics:
 
     def _families(self) -> Iterator[Metric]:
         report, settings = self._report, self._settings
+        for gpu in {_gpu_of(state) for state in report.plan.groups}:
+            self._start_at_zero(gpu)
         yield from self._registry.collect()
         yield from self._limiter.registry.collect()
         yield from self._durations.collect(report.loops)
@@ -103,10 +115,18 @@ class Metrics:
             yield from of_cluster(report, settings)
             yield from of_groups(report, settings)
 
-    def _count(self, fact: Fact, gpu: tuple[str, str] | None) -> None:
-        def add(plain: Counter, of_gpus: Counter, amount: int, *labels: str) -> None:
-            (plain.labels(*labels) if labels else plain).inc(amount)
-            if gpu:
+    def _start_at_zero(self, gpu: tuple[str, str]) -> None:
+        """Makes the series for one kind of GPU, so that its first scale-up shows as an increase."""
+        self._up.labels(*gpu)
+        for cause in _REMOVAL_CAUSES:
+            self._down.labels(cause, *gpu)
+        for reason in _SCALE_UP_FAILURES:
+            self._failed.labels(reason, *gpu)
+
+    def _count(self, fact: Fact, gpu: tuple[str, str]) -> None:
+        def add(of_all: Counter, of_gpus: Counter, amount: int, *labels: str) -> None:
+            of_all.labels(*labels, *gpu).inc(amount)
+            if gpu != _NO_GPU:
                 of_gpus.labels(*labels, *gpu).inc(amount)
 
         match fact.did:
@@ -115,10 +135,11 @@ class Metrics:
             case Did.REMOVED | Did.REMOVAL_STARTED if self._settings.dry_run == (fact.did is Did.REMOVAL_STARTED):
                 # In a dry run a removal gets no further than its start.
                 add(self._down, self._gpu_down, len(fact.nodes), fact.cause)
-            case Did.TIMED_OUT:
-                add(self._failed, self._gpu_failed, 1, "timeout")
-            case Did.GROW_FAILED | Did.LAUNCH_FAILED:
-                add(self._failed, self._gpu_failed, 1, fact.failure.code if fact.failure else "cloudProviderError")
+            case Did.GROW_FAILED | Did.LAUNCH_FAILED | Did.TIMED_OUT:
+                code = fact.failure.code if fact.failure else "cloudProviderError"
+                reason = "timeout" if fact.did is Did.TIMED_OUT else code
+                add(self._failed, self._gpu_failed, 1, reason)
+                self._failed_nodes.labels(reason).inc(fact.count)
             case Did.EVICTED | Did.EVICTION_FAILED:
                 self._evicted.labels("succeeded" if fact.did is Did.EVICTED else "failed").inc()
             case Did.WITHDREW:
@@ -143,9 +164,9 @@ def _untyped(name: str, text: str, samples: Sequence[tuple[dict[str, str], int]]
     return family
 
 
-def _gpu_of(state: GroupState | None) -> tuple[str, str] | None:
+def _gpu_of(state: GroupState | None) -> tuple[str, str]:
     if state and state.template:
         for resource in GPU_RESOURCES:
             if state.template.capacity.get(resource):
                 return resource, state.template.labels.get(state.group.gpu_label, "generic")
-    return None
+    return _NO_GPU

@@ -33,7 +33,10 @@ class Served(contextlib.AbstractContextManager):
             return pool.request(method, self.url + path, headers=headers)
 
     def metrics(self):
-        """Each sample's value, by its name and then its label values in the order of their names."""
+        """Each sample's value, by its name and then its label values in the order of their names.
+
+        To Prometheus an empty label is an absent one, so those are left out.
+        """
         families = text_string_to_metric_families(self.get("/metrics").data.decode())
         samples = (sample for family in families for sample in family.samples)
-        return {(one.name, *(value for _, value in sorted(one.labels.items()))): one.value for one in samples}
+        return {(one.name, *(value for _, value in sorted(one.labels.items()) if value)): one.value for one in samples}

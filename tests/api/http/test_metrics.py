@@ -43,7 +43,8 @@ def test_a_loop_is_counted_once_however_often_it_is_published():
         grew("gpu", 1, 4),
         Fact(Did.REMOVAL_STARTED, 0, "a", ("a-0",), cause="empty"),
         Fact(Did.REMOVED, 0, "a", ("a-0", "a-1"), cause="empty"),
-        Fact(Did.GROW_FAILED, 0, "a", failure=Failure("OutOfStock")),
+        Fact(Did.GROW_FAILED, 0, "a", count=5, failure=Failure("OutOfStock")),
+        Fact(Did.LAUNCH_FAILED, 0, "gpu", count=3, failure=Failure("OutOfStock")),
         Fact(Did.TIMED_OUT, 0, "a", count=2),
         Fact(Did.WITHDREW, 0, "a", count=2),
     )
@@ -55,11 +56,16 @@ def test_a_loop_is_counted_once_however_often_it_is_published():
     expected = {
         (CA + "function_duration_seconds_count", "main"): 2,
         (CA + "function_duration_quantile_seconds_count", "main"): 2,
-        (CA + "scaled_up_nodes_total",): 3,
+        (CA + "scaled_up_nodes_total",): 0,
+        (CA + "scaled_up_nodes_total", "generic", "nvidia.com/gpu"): 3,
         (CA + "scaled_up_gpu_nodes_total", "generic", "nvidia.com/gpu"): 3,
         (CA + "scaled_down_nodes_total", "empty"): 2,
         (CA + "failed_scale_ups_total", "OutOfStock"): 1,
         (CA + "failed_scale_ups_total", "timeout"): 1,
+        (CA + "failed_scale_ups_total", "generic", "nvidia.com/gpu", "OutOfStock"): 1,
+        (CA + "failed_node_creations_total", "OutOfStock"): 8,
+        (CA + "failed_node_creations_total", "timeout"): 2,
+        (CA + "failed_node_creations_total", "cloudProviderError"): 0,
         (CA + "old_unregistered_nodes_removed_count",): 2,
         (CA + "errors_total", "internalError"): 0,
     }
@@ -90,9 +96,46 @@ def test_a_dry_run_shares_no_name_with_a_live_autoscaler():
     assert found[f"dry_run_{CA}scaled_down_nodes_total", "empty"] == 1
 
 
+def all_names():
+    with Served(busy(), emit_per_nodegroup_metrics=True, capacity_buffer_controller_enabled=True) as served:
+        return re.findall(r"^# TYPE (\w+)", served.get("/metrics").data.decode(), re.MULTILINE)
+
+
+def test_each_of_upstreams_metrics_is_served_or_named_as_left_out():
+    upstream = set(re.findall(r"^\w+$", Path(__file__).with_name("upstream-metrics.txt").read_text(), re.MULTILINE))
+    (row,) = re.findall(r"^\| Series \|.*", (ROOT / "docs/migrating.md").read_text(), re.MULTILINE)
+    left_out = set(re.findall(r"`(\w+)`", row))
+    assert upstream - {name.removeprefix(CA) for name in all_names()} == left_out
+
+
+def test_a_gpu_groups_counters_exist_before_it_first_scales():
+    size = {"nvidia.com/gpu": 1}
+    with Served(report([group("gpu", template=NodeTemplate(size, size))])) as served:
+        found = served.metrics()
+    assert found[CA + "scaled_up_nodes_total", "generic", "nvidia.com/gpu"] == 0
+    assert found[CA + "scaled_down_nodes_total", "generic", "nvidia.com/gpu", "empty"] == 0
+
+
+def test_pending_pods_without_a_verdict_count_as_skipped():
+    before = busy()
+    first, *others = before.plan.pods
+    after = replace(before, plan=replace(before.plan, pods=tuple(others)))
+    key = CA + "skipped_pods_count", "filter-out-pod-list-processor"
+    with Served(before) as served:
+        assert served.metrics()[key] == 0
+        served.publish(after)
+        assert served.metrics()[key] == len(first.pods) > 0
+
+
+def test_buffers_were_last_reconciled_by_the_last_loop():
+    latest = report()
+    with Served(latest, capacity_buffer_controller_enabled=True) as served:
+        found = served.metrics()
+    assert found[CA + "capacity_buffer_oldest_reconciliation_timestamp_seconds", "false"] == latest.loops[-1].started_at
+
+
 def test_the_reference_page_lists_every_metric():
-    with Served(busy(), emit_per_nodegroup_metrics=True) as served:
-        names = re.findall(r"^# TYPE (\w+)", served.get("/metrics").data.decode(), re.MULTILINE)
+    names = all_names()
     page = (ROOT / "docs/metrics.md").read_text()
     assert [name for name in names if f"`{name.removeprefix(CA)}" not in page and "process_" not in name] == []
 

@@ -1,0 +1,23 @@
+"""A Deployment of the Cluster Autoscaler must start unchanged, whichever flags it has."""
+
+from pathlib import Path
+
+from api.cli.options import KINDS
+from api.cli.values import APPENDING
+from autoscaler.settings import Kind
+
+READS_AS = {
+    "Bool": {Kind.BOOL},
+    "Duration": {Kind.DURATION},
+    "Int": {Kind.INT, Kind.COUNT},
+    "Float64": {Kind.NUMBER, Kind.SHARE},
+    "String": {Kind.TEXT, Kind.PATH, Kind.CHAIN, Kind.BOUNDS, Kind.STAGES},
+    "StringArray": APPENDING,
+    "StringSlice": {Kind.NAMES},
+}
+
+
+def test_each_of_upstreams_flags_is_known_and_takes_the_same_kind_of_value():
+    _, *lines = Path(__file__).with_name("upstream-flags.txt").read_text().splitlines()
+    go_types = dict(line.split() for line in lines)
+    assert [name for name, go_type in go_types.items() if KINDS.get(name) not in READS_AS[go_type]] == []
