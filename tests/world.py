@@ -133,6 +133,7 @@ class World:
         owner, key = None, f"{namespace}/{app}"
         if kind:
             meta = {"name": app, "namespace": namespace, "uid": f"uid-{key}"}
+            meta = self.objects[kind, key]["metadata"] if (kind, key) in self.objects else meta
             replicas = self.objects.get((kind, key), {"spec": {"replicas": 0}})["spec"].get("replicas", 0) + count
             owner = {"apiVersion": "apps/v1", "kind": kind, "metadata": meta, "spec": {"replicas": replicas}}
             if kind in self._sources and kind != "DaemonSet":

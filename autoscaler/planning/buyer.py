@@ -1,14 +1,19 @@
 """Adds nodes to a board until its pending pods have room, choosing their groups by the expanders."""
 
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import groupby
 
 import numpy as np
+from msgspec.structs import replace
 
 from autoscaler.model.nodes import HOSTNAME
+from autoscaler.model.pods import Pod, Shape
+from autoscaler.model.snapshot import total_requests
+from autoscaler.planning.colocation import Share, find_bundles, tenant_of
 from autoscaler.planning.expanders import CHEAPEST, Options, Ranking, narrow
 from autoscaler.planning.growth import Growth
 from autoscaler.planning.market import Market, Numbers
@@ -49,13 +54,15 @@ class Buyer:
         while left:
             self._growth.reopen()
             before, wants = count_pods(left), [Want(demand, -1) for demand in left]
-            for tier in self._tiers(wants, before):
+            for whole_tier in self._tiers(wants, before):
+                tier = self._buy_for_bundles(whole_tier)
                 for want in tier:
                     fit, choices = self._use_free_room(want), self._growth.open & ~self._barred(want.demand)
                     want.groups = fit.allowed_in_turn & choices if fit.allowed & choices else 0
-                for related in _related(self._live(tier)):
-                    while related := self._live(related):
-                        self._round(related)
+                for tenant in _by_tenant(self._live(tier)):
+                    for related in _related(self._live(tenant)):
+                        while related := self._live(related):
+                            self._round(related)
             left = [want.demand for want in wants if want.demand.pods]
             if count_pods(left) == before:
                 break
@@ -66,6 +73,34 @@ class Buyer:
         tight = any(self._growth.cluster_headroom(group) < pods for group in members(self._growth.open))
         for _, tier in groupby(wants, lambda want: precedence(want.demand)[: 1 + tight]):
             yield list(tier)
+
+    def _buy_for_bundles(self, wants: list[Want]) -> list[Want]:
+        """Gives pods that must share a host a node that holds them together. Returns those that still need room."""
+        found = list(find_bundles(self._board, [want.demand for want in wants]))
+        # Bundles of one size can share a large node, so each purchase knows how many more are to come.
+        to_come: Counter[Shape] = Counter()
+        for _, bundle in found:
+            if share := bundle.next_share():
+                to_come[_as_one_pod(share).shape] += bundle.hosts_led_by(share[0][0])
+        for positions, bundle in found:
+            barred = union(self._barred(demand) for demand in bundle.demands)
+            bundle.place(partial(self._add_node_for, to_come), self._growth.open & ~barred)
+            for position, demand in zip(positions, bundle.demands, strict=True):
+                wants[position].demand = demand
+        return [want for want in wants if want.demand.pods]
+
+    def _add_node_for(self, to_come: Counter[Shape], groups: Mask, share: Share) -> bool:
+        indexes = [group for group in members(groups) if self._growth.headroom(group)]
+        if not indexes:
+            return False
+        pod = _as_one_pod(share)
+        shares_hosts = not any(tenant_of(demand) or demand.sole_uses for _, demand in share)
+        count = max(1, to_come[pod.shape]) if shares_hosts else 1
+        market = self._market([Want(Demand((pod,) * count), groups)], indexes)
+        options = Options(market, lambda: (market.rough_node_counts(), market.fits * float(count)), self._ranking)
+        column = int(narrow(options, (*self._expanders, CHEAPEST, "random"), self._chance).argmax())
+        to_come[pod.shape] -= int(market.per_node[0, column])
+        return self._growth.grow(indexes[column], 1, groups) > 0
 
     def _live(self, wants: Sequence[Want]) -> list[Want]:
         for want in wants:
@@ -209,6 +244,20 @@ class Buyer:
                 fit = Fit(self._board, want.demand)
         if not fit.allowed & choices & self._growth.open:
             want.groups = 0
+
+
+def _as_one_pod(share: Share) -> Pod:
+    """A pod that requests as much as all of these together, for the expanders to score."""
+    requests = total_requests(pod for _, demand in share for pod in demand.pods)
+    return replace(share[0][1].pods[0], shape=Shape(tuple(sorted(requests.items()))))
+
+
+def _by_tenant(wants: Sequence[Want]) -> list[list[Want]]:
+    """Tenants do not share nodes, so each is sized alone. The pods of no tenant are sized together."""
+    tenants: dict[Hashable, list[Want]] = {}
+    for want in wants:
+        tenants.setdefault(tenant_of(want.demand), []).append(want)
+    return list(tenants.values())
 
 
 def _most_domains(board: Board, demand: Demand) -> int:

@@ -7,7 +7,6 @@ bound for a moment and then replaced by another.
 
 import zlib
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -40,7 +39,6 @@ def miss_keys(cluster: Cluster, pods: Iterable[Pod]) -> set[str]:
     return {f"{workload_of(cluster, pod)} {_digest(pod.shape)}" for pod in distinct.values()}
 
 
-@lru_cache(maxsize=4096)
 def _digest(shape: Shape) -> str:
     return f"{zlib.crc32(repr((shape.requests, shape.node_terms, shape.tolerations)).encode()):08x}"
 

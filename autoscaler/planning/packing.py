@@ -4,12 +4,14 @@ The result depends only on the pods and the nodes, and not on whether a node is 
 So a plan that has been checked with it is not bought again while its nodes boot, or after a restart.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
+from itertools import groupby
 
 import numpy as np
 
 from autoscaler.model.units import CPU, MEMORY
+from autoscaler.planning.colocation import find_bundles, place_tenant, tenant_of
 from autoscaler.planning.prices import WEIGHTS, size_of
 from autoscaler.scheduling.bits import to_flags
 from autoscaler.scheduling.board import Board
@@ -48,14 +50,45 @@ def first_fit(board: Board, demands: Sequence[Demand], preferred: int = -1) -> l
 def pack(board: Board, demands: Sequence[Demand], could_do_better: Callable[[list[Demand]], bool]) -> list[Demand]:
     """First fit is quick, and best when one resource is scarce. When both are, it strands the other."""
     with board.trial() as trial:
-        left = first_fit(board, demands)
+        left = _sets_first(board, demands, partial(first_fit, board))
         trial.kept = not left or count_pods(demands) > MOST_ALIGNED or not could_do_better(left)
     if trial.kept:
         return left
     with board.trial() as trial:
-        aligned = _rounds(demands, partial(_align, board))
+        aligned = _sets_first(board, demands, lambda some: _rounds(some, partial(_align, board)))
         trial.kept = _shortfall(aligned) < _shortfall(left)
-    return aligned if trial.kept else first_fit(board, demands)
+    return aligned if trial.kept else _sets_first(board, demands, partial(first_fit, board))
+
+
+def _sets_first(
+    board: Board, demands: Sequence[Demand], place: Callable[[Sequence[Demand]], list[Demand]]
+) -> list[Demand]:
+    """Bundles and tenants choose their nodes before single pods of the same priority, which `place` places."""
+    if not any(demand.shape.affinity or tenant_of(demand) for demand in demands):
+        return place(demands)
+    rest = list(demands)
+    bundles = {members[0]: (members, bundle) for members, bundle in find_bundles(board, demands)}
+    for_new_nodes: list[Demand] = []
+    left: list[Demand] = []
+    for _, run in groupby(range(len(demands)), lambda position: precedence(demands[position])):
+        tier = list(run)
+        for members, bundle in (bundles[position] for position in tier if position in bundles):
+            is_placed = bundle.place()
+            for position, demand in zip(members, bundle.demands, strict=True):
+                rest[position] = demand if is_placed else Demand(())
+            if not is_placed:
+                for_new_nodes += (demand for demand in bundle.demands if demand.pods)
+        tenants: dict[Hashable, list[int]] = {}
+        for position in tier:
+            if rest[position].pods and (tenant := tenant_of(rest[position])):
+                tenants.setdefault(tenant, []).append(position)
+        for members in tenants.values() if len(tenants) > 1 else ():
+            for position, demand in zip(members, place_tenant(board, [rest[one] for one in members]), strict=True):
+                rest[position] = demand
+        left += place([rest[position] for position in tier if rest[position].pods])
+    # A pod with affinity may fit now that pods of lower priority have their places.
+    waiting = place(left) if any(demand.shape.affinity for demand in left) else left
+    return sorted([*for_new_nodes, *waiting], key=precedence)
 
 
 def _rounds(demands: Sequence[Demand], place: Callable[[Demand], Demand]) -> list[Demand]:
