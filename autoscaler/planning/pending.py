@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from autoscaler.model.plan import Verdict
 from autoscaler.model.pods import Pod, Stage
 from autoscaler.model.reasons import Reason, Why
+from autoscaler.planning.consumers import waits_for_request
 from autoscaler.planning.scene import Scene
 
 
@@ -15,6 +16,14 @@ class Pending:
     nominated: dict[str, list[Pod]]
     """By node. They take its room already."""
     passed_over: list[Verdict]
+
+    def wanting(self, pods: list[Pod]) -> "Pending":
+        """These pods were passed over, and may add a node after all."""
+        if not pods:
+            return self
+        keys = {pod.key for pod in pods}
+        rest = (Verdict(tuple(pod for pod in one.pods if pod.key not in keys), one.reason) for one in self.passed_over)
+        return Pending([*self.wanted, *pods], self.nominated, [one for one in rest if one.pods])
 
 
 def sort_pending(scene: Scene) -> Pending:
@@ -29,18 +38,11 @@ def sort_pending(scene: Scene) -> Pending:
     return Pending(wanted, nominated, [Verdict(tuple(pods), reason) for reason, pods in passed_over.items()])
 
 
-def is_nominated(scene: Scene, pod: Pod) -> bool:
-    """A scheduler is making room for it on a node or, since Kubernetes 1.35, is preparing to bind it there.
-
-    In the second case it was never marked unschedulable, and may wait minutes for a volume on a node that looks empty.
-    """
-    return pod.nominated in scene.cluster.hosts and not scene.is_expendable(pod)
-
-
 def _why_not(scene: Scene, pod: Pod) -> Reason | None:
     settings, traits = scene.settings, pod.traits
-    if pod.nominated and is_nominated(scene, pod):
-        return Reason(Why.NOMINATED, pod.nominated)
+    # The scheduler is making room for it there, or is waiting for its volume, on a node that may look empty.
+    if (pod.nominated or pod.claims) and (node := scene.cluster.destination(pod)) and not scene.is_expendable(pod):
+        return Reason(Why.NOMINATED, node)
     if pod.stage is Stage.GATED:
         return Reason(Why.GATED)
     if settings.allowed_scheduler_names and traits.scheduler not in settings.allowed_scheduler_names:
@@ -51,9 +53,9 @@ def _why_not(scene: Scene, pod: Pod) -> Reason | None:
         return Reason(Why.EXPENDABLE, need=settings.expendable_pods_priority_cutoff, have=pod.shape.priority or 0)
     if traits.daemon:
         return Reason(Why.DAEMON)
-    if traits.provisioning_request and settings.enable_provisioning_requests:
-        return Reason(Why.CONSUMES_REQUEST, traits.provisioning_request)
     delay = max(settings.new_pod_scale_up_delay, traits.scale_up_delay)
     if delay and scene.now < pod.created + delay:
         return Reason(Why.TOO_NEW, need=delay, until=pod.created + delay)
+    if traits.provisioning_request and settings.enable_provisioning_requests:
+        return waits_for_request(scene, pod)
     return None

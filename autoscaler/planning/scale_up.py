@@ -18,7 +18,7 @@ from autoscaler.planning.expanders import Ranking, parse_ranking
 from autoscaler.planning.gangs import Gangs
 from autoscaler.planning.layout import passengers
 from autoscaler.planning.limits import Limits
-from autoscaler.planning.memos import memoized
+from autoscaler.planning.memos import memoized, node_ages
 from autoscaler.planning.misses import forget_misses
 from autoscaler.planning.offers import Offer, offers_of
 from autoscaler.planning.pending import sort_pending
@@ -56,10 +56,12 @@ class ScaleUp:
         return Reason(Why.OUT_OF_REACH, f"the list of {min(unlisted)}s") if unlisted else None
 
     def plan(self) -> None:
-        scene, wanted = self._scene, self.pending.wanted
-        scene.verdicts += self.pending.passed_over
+        scene = self._scene
         requests, buffers = Requests(scene, self.pending), Buffers(scene)
         requests.settle()
+        self.pending = self.pending.wanting(requests.crowded_out)
+        wanted = self.pending.wanted
+        scene.verdicts += self.pending.passed_over
         self._tie(requests.bookings)
         headroom = buffers.pods()
         forget_misses(scene, [*wanted, *(pods[0] for _, pods in requests.gangs), *headroom])
@@ -73,7 +75,7 @@ class ScaleUp:
         else:
             # A buffer stays for months, and is no reason for an idle loop to simulate anything.
             misses = [scene.recall(group).misses for group in scene.groups]
-            inputs = (scene.cluster.revision, scene.groups, scene.memory.removals, misses, headroom)
+            inputs = (scene.cluster.revision, scene.groups, scene.memory.removals, misses, headroom, node_ages(scene))
             sizing = memoized(scene, "headroom", inputs, lambda: self._size(requests, gangs, headroom))
         self.adopt(sizing)
         gangs.conclude(sizing)
