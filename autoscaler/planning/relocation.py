@@ -91,7 +91,7 @@ def _unreplaced(scene: Scene, nodes: Sequence[str]) -> list[Pod]:
     counted: Counter[Owner] = Counter()
     pods = []
     for pod in (pod for name in nodes for pod in passengers(cluster.hosts[name].pods)):
-        if pod.ends_at and pod.owner in cluster.controllers and not scene.is_expendable(pod):
+        if pod.ends_at and pod.owner and pod.owner in cluster.controllers and not scene.is_expendable(pod):
             headcount = cluster.headcounts.get(pod.owner)
             counted[pod.owner] += 1
             if (headcount.live if headcount else 0) + counted[pod.owner] <= cluster.controllers[pod.owner].replicas:
