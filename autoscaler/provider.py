@@ -24,7 +24,10 @@ class BadConfig(ProviderError):
 
 
 class Conflict(ProviderError):
-    """The group is not as the caller saw it, and nothing more was changed. Plan again; this is no failure."""
+    """The group is not as the caller saw it, and nothing more was changed. Plan again; this is no failure.
+
+    For an obstacle that a fresh look at the group would not clear, raise `Refused`.
+    """
 
 
 class Unavailable(ProviderError):

@@ -1,5 +1,6 @@
 """Keeps the inventory current from watches, and lets our own writes show before the watches echo them."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -10,13 +11,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from autoscaler import clock
 from autoscaler.client.api import ApiClient, resource_path
 from autoscaler.client.watch import Kind, Pace, Unreadable, Watch
 from autoscaler.model.groups import NodeGroup
 from autoscaler.model.health import Freshness, Problem
 from providers.clusterapi.family import Family
 from providers.clusterapi.inventory import Inventory
-from providers.clusterapi.objects import DEPLOYMENT, MACHINE, PLURALS, POOL, SET, Key, Stored, reader
+from providers.clusterapi.membership import Membership
+from providers.clusterapi.objects import DEPLOYMENT, MACHINE, PLURALS, POOL, SET, SLOW_REMEDIATION, Key, Stored, reader
 from providers.clusterapi.scope import Scope
 
 REQUIRED = (MACHINE, SET, DEPLOYMENT)
@@ -53,7 +56,14 @@ class _Feed:
 class Cache:
     """`groups` and `problems` are replaced whole, so they are read without the lock. `groups` is None until synced."""
 
-    def __init__(self, client: ApiClient, scope: Scope, changed: Callable[[], None], pace: Pace | None = None) -> None:
+    def __init__(
+        self,
+        client: ApiClient,
+        workload: ApiClient,
+        scope: Scope,
+        changed: Callable[[], None],
+        pace: Pace | None = None,
+    ) -> None:
         self.groups: tuple[NodeGroup, ...] | None = None
         self.problems: tuple[Problem, ...] = ()
         self._client, self._scope, self._changed, self._pace = client, scope, changed, pace
@@ -63,6 +73,8 @@ class Cache:
         self._listed: set[tuple[str, str]] = set()
         self._failing_since: dict[Kind, float] = {}
         self._running = False
+        self._rebuild_at = math.inf
+        self._membership = Membership(workload, scope, self._watch_changed, pace)
         self._watches = {
             (kind, namespace): self._watch(kind, namespace) for kind in PLURALS for namespace in scope.namespaces
         }
@@ -70,19 +82,21 @@ class Cache:
     def start(self) -> None:
         with self._lock:
             self._running = True
+            self._membership.start()
             for watch in self._watches.values():
                 watch.start()
 
     def stop(self) -> None:
         with self._lock:
             self._running = False
+            self._membership.stop()
             for watch in self._watches.values():
                 watch.stop()
 
     def freshness(self) -> list[Freshness]:
         """An optional kind holds up only the start. After that, trouble with it is a problem."""
         started = self.groups is not None
-        return [
+        return self._membership.awaited() + [
             replace(watch.freshness(), synced=True, error="") if watch.kind.optional and started else watch.freshness()
             for watch in self._watches.values()
         ]
@@ -161,11 +175,13 @@ class Cache:
             for watch in self._watches.values():
                 if watch.kind.optional and watch.freshness().error and watch.kind not in self._failing_since:
                     self._failing_since[watch.kind] = time.monotonic()
-                    timer = threading.Timer(GIVE_UP_AFTER, self._watch_changed)
-                    timer.daemon = True
-                    timer.start()
+                    _after(GIVE_UP_AFTER, self._watch_changed)
                 elif not watch.freshness().error:
                     self._failing_since.pop(watch.kind, None)
+
+    def _rebuild_on_time(self) -> None:
+        with self._changing():
+            self._rebuild_at = math.inf
 
     def _given_up(self, watch: Watch[Any, Stored]) -> bool:
         now = time.monotonic()
@@ -187,6 +203,9 @@ class Cache:
 
     def _publish(self) -> None:
         inventory = self._inventory
+        # In this order, or the answer could come between the two and go unused.
+        knows_nodes = not self._membership.awaited()
+        inventory.belong_to(self._membership.clusters)
         inventory.rebuild(self._listed)
         for kind, namespace in inventory.infrastructure_kinds - self._listed:
             place = kind, self._watched(namespace)
@@ -197,7 +216,10 @@ class Cache:
                 self._listed.add((kind, namespace))
                 inventory.touch_awaiting()
         inventory.rebuild(self._listed)
-        if self.groups is not None or all(map(self._settled, self._watches.values())):
+        if self._running and inventory.outdated_at < self._rebuild_at:
+            self._rebuild_at = inventory.outdated_at
+            _after(min(self._rebuild_at - clock.now(), SLOW_REMEDIATION), self._rebuild_on_time)
+        if self.groups is not None or (knows_nodes and all(map(self._settled, self._watches.values()))):
             self.groups = inventory.groups
             self.problems = (*inventory.problems, *filter(None, map(self._problem, self._watches.values())))
 
@@ -208,3 +230,9 @@ class Cache:
             return Problem(str(watch.kind), f"groups refer to this kind, but {self._client.host} does not serve it")
         refusal = watch.problem()
         return refusal and replace(refusal, expected=watch.kind.name != PLURALS[POOL])
+
+
+def _after(seconds: float, task: Callable[[], None]) -> None:
+    timer = threading.Timer(seconds, task)
+    timer.daemon = True
+    timer.start()

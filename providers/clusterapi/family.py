@@ -1,6 +1,7 @@
 """One scalable object with all that belongs to it, and the node group that they amount to. No I/O and no clock."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,6 +23,7 @@ MANAGED_BY = "cluster.x-k8s.io/replicas-managed-by"
 HONOURS_MARKS = "nodetide.io/honours-delete-machine"
 _POOLS_THAT_HONOUR_MARKS = ("AzureMachinePool", "DevMachinePool", "DockerMachinePool")
 """A pool's provider chooses what to end. That of an AWSMachinePool has Machines, yet leaves the choice to the cloud."""
+_POOL_WITH_FINAL_MARKS = "AzureMachinePool"
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,10 @@ class Family:
     """Its kind is still being listed."""
     unreadable: Key | None = None
     """A Machine or MachineSet that could not be read, and may belong here."""
+    cluster_in_doubt: bool = False
+    """The groups belong to several Clusters, and nothing says which of them is ours."""
+    now: float = 0.0
+    """When it was put together."""
 
     @cached_property
     def live(self) -> list[Machine]:
@@ -78,18 +84,62 @@ class Family:
         return max(self.counted, len(set(self.owner.provider_ids) - ending))
 
     @property
+    def catching_up(self) -> bool:
+        """Whether a controller above our marked Machines has yet to act on the latest spec of its object.
+
+        Until it has, it may still act on an earlier one, such as a decrement that a scale-up has since undone.
+        """
+        parents = {machine.parent for machine in self.marked}
+        above = (self.owner, *(one for one in self.sets if one.key in parents))
+        return any(one.observed_generation < one.generation for one in above)
+
+    @property
     def shrinking(self) -> bool:
-        """Whether Cluster API is about to end a Machine. Taking a mark off now would let it choose another."""
+        """Whether Cluster API may be about to end a Machine. Taking a mark off now would let it choose another."""
         ordered = sum(one.replicas for one in self.sets) if self.sets else self.owner.replicas
         # A MachineSet that has yet to hear of a decrement replaces a Machine that it loses, and then ends one.
         unheard = ordered > self.owner.replicas and not self.rolling_out
-        return unheard or len(self.live) > min(self.owner.replicas, ordered)
+        return self.catching_up or unheard or len(self.live) > min(self.owner.replicas, ordered)
+
+    @property
+    def marks_are_final(self) -> bool:
+        """Azure's provider copies a mark to an object of its own, and ends the Machine even if the mark comes off."""
+        return self._pool_kind == _POOL_WITH_FINAL_MARKS
+
+    @property
+    def _pool_kind(self) -> str:
+        infrastructure = self.owner.infrastructure
+        return infrastructure.kind.partition(".")[0] if infrastructure and self.owner.key.kind == POOL else ""
+
+    @cached_property
+    def _newest_set(self) -> Scalable:
+        return max(self.sets, key=lambda one: (one.revision, one.replicas), default=self.owner)
+
+    @cached_property
+    def _holding_replicas(self) -> set[Key]:
+        """The Machines that are slow to delete, and in whose place no Machine is made until they are gone.
+
+        A MachineSet counts a Machine until it is gone, and so does a rollout, which may go over by its surge.
+        A pool's cloud counts instances by rules of its own.
+        """
+        vacant = self.owner.replicas - len(self.live)
+        if vacant <= 0 or self.owner.key.kind == POOL:
+            return set()
+        slow = [machine for machine in self.machines if machine.slow_from <= self.now]
+        current = [machine.key for machine in slow if machine.parent == self._newest_set.key]
+        outdated = [machine.key for machine in slow if machine.parent != self._newest_set.key]
+        return set((current + outdated[self.owner.max_surge :])[:vacant])
+
+    @property
+    def outdated_at(self) -> float:
+        """When the next deletion turns slow, which no event will announce."""
+        return min((one.slow_from for one in self.machines if one.slow_from > self.now), default=math.inf)
 
     @property
     def rolling_out(self) -> bool:
         if not self.sets:
             return False
-        newest = max(self.sets, key=lambda one: (one.revision, one.replicas))
+        newest = self._newest_set
         return (
             any(one.replicas or one.reported_replicas for one in self.sets if one is not newest)
             or any(machine.parent != newest.key for machine in self.live)
@@ -111,6 +161,20 @@ class Family:
         return ""
 
     @property
+    def cancel_hold(self) -> str:
+        """Why a request without a Machine cannot be given up.
+
+        Its Machine may appear at the same moment. Cluster API then ends one that has no Node or is unhealthy, so no
+        Machine with a Node may rank among those.
+        """
+        if hold := self.choice_hold:
+            return hold
+        for machine in self.live:
+            if machine.instance.node_name and not (machine.healthy or machine.mark):
+                return f"Cluster API might end Machine {machine.key.name} instead, which is unhealthy or being updated"
+        return ""
+
+    @property
     def removal_hold(self) -> str:
         if hold := self.choice_hold:
             return hold
@@ -119,6 +183,8 @@ class Family:
         if not self._honours_marks:
             return f"its provider may end another Machine than the marked one; if it never does, set {HONOURS_MARKS}"
         if self.counted != self.target:
+            if self.marked and self.shrinking:
+                return "Cluster API has yet to act on the last change of its replicas"
             return f"it has {self.counted} Machines for {self.target} replicas"
         if self.owner.key.kind == DEPLOYMENT and sum(one.replicas for one in self.sets) < self.owner.replicas:
             return "its MachineSet has not reached its size"
@@ -129,7 +195,7 @@ class Family:
         owner = self.owner
         if owner.key.kind != POOL or owner.annotations.get(HONOURS_MARKS) == "true":
             return True
-        return bool(owner.infrastructure and owner.infrastructure.kind.partition(".")[0] in _POOLS_THAT_HONOUR_MARKS)
+        return self._pool_kind in _POOLS_THAT_HONOUR_MARKS
 
     @cached_property
     def _rivals(self) -> list[Machine]:
@@ -149,13 +215,19 @@ class Family:
         return ""
 
     def _instance(self, machine: Machine) -> Instance:
+        if machine.key in self._holding_replicas:
+            return replace(machine.instance, holds_replica=True)
         hold = self.rivalry([machine])
         return replace(machine.instance, removal_hold=hold) if hold else machine.instance
 
     @property
-    def _sized_by(self) -> str:
-        """What else writes replicas, and would undo our writes."""
+    def _why_left_alone(self) -> str:
         owner = self.owner
+        if self.cluster_in_doubt:
+            return (
+                "the groups belong to several Clusters and no Node says which is this one; name it with "
+                "--node-group-auto-discovery=clusterapi:namespace=NAMESPACE,clusterName=NAME"
+            )
         if self.cluster and (owner.key.kind, owner.topology_name) in self.cluster.pinned:
             return f"the topology of Cluster {owner.cluster.name} sets its replicas"
         if owner.key.kind == POOL and owner.annotations.get(MANAGED_BY, "false") != "false":
@@ -191,9 +263,11 @@ class Family:
                 "template give its size"
             )
         pause = Pause.parse(owner.annotations.get(PAUSE_ANNOTATION, ""))
-        if self._sized_by:
-            mistakes.append(f"it is left alone, because {self._sized_by}")
-        if self._sized_by or owner.paused or (self.cluster and self.cluster.paused):
+        if owner.rollouts_paused and not pause:
+            pause = Pause.SCALE_DOWN
+        if self._why_left_alone:
+            mistakes.append(f"it is left alone, because {self._why_left_alone}")
+        if self._why_left_alone or owner.paused or (self.cluster and self.cluster.paused):
             pause = Pause.ALL
         failures = (one.failure for one in (owner, *self.sets) if one.failure and one.replicas)
         recipe = msgspec.json.encode((owner.launch, owner.node_labels, owner.taints, template), order="sorted")

@@ -1,11 +1,13 @@
 """All known Cluster API objects, linked up, so that a change rebuilds only the groups that it touches. No I/O."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from autoscaler import clock
 from autoscaler.files import BadFile, convert
 from autoscaler.model.groups import NodeGroup
 from autoscaler.model.health import Problem
@@ -20,6 +22,7 @@ from providers.clusterapi.objects import (
     Machine,
     Scalable,
     Stored,
+    cluster_of_node,
     reader,
 )
 from providers.clusterapi.scope import Scope
@@ -28,10 +31,11 @@ S = TypeVar("S", bound=Stored)
 
 
 def read_groups(
-    objects: Iterable[Mapping[str, Any]], scope: Scope
+    objects: Iterable[Mapping[str, Any]], scope: Scope, node_annotations: Iterable[Mapping[str, str]] = ()
 ) -> tuple[tuple[NodeGroup, ...], tuple[Problem, ...]]:
     """The node groups among plain objects, as in a file. Objects of other API groups and kinds are passed over."""
     inventory = Inventory(scope)
+    inventory.belong_to(frozenset(filter(None, (cluster_of_node(scope, one) for one in node_annotations))))
     for found in objects:
         group, kind = str(found.get("apiVersion")).rpartition("/")[0], str(found.get("kind"))
         if group != scope.group or kind not in PLURALS:
@@ -67,6 +71,22 @@ class Inventory:
         self._problems: dict[Key, tuple[Problem, ...]] = {}
         self._dirty: set[Key] = set()
         self._problems_dirty = False
+        self._own_clusters: frozenset[Key] = frozenset()
+        self._cluster_in_doubt = False
+        self._outdated_at: dict[Key, float] = {}
+
+    def belong_to(self, clusters: frozenset[Key]) -> None:
+        """Leave out the groups of other Clusters than these, which our Nodes name. With none, nothing is left out."""
+        if clusters != self._own_clusters:
+            self._own_clusters = clusters
+            self._cluster_in_doubt = False
+            self._dirty.update(key for key, item in self._objects.items() if isinstance(item, Scalable))
+            self._problems_dirty = True
+
+    @property
+    def outdated_at(self) -> float:
+        """When a `rebuild` is due even though no object has changed."""
+        return min(self._outdated_at.values(), default=math.inf)
 
     def get(self, key: Key) -> Stored | None:
         return self._objects.get(key)
@@ -107,28 +127,51 @@ class Inventory:
 
     def rebuild(self, listed: Set[tuple[str, str]] | None = None) -> None:
         """`listed` are those of `infrastructure_kinds` that need no more waiting for. By default, none does."""
-        groups_dirty = False
-        while self._dirty:
-            key = self._dirty.pop()
-            family = self._family(key, listed)
-            group, problems = (family.group, family.problems) if family else (None, ())
-            if family and group and family.owner.infrastructure:
-                self.infrastructure_kinds.add((family.owner.infrastructure.kind, key.namespace))
-            _set(self.families, key, family)
-            groups_dirty |= _set(self._groups, key, group)
-            self._problems_dirty |= _set(self._problems, key, problems or None)
-        if groups_dirty:
+        now = clock.now()
+        self._dirty.update(key for key, at in self._outdated_at.items() if at <= now)
+        if self._rebuild_dirty(listed, now):
+            clusters = {self.families[key].owner.cluster for key in self._groups}
+            in_doubt = not self._own_clusters and sum(cluster.name != "" for cluster in clusters) > 1
+            if in_doubt != self._cluster_in_doubt:
+                self._cluster_in_doubt = in_doubt
+                self._touch_all()
+                self._rebuild_dirty(listed, now)
             self.groups = tuple(self._groups[key] for key in sorted(self._groups))
+            self._problems_dirty = True
         if self._problems_dirty:
             self._problems_dirty = False
             self.problems = (
                 *(problem for key in sorted(self._problems) for problem in self._problems[key]),
                 *(Problem(str(key), f"cannot be read: {error}") for key, error in self._unreadable.items()),
+                *(
+                    Problem(str(cluster), "the Nodes belong to this Cluster, but no node group does")
+                    for cluster in sorted(self._own_clusters)
+                    if not self._groups
+                ),
             )
 
-    def _family(self, key: Key, listed: Set[tuple[str, str]] | None) -> Family | None:
+    def _rebuild_dirty(self, listed: Set[tuple[str, str]] | None, now: float) -> bool:
+        """Returns whether any group has changed."""
+        groups_dirty = False
+        while self._dirty:
+            key = self._dirty.pop()
+            family = self._family(key, listed, now)
+            group, problems = (family.group, family.problems) if family else (None, ())
+            if family and group and family.owner.infrastructure:
+                self.infrastructure_kinds.add((family.owner.infrastructure.kind, key.namespace))
+            _set(self.families, key, family)
+            _set(self._outdated_at, key, family.outdated_at if family and family.outdated_at < math.inf else None)
+            groups_dirty |= _set(self._groups, key, group)
+            self._problems_dirty |= _set(self._problems, key, problems or None)
+        return groups_dirty
+
+    def _family(self, key: Key, listed: Set[tuple[str, str]] | None, now: float) -> Family | None:
         owner = self._find(key, Scalable)
         if not owner or not owner.selected:
+            return None
+        cluster = owner.cluster
+        is_vouched_for = not cluster.name or self._scope.names_cluster(cluster.namespace, cluster.name)
+        if self._own_clusters and cluster not in self._own_clusters and not is_vouched_for:
             return None
         sets = self._children_of([key], Scalable)
         awaited = bool(
@@ -145,6 +188,8 @@ class Inventory:
             next(
                 (one for one in self._unreadable if one.kind in (MACHINE, SET) and one.namespace == key.namespace), None
             ),
+            cluster_in_doubt=self._cluster_in_doubt and not is_vouched_for,
+            now=now,
         )
 
     def _find(self, key: Key, kind: type[S]) -> S | None:

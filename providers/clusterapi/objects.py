@@ -1,6 +1,6 @@
 """Cluster API objects, cut down to what decides a node group, and the same whichever API version they were read in."""
 
-import re
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -8,6 +8,7 @@ from autoscaler.model.groups import Failure, Instance, InstanceState
 from autoscaler.model.nodes import Taint
 from autoscaler.model.value import Value
 from providers.clusterapi import wire
+from providers.clusterapi.failures import launch_failure
 from providers.clusterapi.marks import DELETE_MACHINE, Mark
 from providers.clusterapi.scope import Scope
 
@@ -16,12 +17,12 @@ PLURALS = {kind: f"{kind.lower()}s" for kind in (MACHINE, SET, DEPLOYMENT, POOL,
 PAUSED = "cluster.x-k8s.io/paused"
 _REVISION = "machinedeployment.clusters.x-k8s.io/revision"
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-# Reasons are no part of Cluster API's contract, and a healthy boot is not ready either. These words are how its
-# infrastructure providers name a launch that failed. InternalError only says that a controller could not look.
-_FAILED = re.compile(r"Failed|Failure|(?<!Internal)Error|Insufficient|Quota|Exhausted|OutOf|Invalid")
-# While the control plane is upgraded, every MachineSet waits, and reports that as an error. No other group could help.
-_ONLY_WAITS = '"ControlPlaneIsStable"'
-_LONGEST_MESSAGE = 300
+_UPDATING_IN_PLACE = "in-place-updates.internal.cluster.x-k8s.io/update-in-progress"
+SLOW_DELETION = 5.0
+"""Seconds after which pods no longer wait for a deleted Machine to make way for its replacement."""
+SLOW_REMEDIATION = 120.0
+"""The same for a Machine that a health check has deleted. Its drain alone takes 20 seconds or more, and buying around
+every such Machine would race the replacement that Cluster API is about to make."""
 
 
 class Key(NamedTuple):
@@ -44,6 +45,8 @@ class Scalable(Stored, frozen=True):
     """A MachineDeployment, MachineSet or MachinePool."""
 
     generation: int
+    observed_generation: int
+    """The last generation that its controller has acted on in full."""
     replicas: int
     reported_replicas: int
     selected: bool
@@ -51,6 +54,11 @@ class Scalable(Stored, frozen=True):
     cluster: Key
     infrastructure: Key | None
     paused: bool
+    """Its controller does nothing."""
+    rollouts_paused: bool
+    """A MachineDeployment's `spec.paused`. Its controller still follows `replicas`."""
+    max_surge: int
+    """How many Machines a rollout may have beyond `replicas`."""
     revision: int
     topology_name: str
     annotations: Mapping[str, str]
@@ -66,6 +74,8 @@ class Machine(Stored, frozen=True):
     parent: Key | None
     instance: Instance
     deleting: bool
+    slow_from: float
+    """When its deletion begins to count as slow. Infinite if it is not being deleted."""
     marked: bool
     """By anyone."""
     mark: Mark | None
@@ -73,7 +83,7 @@ class Machine(Stored, frozen=True):
     old_style: bool
     """It lacks the conditions that came with Cluster API 1.9, as does one that is too new to have a status."""
     healthy: bool
-    """Tells only if it is in the old style."""
+    """False if a MachineSet that shrinks might prefer it to the other unmarked Machines."""
 
 
 class Cluster(Stored, frozen=True):
@@ -103,8 +113,13 @@ def _stored(kind: str, meta: wire.Meta) -> tuple[Key, str, str]:
     return Key(kind, meta.namespace, meta.name), meta.uid, meta.resource_version
 
 
-def _paused(found: wire.Scalable | wire.Cluster) -> bool:
-    return found.spec.paused or PAUSED in found.metadata.annotations or bool(found.metadata.deletion_timestamp)
+def cluster_of_node(scope: Scope, annotations: Mapping[str, str]) -> Key | None:
+    namespace, name = annotations.get(scope.key("cluster-namespace")), annotations.get(scope.key("cluster-name"))
+    return Key(CLUSTER, namespace, name) if namespace and name else None
+
+
+def _paused(meta: wire.Meta) -> bool:
+    return PAUSED in meta.annotations or bool(meta.deletion_timestamp)
 
 
 def _parent(meta: wire.Meta, *kinds: str) -> Key | None:
@@ -119,16 +134,20 @@ def _scalable(scope: Scope, found: wire.Scalable) -> Scalable:
     revision = meta.annotations.get(_REVISION, "")
     topology_label = f"topology.cluster.x-k8s.io/{'pool' if found.kind == POOL else 'deployment'}-name"
     selected = not parent and scope.selects(meta.namespace, cluster, meta.labels)
+    replicas = 1 if spec.replicas is None else spec.replicas
     return Scalable(
         *_stored(found.kind, meta),
         generation=meta.generation,
-        replicas=1 if spec.replicas is None else spec.replicas,
+        observed_generation=found.status.observed_generation,
+        replicas=replicas,
         reported_replicas=found.status.replicas,
         selected=selected,
         parent=parent,
         cluster=Key(CLUSTER, meta.namespace, cluster),
         infrastructure=Key(f"{ref.kind}.{ref_group}", meta.namespace, ref.name) if ref.kind and ref_group else None,
-        paused=_paused(found),
+        paused=_paused(meta),
+        rollouts_paused=spec.paused,
+        max_surge=_max_surge(spec.strategy or spec.rollout.strategy, replicas),
         revision=int(revision) if revision.isdecimal() and len(revision) < 20 else 0,
         topology_name=meta.labels.get(topology_label, ""),
         annotations={key: text for key, text in meta.annotations.items() if selected and key != _LAST_APPLIED},
@@ -143,8 +162,18 @@ def _scalable(scope: Scope, found: wire.Scalable) -> Scalable:
             *spec.failure_domains,
         ),
         provider_ids=spec.provider_ids,
-        failure=_failure(found.status, "InfrastructureReady" if found.kind == POOL else "MachinesCreated"),
+        failure=launch_failure(found.status, "InfrastructureReady" if found.kind == POOL else "MachinesCreated"),
     )
+
+
+def _max_surge(strategy: wire.Strategy, replicas: int) -> int:
+    surge = strategy.rolling_update.max_surge
+    if strategy.type == "OnDelete":
+        return 0
+    if isinstance(surge, int):
+        return surge
+    percent = surge.removesuffix("%")
+    return math.ceil(replicas * int(percent) / 100) if percent.isdecimal() and len(percent) < 10 else 0
 
 
 def _reaches_nodes(label: str) -> bool:
@@ -158,7 +187,7 @@ def _machine(scope: Scope, found: wire.Machine) -> Machine:
     meta, node = found.metadata, found.status.node_ref.name
     text = meta.annotations.get(scope.key(DELETE_MACHINE))
     mark = Mark.parse(text or "")
-    failure = None if node else _failure(found.status, "InfrastructureReady")
+    failure = None if node else launch_failure(found.status, "InfrastructureReady")
     if meta.deletion_timestamp or mark:
         state = InstanceState.DELETING
     elif node:
@@ -170,10 +199,11 @@ def _machine(scope: Scope, found: wire.Machine) -> Machine:
         parent=_parent(meta, SET, POOL),
         instance=Instance(f"{meta.namespace}/{meta.name}", state, found.spec.provider_id, node, failure),
         deleting=bool(meta.deletion_timestamp),
+        slow_from=_slow_from(found),
         marked=text is not None,
         mark=mark,
         old_style=found.api_version.endswith("/v1beta1") and found.status.v1beta2 is None,
-        healthy=_is_healthy(found.status),
+        healthy=_is_healthy(found.status) and _UPDATING_IN_PLACE not in meta.annotations,
     )
 
 
@@ -184,16 +214,11 @@ def _is_healthy(status: wire.Status) -> bool:
     return bool(status.node_ref.name) and not failed and all(one.status == "True" for one in checks)
 
 
-def _failure(status: wire.Status, condition_type: str) -> Failure | None:
-    reports = [report for report in (status, status.deprecated.v1beta1, status.v1beta2) if report]
-    for report in reports:
-        if report.failure_message or report.failure_reason:
-            return Failure(report.failure_reason or "ProvisioningFailed", report.failure_message[:_LONGEST_MESSAGE])
-    for one in (one for report in reports for one in report.conditions):
-        unmet = (one.type, one.status) == (condition_type, "False") and _ONLY_WAITS not in one.message
-        if unmet and (one.severity == "Error" or _FAILED.search(one.reason)):
-            return Failure(one.reason or "ProvisioningFailed", one.message[:_LONGEST_MESSAGE])
-    return None
+def _slow_from(found: wire.Machine) -> float:
+    if not found.metadata.deletion_timestamp:
+        return math.inf
+    remediated = any((one.type, one.status) == ("HealthCheckSucceeded", "False") for one in found.status.conditions)
+    return found.metadata.deletion_timestamp.timestamp() + (SLOW_REMEDIATION if remediated else SLOW_DELETION)
 
 
 def _cluster(_: Scope, found: wire.Cluster) -> Cluster:
@@ -201,7 +226,7 @@ def _cluster(_: Scope, found: wire.Cluster) -> Cluster:
     kinds = {DEPLOYMENT: workers.machine_deployments, POOL: workers.machine_pools}
     return Cluster(
         *_stored(CLUSTER, meta),
-        paused=_paused(found),
+        paused=found.spec.paused or _paused(meta),
         pinned=frozenset((kind, one.name) for kind, some in kinds.items() for one in some if one.replicas is not None),
     )
 

@@ -18,7 +18,7 @@ from autoscaler.model.health import Freshness, Problem
 from autoscaler.provider import BadConfig, Conflict, ProviderContext, ProviderError, Refused, Unavailable
 from providers.clusterapi.cache import Cache
 from providers.clusterapi.family import Family
-from providers.clusterapi.objects import Key
+from providers.clusterapi.objects import POOL, Key
 from providers.clusterapi.removal import Remover, current_group, expect_minimum, expect_target
 from providers.clusterapi.scope import Scope
 from providers.clusterapi.writer import Writer
@@ -26,8 +26,6 @@ from providers.clusterapi.writer import Writer
 log = logging.getLogger(__name__)
 
 CLOSE_WITHIN = 1.8
-REMOVAL_HEAD_START = 2.0
-"""Seconds that a scale-up gives Cluster API to act on a decrement, which it would otherwise cancel out."""
 
 
 def connect(context: ProviderContext, pace: Pace | None = None) -> "ClusterApi":
@@ -40,7 +38,8 @@ def connect(context: ProviderContext, pace: Pace | None = None) -> "ClusterApi":
         raise BadConfig(str(error)) from error
     except BadCredentials as error:
         raise BadConfig(f"the management cluster (--cloud-config): {error}") from error
-    return ClusterApi(management, context.workload, scope, Cache(management, scope, context.changed, pace))
+    cache = Cache(management, context.workload, scope, context.changed, pace)
+    return ClusterApi(management, context.workload, scope, cache)
 
 
 class ClusterApi:
@@ -83,10 +82,13 @@ class ClusterApi:
             expect_target(family, group.target)
             if target > (most := current_group(family).max):
                 raise Refused(f"{group.id}: {target} is over the maximum, {most}")
+            # A pool's provider does not report which generation it has seen. If a scale-up undid a decrement, we could
+            # never tell when the marks may come off.
+            if family.owner.key.kind == POOL and family.marked and len(family.live) > family.owner.replicas:
+                raise Unavailable(f"{group.id}: its provider has yet to end the Machines of the last scale-down")
             return True
 
         with self._writing(group) as key:
-            self._cache.wait_for(lambda: not self._writer.family(key).marked, REMOVAL_HEAD_START)
             self._writer.scale(key, target, Priority.SCALE_UP, needed)
 
     def cancel(self, group: NodeGroup, target: int) -> None:
@@ -98,8 +100,9 @@ class ClusterApi:
             expect_minimum(current_group(family), target)
             if target < (filled := family.most_instances):
                 raise Conflict(f"{group.id} has {filled} instances, so a target of {target} would end one")
-            if family.choice_hold:
-                raise Conflict(f"{group.id}: {family.choice_hold}")
+            # Not a conflict: it may last for days, and planning again would only lead to the same call.
+            if family.cancel_hold:
+                raise Refused(f"{group.id}: {family.cancel_hold}")
             return True
 
         with self._writing(group) as key:
@@ -125,7 +128,7 @@ class ClusterApi:
         for family in self._cache.families():
             for machine in family.marked:
                 if str(machine.key) == leftover:
-                    if self._writer.reread_for_marks(family.owner.key).shrinking:
+                    if family.marks_are_final or self._writer.reread_for_marks(family.owner.key).shrinking:
                         raise Conflict(f"{leftover} is about to be deleted; without its mark, another Machine might be")
                     self._writer.unmark(machine.key)
 

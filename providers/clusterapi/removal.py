@@ -5,7 +5,8 @@ Marks and replicas are in different objects, so the order is what keeps this saf
 1. Mark every Machine of the batch.
 2. Wait until the watch shows the marks. Then the cache is at least that fresh, and most likely Cluster API's is too.
 3. Check the group again, and lower replicas in one conditional write to an absolute number.
-4. Take the marks off only when that write cannot be applied any more, and no Machine is about to be chosen.
+4. Take the marks off only when that write cannot be applied any more, and no Machine is about to be chosen. A later
+   scale-up does not settle that: each controller must first report that it has acted on its object's latest generation.
 """
 
 import logging
@@ -99,14 +100,14 @@ class Remover:
     def settle(self, key: Key, drained: Set[str] = frozenset()) -> None:
         """Finish or undo what left marks in a group. Nodes of `drained` instances are known to be fit for removal."""
         family = self._writer.family(key)
-        if not family.undecided and (not family.marked or family.shrinking):
+        if not family.undecided and (not family.marked or family.shrinking or family.marks_are_final):
             return
         family = self._writer.reread_for_marks(key)
         undecided = family.undecided
         if not undecided:
             self._doubts.pop(key, None)
-            if family.marked and not family.shrinking:
-                log.warning("%s keeps %d marked Machines after all; unmarking them", key, len(family.marked))
+            if family.marked and not (family.shrinking or family.marks_are_final):
+                log.info("%s keeps %d marked Machines after all; unmarking them", key, len(family.marked))
                 self._unmark([machine.key for machine in family.marked])
             return
         batch = undecided[0].mark
@@ -165,8 +166,11 @@ class Remover:
         """Marks that cannot be taken off now still show in the cache, so `settle` comes back to them."""
         self._doubts.pop(key, None)
         family = self._cache.family(key)
-        # If replicas went down all the same, a Machine is going to end, and it had better be a drained one.
-        if not (family and family.owner.replicas < batch.before and family.shrinking):
+        if family and family.marks_are_final:
+            return
+        # With a new generation, replicas may have gone down all the same, if only for a moment. Then a Machine may be
+        # about to end, and it had better be a drained one. `settle` waits for the controllers to tell.
+        if not family or family.owner.generation == batch.generation:
             self._unmark(machines)
 
     def _unmark(self, machines: list[Key]) -> None:

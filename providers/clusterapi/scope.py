@@ -54,6 +54,14 @@ class Scope(Value, frozen=True):
         names = sorted({selector.namespace for selector in self.selectors})
         return tuple(names) if names and all(names) else ("",)
 
+    @property
+    def names_every_cluster(self) -> bool:
+        """Whether the flags leave no doubt about which Clusters are meant."""
+        return bool(self.selectors) and all(selector.cluster for selector in self.selectors)
+
+    def names_cluster(self, namespace: str, name: str) -> bool:
+        return any(one.namespace in ("", namespace) and one.cluster == name for one in self.selectors)
+
     def selects(self, namespace: str, cluster: str, labels: Mapping[str, str]) -> bool:
         return not self.selectors or any(
             one.namespace in ("", namespace) and one.cluster in ("", cluster) and one.labels.items() <= labels.items()

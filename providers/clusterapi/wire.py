@@ -1,5 +1,6 @@
 """The fields of Cluster API objects that we read. One set of types covers v1beta1 and v1beta2."""
 
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -24,7 +25,7 @@ class Meta(Wire, frozen=True):
     uid: str = ""
     resource_version: str = ""
     generation: int = 0
-    deletion_timestamp: str | None = None
+    deletion_timestamp: datetime | None = None
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     owner_references: tuple[Reference, ...] = ()
@@ -53,6 +54,7 @@ class Status(Report, frozen=True):
 
     v1beta2: Report | None = None
     deprecated: Deprecated = Deprecated()
+    observed_generation: int = 0
     replicas: int = 0
     node_ref: Reference = Reference()
 
@@ -76,10 +78,26 @@ class Template(Wire, frozen=True):
     spec: MachineSpec = MachineSpec()
 
 
+class RollingUpdate(Wire, frozen=True):
+    max_surge: int | str = 1
+
+
+class Strategy(Wire, frozen=True):
+    type: str = ""
+    rolling_update: RollingUpdate = RollingUpdate()
+
+
+class Rollout(Wire, frozen=True):
+    strategy: Strategy = Strategy()
+
+
 class ScalableSpec(Wire, frozen=True):
     cluster_name: str = ""
     replicas: int | None = None
     paused: bool = False
+    rollout: Rollout = Rollout()
+    strategy: Strategy | None = None
+    """Where v1beta1 has `rollout.strategy`."""
     template: Template = Template()
     failure_domains: tuple[str, ...] = ()
     provider_ids: tuple[str, ...] = msgspec.field(default=(), name="providerIDList")
@@ -121,6 +139,10 @@ class ClusterSpec(Wire, frozen=True):
 class Cluster(Wire, frozen=True):
     metadata: Meta
     spec: ClusterSpec = ClusterSpec()
+
+
+class Node(Wire, frozen=True):
+    metadata: Meta
 
 
 class NodeInfo(Wire, frozen=True):

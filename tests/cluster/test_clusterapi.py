@@ -36,7 +36,7 @@ def test_a_readable_template_and_cluster_count_from_the_first_answer(cluster, be
     started = bench.start()
     group = only(started)
     assert (group.template.capacity["cpu"], group.template.labels[ARCH], group.pause) == (8000, "arm64", Pause.ALL)
-    assert (started.problems(), bench.requests()) == ((), 13)
+    assert (started.problems(), bench.requests()) == ((), 15)
     with pytest.raises(Conflict, match="paused"):
         started.grow(group, 1)
 
@@ -70,7 +70,16 @@ def test_every_namespace_that_a_flag_names_is_watched_and_no_other(cluster, benc
         cluster.add_group("w", namespace=namespace)
     started = bench.start(node_group_auto_discovery=("clusterapi:namespace=x", "clusterapi:namespace=y"))
     assert [group.id for group in started.groups()] == ["MachineDeployment/x/w", "MachineDeployment/y/w"]
-    assert {one.namespace for one in cluster.audit.requests() if one.resource} == {"x", "y"}
+    assert {one.namespace for one in cluster.audit.requests() if one.resource not in ("", "nodes")} == {"x", "y"}
+
+
+def test_the_first_node_to_join_says_which_of_several_clusters_is_ours(cluster, bench):
+    ours, _ = cluster.add_group("ours"), cluster.add_group("theirs", cluster="other")
+    started = bench.start()
+    assert [group.pause for group in started.groups()] == [Pause.ALL] * 2
+    cluster.capi.scale(ours, 1)
+    wait_for(lambda: [(group.id, group.pause) for group in started.groups()] == [(ours.id, Pause.NONE)])
+    assert only(bench.start()).id == ours.id
 
 
 @pytest.mark.parametrize(

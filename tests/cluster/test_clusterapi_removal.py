@@ -7,9 +7,10 @@ import pytest
 from autoscaler.model.groups import InstanceState
 from autoscaler.model.nodes import HARD_TAINT
 from autoscaler.provider import Conflict, Refused, Unavailable
-from providers.clusterapi import provider, removal
+from providers.clusterapi import objects, provider, removal
 from tests.cluster.clusterapi_bench import Bench, both_versions, meanwhile, only
 from tests.rig import CAPI, DELETE_MARK, rule, taint, wait_for
+from tests.rig.builders import condition
 
 
 @pytest.fixture
@@ -219,15 +220,93 @@ def test_marks_stay_while_cluster_api_has_yet_to_act_on_the_decrement(cluster, b
     wait_for(lambda: (group.victims, group.history) == (["w-001", "w-002"], [4, 3, 2]))
 
 
-def test_a_decrement_that_a_scale_up_cancelled_out_frees_its_machine(cluster, bench, monkeypatch):
-    monkeypatch.setattr(provider, "REMOVAL_HEAD_START", 0)
+def test_a_decrement_that_a_scale_up_cancelled_out_frees_its_machine_once_the_controllers_have_seen_both(
+    cluster, bench
+):
     group = cluster.add_group("w", 2)
     bench.freeze()
     started = bench.start()
     remove(started, "w-001")
     started.grow(only(started), 2)
     started.recover()
-    assert (bench.marked(), states(started), only(started).target, group.victims) == ([], ["running"] * 2, 2, [])
+    assert (bench.marked(), states(started)) == (["w-001"], ["running", "deleting"])
+    with pytest.raises(Conflict, match="about to be deleted"):
+        started.clean("Machine/default/w-001")
+    bench.freeze(False)
+    wait_for(lambda: started.recover() or not bench.marked())
+    assert (states(started), only(started).target, group.victims) == (["running"] * 2, 2, [])
+
+
+@pytest.mark.parametrize("kind", ["MachineDeployment", "MachineSet"])
+def test_slow_controllers_that_act_on_a_cancelled_decrement_still_find_the_mark(cluster, bench, kind):
+    cluster.grant(rule(CAPI, "machinesets/scale", "update"))
+    group = cluster.add_group("w", 3, kind=kind, controller_seconds=0.7)
+    started = bench.start()
+    remove(started, "w-002")
+    wait_for(lambda: group.replicas == 2)
+    started.grow(only(started), 3)
+    wait_for(lambda: started.recover() or states(started) == ["running"] * 3)
+    wait_for(lambda: cluster.management.get(kind, "w")["status"]["observedGeneration"] == 3)
+    assert group.unmarked_victims == []
+
+
+def test_marks_stay_if_somebody_undoes_a_decrement_whose_answer_was_lost(cluster, bench):
+    group = cluster.add_group("w", 3)
+    bench.freeze()
+    started = bench.start()
+
+    def lose_and_undo(call):
+        cluster.capi.scale(group, 2)
+        cluster.capi.scale(group, 3)
+
+    with bench.intercept(lose_and_undo, times=1), pytest.raises(Conflict):
+        remove(started, "w-001")
+    assert bench.marked() == ["w-001"]
+
+
+def test_a_pool_does_not_grow_until_its_provider_has_acted_on_a_decrement(cluster, bench):
+    group = cluster.add_group("w", 2, kind="MachinePool")
+    bench.freeze()
+    started = bench.start()
+    remove(started, "w-001")
+    with pytest.raises(Unavailable, match="yet to end"):
+        started.grow(only(started), 2)
+    bench.freeze(False)
+    wait_for(lambda: len(only(started).instances) == 1)
+    started.grow(only(started), 2)
+    assert group.victims == ["w-001"]
+
+
+def test_the_mark_stays_on_a_machine_that_azure_will_end_anyway(cluster, bench):
+    group = cluster.add_group("w", 2, kind="MachinePool")
+    cluster.capi.patch(group, {"spec": {"template": {"spec": {"infrastructureRef": {"kind": "AzureMachinePool"}}}}})
+    started = bench.start()
+    with bench.intercept(lambda call: call.answer(403)), pytest.raises(Refused):
+        remove(started, "w-001")
+    assert (bench.marked(), states(started)) == (["w-001"], ["running", "deleting"])
+
+
+@pytest.mark.parametrize("rival", ["marked", "unhealthy"])
+def test_a_request_is_not_given_up_while_a_machine_with_a_node_could_go_instead(cluster, bench, rival):
+    cluster.add_group("w", 1)
+    bench.freeze()
+    if rival == "marked":
+        annotate(cluster, "w-000", "yes")
+    else:
+        unhealthy = {"status": {"conditions": [condition("NodeHealthy", False, "NodeNotHealthy")]}}
+        cluster.management.patch("Machine", "w-000", unhealthy, subresource="status")
+    started = bench.start()
+    started.grow(only(started), 2)
+    with pytest.raises(Refused, match="w-000"):
+        started.cancel(only(started), 1)
+
+
+def test_a_deletion_that_turns_slow_is_reported_without_any_event(cluster, bench, monkeypatch):
+    monkeypatch.setattr(objects, "SLOW_DELETION", 2)
+    cluster.add_group("w", 1, delete_seconds=600)
+    started = bench.start()
+    cluster.management.delete("Machine", "w-000")
+    wait_for(lambda: only(started).instances[0].holds_replica)
 
 
 def test_closing_in_the_middle_of_marking_leaves_no_mark(cluster, bench, monkeypatch):

@@ -9,6 +9,7 @@ from tests.rig.groups import DELETE_MARK, PAUSED, REVISION, scalable_object, sca
 from tests.rig.machines import SimulatedMachine, victim_order
 
 _HOOKS = (f"pre-drain.delete.hook.machine.{CAPI}/", f"pre-terminate.delete.hook.machine.{CAPI}/")
+_DRAIN_AGAIN_AFTER = 0.5
 
 
 class GroupController:
@@ -23,6 +24,7 @@ class GroupController:
         self._machines = {}
         self._serial = itertools.count()
         self._end_at = {}
+        self._reading = {}
         self._surge = 0
         self._settling = True
 
@@ -58,6 +60,7 @@ class GroupController:
         scalable = self._scalable()
         if not self._settling and self._paused(scalable):
             return
+        scalable = self._as_read(scalable)
         if self.group.kind == "MachinePool" and not self.group.pool_machines:
             self._size_bare_pool(scalable["spec"]["replicas"])
         else:
@@ -70,6 +73,22 @@ class GroupController:
 
     def _scalable(self):
         return self._admin.get(self.group.kind, self.group.name, self.group.namespace)
+
+    def _as_read(self, obj):
+        """The version of an object that its controller acts on now. A slow one finishes with the version that it has
+        read, and only then reads the latest."""
+        if not self.group.controller_seconds:
+            return obj
+        uid, now = obj["metadata"]["uid"], time.monotonic()
+        current, upcoming, due = self._reading.get(uid, (obj, None, 0))
+        if upcoming and now >= due:
+            current, upcoming = upcoming, None
+        if not upcoming and obj["metadata"]["generation"] > current["metadata"]["generation"]:
+            upcoming, due = obj, now + self.group.controller_seconds
+        if upcoming:
+            self._later(self.reconcile, due - now)
+        self._reading[uid] = current, upcoming, due
+        return current | {"status": obj.get("status", {})}
 
     def _paused(self, scalable):
         cluster = self._admin.find("Cluster", self.group.cluster, self.group.namespace)
@@ -100,9 +119,9 @@ class GroupController:
         for each in sets if excess > 0 else sets[-1:]:
             if cut := min(excess, each["spec"]["replicas"]):
                 excess -= cut
-                each["spec"]["replicas"] -= cut
-                self._patch("MachineSet", each["metadata"]["name"], {"spec": {"replicas": each["spec"]["replicas"]}})
-        return sets
+                change = {"spec": {"replicas": each["spec"]["replicas"] - cut}}
+                each.update(self._patch("MachineSet", each["metadata"]["name"], change))
+        return [self._as_read(each) for each in sets]
 
     def _size_owners(self, scalable):
         owners = self._spread(scalable["spec"]["replicas"]) if self.group.kind == "MachineDeployment" else [scalable]
@@ -143,13 +162,25 @@ class GroupController:
                 machine.create_object(owner)
             machine.launch()
             machine.join(warm=True)
+            machine.name_node()
             return machine
         stocked, joins = not self.group.out_of_stock, not self.group.never_joins
         self._later(lambda: self._boot(machine, stocked, joins), self.group.boot_seconds)
         if owner:
             machine.create_object(owner)
             machine.report_provisioning()
+            if self.group.node_startup_timeout:
+                self._later(lambda: self._check_health(machine), self.group.node_startup_timeout)
         return machine
+
+    def _check_health(self, machine):
+        if not (machine.joined or machine.ending):
+            machine.fail_health_check()
+            self._admin.delete("Machine", machine.name, self.group.namespace)
+
+    def _name_node(self, machine):
+        machine.name_node()
+        self._later(self.reconcile, 0)
 
     def _boot(self, machine, stocked, joins):
         group = self.group
@@ -161,6 +192,7 @@ class GroupController:
         machine.launch()
         if joins:
             machine.join(warm=False)
+            self._later(lambda: self._name_node(machine), group.naming_seconds)
             if taint := group.startup_taint:
                 self._later(lambda: machine.lift_startup_taint(taint["key"]), group.startup_seconds)
             if group.gpu_seconds:
@@ -188,14 +220,17 @@ class GroupController:
             self._end_at[machine.name] = time.monotonic() + self.group.delete_seconds
         if (remaining := self._end_at[machine.name] - time.monotonic()) > 0:
             self._later(self.reconcile, remaining)
+        elif self.group.drains and not machine.drain():
+            self._later(self.reconcile, _DRAIN_AGAIN_AFTER)
         elif not any(key.startswith(_HOOKS) for key in meta.get("annotations", {})):
             machine.end()
 
     def _report(self, obj, machines):
         ready = sum(machine.joined and not machine.ending for machine in machines)
         status = {"replicas": len(machines), "readyReplicas": ready, "availableReplicas": ready}
+        status["observedGeneration"] = obj["metadata"]["generation"]
         if not status.items() <= obj.get("status", {}).items():
             self._patch(obj["kind"], obj["metadata"]["name"], {"status": status}, "status")
 
     def _patch(self, kind, name, change, subresource=""):
-        self._admin.patch(kind, name, change, self.group.namespace, subresource)
+        return self._admin.patch(kind, name, change, self.group.namespace, subresource)

@@ -55,6 +55,16 @@ class Group:
     gpu_seconds: float = 0
     """How long after joining a node reports its GPUs."""
     delete_seconds: float = 0.2
+    drains: bool = False
+    """A deleted Machine's Node is cordoned and its pods are evicted first, for as long as their budgets require.
+    Off, those pods are cut off at once and recorded as lost."""
+    naming_seconds: float = 0.05
+    """How long after joining a Node is named by its Machine, and loses Cluster API's `uninitialized` taint."""
+    node_startup_timeout: float | None = None
+    """A health check deletes a Machine that has no Node after so many seconds."""
+    controller_seconds: float = 0
+    """How long each controller takes from reading its object to acting on what it read. The real ones reconcile an
+    object at most once a second, and take longer under load."""
 
     # The record.
     history: list = field(default_factory=list, init=False)

@@ -6,11 +6,12 @@ Each step may be repeated, because an API server can go away in the middle of it
 import contextlib
 
 from api.sandbox.admin import AdminError
-from tests.rig.builders import GPU, condition, node, owner_reference
+from tests.rig.builders import GPU, condition, node, owner_reference, taint
 from tests.rig.crds import CAPI
 from tests.rig.groups import DELETE_MARK, machine_spec
 
 _STOCK_OUT = "the simulated cloud has no instance of this type left"
+UNINITIALIZED = f"node.{CAPI}/uninitialized"
 
 
 def victim_order(machines, policy, before_1_9=False):
@@ -81,6 +82,7 @@ class SimulatedMachine:
         self.launched = True
 
     def join(self, warm):
+        """The kubelet's part. Cluster API's is `name_node`."""
         group = self._group
         options = {"cpu": group.cpu, "memory": group.memory, "gpus": group.gpus, "taints": group.taints, **group.real}
         options["labels"] = {"kubernetes.io/arch": group.arch, **group.node_labels, **options.get("labels", {})}
@@ -88,21 +90,34 @@ class SimulatedMachine:
         if self._has_object:
             origin[f"{CAPI}/machine"] = self.name
         options["annotations"] = origin | options.get("annotations", {})
+        if not warm:
+            options["taints"] = [*options["taints"], taint(UNINITIALIZED)]
         if not warm and group.startup_taint:
             options["taints"] = [*options["taints"], group.startup_taint]
         if not warm and group.gpu_seconds:
             options["gpus"] = 0
         if not self._workload.find("Node", self.name):
             self._workload.create(node(self.name, **{"providerID": self.provider_id, **options}))
+
+    def name_node(self):
+        if self.ending:
+            return
         reference = {"name": self.name} | ({"apiVersion": "v1", "kind": "Node"} if self._version == "v1beta1" else {})
         healthy = [condition(kind, True, "Ready") for kind in ("InfrastructureReady", "NodeHealthy")]
         self._report("Running", healthy, nodeRef=reference)
         self.joined = True
+        self.lift_startup_taint(UNINITIALIZED)
+
+    def fail_health_check(self):
+        self._report("Provisioned", [condition("HealthCheckSucceeded", False, "NodeStartupTimeout")])
 
     def lift_startup_taint(self, key):
         while True:
-            found = self._workload.get("Node", self.name)
-            kept = [taint for taint in found["spec"].get("taints", ()) if taint["key"] != key]
+            found = self._workload.find("Node", self.name)
+            taints = found["spec"].get("taints", []) if found else []
+            kept = [each for each in taints if each["key"] != key]
+            if kept == taints:
+                return
             change = {"metadata": {"resourceVersion": found["metadata"]["resourceVersion"]}, "spec": {"taints": kept}}
             try:
                 self._workload.patch("Node", self.name, change)
@@ -118,6 +133,19 @@ class SimulatedMachine:
 
     def report_deleting(self):
         self._patch({"status": {"phase": "Deleting"}}, "status")
+
+    def drain(self):
+        """One attempt. Returns whether the Node is empty."""
+        if self._workload.find("Node", self.name):
+            self._workload.patch("Node", self.name, {"spec": {"unschedulable": True}})
+        pods = list(filter(_matters, self._workload.items("Pod", fields=f"spec.nodeName={self.name}")))
+        for meta in (pod["metadata"] for pod in pods if "deletionTimestamp" not in pod["metadata"]):
+            eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": meta["name"]}}
+            with contextlib.suppress(AdminError):
+                self._workload.call(
+                    "POST", f"/api/v1/namespaces/{meta['namespace']}/pods/{meta['name']}/eviction", eviction
+                )
+        return not pods
 
     def end(self):
         pods = self._workload.items("Pod", fields=f"spec.nodeName={self.name}")

@@ -65,6 +65,7 @@ class Workload:
 
         def add(name, size=0, **options):
             timing = {"boot_seconds": random.uniform(0.2, 2.5), "delete_seconds": random.uniform(0.2, 1.5)}
+            timing |= {"controller_seconds": random.uniform(0.3, 2), "naming_seconds": random.uniform(0.05, 1)}
             return cluster.add_group(name, size, max=20, **timing, **options)
 
         self.pool = Tenant(add("pool", kind="MachinePool"), 1, (0, 0), (1, 3))

@@ -1,10 +1,12 @@
 import contextlib
+from datetime import UTC, datetime
 
 import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from autoscaler import clock
 from autoscaler.model.groups import InstanceState, Pause
 from autoscaler.model.nodes import ARCH, OS, Taint
 from autoscaler.model.units import GIB
@@ -22,6 +24,7 @@ REVISION = "machinedeployment.clusters.x-k8s.io/revision"
 REFERENCE = {"apiGroup": INFRASTRUCTURE, "kind": "ToyMachineTemplate", "name": "small"}
 OTHER_SECRET = {"infrastructureRef": REFERENCE, "bootstrap": {"dataSecretName": "other"}}
 JOINED = {"nodeRef": {"name": "node"}}
+LONG_AGO = "2020-01-01T00:00:00Z"
 
 
 def thing(kind, name, owner=None, annotations=None, spec=None, status=None, group=CAPI, **meta):
@@ -188,7 +191,8 @@ def test_another_api_group_changes_the_prefix_of_the_bounds():
         ([scalable({MANAGED_BY: ""}, kind="MachinePool")], Pause.ALL),
         ([scalable({MANAGED_BY: "false"}, kind="MachinePool")], Pause.NONE),
         ([scalable({MANAGED_BY: "external-autoscaler"})], Pause.NONE),
-        ([scalable(spec={"paused": True})], Pause.ALL),
+        ([scalable(spec={"paused": True})], Pause.SCALE_DOWN),
+        ([scalable({"nodetide.io/pause": "all"}, spec={"paused": True})], Pause.ALL),
         ([scalable(), thing("Cluster", "c", spec={"paused": True})], Pause.ALL),
         (
             [
@@ -217,7 +221,20 @@ def test_what_pauses_a_group(objects, pause):
         (not_ready("NoRoom", severity="Error"), "failed"),
         ({"failureMessage": "no stock"}, "failed"),
         ({"deprecated": {"v1beta1": {"failureMessage": "no stock"}}}, "failed"),
-        ({"v1beta2": not_ready("CloningFailed")}, "failed"),
+        ({"v1beta2": not_ready("InstanceProvisionFailed")}, "failed"),
+        (not_ready("CloningFailed", severity="Warning"), "creating"),
+        (not_ready("PoweringOnFailed"), "creating"),
+        (not_ready("ScaleSetModelOutOfDate"), "creating"),
+        (not_ready("SecurityGroupsSyncFailed", severity="Error"), "creating"),
+        (not_ready("InstanceProvisionFailed", severity="Error", message="api error RequestLimitExceeded"), "creating"),
+        (
+            not_ready("OddFailure") | {"deprecated": {"v1beta1": not_ready("OddFailure", severity="Warning")}},
+            "creating",
+        ),
+        (not_ready("OddFailure") | {"deprecated": {"v1beta1": not_ready("Waiting", severity="Info")}}, "failed"),
+        (not_ready("CloningFailed", severity="Warning", message="Insufficient disk space on datastore"), "failed"),
+        (not_ready("NotReady", message="* VMRunning: ZonalAllocationFailed"), "failed"),
+        (not_ready("NotReady", message="InsufficientInstanceCapacity"), "failed"),
         (JOINED | not_ready("InstanceProvisionFailed"), "running"),
     ],
 )
@@ -232,7 +249,10 @@ def test_a_set_that_cannot_make_machines_fails_the_unfilled_part():
     assert not group_of(scalable(replicas=2), failing, machine(), machine("n")).launch_failure
 
 
-@pytest.mark.parametrize(("check", "fails"), [("ControlPlaneIsStable", False), ("KubernetesVersionSkew", True)])
+@pytest.mark.parametrize(
+    ("check", "fails"),
+    [("ControlPlaneIsStable", False), ("ControlPlaneVersionSkew", False), ("KubernetesVersionSkew", True)],
+)
 def test_waiting_for_the_control_plane_is_no_failed_launch(check, fails):
     message = f'it has to wait ("{check}" preflight check failed)'
     status = not_ready("PreflightCheckFailed", "MachinesCreated", severity="Error", message=message)
@@ -245,14 +265,14 @@ def test_waiting_for_the_control_plane_is_no_failed_launch(check, fails):
     [
         ([machine_set(1), machine()], ""),
         ([machine_set(0), machine_set(1, 2), machine(owner="MachineSet/a-2")], ""),
-        ([machine_set(1), machine(), machine("going", deletionTimestamp="now")], ""),
+        ([machine_set(1), machine(), machine("going", deletionTimestamp=LONG_AGO)], ""),
         ([machine_set(1, 9), machine_set(1, 10), machine(owner="MachineSet/a-10")], "a rollout"),
         ([machine_set(0, status={"replicas": 1}), machine_set(1, 2), machine(owner="MachineSet/a-2")], "a rollout"),
         ([machine_set(1, spec={"template": {"spec": {"infrastructureRef": REFERENCE, "version": "v0"}}})], "a rollout"),
         ([machine_set(1, spec={"template": {"spec": OTHER_SECRET}}), machine()], "a rollout"),
         ([machine_set(1, annotations={PAUSED: ""}), machine()], "MachineSet a-1 is paused"),
         ([machine_set(1), machine(annotations={DELETE_MARK: ""})], "someone else has marked Machine m"),
-        ([machine_set(1), machine(deletionTimestamp="now")], "it has 0 Machines for 1 replicas"),
+        ([machine_set(1), machine(deletionTimestamp=LONG_AGO)], "it has 0 Machines for 1 replicas"),
         ([machine_set(0), machine()], "its MachineSet has not reached"),
         ([machine_set(1), machine(), machine("odd", status={"conditions": 3})], "Machine/default/odd cannot be read"),
     ],
@@ -316,6 +336,69 @@ def test_a_machine_with_our_mark_is_out_of_the_target_before_and_after_the_decre
     assert (group.target, group.removal_hold) == (1, "")
 
 
+def held_replicas(*objects):
+    return sum(instance.holds_replica for instance in group_of(*objects).instances)
+
+
+@pytest.mark.parametrize(("replicas", "held"), [(0, 0), (1, 0), (2, 1), (3, 2), (4, 2)])
+def test_machines_that_are_slow_to_delete_hold_the_replicas_that_no_other_fills(replicas, held):
+    going = (machine(name, deletionTimestamp=LONG_AGO) for name in "xy")
+    assert held_replicas(scalable(replicas=replicas), machine_set(replicas), machine(), *going) == held
+
+
+@pytest.mark.parametrize(
+    ("seconds", "remediated", "held"), [(1, False, 0), (30, False, 1), (30, True, 0), (300, True, 1)]
+)
+def test_a_deletion_is_slow_later_if_a_health_check_began_it(monkeypatch, seconds, remediated, held):
+    monkeypatch.setattr(clock, "now", lambda: datetime(2020, 1, 1, tzinfo=UTC).timestamp() + seconds)
+    status = not_ready("UnhealthyNode", "HealthCheckSucceeded") if remediated else JOINED
+    going = machine(status=status, deletionTimestamp=LONG_AGO)
+    assert held_replicas(scalable(replicas=1), machine_set(1), going) == held
+
+
+@pytest.mark.parametrize(
+    ("spec", "held"),
+    [
+        ({}, 0),
+        ({"rollout": {"strategy": {"rollingUpdate": {"maxSurge": 0}}}}, 1),
+        ({"rollout": {"strategy": {"type": "OnDelete"}}}, 1),
+        ({"strategy": {"rollingUpdate": {"maxSurge": "0%"}}}, 1),
+        ({"strategy": {"rollingUpdate": {"maxSurge": "10%"}}}, 0),
+    ],
+)
+def test_an_outdated_machine_holds_a_replica_only_if_the_rollout_cannot_surge_past_it(spec, held):
+    sets = machine_set(0, 1), machine_set(0, 2)
+    assert held_replicas(scalable(replicas=1, spec=spec), *sets, machine(deletionTimestamp=LONG_AGO)) == held
+
+
+@pytest.mark.parametrize(("by_deployment", "by_set", "waits"), [(9, 5, False), (8, 5, True), (9, 4, True)])
+def test_a_cancelled_decrement_is_over_only_when_both_controllers_have_caught_up(by_deployment, by_set, waits):
+    group = group_of(
+        scalable(replicas=1, generation=9, status={"observedGeneration": by_deployment}),
+        machine_set(1, generation=5, status={"observedGeneration": by_set}),
+        machine(annotations={DELETE_MARK: str(Mark(7, 1, 0))}),
+    )
+    assert ("has yet to act" in group.removal_hold) == waits
+
+
+@pytest.mark.parametrize(
+    ("flags", "own", "growing", "problems"),
+    [
+        ((), "c", "a", 0),
+        (("clusterapi:namespace=default",), "c", "a", 0),
+        (("clusterapi:clusterName=other",), "c", "b", 0),
+        (("clusterapi:clusterName=other",), None, "b", 0),
+        ((), None, "", 2),
+        ((), "third", "", 1),
+    ],
+)
+def test_only_groups_of_the_cluster_that_our_nodes_or_a_flag_name_can_grow(flags, own, growing, problems):
+    node = {f"{CAPI}/cluster-name": own, f"{CAPI}/cluster-namespace": "default"} if own else {}
+    objects = scalable(), scalable(name="b", spec={"clusterName": "other"})
+    groups, found = read_groups(objects, Scope.parse(flags, {}), [node])
+    assert ("".join(group.id[-1] for group in groups if not group.pause), len(found)) == (growing, problems)
+
+
 def test_a_mark_of_a_later_release_is_ours_but_leads_to_no_decrement():
     assert Mark.parse('nodetide/v2 {"generation":7,"before":2,"after":1}').generation < 0
 
@@ -348,6 +431,7 @@ def test_no_annotation_stops_another_group(annotations, text):
 VARIANTS = [
     *(scalable(replicas=count) for count in (1, 2)),
     scalable({}, name="b"),
+    scalable(name="b", spec={"clusterName": "other"}),
     *(machine_set(count, revision) for count in (0, 1) for revision in (1, 2)),
     scalable(name="a-1", kind="MachineSet"),
     *(machine(owner=f"MachineSet/a-{revision}", status=status) for revision in (1, 2) for status in (JOINED, {})),
