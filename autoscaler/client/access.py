@@ -101,8 +101,13 @@ class Credentials:
         only read: one that writes must never act on whichever cluster a shell happens to point at.
         """
         search = like_kubectl and not url
-        if paths := [Path(kubeconfig)] if kubeconfig else default_paths() if search else []:
-            return cls(os.pathsep.join(map(str, paths)), _Kubeconfig(paths, context).read)
+        if kubeconfig:
+            return cls(str(Path(kubeconfig)), _Kubeconfig([Path(kubeconfig)], context).read)
+        if search and (paths := default_paths()):
+            source = os.pathsep.join(map(str, paths))
+            credentials = cls(source, _Kubeconfig(paths, context).read)
+            log.info("reading the cluster at %s, as found in %s", credentials.last.route.host, source)
+            return credentials
         remedy = "give --kubeconfig" + (", or put a kubeconfig in $KUBECONFIG or ~/.kube/config" if search else "")
         if context:
             raise BadCredentials(f"--context={context} needs a kubeconfig: {remedy}")

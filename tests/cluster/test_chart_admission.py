@@ -50,7 +50,7 @@ def test_the_notes_forward_the_port_of_a_replica_that_plans(cluster, values, tar
     )
     commands = [line for line in output.partition("NOTES:")[2].splitlines() if line.startswith("  ")]
     # Reads go to the cluster. There is no kubelet to forward a port, so that command is only printed.
-    kubectl = f'kubectl() {{ [ "$3" = port-forward ] && echo "$@" || "{tool("kubectl")}" "{kubeconfig}" "$@"; }}'
+    kubectl = f'kubectl() {{ [ "$3" = port-forward ] && echo "$*" || "{tool("kubectl")}" "{kubeconfig}" "$@"; }}'
 
     printed = subprocess.check_output(["sh", "-c", "\n".join([kubectl, *commands])], text=True)
 

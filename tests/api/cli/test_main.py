@@ -10,6 +10,7 @@ from api.cli.main import COMMANDS, main
 from api.cli.options import flag_name
 from api.cli.reference import reference_page
 from autoscaler.settings import FLAGS, Settings
+from tests.rig.service import COMMAND, clean_environment
 
 
 @pytest.mark.parametrize(
@@ -64,3 +65,15 @@ def test_a_subcommand_takes_the_service_flags_among_its_own(capsys):
 def test_the_reference_page_is_in_step_with_the_flags():
     page = (Path(__file__).parents[3] / "docs/flags.md").read_text()
     assert page == reference_page(), "run: python -m api.cli.reference > docs/flags.md"
+
+
+def test_snapshot_looks_where_kubectl_does_and_cleanup_does_not(tmp_path):
+    (tmp_path / ".kube").mkdir()
+    (tmp_path / ".kube/config").write_text("contexts: []")
+
+    def error_of(command):
+        words = [COMMAND, command, "--context=prod"]
+        return subprocess.run(words, env=clean_environment(tmp_path), capture_output=True, text=True).stderr
+
+    assert error_of("snapshot") == f"nodetide: {tmp_path}/.kube/config: it has no context with the name prod\n"
+    assert error_of("cleanup") == "nodetide: --context=prod needs a kubeconfig: give --kubeconfig\n"
