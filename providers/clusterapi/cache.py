@@ -1,6 +1,5 @@
 """Keeps the inventory current from watches, and lets our own writes show before the watches echo them."""
 
-import math
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -11,7 +10,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from autoscaler import clock
 from autoscaler.client.api import ApiClient, resource_path
 from autoscaler.client.watch import Kind, Pace, Unreadable, Watch
 from autoscaler.model.groups import NodeGroup
@@ -19,7 +17,7 @@ from autoscaler.model.health import Freshness, Problem
 from providers.clusterapi.family import Family
 from providers.clusterapi.inventory import Inventory
 from providers.clusterapi.membership import Membership
-from providers.clusterapi.objects import DEPLOYMENT, MACHINE, PLURALS, POOL, SET, SLOW_REMEDIATION, Key, Stored, reader
+from providers.clusterapi.objects import DEPLOYMENT, MACHINE, PLURALS, POOL, SET, Key, Stored, reader
 from providers.clusterapi.scope import Scope
 
 REQUIRED = (MACHINE, SET, DEPLOYMENT)
@@ -73,7 +71,6 @@ class Cache:
         self._listed: set[tuple[str, str]] = set()
         self._failing_since: dict[Kind, float] = {}
         self._running = False
-        self._rebuild_at = math.inf
         self._membership = Membership(workload, scope, self._watch_changed, pace)
         self._watches = {
             (kind, namespace): self._watch(kind, namespace) for kind in PLURALS for namespace in scope.namespaces
@@ -175,13 +172,11 @@ class Cache:
             for watch in self._watches.values():
                 if watch.kind.optional and watch.freshness().error and watch.kind not in self._failing_since:
                     self._failing_since[watch.kind] = time.monotonic()
-                    _after(GIVE_UP_AFTER, self._watch_changed)
+                    timer = threading.Timer(GIVE_UP_AFTER, self._watch_changed)
+                    timer.daemon = True
+                    timer.start()
                 elif not watch.freshness().error:
                     self._failing_since.pop(watch.kind, None)
-
-    def _rebuild_on_time(self) -> None:
-        with self._changing():
-            self._rebuild_at = math.inf
 
     def _given_up(self, watch: Watch[Any, Stored]) -> bool:
         now = time.monotonic()
@@ -216,9 +211,6 @@ class Cache:
                 self._listed.add((kind, namespace))
                 inventory.touch_awaiting()
         inventory.rebuild(self._listed)
-        if self._running and inventory.outdated_at < self._rebuild_at:
-            self._rebuild_at = inventory.outdated_at
-            _after(min(self._rebuild_at - clock.now(), SLOW_REMEDIATION), self._rebuild_on_time)
         if self.groups is not None or (knows_nodes and all(map(self._settled, self._watches.values()))):
             self.groups = inventory.groups
             self.problems = (*inventory.problems, *filter(None, map(self._problem, self._watches.values())))
@@ -230,9 +222,3 @@ class Cache:
             return Problem(str(watch.kind), f"groups refer to this kind, but {self._client.host} does not serve it")
         refusal = watch.problem()
         return refusal and replace(refusal, expected=watch.kind.name != PLURALS[POOL])
-
-
-def _after(seconds: float, task: Callable[[], None]) -> None:
-    timer = threading.Timer(seconds, task)
-    timer.daemon = True
-    timer.start()

@@ -1,7 +1,6 @@
 """One scalable object with all that belongs to it, and the node group that they amount to. No I/O and no clock."""
 
 import hashlib
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -40,8 +39,6 @@ class Family:
     """A Machine or MachineSet that could not be read, and may belong here."""
     cluster_in_doubt: bool = False
     """The groups belong to several Clusters, and nothing says which of them is ours."""
-    now: float = 0.0
-    """When it was put together."""
 
     @cached_property
     def live(self) -> list[Machine]:
@@ -117,23 +114,17 @@ class Family:
 
     @cached_property
     def _holding_replicas(self) -> set[Key]:
-        """The Machines that are slow to delete, and in whose place no Machine is made until they are gone.
+        """The Machines that are being deleted, and in whose place no Machine is made until they are gone.
 
         A MachineSet counts a Machine until it is gone, and so does a rollout, which may go over by its surge.
         A pool's cloud counts instances by rules of its own.
         """
-        vacant = self.owner.replicas - len(self.live)
-        if vacant <= 0 or self.owner.key.kind == POOL:
+        if self.owner.key.kind == POOL:
             return set()
-        slow = [machine for machine in self.machines if machine.slow_from <= self.now]
-        current = [machine.key for machine in slow if machine.parent == self._newest_set.key]
-        outdated = [machine.key for machine in slow if machine.parent != self._newest_set.key]
-        return set((current + outdated[self.owner.max_surge :])[:vacant])
-
-    @property
-    def outdated_at(self) -> float:
-        """When the next deletion turns slow, which no event will announce."""
-        return min((one.slow_from for one in self.machines if one.slow_from > self.now), default=math.inf)
+        deleting = [machine for machine in self.machines if machine.deleting]
+        current = [machine.key for machine in deleting if machine.parent == self._newest_set.key]
+        outdated = [machine.key for machine in deleting if machine.parent != self._newest_set.key]
+        return {*current, *outdated[self.owner.max_surge :]}
 
     @property
     def rolling_out(self) -> bool:
@@ -270,6 +261,7 @@ class Family:
         if self._why_left_alone or owner.paused or (self.cluster and self.cluster.paused):
             pause = Pause.ALL
         failures = (one.failure for one in (owner, *self.sets) if one.failure and one.replicas)
+        lacks_machines = self.counted + len(self._holding_replicas) < self.target
         recipe = msgspec.json.encode((owner.launch, owner.node_labels, owner.taints, template), order="sorted")
         group = NodeGroup(
             id=str(owner.key),
@@ -286,7 +278,7 @@ class Family:
             options=read_options(annotations, self.scope),
             pause=pause,
             removal_hold=self.removal_hold,
-            launch_failure=next(failures, None) if self.counted < self.target else None,
+            launch_failure=next(failures, None) if lacks_machines else None,
             gpu_label=GPU_LABEL,
             identity_labels=IDENTITY_LABELS,
         )

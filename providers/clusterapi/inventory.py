@@ -1,13 +1,11 @@
 """All known Cluster API objects, linked up, so that a change rebuilds only the groups that it touches. No I/O."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from autoscaler import clock
 from autoscaler.files import BadFile, convert
 from autoscaler.model.groups import NodeGroup
 from autoscaler.model.health import Problem
@@ -73,7 +71,6 @@ class Inventory:
         self._problems_dirty = False
         self._own_clusters: frozenset[Key] = frozenset()
         self._cluster_in_doubt = False
-        self._outdated_at: dict[Key, float] = {}
 
     def belong_to(self, clusters: frozenset[Key]) -> None:
         """Leave out the groups of other Clusters than these, which our Nodes name. With none, nothing is left out."""
@@ -82,11 +79,6 @@ class Inventory:
             self._cluster_in_doubt = False
             self._dirty.update(key for key, item in self._objects.items() if isinstance(item, Scalable))
             self._problems_dirty = True
-
-    @property
-    def outdated_at(self) -> float:
-        """When a `rebuild` is due even though no object has changed."""
-        return min(self._outdated_at.values(), default=math.inf)
 
     def get(self, key: Key) -> Stored | None:
         return self._objects.get(key)
@@ -127,15 +119,13 @@ class Inventory:
 
     def rebuild(self, listed: Set[tuple[str, str]] | None = None) -> None:
         """`listed` are those of `infrastructure_kinds` that need no more waiting for. By default, none does."""
-        now = clock.now()
-        self._dirty.update(key for key, at in self._outdated_at.items() if at <= now)
-        if self._rebuild_dirty(listed, now):
+        if self._rebuild_dirty(listed):
             clusters = {self.families[key].owner.cluster for key in self._groups}
             in_doubt = not self._own_clusters and sum(cluster.name != "" for cluster in clusters) > 1
             if in_doubt != self._cluster_in_doubt:
                 self._cluster_in_doubt = in_doubt
                 self._touch_all()
-                self._rebuild_dirty(listed, now)
+                self._rebuild_dirty(listed)
             self.groups = tuple(self._groups[key] for key in sorted(self._groups))
             self._problems_dirty = True
         if self._problems_dirty:
@@ -150,22 +140,21 @@ class Inventory:
                 ),
             )
 
-    def _rebuild_dirty(self, listed: Set[tuple[str, str]] | None, now: float) -> bool:
+    def _rebuild_dirty(self, listed: Set[tuple[str, str]] | None) -> bool:
         """Returns whether any group has changed."""
         groups_dirty = False
         while self._dirty:
             key = self._dirty.pop()
-            family = self._family(key, listed, now)
+            family = self._family(key, listed)
             group, problems = (family.group, family.problems) if family else (None, ())
             if family and group and family.owner.infrastructure:
                 self.infrastructure_kinds.add((family.owner.infrastructure.kind, key.namespace))
             _set(self.families, key, family)
-            _set(self._outdated_at, key, family.outdated_at if family and family.outdated_at < math.inf else None)
             groups_dirty |= _set(self._groups, key, group)
             self._problems_dirty |= _set(self._problems, key, problems or None)
         return groups_dirty
 
-    def _family(self, key: Key, listed: Set[tuple[str, str]] | None, now: float) -> Family | None:
+    def _family(self, key: Key, listed: Set[tuple[str, str]] | None) -> Family | None:
         owner = self._find(key, Scalable)
         if not owner or not owner.selected:
             return None
@@ -189,7 +178,6 @@ class Inventory:
                 (one for one in self._unreadable if one.kind in (MACHINE, SET) and one.namespace == key.namespace), None
             ),
             cluster_in_doubt=self._cluster_in_doubt and not is_vouched_for,
-            now=now,
         )
 
     def _find(self, key: Key, kind: type[S]) -> S | None:

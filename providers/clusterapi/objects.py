@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from autoscaler.cluster.wire import seconds
 from autoscaler.model.groups import Failure, Instance, InstanceState
 from autoscaler.model.nodes import Taint
 from autoscaler.model.value import Value
@@ -18,11 +19,6 @@ PAUSED = "cluster.x-k8s.io/paused"
 _REVISION = "machinedeployment.clusters.x-k8s.io/revision"
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _UPDATING_IN_PLACE = "in-place-updates.internal.cluster.x-k8s.io/update-in-progress"
-SLOW_DELETION = 5.0
-"""Seconds after which pods no longer wait for a deleted Machine to make way for its replacement."""
-SLOW_REMEDIATION = 120.0
-"""The same for a Machine that a health check has deleted. Its drain alone takes 20 seconds or more, and buying around
-every such Machine would race the replacement that Cluster API is about to make."""
 
 
 class Key(NamedTuple):
@@ -74,8 +70,6 @@ class Machine(Stored, frozen=True):
     parent: Key | None
     instance: Instance
     deleting: bool
-    slow_from: float
-    """When its deletion begins to count as slow. Infinite if it is not being deleted."""
     marked: bool
     """By anyone."""
     mark: Mark | None
@@ -194,12 +188,19 @@ def _machine(scope: Scope, found: wire.Machine) -> Machine:
         state = InstanceState.RUNNING
     else:
         state = InstanceState.FAILED if failure else InstanceState.CREATING
+    instance = Instance(
+        f"{meta.namespace}/{meta.name}",
+        state,
+        found.spec.provider_id,
+        node,
+        failure,
+        deleting_since=seconds(meta.deletion_timestamp),
+    )
     return Machine(
         *_stored(MACHINE, meta),
         parent=_parent(meta, SET, POOL),
-        instance=Instance(f"{meta.namespace}/{meta.name}", state, found.spec.provider_id, node, failure),
+        instance=instance,
         deleting=bool(meta.deletion_timestamp),
-        slow_from=_slow_from(found),
         marked=text is not None,
         mark=mark,
         old_style=found.api_version.endswith("/v1beta1") and found.status.v1beta2 is None,
@@ -212,13 +213,6 @@ def _is_healthy(status: wire.Status) -> bool:
     checks = (one for one in status.conditions if one.type in ("NodeHealthy", "HealthCheckSucceeded"))
     failed = status.failure_reason or status.failure_message
     return bool(status.node_ref.name) and not failed and all(one.status == "True" for one in checks)
-
-
-def _slow_from(found: wire.Machine) -> float:
-    if not found.metadata.deletion_timestamp:
-        return math.inf
-    remediated = any((one.type, one.status) == ("HealthCheckSucceeded", "False") for one in found.status.conditions)
-    return found.metadata.deletion_timestamp.timestamp() + (SLOW_REMEDIATION if remediated else SLOW_DELETION)
 
 
 def _cluster(_: Scope, found: wire.Cluster) -> Cluster:

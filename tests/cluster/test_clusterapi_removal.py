@@ -7,7 +7,7 @@ import pytest
 from autoscaler.model.groups import InstanceState
 from autoscaler.model.nodes import HARD_TAINT
 from autoscaler.provider import Conflict, Refused, Unavailable
-from providers.clusterapi import objects, provider, removal
+from providers.clusterapi import provider, removal
 from tests.cluster.clusterapi_bench import Bench, both_versions, meanwhile, only
 from tests.rig import CAPI, DELETE_MARK, rule, taint, wait_for
 from tests.rig.builders import condition
@@ -299,14 +299,6 @@ def test_a_request_is_not_given_up_while_a_machine_with_a_node_could_go_instead(
     started.grow(only(started), 2)
     with pytest.raises(Refused, match="w-000"):
         started.cancel(only(started), 1)
-
-
-def test_a_deletion_that_turns_slow_is_reported_without_any_event(cluster, bench, monkeypatch):
-    monkeypatch.setattr(objects, "SLOW_DELETION", 2)
-    cluster.add_group("w", 1, delete_seconds=600)
-    started = bench.start()
-    cluster.management.delete("Machine", "w-000")
-    wait_for(lambda: only(started).instances[0].holds_replica)
 
 
 def test_closing_in_the_middle_of_marking_leaves_no_mark(cluster, bench, monkeypatch):

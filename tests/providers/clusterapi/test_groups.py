@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autoscaler import clock
 from autoscaler.model.groups import InstanceState, Pause
 from autoscaler.model.nodes import ARCH, OS, Taint
 from autoscaler.model.units import GIB
@@ -340,20 +339,14 @@ def held_replicas(*objects):
     return sum(instance.holds_replica for instance in group_of(*objects).instances)
 
 
-@pytest.mark.parametrize(("replicas", "held"), [(0, 0), (1, 0), (2, 1), (3, 2), (4, 2)])
-def test_machines_that_are_slow_to_delete_hold_the_replicas_that_no_other_fills(replicas, held):
-    going = (machine(name, deletionTimestamp=LONG_AGO) for name in "xy")
-    assert held_replicas(scalable(replicas=replicas), machine_set(replicas), machine(), *going) == held
-
-
-@pytest.mark.parametrize(
-    ("seconds", "remediated", "held"), [(1, False, 0), (30, False, 1), (30, True, 0), (300, True, 1)]
-)
-def test_a_deletion_is_slow_later_if_a_health_check_began_it(monkeypatch, seconds, remediated, held):
-    monkeypatch.setattr(clock, "now", lambda: datetime(2020, 1, 1, tzinfo=UTC).timestamp() + seconds)
-    status = not_ready("UnhealthyNode", "HealthCheckSucceeded") if remediated else JOINED
-    going = machine(status=status, deletionTimestamp=LONG_AGO)
-    assert held_replicas(scalable(replicas=1), machine_set(1), going) == held
+def test_a_machine_holds_its_replica_from_when_it_is_deleted_except_in_a_pool():
+    failing = machine_set(2, status=not_ready("MachineCreationFailed", "MachinesCreated"))
+    group = group_of(scalable(replicas=2), failing, machine(), machine("n", deletionTimestamp=LONG_AGO))
+    since = datetime(2020, 1, 1, tzinfo=UTC).timestamp()
+    assert [(one.holds_replica, one.deleting_since) for one in group.instances] == [(False, 0), (True, since)]
+    assert not group.launch_failure
+    going = machine(owner="MachinePool/a", deletionTimestamp=LONG_AGO)
+    assert held_replicas(scalable(replicas=1, kind="MachinePool"), going) == 0
 
 
 @pytest.mark.parametrize(
