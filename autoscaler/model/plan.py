@@ -74,6 +74,8 @@ class Evict(Value, frozen=True):
     grace_seconds: int
     workload: str
     workload_limit: int | None
+    peers: tuple[str, ...] = ()
+    """Names of other replicas that look ready. If there are any, the API server must show one of them ready."""
 
 
 class Remove(Value, frozen=True):

@@ -2,7 +2,7 @@
 
 Few groups declare their disk, and a CSI driver publishes a node's free space only once the node exists. Refusing the
 pods that need either would leave them pending for good. So a new node is assumed to have enough. Until a node has shown
-that it does, the group gets just one node for such pods.
+that it does, the group gets one node at a time for such pods, and `misses` stops that after two.
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from autoscaler.model.nodes import Node
 from autoscaler.model.plan import GroupState
-from autoscaler.model.pods import Pod
+from autoscaler.model.pods import Pod, Rank
 from autoscaler.model.selectors import Filing, matches
 from autoscaler.model.storage import StorageCapacity
 from autoscaler.model.units import DISK
@@ -30,13 +30,16 @@ PLENTY = 2**50
 class StorageGuesses:
     def __init__(self, scene: Scene) -> None:
         self._scene, self._storage = scene, scene.cluster.storage
-        self._tracked_classes = [
-            name
+        self._tracked_classes = {
+            expected_capacity_label(name): name
             for name, storage_class in self._storage.classes.items()
             if (driver := self._storage.drivers.get(storage_class.provisioner)) and driver.tracks_capacity
-        ]
+        }
+        """The storage classes whose free space the scheduler checks, by the label that stands in for that space."""
         self._proven: dict[tuple[str, str], int] = {}
-        """By group and storage class: the largest volume that a node of the group is known to have had room for."""
+        """By group and storage class: the largest volume that one of the group's nodes has room for."""
+        self._about_to_publish: set[str] = set()
+        """The groups with a new node whose capacity has yet to be published."""
 
     def applied_to(self, offer: Offer) -> Offer:
         """The offer, with the storage that its new nodes are expected to have."""
@@ -44,22 +47,36 @@ class StorageGuesses:
         if self._disk_is_unknown(offer.state):
             probe = replace(probe, allocatable={**probe.allocatable, DISK: PLENTY})
         if labels := self._expected_capacities(offer):
-            probe = replace(probe, labels={**probe.labels, **labels})
+            probe = replace(probe, labels={**probe.labels, **dict.fromkeys(labels, "")})
         return offer if probe is offer.probe else replace_fields(offer, probe=probe)
 
-    def applied_to_node(self, slot: Slot, node: Node, offer: Offer) -> Slot:
-        """A node that has just joined, with the capacity that its CSI drivers are about to publish."""
+    def applied_to_node(self, slot: Slot, offer: Offer, as_it_came: bool = False) -> Slot:
+        """A node that has just joined, with the capacity that its CSI drivers are about to publish.
+
+        With `as_it_came`, a node that has volumes is taken to have had enough space before they were made.
+        """
         if not self._tracked_classes:
             return slot
-        keys = {expected_capacity_label(name): name for name in self._tracked_classes}
-        labels = {key: value for key, value in slot.labels.items() if key not in keys}
-        if self._is_new(node) or node.name in offer.state.starting:
-            published = self._published(node.labels)
-            expected = offer.probe.labels
-            labels |= {key: expected[key] for key, name in keys.items() if key in expected and name not in published}
-        return replace(slot, labels=labels)
+        node = self._scene.cluster.hosts[slot.name].node
+        expected = [key for key in self._tracked_classes if key in offer.probe.labels]
+        if not (as_it_came and node.name in self._nodes_with_volumes):
+            is_new, published = self._is_new(node) or node.name in offer.state.starting, self._published(node.labels)
+            expected = [key for key in expected if is_new and self._tracked_classes[key] not in published]
+        real = {key: value for key, value in slot.labels.items() if key not in self._tracked_classes}
+        return replace(slot, labels=real | dict.fromkeys(expected, ""))
 
-    def is_guess(self, pod: Pod, state: GroupState) -> bool:
+    def held_for_trial(self, state: GroupState, new_nodes: Mapping[str, Sequence[Pod]]) -> list[str]:
+        """Which of a group's planned nodes, given with their pods, must wait until one node has shown its storage."""
+        # A ProvisioningRequest needs all its nodes or none, so only real pods wait.
+        guessed = [
+            name
+            for name, pods in new_nodes.items()
+            if any(pod.traits.rank is Rank.REAL and self._is_guess(pod, state) for pod in pods)
+        ]
+        trial_is_under_way = state.awaited or state.starting or state.id in self._about_to_publish
+        return guessed if trial_is_under_way else guessed[1:]
+
+    def _is_guess(self, pod: Pod, state: GroupState) -> bool:
         """Whether the pod needs storage that no node of the group has shown yet."""
         if pod.shape.request(DISK) and self._disk_is_unknown(state):
             return True
@@ -71,28 +88,25 @@ class StorageGuesses:
         declared = state.template is not None and DISK in state.template.allocatable
         return not declared and self._scene.recall(state.id).lesson is None
 
-    def _expected_capacities(self, offer: Offer) -> dict[str, str]:
-        """A label for each class whose capacity will be published for the new node itself, and not for its zone."""
+    def _expected_capacities(self, offer: Offer) -> list[str]:
+        """The label of each class whose capacity will be published for the new node itself, and not for its zone."""
         known = self._published(offer.probe.labels)
-        classes = [name for name in self._tracked_classes if name not in known]
+        classes = {label: name for label, name in self._tracked_classes.items() if name not in known}
         if not classes:
-            return {}
+            return []
         hosts = [self._scene.cluster.hosts[name] for name in offer.state.ready]
         published = [self._published(host.node.labels) for host in hosts]
-        labels = {}
-        for name in classes:
-            found = [(host, sizes[name]) for host, sizes in zip(hosts, published, strict=True) if name in sizes]
-            if not found and not all(self._is_new(host.node) for host in hosts):
-                continue  # The driver does not run in this group.
-            self._proven[offer.state.id, name] = max((size for _, size in found), default=0)
-            # What is published is the space that is left, so only an unused node shows how much a new one has.
-            unused = [size for host, size in found if self._is_unused(host.node, host.occupied)]
-            labels[expected_capacity_label(name)] = str(max(unused, default=PLENTY))
+        labels = []
+        for label, name in classes.items():
+            sizes = [one[name] for one in published if name in one]
+            without = [host for host, one in zip(hosts, published, strict=True) if name not in one]
+            if not sizes and any(host.occupied and not self._is_new(host.node) for host in without):
+                continue  # The group is in use, and the driver does not run in it.
+            if any(self._is_new(host.node) for host in without):
+                self._about_to_publish.add(offer.state.id)
+            self._proven[offer.state.id, name] = max(sizes, default=0)
+            labels.append(label)
         return labels
-
-    def _is_unused(self, node: Node, occupied: bool) -> bool:
-        """Volumes outlast their pods, so an empty node's disk may be full."""
-        return not occupied and node.name not in self._nodes_with_volumes
 
     @cached_property
     def _nodes_with_volumes(self) -> set[str]:
@@ -115,15 +129,3 @@ class StorageGuesses:
         for capacity in self._storage.capacities.values():
             filed.add(capacity, capacity.nodes, None)
         return filed
-
-
-def held_for_trial(guesses: StorageGuesses, state: GroupState, new_nodes: Mapping[str, Sequence[Pod]]) -> list[str]:
-    """Which of a group's planned nodes, given with their pods, must wait until one node has shown its storage."""
-    guessed = [
-        name
-        for name, pods in new_nodes.items()
-        # A ProvisioningRequest needs all its nodes or none, so only real pods wait.
-        if any(not pod.traits.rank and guesses.is_guess(pod, state) for pod in pods)
-    ]
-    trial_is_under_way = state.awaited or state.starting
-    return guessed if trial_is_under_way else guessed[1:]

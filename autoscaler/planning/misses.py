@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from autoscaler.model.memory import Wait
 from autoscaler.model.pods import Pod, Shape
 from autoscaler.model.snapshot import Cluster, Host
+from autoscaler.planning.guesses import StorageGuesses
 from autoscaler.planning.layout import host_to_plan_on, missing_daemon_pods
 from autoscaler.planning.offers import Offer
 from autoscaler.planning.readiness import SETTLING_TIME
@@ -78,7 +79,9 @@ def _runs_on(scene: Scene, key: str, nodes: Iterable[str]) -> bool:
     return False
 
 
-def note_misses(scene: Scene, board: Board, offers: Sequence[Offer], left: Sequence[Demand]) -> None:
+def note_misses(
+    scene: Scene, board: Board, offers: Sequence[Offer], guesses: StorageGuesses, left: Sequence[Demand]
+) -> None:
     """`left` are the pods for which the board has no room."""
     hosts, roles = scene.cluster.hosts, board.slots.roles
     waits = dict(scene.memory.waits)
@@ -94,7 +97,7 @@ def note_misses(scene: Scene, board: Board, offers: Sequence[Offer], left: Seque
         if (slot := board.slots[index]).group and slot.name in hosts
         if not slot.cordoned and board.pods[index] is slot.pods
     ]
-    recent = _recent_nodes(scene, offers, min(waits[key].since for key, _ in keyed))
+    recent = _recent_nodes(scene, offers, guesses, min(waits[key].since for key, _ in keyed))
     if not (idle or len(recent.slots)):
         return
     for key, demand in keyed:
@@ -118,22 +121,22 @@ def _record(scene: Scene, group: str, key: str, nodes: Iterable[str]) -> None:
         scene.remember(group, misses={**memory.misses, key: after}, missed_at=scene.now)
 
 
-def _recent_nodes(scene: Scene, offers: Sequence[Offer], since: float) -> Board:
+def _recent_nodes(scene: Scene, offers: Sequence[Offer], guesses: StorageGuesses, since: float) -> Board:
     """New nodes as they came. In a busy cluster other pods soon land on them, which must not hide a miss."""
     since = max(since, scene.now - scene.settings.max_node_startup_time)
-    hosts = (host_to_plan_on(scene, name) for offer in offers for name in offer.state.ready)
-    emptied = (
-        Host.of(host.node, [*(pod for pod in host.pods if pod.stays_with_node), *missing_daemon_pods(scene, host)])
-        for host in hosts
-        if host.occupied and host.node.created > since and not host.node.cordoned
-    )
-    return Board(scene.cluster, (Slot.of(host, Role.OPEN, scene.cluster.storage) for host in emptied))
+    slots = []
+    for offer in offers:
+        for host in (host_to_plan_on(scene, name) for name in offer.state.ready):
+            if host.occupied and host.node.created > since and not host.node.cordoned:
+                fixtures = [*(pod for pod in host.pods if pod.stays_with_node), *missing_daemon_pods(scene, host)]
+                slot = Slot.of(Host.of(host.node, fixtures), Role.OPEN, scene.cluster.storage)
+                slots.append(guesses.applied_to_node(slot, offer, as_it_came=True))
+    return Board(scene.cluster, slots)
 
 
 def _without_topology(demand: Demand) -> Demand:
-    """Its volumes go too where they have yet to be made, since other pods may have used up the node's storage."""
     shape = replace(demand.shape, affinity=(), anti_affinity=(), spread=())
-    return Demand((replace(demand.pods[0], shape=shape),), replace(demand.volumes, unbound=()))
+    return Demand((replace(demand.pods[0], shape=shape),), demand.volumes)
 
 
 def fruitless(scene: Scene, offers: Sequence[Offer]) -> dict[str, Mask]:

@@ -17,7 +17,7 @@ from autoscaler.planning import misses
 from autoscaler.planning.buyer import Buyer
 from autoscaler.planning.expanders import CHEAPEST, Ranking
 from autoscaler.planning.growth import Growth
-from autoscaler.planning.guesses import StorageGuesses, held_for_trial
+from autoscaler.planning.guesses import StorageGuesses
 from autoscaler.planning.layout import host_to_plan_on, passengers, slot_of
 from autoscaler.planning.limits import Limits
 from autoscaler.planning.offers import Offer, least_price
@@ -72,7 +72,7 @@ class Sizer:
             if offer and name in offer.state.starting:
                 slot = offer.finished(slot)
             if offer:
-                slot = self._guesses.applied_to_node(slot, host.node, offer)
+                slot = self._guesses.applied_to_node(slot, offer)
             if offer and slot.role is not Role.CLOSED and not (host.occupied or name in nominated or name in vacated):
                 self._empty[offer.state.id].append(replace(slot, group=offer.state.id))
             else:
@@ -116,7 +116,7 @@ class Sizer:
                 planned[slot.group][slot.name] += pods
         step, delayed = self._scene.settings.max_nodes_per_scaleup, {}
         for group, nodes in planned.items():
-            held = held_for_trial(self._guesses, self._scene.groups[group], nodes)
+            held = self._guesses.held_for_trial(self._scene.groups[group], nodes)
             reasons = dict.fromkeys(held, Reason(Why.TRIAL_NODE, group))
             if step:
                 others = [name for name in nodes if name not in reasons]
@@ -179,7 +179,7 @@ class Sizer:
             with self._packed(demands, proposed, at_least) as (used, left):
                 if number == 0:
                     if learn and left:
-                        misses.note_misses(self._scene, self.board, self._offers, left)
+                        misses.note_misses(self._scene, self.board, self._offers, self._guesses, left)
                     self._barred = misses.fruitless(self._scene, self._offers)
                 elif used == chosen or waiting <= _ids(left):
                     break

@@ -145,7 +145,7 @@ class Claims:
                 and capacity.nodes is not None
                 and capacity.largest_volume >= claim.size
             )
-            expected = Requirement(expected_capacity_label(claim.storage_class), "Gt", (str(claim.size - 1),))
+            expected = Requirement(expected_capacity_label(claim.storage_class), "Exists")
             yield (*published, (expected,))
 
     @cached_property
@@ -170,7 +170,7 @@ class Claims:
 
 
 def expected_capacity_label(storage_class: str) -> str:
-    """The key under which a simulated new node has the bytes that its CSI driver is expected to publish for it.
+    """The label of a simulated new node for which a CSI driver is expected to publish enough free space.
 
     The spaces keep it apart from every real label.
     """

@@ -187,6 +187,8 @@ def test_balancing_evens_out_groups_that_are_alike(expander):
         ({"memory": "16200Mi"}, {}, True),
         ({"memory": "15Gi"}, {}, False),
         ({"cpu": 5}, {}, False),
+        ({"labels": {ZONE: "b", "topology.k8s.aws/zone-id": "az2", "example.com/zone": "b"}}, {}, True),
+        ({"labels": {ZONE: "a", "security-zone": "dmz"}}, {}, False),
         ({"labels": {"team": "x"}}, {}, False),
         ({"labels": {"team": "x"}}, {"balancing_ignore_label": ("team",)}, True),
         ({"cpu": 5}, {"balancing_label": ("kubernetes.io/os",)}, True),
