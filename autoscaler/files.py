@@ -12,7 +12,7 @@ import msgspec
 import webencodings
 from msgspec import inspect
 
-from autoscaler.syntax import json_documents, yaml_documents
+from autoscaler.syntax import first_mistake, json_documents, yaml_documents
 
 T = TypeVar("T")
 
@@ -61,16 +61,29 @@ def read_utf8(path: str | Path | int, source: str, largest: int) -> bytearray:
 
 
 def is_json(data: bytes | bytearray) -> bool:
-    return bool(_JSON_START.match(data))
+    """JSON documents that are joined by `---` are YAML."""
+    return bool(_JSON_START.match(data)) and b"\n---" not in data
 
 
 def parse_documents(data: bytes | bytearray, source: str) -> list[Any]:
     """The documents of UTF-8 text that are not empty, as dicts, lists and scalars. Keys are always text."""
+    documents = parse_leniently(data, source)
+    refuse_mistakes(documents, source)
+    return documents
+
+
+def parse_leniently(data: bytes | bytearray, source: str) -> list[Any]:
+    """As `parse_documents`, for a caller that skips some objects. It calls `refuse_mistakes` on those that it reads."""
     try:
         documents = (json_documents if is_json(data) else yaml_documents)(data.decode())
     except ValueError as error:
         raise BadFile(source, str(error)) from error
     return [document for document in documents if document is not None]
+
+
+def refuse_mistakes(value: Any, source: str) -> None:
+    if mistake := first_mistake(value):
+        raise BadFile(source, mistake.cause)
 
 
 def convert(document: Any, kind: type[T], source: str) -> T:
@@ -85,13 +98,13 @@ def convert(document: Any, kind: type[T], source: str) -> T:
             return msgspec.convert(document, kind)
         except msgspec.ValidationError:
             # The walk is in Python, so documents that a program wrote are spared it.
-            return msgspec.convert(_as_wanted(document, _type_info(kind)), kind, strict=False)
+            return msgspec.convert(_as_wanted(document, type_info(kind)), kind, strict=False)
     except msgspec.ValidationError as error:
         cause, _, place = str(error).rpartition(" - at `$")
         raise BadFile(source, f"{place.strip('.`')}: {cause}" if cause else place) from error
 
 
-_type_info: Callable[[Any], inspect.Type] = lru_cache(maxsize=None)(inspect.type_info)
+type_info: Callable[[Any], inspect.Type] = lru_cache(maxsize=None)(inspect.type_info)
 _json_decoder: Callable[[Any], msgspec.json.Decoder[Any]] = lru_cache(maxsize=None)(msgspec.json.Decoder)
 
 

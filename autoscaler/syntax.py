@@ -6,11 +6,11 @@ or a boolean only if it can be spelled back exactly. Otherwise it stays text, an
 
 import json
 import re
-from collections import Counter
-from dataclasses import dataclass, field
-from functools import lru_cache
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import msgspec
 import yaml
 
 DEEPEST_YAML = 100
@@ -27,8 +27,28 @@ _HINTS = {
     "```": "remove the Markdown fence",
     "// ": "a comment begins with #, and JSON has none",
 }
-_TEXT_TAGS = ("!", "tag:yaml.org,2002:str")
-_TAGS = {*_TEXT_TAGS, *(f"tag:yaml.org,2002:{name}" for name in ("map", "seq", "int", "float", "bool", "null"))}
+_BAD_MERGE = "<< takes a mapping, or a list of mappings"
+_TAG = "tag:yaml.org,2002:"
+
+
+class Mistake:
+    """Stands in for a value that cannot be read, such as that of a key given twice.
+
+    It is a value and not an exception, so that a mistake in an object that nobody reads stops nothing.
+    """
+
+    def __init__(self, cause: str) -> None:
+        self.cause = cause
+
+
+def first_mistake(value: Any) -> Mistake | None:
+    # msgspec walks the value in C, and hands over whatever is not plain data.
+    others: list[object] = []
+    try:
+        msgspec.to_builtins(value, enc_hook=others.append)
+    except RecursionError:
+        return Mistake("is nested too deeply")
+    return next((one for one in others if isinstance(one, Mistake)), None)
 
 
 def json_documents(text: str) -> list[Any]:
@@ -48,8 +68,20 @@ def json_documents(text: str) -> list[Any]:
 
 def yaml_documents(text: str) -> list[Any]:
     """Raises ValueError, with the place and the cause."""
+    with _explained(text):
+        return list(yaml.load_all(text, _Loader))  # type: ignore[arg-type]
+
+
+def yaml_node(text: str) -> yaml.Node | None:
+    """One document, for a reader that needs line numbers or keys that are given twice. Raises ValueError."""
+    with _explained(text):
+        return _Loader(text).get_single_node()
+
+
+@contextmanager
+def _explained(text: str) -> Iterator[None]:
     try:
-        return _YamlReader(text).documents()
+        yield
     except yaml.MarkedYAMLError as error:
         raise ValueError(_explain(error, text)) from error
     except yaml.reader.ReaderError as error:
@@ -63,7 +95,7 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
         return str(error.problem)
     nearby = text[max(0, mark.index - 80) : mark.index + 3] if isinstance(error, yaml.scanner.ScannerError) else ""
     hints = "".join(f" ({hint})" for sign, hint in _HINTS.items() if sign in nearby)
-    return f"line {mark.line + 1}, column {mark.column + 1}: {error.problem}{hints}"
+    return _at(mark, f"{error.problem}{hints}")
 
 
 def _bare_word(text: str) -> Any:
@@ -79,96 +111,116 @@ def _exact_float(text: str) -> float | str:
     return float(text) if repr(float(text)) == text else text
 
 
+def _at(mark: Any, cause: str) -> str:
+    return f"line {mark.line + 1}, column {mark.column + 1}: {cause}"
+
+
 def _json_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found = dict(pairs)
     if len(found) < len(pairs):
-        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"the key {key!r} is given twice in the object whose keys are {', '.join(found)}")
+        keys, seen = ", ".join(found), set()
+        for key, _ in pairs:
+            if key in seen:
+                found[key] = Mistake(f"the key {key!r} is given twice in the object whose keys are {keys:.200}")
+            seen.add(key)
     return found
 
 
-@dataclass
-class _YamlReader:
-    """Builds values from libyaml's events. PyYAML's own way is slower, and crashes the process on deep nesting."""
+class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
+    """PyYAML's safe loader, with limits, and with words kept as they were written.
 
-    text: str
-    growth: int = 0
-    deepest: int = 0
-    anchors: dict[str, tuple[Any, int, int]] = field(default_factory=dict)
-    """For each: its value, its length in characters with aliases written out, and its levels of nesting."""
+    libyaml parses. The composer is the one in Python, because the one in C crashes the process on deep nesting.
+    """
 
-    def documents(self) -> list[Any]:
-        self._next: Any = yaml.CSafeLoader(self.text).get_event
-        # Repeated words then share one object.
-        self._bare_word = lru_cache(maxsize=2**16)(_bare_word)
-        documents = []
-        while not isinstance(event := self._next(), yaml.StreamEndEvent):
-            if isinstance(event, yaml.DocumentStartEvent):
-                documents.append(self._value(self._next(), 0))
-        return documents
+    def __init__(self, text: str) -> None:
+        yaml.CSafeLoader.__init__(self, text)
+        yaml.composer.Composer.__init__(self)
+        self._depth = 0
+        self._deepest = 0
+        self._growth = 0
+        self._most_growth = max(ALIAS_GROWTH, len(text))
+        # For each complete anchor: its characters with aliases written out, and its levels of nesting.
+        self._anchor_sizes: dict[str, tuple[int, int]] = {}
 
-    def _value(self, event: Any, depth: int) -> Any:
-        if type(event) is yaml.AliasEvent:
-            return self._alias(event, depth)
-        if event.tag and event.tag not in _TAGS:
-            raise _mistake(event, f"the tag {event.tag} is not supported")
-        if not event.anchor:
-            return self._content(event, depth)
-        growth, deepest, self.deepest = self.growth, self.deepest, depth
-        self._end = event.end_mark
-        value = self._content(event, depth)
-        length = self._end.index - event.start_mark.index + self.growth - growth
-        self.anchors[event.anchor] = value, length, self.deepest - depth
-        self.deepest = max(deepest, self.deepest)
-        return value
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        if isinstance(event, yaml.AliasEvent):
+            self._count_alias(event)
+            return super().compose_node(parent, index)
+        if event.anchor is None:
+            return self._compose_nested(event, parent, index)
+        # YAML lets a name be used for a new anchor. PyYAML does not.
+        self.anchors.pop(event.anchor, None)
+        self._anchor_sizes.pop(event.anchor, None)
+        growth, deepest, self._deepest = self._growth, self._deepest, self._depth
+        node = self._compose_nested(event, parent, index)
+        length = node.end_mark.index - node.start_mark.index + self._growth - growth
+        self._anchor_sizes[event.anchor] = length, self._deepest - self._depth
+        self._deepest = max(deepest, self._deepest)
+        return node
 
-    def _content(self, event: Any, depth: int) -> Any:
-        if type(event) is yaml.ScalarEvent:
-            return event.value if event.style or event.tag in _TEXT_TAGS else self._bare_word(event.value)
-        self._reach(event, depth + 1)
-        if type(event) is yaml.MappingStartEvent:
-            return self._mapping(depth + 1)
-        items = []
-        while type(event := self._next()) is not yaml.SequenceEndEvent:
-            items.append(self._value(event, depth + 1))
-        self._end = event.end_mark
-        return items
+    def _compose_nested(self, event: Any, parent: Any, index: Any) -> Any:
+        if isinstance(event, yaml.ScalarEvent):
+            return super().compose_node(parent, index)
+        self._depth += 1
+        self._check_depth(event, self._depth)
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        return node
 
-    def _mapping(self, depth: int) -> dict[str, Any]:
+    def _count_alias(self, event: Any) -> None:
+        if event.anchor not in self._anchor_sizes:
+            raise _error(event, f"the alias *{event.anchor} has no complete anchor before it")
+        length, levels = self._anchor_sizes[event.anchor]
+        self._check_depth(event, self._depth + levels)
+        self._growth += length
+        if self._growth > self._most_growth:
+            raise _error(event, f"aliases stand for more than {ALIAS_GROWTH >> 20} MiB of text")
+
+    def _check_depth(self, event: Any, depth: int) -> None:
+        self._deepest = max(self._deepest, depth)
+        if depth > DEEPEST_YAML:
+            raise _error(event, f"nested more than {DEEPEST_YAML} levels deep")
+
+    def construct_bare_word(self, node: yaml.ScalarNode) -> Any:
+        return _bare_word(self.construct_scalar(node))
+
+    def construct_text_keyed(self, node: Any) -> Any:
+        if not isinstance(node, yaml.MappingNode):
+            return self.construct_unsupported(node)
         own: dict[str, Any] = {}
         merged: dict[str, Any] = {}
-        while type(event := self._next()) is not yaml.MappingEndEvent:
-            if type(event) is not yaml.ScalarEvent:
-                raise _mistake(event, "a key has to be plain text; is there a {{ placeholder }} left?")
-            if event.value in own:
-                raise _mistake(event, f"the key {event.value!r} is given twice")
-            value = self._value(self._next(), depth)
-            if event.value != "<<" or event.style:
-                own[event.value] = value
-                continue
-            for base in reversed(value) if isinstance(value, list) else [value]:
-                if not isinstance(base, dict):
-                    raise _mistake(event, "<< takes a mapping, or a list of mappings")
-                merged.update(base)
-        self._end = event.end_mark
-        return merged | own if merged else own
+        for key, value_node in node.value:
+            value = self.construct_object(value_node, deep=True)
+            if not isinstance(key, yaml.ScalarNode):
+                own[""] = _mistake(key, "a key has to be plain text; is there a {{ placeholder }} left?")
+            elif key.value in own:
+                own[key.value] = _mistake(key, f"the key {key.value!r} is given twice")
+            elif key.value != "<<" or key.style:
+                own[key.value] = value
+            else:
+                for base in reversed(value) if isinstance(value, list) else [value]:
+                    merged |= base if isinstance(base, dict) else {"<<": _mistake(key, _BAD_MERGE)}
+        return merged | own
 
-    def _alias(self, event: Any, depth: int) -> Any:
-        if event.anchor not in self.anchors:
-            raise _mistake(event, f"the alias *{event.anchor} has no complete anchor before it")
-        value, length, levels = self.anchors[event.anchor]
-        self._reach(event, depth + levels)
-        self.growth += length
-        if self.growth > max(ALIAS_GROWTH, len(self.text)):
-            raise _mistake(event, f"aliases stand for more than {ALIAS_GROWTH >> 20} MiB of text")
-        return value
-
-    def _reach(self, event: Any, depth: int) -> None:
-        if depth > self.deepest:
-            self.deepest = depth
-            if depth > DEEPEST_YAML:
-                raise _mistake(event, f"nested more than {DEEPEST_YAML} levels deep")
+    def construct_unsupported(self, node: yaml.Node) -> Mistake:
+        return _mistake(node, f"the tag {node.tag} is not supported")
 
 
-def _mistake(event: Any, cause: str) -> yaml.MarkedYAMLError:
+# Every word without quotes gets one tag, and `_bare_word` decides what it is.
+_Loader.yaml_implicit_resolvers = {None: [("!bare", re.compile(""))]}
+_Loader.yaml_constructors = {
+    **dict.fromkeys(("!bare", f"{_TAG}int", f"{_TAG}float", f"{_TAG}bool", f"{_TAG}null"), _Loader.construct_bare_word),
+    f"{_TAG}str": _Loader.construct_yaml_str,
+    f"{_TAG}seq": _Loader.construct_yaml_seq,
+    f"{_TAG}map": _Loader.construct_text_keyed,
+    None: _Loader.construct_unsupported,
+}
+
+
+def _mistake(node: yaml.Node, cause: str) -> Mistake:
+    return Mistake(_at(node.start_mark, cause))
+
+
+def _error(event: Any, cause: str) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=cause, problem_mark=event.start_mark)

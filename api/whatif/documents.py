@@ -16,16 +16,21 @@ from autoscaler.files import BadFile
 T = TypeVar("T")
 
 STUB = "stub file"
+_HELM_BANNER = {"Pulled", "Digest"}
+"""Helm prints these lines before the manifests of a chart from an OCI registry."""
 _KIND = re.compile(r"[A-Z][A-Za-z0-9]*")
-
-
-class _Name(msgspec.Struct, gc=False):
-    name: str = ""
 
 
 class _Head(msgspec.Struct, rename="camel", gc=False):
     kind: str = ""
     api_version: str = ""
+
+
+class _Name(msgspec.Struct, gc=False):
+    name: Any = ""
+
+
+class _Named(msgspec.Struct, gc=False):
     metadata: _Name = msgspec.field(default_factory=_Name)
 
 
@@ -33,6 +38,7 @@ class _Head(msgspec.Struct, rename="camel", gc=False):
 class Document:
     kind: str
     api_version: str
+    name: str
     body: Any
     place: str
     number: int = 0
@@ -43,6 +49,7 @@ class Document:
         return self.api_version.rpartition("/")[0]
 
     def read(self, kind: type[T]) -> T:
+        files.refuse_mistakes(self.body, self.place)
         return files.convert(self.body, kind, self.place)
 
 
@@ -50,6 +57,7 @@ def documents_in(path: str) -> list[Document]:
     """`-` is standard input. A snapshot comes as a document of its own, followed by its items. Raises `BadFile`."""
     source = "standard input" if path == "-" else path
     found = read_listing(sys.stdin.fileno() if path == "-" else path, source)
+    found = [body for body in found if not (isinstance(body, dict) and body and body.keys() <= _HELM_BANNER)]
     if not found:
         raise BadFile(source, "is empty")
     places = [f"{source}: document {number}" for number in range(1, len(found) + 1)] if len(found) > 1 else [source]
@@ -66,23 +74,46 @@ def _taken_apart(body: Any, place: str, implied: _Head) -> Iterator[Document]:
             yield from _taken_apart(item, f"{place}: items[{index}]", implied)
         return
     if not isinstance(body, dict | msgspec.Raw):
+        files.refuse_mistakes(body, place)
         raise BadFile(place, "is no Kubernetes object; from kubectl get, use -o yaml or -o json")
+    if isinstance(body, dict):
+        # Two objects without a --- between them have their kind twice, and the second must not hide the first.
+        files.refuse_mistakes([body.get("kind"), body.get("apiVersion")], place)
     head = files.convert(body, _Head, place)
     kind, api_version = head.kind or implied.kind, head.api_version or implied.api_version
-    if kind and not _KIND.fullmatch(kind):
+    is_custom = "." in api_version.rpartition("/")[0]
+    if kind and not is_custom and not _KIND.fullmatch(kind):
         raise BadFile(place, f"kind: {kind!r} is not written as a kind is, such as Deployment or List")
     if isinstance(body, msgspec.Raw) and kind.endswith("List"):
         body = files.convert(body, dict[str, Any], place)
-    if isinstance(body, dict) and (kind == saved.KIND or (kind.endswith("List") and "items" in body)):
+    if isinstance(body, dict) and (kind == saved.KIND or _is_list(kind, body, is_custom)):
         if kind == saved.KIND:
-            yield Document(kind, "", {key: value for key, value in body.items() if key != "items"}, place)
+            yield Document(kind, "", "", {key: value for key, value in body.items() if key != "items"}, place)
         items = body.get("items") or []
         if not isinstance(items, list):
+            files.refuse_mistakes(items, place)
             raise BadFile(place, "items: should be a list")
         yield from _taken_apart(items, place, _Head(kind[: -len("List")] * (kind != saved.KIND), api_version))
     elif kind:
-        yield Document(kind, api_version, body, f"{place}: {kind} {head.metadata.name}".rstrip())
+        name = _name_of(body)
+        yield Document(kind, api_version, name, body, f"{place}: {kind} {name}".rstrip())
     elif isinstance(body, dict) and "groups" in body:
-        yield Document(STUB, "", body, place)
+        files.refuse_mistakes(body, place)
+        yield Document(STUB, "", "", body, place)
     else:
+        files.refuse_mistakes(body, place)
         raise BadFile(place, "has no kind, so it is no Kubernetes object, snapshot or stub file")
+
+
+def _is_list(kind: str, body: dict[str, Any], is_custom: bool) -> bool:
+    """A custom kind may end in List, as IPAllowList does, and still be a single object with a name."""
+    return kind.endswith("List") and "items" in body and not (is_custom and _name_of(body))
+
+
+def _name_of(body: Any) -> str:
+    """It never fails, since the object may be of a kind that is skipped."""
+    try:
+        name = files.convert(body, _Named, "").metadata.name
+    except BadFile:
+        return ""
+    return str(name) if isinstance(name, str | int | float) else ""

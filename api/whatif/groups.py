@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from api.whatif import validation
 from api.whatif.inputs import Inputs
 from autoscaler.files import BadFile, convert
 from autoscaler.model.groups import Instance, NodeGroup
@@ -50,6 +51,7 @@ class Groups:
         new = {group.id for group in groups if group.target and group.id not in self.saved}
         for one, body in zip(documents, objects, strict=True):
             if one.group == scope.group and one.kind in PLURALS:
+                self._inputs.notes += validation.check(one, reader(one.kind)[0])
                 meta = convert(body, reader(one.kind)[0], one.place).metadata
                 if not meta.name:
                     raise BadFile(one.place, "metadata.name: is missing")

@@ -6,18 +6,21 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from api.whatif import manifests, saved
+from api.whatif import manifests, saved, validation
 from api.whatif.documents import STUB, Document, documents_in
 from autoscaler.cluster import wire
 from autoscaler.cluster.kinds import sources
 from autoscaler.cluster.pods import controller_of
 from autoscaler.cluster.unreadable import stand_in
 from autoscaler.files import BadFile
+from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP
 from autoscaler.settings import Settings
+
+T = TypeVar("T")
 
 WITHOUT_NAMESPACE = frozenset(
     {
@@ -55,6 +58,8 @@ class Inputs:
         self.tables: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         """By kind, then by key: the objects as they were decoded, and as the model holds them."""
         self.workloads: dict[tuple[str, str], Wanted] = {}
+        self.pod_autoscalers: dict[tuple[str, str], tuple[manifests.PodAutoscaler, str]] = {}
+        """By the kind and key of the workload that each scales."""
         self.new_pods: dict[str, tuple[manifests.Pod, str]] = {}
         self.priority_classes: dict[str, manifests.PriorityClass] = {}
         self.machinery: list[Document] = []
@@ -92,13 +97,16 @@ class Inputs:
         if is_of(manifests.WORKLOADS.get(kind)) and self._take_workload(document, describes_cluster):
             return
         if source and is_of(source.group):
-            self._hold(document)
+            if kind != "ConfigMap" or document.name in (PRIORITY_CONFIG_MAP, self.settings.status_config_map_name):
+                self._hold(document)
+        elif kind == manifests.POD_AUTOSCALER and is_of("autoscaling"):
+            self._take_pod_autoscaler(document)
         elif kind == STUB:
             self.stubs.append(document)
         elif f".{document.group}".endswith(f".{self._machine_group}"):
             self.machinery.append(document)
         elif kind == "PriorityClass":
-            found = document.read(manifests.PriorityClass)
+            found = self._read_checked(document, manifests.PriorityClass)
             self.priority_classes[found.metadata.name] = found
         elif kind != saved.KIND and not is_of(manifests.WORKLOADS.get(kind)):
             self._refuse_near_miss(document)
@@ -108,7 +116,8 @@ class Inputs:
         """Skipping a mistyped Deployment would give a plan that looks right, and is not."""
         if "." in document.group:
             return
-        groups = {"List": "", **manifests.WORKLOADS, **{kind: one.group for kind, one in self._sources.items()}}
+        groups = {"List": "", manifests.POD_AUTOSCALER: "autoscaling", **manifests.WORKLOADS}
+        groups |= {kind: one.group for kind, one in self._sources.items()}
         spellings = {kind.lower(): kind for kind, group in groups.items() if "." not in group}
         for close in get_close_matches(document.kind.lower()[:100], spellings, n=1, cutoff=0.87):
             kind = spellings[close]
@@ -120,16 +129,30 @@ class Inputs:
         meta = document.read(wire.Object).metadata
         if meta.uid and (describes_cluster or (document.kind == "ReplicaSet" and controller_of(meta))):
             return False
-        manifest = _named(document, document.read(manifests.Workload))
+        manifest = _named(document, self._read_checked(document, manifests.Workload))
         self.workloads[document.kind, key_of(manifest.metadata)] = Wanted(document.kind, manifest, document.place)
         # A DaemonSet is compared with the one that it replaces. Any other may be what a CapacityBuffer refers to.
         return document.kind == "DaemonSet"
+
+    def _take_pod_autoscaler(self, document: Document) -> None:
+        autoscaler = _named(document, self._read_checked(document, manifests.PodAutoscaler))
+        spec = autoscaler.spec
+        if spec.min_replicas > spec.max_replicas:
+            raise BadFile(document.place, f"spec.minReplicas: {spec.min_replicas} is over maxReplicas")
+        target = spec.scale_target_ref.kind, f"{autoscaler.metadata.namespace}/{spec.scale_target_ref.name}"
+        self.pod_autoscalers[target] = autoscaler, document.place
+
+    def _read_checked(self, document: Document, kind: type[T]) -> T:
+        self.notes += validation.check(document, kind)
+        return document.read(kind)
 
     def _hold(self, document: Document) -> None:
         kind, source = document.kind, self._sources[document.kind]
         obj = _named(document, document.read(source.wire))
         key = key_of(obj.metadata)
         if not obj.metadata.uid:
+            if kind not in manifests.WORKLOADS:
+                self.notes += validation.check(document, manifests.Pod if kind == "Pod" else source.wire)
             held = self.wires[kind].get(key)
             if held and held.metadata.uid and hasattr(held, "status"):
                 return  # Applying a manifest would not undo what has become of the object.

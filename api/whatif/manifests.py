@@ -35,6 +35,19 @@ class _Ordinals(wire.Wire, frozen=True):
     start: Count = 0
 
 
+class Reference(wire.Wire, frozen=True):
+    """To a workload in the same namespace."""
+
+    kind: str
+    name: str
+
+
+class _WorkloadReference(Reference, frozen=True):
+    """The Deployment whose template an Argo Rollout uses."""
+
+    scale_down: str = "never"
+
+
 class _WorkloadSpec(wire.Wire, frozen=True):
     template: Template = Template()
     replicas: Count | None = None
@@ -43,6 +56,7 @@ class _WorkloadSpec(wire.Wire, frozen=True):
     suspend: bool = False
     ordinals: _Ordinals = _Ordinals()
     volume_claim_templates: tuple[storage.Claim, ...] = ()
+    workload_ref: _WorkloadReference | None = None
 
 
 class _WorkloadStatus(wire.Wire, frozen=True):
@@ -64,6 +78,16 @@ class Workload(wire.Object, frozen=True):
         return max(0, min(spec.parallelism, left))
 
 
+class _PodAutoscalerSpec(wire.Wire, frozen=True):
+    scale_target_ref: Reference
+    max_replicas: Annotated[int, msgspec.Meta(ge=1)]
+    min_replicas: Count = 1
+
+
+class PodAutoscaler(wire.Object, frozen=True, kw_only=True):
+    spec: _PodAutoscalerSpec
+
+
 class _Prefix(wire.Wire, frozen=True):
     generate_name: str = ""
 
@@ -77,6 +101,7 @@ class PriorityClass(wire.Object, frozen=True, kw_only=True):
     global_default: bool = False
 
 
+POD_AUTOSCALER = "HorizontalPodAutoscaler"
 WORKLOADS = {
     "Deployment": "apps",
     "ReplicaSet": "apps",
@@ -84,5 +109,6 @@ WORKLOADS = {
     "DaemonSet": "apps",
     "ReplicationController": "",
     "Job": "batch",
+    "Rollout": "argoproj.io",
 }
 """The API group of each kind."""

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from api.whatif import manifests
 from api.whatif.inputs import Inputs, Wanted, at, key_of
+from api.whatif.replicas import wanted_workloads
 from autoscaler.cluster import storage, wire
 from autoscaler.cluster.capacity import Workload
 from autoscaler.cluster.pods import read_daemon_set, read_pod
@@ -20,13 +21,16 @@ from autoscaler.model.workloads import Controller
 MOST_PODS = 150_000
 """Made from manifests, in all. Kubernetes supports no more in a cluster."""
 _SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
+_TEMPLATE_HASH_LABELS = {"Deployment": "pod-template-hash", "Rollout": "rollouts-pod-template-hash"}
+"""The kinds that run their pods through ReplicaSets, and the label that ends each ReplicaSet's name."""
 
 
 def workload_of(pod: Pod, owner: Owner) -> tuple[str, str]:
-    """Its kind and key. A ReplicaSet is named after its Deployment, so that shows even if it was not listed."""
-    suffix = f"-{pod.identity.labels.get('pod-template-hash')}"
-    if owner.kind == "ReplicaSet" and owner.name.endswith(suffix):
-        return "Deployment", f"{owner.namespace}/{owner.name.removesuffix(suffix)}"
+    """Its kind and key. A ReplicaSet is named after its Deployment or Rollout, which need not be listed."""
+    for kind, label in _TEMPLATE_HASH_LABELS.items():
+        suffix = f"-{pod.identity.labels.get(label)}"
+        if owner.kind == "ReplicaSet" and owner.name.endswith(suffix):
+            return kind, f"{owner.namespace}/{owner.name.removesuffix(suffix)}"
     return owner.kind, f"{owner.namespace}/{owner.name}"
 
 
@@ -49,10 +53,10 @@ class Controllers:
         for key, (manifest, place) in self._inputs.new_pods.items():
             with at(place):
                 self._pods[key] = self._add_claims(self._read(manifest, f"Pod {key}"), manifest.spec, ())
-        for pod in self._pods.values() if self._inputs.workloads else ():
+        for pod in self._pods.values() if self._inputs.workloads or self._inputs.pod_autoscalers else ():
             if pod and pod.owner and pod.owner.builtin and not pod.ends_at:
                 self._present[workload_of(pod, pod.owner)].append(pod)
-        for (kind, key), wanted in self._inputs.workloads.items():
+        for (kind, key), wanted in wanted_workloads(self._inputs, self._present).items():
             with at(wanted.place):
                 if not wanted.manifest.spec.template.spec.containers:
                     raise ValueError("spec.template.spec.containers: is missing or empty")
@@ -97,7 +101,7 @@ class Controllers:
             self._notes.append(f"{title} goes from {len(present)} to {count} pod(s){rollout}.")
 
     def _own(self, wanted: Wanted, key: str, present: Sequence[Pod], count: int) -> Owner:
-        meta, kind = wanted.manifest.metadata, "ReplicaSet" if wanted.kind == "Deployment" else wanted.kind
+        meta, kind = wanted.manifest.metadata, "ReplicaSet" if wanted.kind in _TEMPLATE_HASH_LABELS else wanted.kind
         owner = (present[0].owner if present else None) or Owner(kind, meta.namespace, meta.name, meta.uid)
         table, place = self._tables[kind], f"{owner.namespace}/{owner.name}"
         held, controller = table.get(place), Controller(owner, f"{wanted.kind}/{key}", count)

@@ -10,11 +10,7 @@ import pytest
 import yaml
 from hypothesis import given, settings
 
-from api.whatif.forecast import forecast
-from api.whatif.situation import read_situation
 from autoscaler.files import LARGEST_CONFIG, BadFile
-from autoscaler.settings import Settings
-from providers.clusterapi.scope import Scope
 from tests.damage import damaged
 from tests.rig.builders import daemon_set, deployment, job, node, pod, stateful_set
 from tests.rig.service import COMMAND, clean_environment
@@ -23,21 +19,6 @@ EXAMPLES = Path(__file__).parents[3] / "examples"
 SAMPLE = Path(__file__).with_name("snapshot-format-1.json")
 """Frozen: every release has to read it, and come to the same answers."""
 STUB = {"groups": [{"name": "a", "max": 50, "cpu": 4, "memory": "16Gi", "price": 0.5}]}
-
-
-@pytest.fixture(scope="module")
-def plan(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("files")
-
-    def answer(*contents, **flags):
-        paths = []
-        for number, content in enumerate(contents):
-            paths.append(content if isinstance(content, Path) else folder / f"file{number}")
-            if not isinstance(content, Path):
-                paths[-1].write_bytes(content if isinstance(content, bytes) else yaml.dump(content).encode())
-        return forecast(read_situation(list(map(str, paths)), Settings(**flags), Scope()))
-
-    return answer
 
 
 def added(view):
@@ -195,7 +176,7 @@ LIVE_GROUP = MACHINE_DEPLOYMENT | {"metadata": MACHINE_DEPLOYMENT["metadata"] | 
         (b"kind: Service\n---\nreplicas: 3", "file0: document 2: has no kind"),
         ([web(-1)], r"file0: items\[0\]: Deployment web: spec.replicas: Expected `int` >= 0"),
         (web(10**9), "Deployment web: .* limit of 150,000 pods"),
-        (web(1, cpu="two"), "file0: Deployment web: 'two' is not a quantity"),
+        (web(1, cpu="two"), r"file0: Deployment web: spec.template.spec.containers\[0\].*cpu: 'two' is not a quantity"),
         ({"kind": "Deployment", "metadata": {"name": "web"}}, "containers: is missing"),
         (web(1) | {"kind": "deployment"}, "'deployment' is not written as a kind is"),
         (web(1) | {"kind": "Deploymnet"}, "did you mean Deployment of apiVersion apps/v1"),
@@ -221,6 +202,12 @@ DOCUMENTS = [
     *msgspec.json.decode(SAMPLE.read_bytes())["items"],
     *yaml.safe_load_all((EXAMPLES / "shop.yaml").read_text()),
     MACHINE_DEPLOYMENT,
+    {
+        "kind": "HorizontalPodAutoscaler",
+        "metadata": {"name": "web", "namespace": "shop"},
+        "spec": {"scaleTargetRef": {"kind": "Deployment", "name": "web"}, "minReplicas": 2, "maxReplicas": 3},
+    },
+    {"kind": "Rollout", "metadata": {"name": "next"}, "spec": {"workloadRef": {"kind": "Deployment", "name": "web"}}},
     STUB,
 ]
 
