@@ -69,7 +69,7 @@ def json_documents(text: str) -> list[Any]:
 def yaml_documents(text: str) -> list[Any]:
     """Raises ValueError, with the place and the cause."""
     with _explained(text):
-        return list(yaml.load_all(text, _Loader))  # type: ignore[arg-type]
+        return list(yaml.load_all(text, _Loader))
 
 
 def yaml_node(text: str) -> yaml.Node | None:
@@ -143,7 +143,7 @@ class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
         self._anchor_sizes: dict[str, tuple[int, int]] = {}
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        event = self.peek_event()  # type: ignore[no-untyped-call]
+        event: Any = self.peek_event()
         if isinstance(event, yaml.AliasEvent):
             self._count_alias(event)
             return super().compose_node(parent, index)

@@ -47,7 +47,8 @@ class Groups:
         lists_sets = any(one.kind == SET for one in documents)
         for one in documents:
             objects.append(one.read(dict[str, Any]) | {"apiVersion": one.api_version, "kind": one.kind})
-        groups, self.problems = read_groups(objects, scope)
+        nodes = self._inputs.wires["Node"].values()
+        groups, self.problems = read_groups(objects, scope, (node.metadata.annotations or {} for node in nodes))
         new = {group.id for group in groups if group.target and group.id not in self.saved}
         for one, body in zip(documents, objects, strict=True):
             if one.group == scope.group and one.kind in PLURALS:
