@@ -69,6 +69,8 @@ class GroupMemory(Value, frozen=True):
     replaced: frozenset[str] = frozenset()
     """Instances that someone deleted on their way to a usable Node, and whose request is open again."""
     extra: ExtraReplicas | None = None
+    raised_to: int = 0
+    """The target of our last raise, while it is watched for being set back."""
     grow_conflicts: Conflicts | None = None
     shrink_conflicts: Conflicts | None = None
     missing_since: float = 0.0

@@ -98,6 +98,7 @@ class _Assessment:
         faulty = nodes[Condition.UNREADY] + nodes[Condition.WITHOUT_GPUS]
         self._unready += len(nodes[Condition.UNREADY])
         starting, unready = ({members[name].id for name in names} for names in (nodes[Condition.STARTING], faulty))
+        self._watch_raise(group)
         self._pace_writes(group.id)
         slow = self._scene.slow_deletions[group.id] = deletions.find_slow(group, target, draining, known, now)
         self._scene.wake_at(slow.next_change)
@@ -174,6 +175,14 @@ class _Assessment:
         failed = arrivals.withdrawal(group, coming, doubt, self._settings)
         if withdrawal := failed or deletions.give_back(group, slow, absent, known, self._now):
             self._withdrawals.append(withdrawal)
+
+    def _watch_raise(self, group: NodeGroup) -> None:
+        scene, known = self._scene, self._scene.recall(group.id)
+        if known.raised_to and self._now > known.grown_at + conflicts.WATCHED_FOR:
+            scene.remember(group.id, raised_to=0)
+        elif group.target < known.raised_to:
+            scene.remember(group.id, raised_to=0)
+            scene.note(conflicts.set_back(group, known.raised_to, self._now))
 
     def _pace_writes(self, group: str) -> None:
         """A raise that has just conflicted again waits like one that is under way."""

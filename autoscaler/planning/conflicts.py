@@ -1,6 +1,7 @@
 """Paces a group's writes while they keep conflicting, so that they neither spin the loop nor keep pods waiting."""
 
-from autoscaler.model.facts import Fact
+from autoscaler.model.facts import Did, Fact
+from autoscaler.model.groups import Failure, NodeGroup
 from autoscaler.model.memory import Conflicts
 
 SHORT_PAUSE = 1.0
@@ -9,6 +10,9 @@ PERSISTENT_AFTER = 20.0
 LONG_PAUSE = 30.0
 FORGOTTEN_AFTER = 60.0
 """Seconds without another conflict, from the moment that a write was allowed again."""
+WATCHED_FOR = 60.0
+"""Seconds within which a raise that someone else undoes, such as a GitOps tool, counts as a conflict."""
+_SET_BACK = Failure("conflict", "someone else has set its target back")
 
 
 def after_conflict(before: Conflicts | None, fact: Fact) -> Conflicts:
@@ -18,6 +22,15 @@ def after_conflict(before: Conflicts | None, fact: Fact) -> Conflicts:
         return Conflicts(fact.at, fact.at, message)
     persistent = fact.at - before.since >= PERSISTENT_AFTER
     return Conflicts(before.since, fact.at + (LONG_PAUSE if persistent else SHORT_PAUSE), message, persistent)
+
+
+def after_raise(before: Conflicts | None) -> Conflicts | None:
+    """A raise that succeeds ends the run, unless the last one succeeded too and was then set back."""
+    return before if before and before.message == _SET_BACK.message else None
+
+
+def set_back(group: NodeGroup, raised_to: int, now: float) -> Fact:
+    return Fact(Did.CONFLICT, now, group.id, before=group.target, after=raised_to, failure=_SET_BACK)
 
 
 def unless_forgotten(conflicts: Conflicts | None, now: float) -> Conflicts | None:

@@ -60,6 +60,7 @@ class Scene:
         self.actions.append(action)
         if group := getattr(action, "group", None):
             self.busy_groups.add(group.id)
+            self.remember(group.id, raised_to=0)
 
     def note(self, fact: Fact) -> None:
         self.facts.append(fact)
@@ -165,7 +166,8 @@ class Scene:
         if fact.group not in self.remembered:
             return
         if fact.did is Did.GREW:
-            self.remember(fact.group, grown_at=fact.at, grow_conflicts=None)
+            run = conflicts.after_raise(self.recall(fact.group).grow_conflicts)
+            self.remember(fact.group, grown_at=fact.at, raised_to=fact.after, grow_conflicts=run)
         elif fact.did in (Did.WITHDREW, Did.REMOVED):
             self.remember(fact.group, shrink_conflicts=None)
         elif fact.did is Did.CONFLICT and fact.after > fact.before:

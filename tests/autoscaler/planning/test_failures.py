@@ -477,3 +477,16 @@ def test_a_group_that_is_missing_for_a_while_keeps_its_template_and_back_off(two
     after = world.step().group("spot")
     assert (after.template.capacity["cpu"], after.backoff) == ((2000, before.backoff) if remembered else (4000, None))
     assert before.backoff
+
+
+def test_a_group_whose_raises_are_set_back_is_left_to_another(two_choices):
+    world = two_choices()
+    world.pods("web", cpu=3)
+    raises = 0
+    while (grown := world.plan().grown) != {"steady": 1}:
+        if grown:
+            raises += 1
+            world.facts.append(Fact(Did.GREW, world.now, "spot", after=1))
+        world.wait(0.25)
+        assert raises <= conflicts.PERSISTENT_AFTER + 2
+    assert "set its target back" in world.plan().plan.problems[0].message
