@@ -10,6 +10,7 @@ from tests.rig import CAPACITY, CAPI, builders
 from tests.rig.machines import victim_order
 
 MIN_SIZE = f"{CAPI}/cluster-api-autoscaler-node-group-min-size"
+CLUSTER = "simulated"
 PODS_PER_NODE = 4
 BOOT_SECONDS, DELETE_SECONDS = 4, 6
 
@@ -64,18 +65,23 @@ class Controllers:
             )
             if machine_set["spec"]["replicas"] != replicas:
                 self._server.update(machine_set, spec={"replicas": replicas})
+            self._report_seen(deployment)
 
     def machine_sets(self):
         for machine_set in self._server.all("MachineSet"):
             machines = self.children("Machine", name_of(machine_set))
             excess = len(machines) - machine_set["spec"]["replicas"]
-            for _ in range(-excess):
+            for _ in range(-excess if self.may_create(machine_set) else 0):
                 name = f"{name_of(machine_set)}-{self._rng.randrange(100):02}{next(self._serial)}"
                 self._create("Machine", name, machine_set, {"providerID": f"simulated://{name}"})
             for victim in victim_order(machines, "Random")[: max(0, excess)]:
                 if not is_ending(victim):
                     self._chose(victim)
                     self.end(victim)
+            self._report_seen(machine_set)
+
+    def may_create(self, machine_set):
+        return True
 
     def end(self, obj):
         self._server.update(obj, metadata={"deletionTimestamp": self._server.timestamp()})
@@ -85,10 +91,10 @@ class Controllers:
         for machine in server.all("Machine"):
             name, meta = name_of(machine), machine["metadata"]
             if is_ending(machine):
-                if self._age(meta["deletionTimestamp"]) > DELETE_SECONDS:
+                if self.age(meta["deletionTimestamp"]) > DELETE_SECONDS:
                     for obj in filter(None, (*self.pods_on(name), server.objects["Node"].get(name), machine)):
                         server.delete(obj)
-            elif "status" not in machine and self._age(meta["creationTimestamp"]) > BOOT_SECONDS:
+            elif "status" not in machine and self.age(meta["creationTimestamp"]) > BOOT_SECONDS:
                 server.put(builders.node(name, cpu=PODS_PER_NODE, providerID=machine["spec"]["providerID"]))
                 server.update(machine, status={"nodeRef": {"name": name}})
 
@@ -124,8 +130,13 @@ class Controllers:
                     status = {"phase": "Running", "conditions": [builders.condition("Ready", True)]}
                     self._server.update(pod, status=status)
 
-    def _age(self, timestamp):
+    def age(self, timestamp):
         return self._server.now - datetime.fromisoformat(timestamp).timestamp()
+
+    def _report_seen(self, obj):
+        generation = obj["metadata"]["generation"]
+        if obj.get("status", {}).get("observedGeneration") != generation:
+            self._server.update(obj, status={"observedGeneration": generation})
 
     def _create(self, kind, name, owner, spec, **meta):
         meta |= {
@@ -134,4 +145,5 @@ class Controllers:
             "ownerReferences": [builders.owner_reference(owner)] if owner else [],
         }
         version = "apps/v1" if kind == "ReplicaSet" else f"{CAPI}/v1beta2"
+        spec = spec if kind == "ReplicaSet" else spec | {"clusterName": CLUSTER}
         return self._server.put({"apiVersion": version, "kind": kind, "metadata": meta, "spec": spec})

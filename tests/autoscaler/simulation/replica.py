@@ -12,20 +12,23 @@ from autoscaler.client.watch import Kind
 from autoscaler.cluster.kinds import sources
 from autoscaler.cluster.state import ClusterState
 from autoscaler.model.health import Freshness
+from autoscaler.model.plan import Plan
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.planner import plan
 from autoscaler.state.store import Store
 from providers.clusterapi.cache import Cache
 from providers.clusterapi.objects import Key, reader
 from providers.clusterapi.provider import ClusterApi
-from providers.clusterapi.scope import Scope
+from providers.clusterapi.scope import Scope, Selector
+from tests.autoscaler.simulation.controllers import CLUSTER
 
+SCOPE = Scope((Selector(cluster=CLUSTER),))
 WATCHED = ("Pod", "Node", "ReplicaSet", "ConfigMap", "Machine", "MachineSet", "MachineDeployment")
 
 
 class FedCache(Cache):
     def __init__(self, server, client, pass_time):
-        super().__init__(client, Scope(), lambda: None)
+        super().__init__(client, client, SCOPE, lambda: None)
         self._server, self._pass_time = server, pass_time
 
     def wait_for(self, condition, seconds):
@@ -61,9 +64,9 @@ class Replica:
         self._server, self._settings = server, settings
         self._sources, self._state = {source.kind: source for source in sources(settings)}, ClusterState()
         self._cache = FedCache(server, client, pass_time)
-        self.provider = ClusterApi(client, client, Scope(), self._cache, clock)
+        self.provider = ClusterApi(client, client, SCOPE, self._cache, clock)
         self.store, self.tasks = Store(client, settings, clock), Queue()
-        self.memory = self.store.load()
+        self.memory, self.plan = self.store.load(), Plan()
         self.executor = Executor(
             client, self.provider, self.store, settings, clock, lambda: None, lambda *_: self.tasks
         )
@@ -83,6 +86,7 @@ class Replica:
         activity = self.executor.activity()
         snapshot = Snapshot(self._state.snapshot(), tuple(self.provider.groups()), activity)
         made, self.memory = plan(snapshot, self.memory, self._settings, self._server.now)
+        self.plan = made
         self.executor.follow(self.memory, made.facts)
         self.executor.carry_out(made.actions)
         self.store.save(self.memory, lambda: None)
@@ -99,5 +103,5 @@ class Replica:
             self._state.put(kind, key, None if gone else source.read(msgspec.convert(obj, source.wire)))
         else:
             wire, cut_down = reader(kind)
-            item = None if gone else cut_down(Scope(), msgspec.convert(obj, wire))
+            item = None if gone else cut_down(SCOPE, msgspec.convert(obj, wire))
             self._cache.receive({Key(kind, "default", meta["name"]): item})
