@@ -24,14 +24,18 @@ def memoized(scene: Scene, name: str, inputs: object, compute: Callable[[], T]) 
     return result
 
 
-def node_ages(scene: Scene) -> tuple[set[str], set[str]]:
+def node_ages(scene: Scene) -> list[set[str]]:
     """Stands for the time in the key of a result that simulates nodes.
 
-    The clock matters to a simulation in two ways: a new node is credited with what its template promises until it has
-    settled, and a starting node of no group is taken for an awaited one until its startup time is over.
+    A simulation reads the clock only to tell which nodes are new. Until it has settled, a node is credited with what
+    its template promises. Until its startup time is over, room is kept for the DaemonSet pods that it lacks, and if it
+    is in no group it may be taken for an awaited one.
     """
     hosts = scene.cluster.hosts
-    return {name for name, host in hosts.items() if scene.now - host.node.created < SETTLING_TIME}, scene.unclaimed
+    return [
+        {name for name, host in hosts.items() if scene.now - host.node.created < age}
+        for age in (SETTLING_TIME, scene.settings.max_node_startup_time)
+    ]
 
 
 def keep(scene: Scene, name: str, result: object, inputs: object = None) -> None:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from autoscaler.model.batch import Condition, Discard, Request, Retry, SetStatus
 from autoscaler.model.pods import Pod, Rank
 from autoscaler.model.reasons import Why
-from autoscaler.planning.memos import keep, last_result, remember_batch
+from autoscaler.planning.memos import keep, last_result, node_ages, remember_batch
 from autoscaler.planning.packing import hardest_first, pack
 from autoscaler.planning.pending import Pending
 from autoscaler.planning.relocation import Relocation
@@ -127,7 +127,7 @@ class Requests:
     def _estimate(self) -> RoomEstimate | None:
         """None if nothing has changed since the last estimate, or if that was only just made."""
         scene = self._scene
-        inputs = (scene.cluster.revision, scene.groups, scene.memory.removals, scene.unclaimed)
+        inputs = (scene.cluster.revision, scene.groups, scene.memory.removals, node_ages(scene))
         last: tuple[float, object] = last_result(scene, "room estimate", (0.0, None))
         made_at, made_from = last
         if inputs == made_from:
@@ -168,20 +168,22 @@ class Requests:
             self._end(request, "BookingExpired", "CapacityReservationTimeExpired", "Room was kept for 10 minutes")
         elif pod_sets := self._pod_sets(request, "FailedToBookCapacity"):
             scene.wake_at(until)
+            # A pod that is nominated to a node has taken its share of the room already.
+            consumers.update(pod.shape.requests for pod in self._pending_pods[Why.NOMINATED, request.ref.key])
             placed, left = self._place(virtual_pods(request, _unconsumed(pod_sets, consumers), Rank.BOOKED))
             self._keep(placed)
             if left and request.provisioning_class == ATOMIC:
-                self.crowded_out += _counterparts(left, self._waiting_pods[request.ref.key])
+                self.crowded_out += _counterparts(left, self._pending_pods[Why.CONSUMES_REQUEST, request.ref.key])
 
     @cached_property
-    def _waiting_pods(self) -> defaultdict[str, list[Pod]]:
-        """The pending pods that wait for each request, by its namespace/name."""
-        waiting: defaultdict[str, list[Pod]] = defaultdict(list)
+    def _pending_pods(self) -> defaultdict[tuple[Why, str], list[Pod]]:
+        """Pods that name a request and add no node: by the reason for that, and by the request's namespace/name."""
+        found: defaultdict[tuple[Why, str], list[Pod]] = defaultdict(list)
         for verdict in self._pending.passed_over:
-            if verdict.reason.why is Why.CONSUMES_REQUEST:
-                for pod in verdict.pods:
-                    waiting[f"{pod.namespace}/{verdict.reason.subject}"].append(pod)
-        return waiting
+            for pod in verdict.pods:
+                if name := pod.traits.provisioning_request:
+                    found[verdict.reason.why, f"{pod.namespace}/{name}"].append(pod)
+        return found
 
     def _pod_sets(self, request: Request, failure: str) -> list[tuple[Pod, int]]:
         """Empty if its pods cannot be built."""

@@ -173,6 +173,19 @@ def test_no_node_goes_before_the_buffers_have_been_listed_but_pods_get_nodes():
     assert world.targets == {"work": 2, "other": 1}
 
 
+def test_a_buffer_is_sized_again_when_only_time_has_passed():
+    """A new node is credited with its template's labels for 90 seconds. This one never gets the label."""
+    world = BatchWorld()
+    world.group("work", size=3, labels={"disk": "fast"})
+    world.add(template("chunk", cpu=3, nodeSelector={"disk": "fast"}), buffer("spare", "chunk", replicas=4))
+    world.step()
+    world.join("work", labels={"pool": "work"})
+    world.run(80)
+    assert world.targets == {"work": 4}
+    world.wait(10)
+    assert world.step().grown == {"work": 1}
+
+
 def test_consolidation_does_not_trade_a_buffers_room_away():
     world = BatchWorld(**QUICK, consolidate=True)
     world.group("large", cpu=16, size=1, price=1.0)
