@@ -9,11 +9,12 @@ from msgspec.structs import replace
 from autoscaler.model.batch import Condition, Discard, Request, Retry, SetStatus
 from autoscaler.model.pods import Pod, Rank
 from autoscaler.model.reasons import Why
-from autoscaler.planning.memos import keep, last_result, node_ages, remember_batch
+from autoscaler.planning.consumers import counterparts, unconsumed
+from autoscaler.planning.memos import remember_batch
 from autoscaler.planning.packing import hardest_first, pack
 from autoscaler.planning.pending import Pending
 from autoscaler.planning.relocation import Relocation
-from autoscaler.planning.room import RoomEstimate
+from autoscaler.planning.room import RoomEstimate, take_turn_to_estimate
 from autoscaler.planning.scene import Scene
 from autoscaler.planning.virtual import MOST_PODS, status_write, virtual_pods
 from autoscaler.scheduling.board import Board
@@ -26,8 +27,6 @@ VALID_FOR = 7 * 86400.0
 KEPT_FOR = 7 * 86400.0
 """After it has ended."""
 NEXT_TURN = 0.2
-ESTIMATE_EVERY = 3.0
-"""The least time between two estimates of the room for refused requests, however busy the cluster is."""
 TEMPLATE_LAG = 10.0
 """Templates come by another watch than their request, and `kubectl apply` may even create them after it."""
 
@@ -125,18 +124,7 @@ class Requests:
 
     @cached_property
     def _estimate(self) -> RoomEstimate | None:
-        """None if nothing has changed since the last estimate, or if that was only just made."""
-        scene = self._scene
-        inputs = (scene.cluster.revision, scene.groups, scene.memory.removals, node_ages(scene))
-        last: tuple[float, object] = last_result(scene, "room estimate", (0.0, None))
-        made_at, made_from = last
-        if inputs == made_from:
-            return None
-        if scene.now < made_at + ESTIMATE_EVERY:
-            scene.wake_at(made_at + ESTIMATE_EVERY)
-            return None
-        keep(scene, "room estimate", (scene.now, inputs))
-        return RoomEstimate(scene, self._board)
+        return RoomEstimate(self._scene, self._board) if take_turn_to_estimate(self._scene) else None
 
     def _try(self, request: Request) -> None:
         if not (pod_sets := self._pod_sets(request, "FailedToCreatePods")):
@@ -170,10 +158,10 @@ class Requests:
             scene.wake_at(until)
             # A pod that is nominated to a node has taken its share of the room already.
             consumers.update(pod.shape.requests for pod in self._pending_pods[Why.NOMINATED, request.ref.key])
-            placed, left = self._place(virtual_pods(request, _unconsumed(pod_sets, consumers), Rank.BOOKED))
+            placed, left = self._place(virtual_pods(request, unconsumed(pod_sets, consumers), Rank.BOOKED))
             self._keep(placed)
             if left and request.provisioning_class == ATOMIC:
-                self.crowded_out += _counterparts(left, self._pending_pods[Why.CONSUMES_REQUEST, request.ref.key])
+                self.crowded_out += counterparts(left, self._pending_pods[Why.CONSUMES_REQUEST, request.ref.key])
 
     @cached_property
     def _pending_pods(self) -> defaultdict[tuple[Why, str], list[Pod]]:
@@ -238,31 +226,3 @@ def _is_served_by(request: Request, instance: str) -> bool:
 
 def _template_keys(request: Request) -> list[tuple[str, str]]:
     return [("PodTemplate", f"{request.ref.namespace}/{name}") for name, _ in request.pod_sets]
-
-
-def _counterparts(booked: Sequence[Pod], waiting: Sequence[Pod]) -> list[Pod]:
-    """One waiting pod for each booked one, and where possible one that requests the same."""
-    wanted = Counter(pod.shape.requests for pod in booked)
-    alike, others = [], []
-    for pod in sorted(waiting, key=lambda pod: (pod.created, pod.key)):
-        if wanted[pod.shape.requests]:
-            wanted[pod.shape.requests] -= 1
-            alike.append(pod)
-        else:
-            others.append(pod)
-    return [*alike, *others][: len(booked)]
-
-
-def _unconsumed(
-    pod_sets: Sequence[tuple[Pod, int]], consumers: Counter[tuple[tuple[str, int], ...]]
-) -> list[tuple[Pod, int]]:
-    """A consumer that is like none of the templates, as after a sidecar was injected, counts for the first set."""
-    left = []
-    for pod, count in pod_sets:
-        taken = min(count, consumers[pod.shape.requests])
-        consumers[pod.shape.requests] -= taken
-        left.append((pod, count - taken))
-    others = consumers.total()
-    for position, (pod, count) in enumerate(left):
-        left[position], others = (pod, max(0, count - others)), max(0, others - count)
-    return left

@@ -8,12 +8,30 @@ from msgspec.structs import replace
 
 from autoscaler.model.pods import Pod
 from autoscaler.planning.limits import Limits
+from autoscaler.planning.memos import keep, last_result, node_ages
 from autoscaler.planning.offers import offers_of
 from autoscaler.planning.scene import Scene
 from autoscaler.scheduling.bits import Mask, to_flags
 from autoscaler.scheduling.board import Board
 from autoscaler.scheduling.demands import classify
 from autoscaler.scheduling.fit import Fit
+
+ESTIMATE_EVERY = 3.0
+"""The least time between two estimates of the room for refused requests, however busy the cluster is."""
+
+
+def take_turn_to_estimate(scene: Scene) -> bool:
+    """False if nothing has changed since the last estimate, or if that was only just made."""
+    inputs = (scene.cluster.revision, scene.groups, scene.memory.removals, node_ages(scene))
+    last: tuple[float, object] = last_result(scene, "room estimate", (0.0, None))
+    made_at, made_from = last
+    if inputs == made_from:
+        return False
+    if scene.now < made_at + ESTIMATE_EVERY:
+        scene.wake_at(made_at + ESTIMATE_EVERY)
+        return False
+    keep(scene, "room estimate", (scene.now, inputs))
+    return True
 
 
 class RoomEstimate:
