@@ -1,6 +1,7 @@
 """Finds what one installation has put on a cluster's objects, and takes off that and nothing else."""
 
 import math
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -10,7 +11,9 @@ import click
 
 from api.cli.live import Collection, lease_spec, list_once, read_if_there
 from autoscaler.actions.nodes import apply_mark
+from autoscaler.client import configmap_lock
 from autoscaler.client.api import ApiClient, Json, resource_path
+from autoscaler.client.configmap_lock import ConfigMapLock
 from autoscaler.client.errors import RequestError, has_status
 from autoscaler.client.limiter import Priority
 from autoscaler.client.watch import Kind, Watch
@@ -40,6 +43,7 @@ class Leftovers:
 
     def __init__(self, client: ApiClient, provider: Provider, settings: Settings) -> None:
         self._client, self._provider, self._settings = client, provider, settings
+        self._config_map_path = resource_path("v1", "configmaps", settings.namespace, settings.status_config_map_name)
         nodes = Collection[Node]()
         list_once(provider, [Watch(client, Kind("nodes"), wire.Node, read_node, nodes)])
         # A machine's mark goes first: while it stays, so must the taint that keeps pods off its node.
@@ -47,10 +51,11 @@ class Leftovers:
 
     def remove(self) -> dict[str, str]:
         """Returns why each that stays does so. Raises `click.ClickException` while a replica leads."""
-        self._refuse_while_led()
         if not isinstance(self._provider, Cleanable):
             # It has nothing to do here, and must not take the open gate for leadership.
             self._provider.close()
+        self._refuse_while_led()
+        self._refuse_while_locked()
         self._client.limiter.gate.open_until(math.inf)
         stayed = {}
         for leftover in self.found:
@@ -75,6 +80,26 @@ class Leftovers:
                 continue
             if spec != first:
                 raise click.ClickException(f"nothing was removed: {holder} runs and holds the Lease; stop it first")
+
+    def _refuse_while_locked(self) -> None:
+        """A service without leader election holds the ConfigMap lock instead, and runs if it answers a ping."""
+        record = configmap_lock.record_in(read_if_there(self._client, self._config_map_path))
+        if not (record and record.holder):
+            return
+        click.echo("A service without leader election has the lock. Asking whether it still runs...")
+        settings, changed = self._settings, threading.Event()
+        lock = ConfigMapLock(self._client, settings.namespace, settings.status_config_map_name, changed.set)
+        lock.start()
+        try:
+            while not lock.leading:
+                if obstacle := lock.obstacle():
+                    raise click.ClickException(f"nothing was removed: {obstacle.subject}: {obstacle.message}")
+                if lock.problem() and not lock.leading:
+                    raise click.ClickException(f"nothing was removed: {lock.holder} runs; stop it first")
+                changed.wait()
+                changed.clear()
+        finally:
+            lock.stop()
 
     def _of_provider(self) -> Iterator[Leftover]:
         if isinstance(self._provider, Cleanable):
@@ -109,15 +134,20 @@ class Leftovers:
 
     def _in_config_map(self) -> Iterator[Leftover]:
         """The ConfigMap itself stays: the upstream autoscaler shares it, and it may carry an administrator's pause."""
-        path = resource_path("v1", "configmaps", self._settings.namespace, self._settings.status_config_map_name)
-        keys = [key for key in (format.KEY, ASIDE) if key in read_if_there(self._client, path).get("data", {})]
+        found = read_if_there(self._client, self._config_map_path)
+        keys = [key for key in (format.KEY, ASIDE) if key in found.get("data", {})]
+        what = [f"key {', '.join(keys)}"] if keys else []
+        if configmap_lock.ANNOTATION in found.get("metadata", {}).get("annotations", {}):
+            what.append(f"annotation {configmap_lock.ANNOTATION}")
 
         def change(stored: Json) -> bool:
-            return bool([stored["data"].pop(key) for key in keys if key in stored.get("data", {})])
+            removed = [stored.get("data", {}).pop(key, None) for key in keys]
+            removed.append(stored["metadata"].get("annotations", {}).pop(configmap_lock.ANNOTATION, None))
+            return any(value is not None for value in removed)
 
-        if keys:
-            remove = partial(self._client.edit, path, Priority.ACTION, change)
-            yield Leftover(f"ConfigMap/{self._settings.instance}", f"key {', '.join(keys)}", remove)
+        if what:
+            remove = partial(self._client.edit, self._config_map_path, Priority.ACTION, change)
+            yield Leftover(f"ConfigMap/{self._settings.instance}", ", ".join(what), remove)
 
 
 def _is_ours(key: str, value: str | None, annotations: Mapping[str, str]) -> bool:

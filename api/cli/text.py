@@ -47,7 +47,8 @@ def status(view: schema.Status) -> Iterator[str]:
         "Limiter": limit + (f"; {limiter.dropped_writes} writes dropped" if limiter.dropped_writes else ""),
         "Nodes": planned
         and f"{nodes.ready} ready, {nodes.starting + nodes.awaited} on the way, {nodes.unready} unready, "
-        f"{nodes.unneeded} unneeded, {nodes.deleting} leaving",
+        + (f"{nodes.suspended} suspended, " if nodes.suspended else "")
+        + f"{nodes.unneeded} unneeded, {nodes.deleting} leaving",
         "Pending": planned and (", ".join(f"{count} {code}" for code, count in view.pending_pods.items()) or "none"),
     }
     yield from (f"{name + ':':<11}{text}" for name, text in facts.items() if text)

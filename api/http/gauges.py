@@ -75,6 +75,7 @@ def of_cluster(report: Report, settings: Settings) -> Iterator[Metric]:
         "ready": census.ready,
         "unready": census.unready,
         "notStarted": census.starting,
+        "suspended": census.suspended,
         "unregistered": census.awaited,
         "longUnregistered": census.given_up,
     }

@@ -11,6 +11,7 @@ class NodeCounts(Value, frozen=True, kw_only=True):
     ready: int
     starting: int
     unready: int
+    suspended: int = 0
     deleting: int
     awaited: int
     given_up: int
@@ -18,15 +19,16 @@ class NodeCounts(Value, frozen=True, kw_only=True):
 
     @property
     def registered(self) -> int:
-        return self.ready + self.starting + self.unready + self.deleting
+        return self.ready + self.starting + self.unready + self.suspended + self.deleting
 
 
 def count_group(state: GroupState, report: Report) -> NodeCounts:
-    unneeded = report.plan.unneeded
+    unneeded, suspended = report.plan.unneeded, _count_suspended(state, report)
     return NodeCounts(
         ready=len(state.ready),
         starting=len(state.starting),
-        unready=len(state.unready),
+        unready=len(state.unready) - suspended,
+        suspended=suspended,
         deleting=len(state.deleting),
         awaited=state.awaited,
         given_up=state.given_up,
@@ -39,15 +41,24 @@ def count_cluster(report: Report) -> NodeCounts:
     groups = report.plan.groups
     members = {name for state in groups for name in state.members}
     others = [host.node for name, host in report.snapshot.cluster.hosts.items() if name not in members]
+    staying = [node for node in others if not node.deleting]
+    awake = [node for node in staying if not node.suspended]
+    suspended = sum(_count_suspended(state, report) for state in groups)
     return NodeCounts(
-        ready=sum(len(state.ready) for state in groups) + sum(node.ready and not node.deleting for node in others),
+        ready=sum(len(state.ready) for state in groups) + sum(node.ready for node in awake),
         starting=sum(len(state.starting) for state in groups),
-        unready=sum(len(state.unready) for state in groups) + sum(not (node.ready or node.deleting) for node in others),
+        unready=sum(len(state.unready) for state in groups) - suspended + sum(not node.ready for node in awake),
+        suspended=suspended + len(staying) - len(awake),
         deleting=sum(len(state.deleting) for state in groups) + sum(node.deleting for node in others),
         awaited=sum(state.awaited for state in groups),
         given_up=sum(state.given_up for state in groups),
         unneeded=len(report.plan.unneeded),
     )
+
+
+def _count_suspended(state: GroupState, report: Report) -> int:
+    """Planning lists suspended nodes among the unready, since they take no pods. They are no fault, though."""
+    return sum(report.snapshot.cluster.hosts[name].node.suspended for name in state.unready)
 
 
 def rfc3339(moment: float) -> str:

@@ -98,6 +98,7 @@ class StatusText:
             f"{optional(8, 'beingDeleted', census.deleting, census.deleting)}"
             f"        notStarted: {census.starting}\n"
             f"        ready: {census.ready}\n"
+            f"        suspended: {census.suspended}\n"
             f"        total: {census.registered}\n"
             "        unready:\n"
             f"          resourceUnready: {section.without_gpus}\n"
@@ -130,7 +131,8 @@ def _group_section(state: GroupState, report: Report, settings: Settings) -> _Se
     failure = state.backoff.failure if state.backoff else None
     # Only a startup taint or missing GPUs make a node unready whose kubelet says that it is ready.
     nodes = (report.snapshot.cluster.hosts[name].node for name in state.unready)
-    without_gpus = sum(node.ready and not any(is_startup(one, settings) for one in node.taints) for node in nodes)
+    running = (node for node in nodes if node.ready and not node.suspended)
+    without_gpus = sum(not any(is_startup(one, settings) for one in node.taints) for node in running)
     return _Section(count_group(state, report), state.healthy, scale_up, without_gpus, sizes, failure)
 
 

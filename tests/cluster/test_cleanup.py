@@ -4,6 +4,7 @@ import os
 import pty
 import subprocess
 
+from autoscaler.client.configmap_lock import ANNOTATION as LOCK
 from autoscaler.model.nodes import CORDONED, HARD_TAINT, MARKED_BY, REMOVING, SOFT_TAINT, UNNEEDED_SINCE
 from providers.clusterapi.marks import Mark
 from tests.rig import DELETE_MARK, node, taint, wait_for
@@ -57,6 +58,24 @@ def test_it_refuses_while_the_service_leads_and_cleans_up_after_its_crash(cluste
     assert list(marks(cluster).values()) == [([], False, [])] * 2
     assert "nodetide-state" not in state_keys(cluster)
     assert "nothing behind" in cleanup(cluster, tmp_path).stdout
+
+
+def test_it_refuses_while_a_service_without_leader_election_runs_and_removes_its_lock_after_a_crash(cluster, tmp_path):
+    def annotations():
+        found = cluster.admin.get("ConfigMap", "cluster-autoscaler-status", "kube-system")
+        return found["metadata"].get("annotations", {})
+
+    service = cluster.run_service("--leader-elect=false")
+    wait_for(lambda: service.metric("nodetide_leader"))
+
+    refused = cleanup(cluster, tmp_path, "--yes")
+    assert refused.returncode == 1 and "runs; stop it first" in refused.stderr
+    assert LOCK in annotations() and service.metric("nodetide_leader")
+
+    service.kill()
+    done = cleanup(cluster, tmp_path, "--yes")
+    assert done.returncode == 0, done.stderr
+    assert LOCK not in annotations()
 
 
 def test_it_previews_asks_and_then_takes_off_only_what_is_its_own(cluster, tmp_path):

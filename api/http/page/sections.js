@@ -41,6 +41,7 @@ function groupNotes(group) {
   const nodes = listed([
     [group.awaited + group.starting, "on the way"],
     [group.unready, "unready"],
+    [group.suspended, "suspended"],
     [group.given_up, "failed"],
     [group.unneeded, "unneeded"],
     [group.deleting, "leaving"],
@@ -145,7 +146,12 @@ export function showBanners(status, lostSince) {
 export function showTiles({ nodes: all, pending_pods: waiting, unserved_pods: unserved, groups: each, loop, limiter }) {
   const ailing = each.filter((group) => GROUP_TONES[group.state] === "bad").length;
   const growing = each.filter((group) => group.state === "growing").length;
-  const changing = [[all.awaited + all.starting, "on the way"], [all.unready, "unready"], [all.deleting, "leaving"]];
+  const changing = [
+    [all.awaited + all.starting, "on the way"],
+    [all.unready, "unready"],
+    [all.suspended, "suspended"],
+    [all.deleting, "leaving"],
+  ];
   const pods = Object.values(waiting).reduce((total, number) => total + number, 0);
   const limited = limiter.qps > 0;
   const tiles = [

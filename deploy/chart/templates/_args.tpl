@@ -41,7 +41,7 @@ balancing-ignore-label_1 or startup-taint_cni. In a key without dashes, such as 
     {{- fail (printf "extraArgs.%s: this flag has a value of its own in values.yaml" $name) }}
   {{- end }}
   {{- if and (eq $name "leader-elect") (gt (int $v.replicas) 1) (not $v.dryRun) (has (lower (toString $value)) (list "false" "f" "0")) }}
-    {{- fail "extraArgs.leader-elect: without the Lease every replica would act; set replicas to 1" }}
+    {{- fail "extraArgs.leader-elect: a standby needs the Lease to take over quickly; set replicas to 1" }}
   {{- end }}
   {{- $earlier := get $flags $name | default (list) }}
   {{- $_ := set $flags $name (concat $earlier (ternary $value (list $value) (kindIs "slice" $value))) }}

@@ -72,6 +72,16 @@ def test_a_loop_is_counted_once_however_often_it_is_published():
     assert {key: found.get(key) for key in expected} == expected
 
 
+def test_suspended_nodes_count_as_neither_ready_nor_unready():
+    before = report([group("a", ready=2, unready=2)], bound={"unmanaged": ()})
+    hosts = dict(before.snapshot.cluster.hosts)
+    for name in (before.plan.groups[0].unready[0], "unmanaged"):
+        hosts[name] = Host.of(replace(hosts[name].node, suspended=True), ())
+    with Served(replace(before, snapshot=Snapshot(Cluster(hosts)))) as served:
+        found = served.metrics()
+    assert [found[CA + "nodes_count", state] for state in ("ready", "unready", "suspended")] == [2, 1, 2]
+
+
 def test_a_group_that_is_gone_leaves_no_series():
     with Served(report([group("old")]), emit_per_nodegroup_metrics=True) as served:
         assert any("old" in key for key in served.metrics())

@@ -27,6 +27,7 @@ def test_it_has_upstreams_form():
     def counts(ready):
         unready = {"total": 1, "resourceUnready": 0}
         registered = {"total": ready + 2, "ready": ready, "notStarted": 0, "beingDeleted": 1, "unready": unready}
+        registered["suspended"] = 0
         return {"status": "Healthy", "nodeCounts": {"registered": registered, "longUnregistered": 0, "unregistered": 1}}
 
     scale_down = {"status": "CandidatesPresent", "candidates": 1, **times}
