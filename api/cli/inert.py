@@ -63,9 +63,13 @@ INERT: dict[str, Inert] = {
         int="max-autoprovisioned-node-group-count",
     ),
     **_ignored(
+        "there is no built-in list of instance types, so the IAM role needs ec2:DescribeInstanceTypes and "
+        "ec2:DescribeLaunchTemplateVersions",
+        bool="aws-use-static-instance-list",
+    ),
+    **_ignored(
         "no provider here reads it",
-        bool="""regional aws-use-static-instance-list bulk-mig-instances-listing-enabled
-            gce-expander-ephemeral-storage-support""",
+        bool="regional bulk-mig-instances-listing-enabled gce-expander-ephemeral-storage-support",
         text="cluster-name cloud-provider-gce-lb-src-cidrs cloud-provider-gce-l7lb-src-cidrs",
         int="gce-concurrent-refreshes",
         duration="gce-mig-instances-min-refresh-wait-time",
