@@ -12,6 +12,7 @@ from autoscaler.model.facts import Did, Fact
 from autoscaler.model.groups import Failure, Instance, InstanceState, NodeGroup
 from autoscaler.model.memory import Backoff, GroupMemory
 from autoscaler.model.plan import Withdraw
+from autoscaler.planning.deletions import SlowDeletions
 from autoscaler.settings import Settings
 
 TIMEOUT = Failure("timeout", "the provision time ran out")
@@ -36,6 +37,7 @@ def follow(
     absent: Sequence[Instance],
     starting: Set[str],
     unready: Set[str],
+    slow: SlowDeletions,
     memory: GroupMemory,
     patience: float,
     now: float,
@@ -45,7 +47,7 @@ def follow(
 
     Every node has a clock of its own, so neither a later increase nor a replacement buys time for an earlier one.
     """
-    gap = group.unfilled(target)
+    gap = group.unfilled(target) - slow.within_target
     if not (absent or gap or memory.awaited or memory.unfilled or memory.replaced):
         return Arrivals(memory, 0, ())
     newcomers = sum(name not in memory.awaited for name in (*starting, *(one.id for one in absent)))
@@ -57,7 +59,9 @@ def follow(
     lost = [one for one in absent if one.state is InstanceState.FAILED or now >= due[one.id]]
     counted = max(0, memory.given_up_unfilled - filled)
     overdue = sum(count for at, count in unfilled if now >= at + patience)
-    lost_unfilled = gap if group.launch_failure else max(counted, overdue)
+    # No replacement can come for these, so their requests need not wait out the provision time.
+    stuck = memory.replaced & slow.never_usable
+    lost_unfilled = gap if group.launch_failure else max(counted, overdue, min(gap, counted + len(stuck)))
 
     news = [one for one in lost if one.id not in memory.given_up and not one.node_name]
     failures = Counter(one.failure or _UNEXPLAINED if one.state is InstanceState.FAILED else TIMEOUT for one in news)
@@ -75,7 +79,7 @@ def follow(
         unfilled=unfilled,
         given_up=frozenset(one.id for one in lost),
         given_up_unfilled=lost_unfilled,
-        replaced=memory.replaced if gap > lost_unfilled else frozenset(),
+        replaced=memory.replaced - stuck if gap > lost_unfilled else frozenset(),
     )
     timeouts = (*due.values(), *(at + patience for at, _ in unfilled))
     awaited = len(absent) - len(lost) + gap - lost_unfilled

@@ -102,7 +102,7 @@ class _Assessment:
         self._pace_writes(group.id)
         slow = self._scene.slow_deletions[group.id] = deletions.find_slow(group, target, draining, known, now)
         self._scene.wake_at(slow.next_change)
-        coming = self._follow_arrivals(group, target - slow.within_target, absent, starting, unready)
+        coming = self._follow_arrivals(group, target, absent, starting, unready)
         self._plan_withdrawal(group, target, absent, coming)
         # With nothing else to go by, even a node that is not ready tells what the next one will be.
         others = [] if expected else faulty + nodes[Condition.STARTING] + nodes[Condition.SUSPENDED]
@@ -153,7 +153,8 @@ class _Assessment:
             # A stale cache makes nodes look missing, so nothing runs out meanwhile.
             return arrivals.Arrivals(known, len(absent) + sum(count for _, count in known.unfilled), ())
         patience = self._scene.option(group, "max_node_provision_time")
-        coming = arrivals.follow(group, target, absent, starting, unready, known, patience, self._now)
+        slow = self._scene.slow_deletions[group.id]
+        coming = arrivals.follow(group, target, absent, starting, unready, slow, known, patience, self._now)
         self._scene.remembered[group.id] = coming.memory
         self._scene.wake_at(coming.next_timeout)
         for fact in coming.facts:

@@ -27,24 +27,26 @@ class SlowDeletions:
     """Places in the target for which no node is coming."""
     over_target: int = 0
     """Further places that a raise has to pass before it makes a machine."""
+    never_usable: frozenset[str] = frozenset()
+    """Those that were deleted on their way to a usable Node. They are in neither count until they are given up."""
     next_change: float | None = None
 
 
 def find_slow(group: NodeGroup, target: int, draining: Set[str], memory: GroupMemory, now: float) -> SlowDeletions:
-    """`draining` are the ids of the deleted instances whose Node is still ready.
-
-    A machine that was deleted on its way to a usable Node is left out. Its request stays open, and times out.
-    """
-    slow_at = [
-        one.deleting_since + (SLOW_DRAIN if one.id in draining else SLOW_DELETION)
+    """`draining` are the ids of the deleted instances whose Node is still ready."""
+    slow_at = {
+        one.id: one.deleting_since + (SLOW_DRAIN if one.id in draining else SLOW_DELETION)
         for one in group.instances
-        if one.holds_replica and one.id not in memory.replaced and not memory.expects(one.id)
-    ]
+        if one.holds_replica
+    }
     if not slow_at:
         return SlowDeletions()
-    slow = sum(now >= at for at in slow_at)
-    within = min(slow, group.unfilled(target))
-    return SlowDeletions(within, slow - within, min((at for at in slow_at if at > now), default=None))
+    slow = {name for name, at in slow_at.items() if now >= at}
+    never_usable = frozenset(name for name in slow if name in memory.replaced or memory.expects(name))
+    held = len(slow - never_usable)
+    within = min(held, group.unfilled(target))
+    next_change = min((at for at in slow_at.values() if at > now), default=None)
+    return SlowDeletions(within, held - within, never_usable, next_change)
 
 
 def after_raise(

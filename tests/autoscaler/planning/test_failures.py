@@ -324,10 +324,11 @@ def test_a_slow_deletion_that_fills_the_maximum_sends_pods_to_another_group(two_
 
 
 @pytest.mark.parametrize("joins_unready", [False, True])
-@pytest.mark.parametrize("deletion_takes", [0, 120, 9999])
-def test_a_health_check_that_replaces_a_machine_does_not_restart_its_clock(two_choices, joins_unready, deletion_takes):
+@pytest.mark.parametrize(("deletion_takes", "given_up_after"), [(0, 300), (20, 300), (120, 40)])
+def test_a_health_check_that_replaces_a_machine_does_not_restart_its_clock(
+    two_choices, joins_unready, deletion_takes, given_up_after
+):
     world = two_choices()
-    began = world.now
     ask(world)
     make_machines(world)
     world.step()
@@ -335,7 +336,7 @@ def test_a_health_check_that_replaces_a_machine_does_not_restart_its_clock(two_c
         world.join("spot", ready=False)
     world.wait(600)
     begin_deleting(world, "spot-0")
-    for elapsed in range(0, 300, 20):
+    for elapsed in range(0, given_up_after, 20):
         if elapsed == deletion_takes:
             [old] = world.groups["spot"].instances
             finish_deleting(world, "spot-0")
@@ -345,7 +346,7 @@ def test_a_health_check_that_replaces_a_machine_does_not_restart_its_clock(two_c
         assert world.step().grown == {}
         world.wait(20)
     outcome = world.step()
-    assert (world.now - began, outcome.grown, world.groups["spot"].target) == (900, {"steady": 1}, 0)
+    assert (outcome.grown, world.groups["spot"].target) == ({"steady": 1}, 0)
     assert outcome.group("spot").cannot_grow.why is Why.BACKED_OFF
 
 

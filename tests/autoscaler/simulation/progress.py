@@ -1,6 +1,6 @@
 """One seeded run beside slow controllers and a cheap group that fails in changing ways, watched for pods that wait.
 
-The dearer group always delivers and has room, so every pod must get a node within the provision time and one back-off.
+The dearer group has room and its Machines boot, so every pod must get a node in the provision time and one back-off.
 """
 
 import random
@@ -11,7 +11,7 @@ from autoscaler.model.facts import Did
 from autoscaler.model.groups import PRICE_ANNOTATION
 from autoscaler.model.reasons import Why
 from autoscaler.settings import Settings
-from tests.autoscaler.simulation.controllers import PODS_PER_NODE, is_ending, name_of
+from tests.autoscaler.simulation.controllers import PODS_PER_NODE, is_ending, name_of, owner_of
 from tests.autoscaler.simulation.habits import Fault, RealisticControllers
 from tests.autoscaler.simulation.replica import WATCHED, Replica
 from tests.autoscaler.simulation.run import mark_of
@@ -55,7 +55,7 @@ class ProgressRun:
         self._loops = (controllers.machine_deployments, controllers.machine_sets, controllers.machines)
         self._stalled_until, self._untrue_since, self._pending_since = {}, {}, {}
         self._conflicts = []
-        self._faulty, self._pinned = False, None
+        self._faulty, self._pinned = set(), None
         self._start()
 
     def go(self, seconds):
@@ -108,7 +108,7 @@ class ProgressRun:
         if faults["cheap"] & {Fault.NEVER_JOINS, Fault.NEVER_READY} and rng.random() < 0.6:
             faults["cheap"].add(Fault.HEALTH_CHECK)
         faults["dear"] = {Fault.FINALIZER} if rng.random() < 0.3 else set()
-        self._faulty = True
+        self._faulty.add("cheap")
         self._pinned = self._group("cheap")["spec"]["replicas"] if Fault.REVERTS in faults["cheap"] else None
         self.tally.update(faults["cheap"])
         for number, machine in enumerate(self.controllers.children("Machine", "cheap")):
@@ -122,7 +122,10 @@ class ProgressRun:
 
     def _delete_machine(self):
         if machines := [one for one in self.server.all("Machine") if not is_ending(one)]:
-            self.controllers.end(self.rng.choice(machines))
+            self.controllers.end(machine := self.rng.choice(machines))
+            if not self.controllers.pods_on(name_of(machine)):
+                # It may have been on its way, which counts as a failure of its group.
+                self._faulty.add(owner_of(machine))
 
     def _obstruct(self, method, path):
         if method == "PUT" and path.endswith("/cheap/scale") and Fault.CONFLICTS in self.controllers.faults["cheap"]:
@@ -155,8 +158,10 @@ class ProgressRun:
     def _check_explanations(self):
         claims = set()
         for verdict in self.replica.plan.pods:
-            claims.add((verdict.reason.why, verdict.reason.subject))
-            claims.update((reason.why, group) for reason, groups in verdict.ruled_out for group in groups)
+            refusals = {(reason.why, group) for reason, groups in verdict.ruled_out for group in groups}
+            claims |= (
+                refusals if len(refusals) == len(self._maximum) else {(verdict.reason.why, verdict.reason.subject)}
+            )
         self.tally.update(why for why, _ in claims)
         now, untrue = self.server.now, (claim for claim in claims if not self._is_true(*claim))
         self._untrue_since = {claim: self._untrue_since.get(claim, now) for claim in untrue}
@@ -164,20 +169,19 @@ class ProgressRun:
             self._expect(now - since <= STALE_FOR, f"{why.name} is untrue of {subject or 'the cluster'}")
 
     def _is_true(self, why, subject):
-        """By what the server holds. That a pod fits a node, or that no group can take it, is never true for long."""
+        """By what the server holds. A claim about no group, such as that a pod fits a node, never holds for long."""
         subject = subject.rpartition("/")[2]
         if subject not in self._maximum:
             return False
         machines, replicas = self.controllers.children("Machine", subject), self._group(subject)["spec"]["replicas"]
         if why is Why.GROWING:
-            # A Machine that was deleted before it was usable is awaited to the end of its provision time.
-            starting = (one for one in machines if not self.controllers.is_usable(one))
+            starting = (one for one in machines if not (is_ending(one) or self.controllers.is_usable(one)))
             return replicas > len(machines) or any(self._is_within_time(one) for one in starting)
         if why is Why.GROUP_AT_MAX:
             return replicas >= self._maximum[subject]
         if why is Why.SLOW_DELETION:
             return any(map(is_ending, machines)) and max(replicas, len(machines)) >= self._maximum[subject]
-        return why in (Why.BACKED_OFF, Why.CONFLICTING, Why.GROUP_UNHEALTHY) and subject == "cheap" and self._faulty
+        return why in (Why.BACKED_OFF, Why.CONFLICTING, Why.GROUP_UNHEALTHY) and subject in self._faulty
 
     def _is_within_time(self, machine):
         return self.controllers.age(machine["metadata"]["creationTimestamp"]) <= PROVISION_TIME
