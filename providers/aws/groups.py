@@ -1,23 +1,28 @@
 """Turns AWS's description of an Auto Scaling group into a node group. No I/O."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from autoscaler.model.groups import PAUSE_ANNOTATION, Failure, GroupOptions, Instance, InstanceState, NodeGroup, Pause
 from autoscaler.provider import Refused
+from providers.aws.rebalancing import WOULD_UNBALANCE, rebalances_undrained, removable
 from providers.aws.tags import Declared, read_tags
-from providers.aws.templates import EBS_ZONE, EKS_GROUP, EKS_GROUP_TAG, ZONE_ID
+from providers.aws.templates import EBS_ZONE, EKS_GROUP, ZONE_ID
 
 if TYPE_CHECKING:
     from types_boto3_autoscaling.type_defs import AutoScalingGroupTypeDef
 
 LAUNCH_SUSPENDED = Failure("LaunchSuspended", "the group's Launch process is suspended")
+PROTECTED = "the instance is protected from scale-in"
 
 _GPU_LABEL = "k8s.amazonaws.com/accelerator"
 _IDENTITY_LABELS = (
     "alpha.eksctl.io/instance-id",
     "alpha.eksctl.io/nodegroup-name",
+    "eks.amazonaws.com/nodegroup-image",
+    "eks.amazonaws.com/sourceLaunchTemplateId",
+    "eks.amazonaws.com/sourceLaunchTemplateVersion",
     "k8s.amazonaws.com/eniConfig",
     "lifecycle",
     "nodegroup-name",
@@ -36,6 +41,8 @@ class Reading:
     declared: Declared
     faults: list[str]
     can_launch: bool
+    balanced_zones: Mapping[str, str] | None
+    """Each instance's zone, if AWS would end nodes undrained to keep the zones even. Otherwise None."""
 
 
 def tags_of(found: "AutoScalingGroupTypeDef") -> dict[str, str]:
@@ -55,9 +62,13 @@ def read_group(found: "AutoScalingGroupTypeDef", bounds: tuple[int, int] | None)
     least, most = (max(own[0], min(own[1], bound)) for bound in bounds or own)
     if bounds and bounds != (least, most):
         faults.append(f"--nodes asks for {bounds[0]}:{bounds[1]}, but the group's own bounds allow {least}:{most}")
-    # EKS drains a node before it is rebalanced away.
-    if len(found["AvailabilityZones"]) > 1 and "AZRebalance" not in suspended and EKS_GROUP_TAG not in tags:
-        faults.append("it spans zones with AZRebalance active, so AWS may end nodes undrained; suspend that process")
+    balanced_zones = None
+    if rebalances_undrained(found, tags, suspended):
+        balanced_zones = _zones(found)
+        faults.append(
+            "it spans zones with AZRebalance active, so AWS may end nodes undrained, and only its largest zones shrink;"
+            " suspend that process, or allow autoscaling:SuspendProcesses in the IAM role's policy"
+        )
 
     hold = ""
     if "Terminate" in suspended:
@@ -69,7 +80,7 @@ def read_group(found: "AutoScalingGroupTypeDef", bounds: tuple[int, int] | None)
         min=least,
         max=most,
         target=found["DesiredCapacity"],
-        instances=tuple(sorted(_instances(found), key=lambda instance: instance.id)),
+        instances=tuple(sorted(_instances(found, balanced_zones or {}), key=lambda instance: instance.id)),
         price=declared.price,
         options=GroupOptions(**declared.options),
         # Only a group that is being deleted has a status.
@@ -78,7 +89,7 @@ def read_group(found: "AutoScalingGroupTypeDef", bounds: tuple[int, int] | None)
         gpu_label=_GPU_LABEL,
         identity_labels=_IDENTITY_LABELS,
     )
-    return Reading(group, declared, faults, can_launch="Launch" not in suspended)
+    return Reading(group, declared, faults, can_launch="Launch" not in suspended, balanced_zones=balanced_zones)
 
 
 def _require_instance_units(found: "AutoScalingGroupTypeDef") -> None:
@@ -88,13 +99,32 @@ def _require_instance_units(found: "AutoScalingGroupTypeDef") -> None:
         raise Refused("its desired capacity counts weights, vCPUs or memory, and not instances")
 
 
-def _instances(found: "AutoScalingGroupTypeDef") -> Iterator[Instance]:
+def _zones(found: "AutoScalingGroupTypeDef") -> dict[str, str]:
+    """An instance in a zone that the group no longer uses is left out: AWS wants it gone anyway."""
+    return {
+        instance["InstanceId"]: instance["AvailabilityZone"]
+        for instance in found.get("Instances", ())
+        if _state(instance["LifecycleState"]) not in (None, InstanceState.DELETING)
+        and instance["AvailabilityZone"] in found["AvailabilityZones"]
+    }
+
+
+def _instances(found: "AutoScalingGroupTypeDef", balanced_zones: Mapping[str, str]) -> Iterator[Instance]:
+    in_smaller_zones = balanced_zones.keys() - removable(balanced_zones)
     for instance in found.get("Instances", ()):
-        stage, name = instance["LifecycleState"], instance["InstanceId"]
-        if stage.startswith(_SET_ASIDE):
+        state, name = _state(instance["LifecycleState"]), instance["InstanceId"]
+        if state is None:
             continue
-        if stage.startswith("Terminat"):
-            state = InstanceState.DELETING
-        else:
-            state = InstanceState.CREATING if stage.startswith("Pending") else InstanceState.RUNNING
-        yield Instance(name, state, provider_id=f"aws:///{instance['AvailabilityZone']}/{name}")
+        hold = WOULD_UNBALANCE if name in in_smaller_zones else ""
+        # A group that protects every new instance does so to leave the choice to an autoscaler.
+        if instance.get("ProtectedFromScaleIn") and not found.get("NewInstancesProtectedFromScaleIn"):
+            hold = PROTECTED
+        yield Instance(name, state, provider_id=f"aws:///{instance['AvailabilityZone']}/{name}", removal_hold=hold)
+
+
+def _state(stage: str) -> InstanceState | None:
+    if stage.startswith(_SET_ASIDE):
+        return None
+    if stage.startswith("Terminat"):
+        return InstanceState.DELETING
+    return InstanceState.CREATING if stage.startswith("Pending") else InstanceState.RUNNING

@@ -2,15 +2,17 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from autoscaler.provider import ProviderError, Refused
+from providers.aws.errors import Denied
 from providers.aws.memo import RENEWALS, Memo
 from providers.aws.session import Aws
 from providers.aws.sizes import batches
+from providers.aws.userdata import Bootstrap, read_user_data
 
 if TYPE_CHECKING:
     from types_boto3_autoscaling.type_defs import AutoScalingGroupTypeDef
@@ -20,83 +22,113 @@ _Version = tuple[str, str, str]
 
 
 @dataclass(frozen=True)
-class _Source:
+class LaunchSettings:
     """A launch configuration, or a version of a launch template."""
 
-    revision: str
-    type: str
+    revision: str = ""
+    type: str = ""
     image: str = ""
     requirements: Mapping[str, Any] | None = None
     most_cpu: float = math.inf
+    """A launch template can switch cores and threads off."""
+    volumes: Mapping[str, int] = field(default_factory=dict)
+    """Sizes in GiB, by device name."""
+    bootstrap: Bootstrap = field(default_factory=Bootstrap)
 
 
 @dataclass(frozen=True)
 class Launchable:
-    types: Sequence[str]
-    """AWS may launch any of them."""
-    revision: str
-    most_cpu: float = math.inf
-    """A launch template can switch cores and threads off."""
+    choices: Sequence[tuple[str, LaunchSettings]] = ()
+    """Each instance type that AWS may launch, with the settings that it would get."""
+    faults: Sequence[str] = ()
+
+    @property
+    def settings(self) -> Sequence[LaunchSettings]:
+        return list({settings.revision: settings for _, settings in self.choices}.values())
+
+    @property
+    def revision(self) -> str:
+        versions = ",".join(sorted(settings.revision for settings in self.settings))
+        return " ".join((versions, *sorted({name for name, _ in self.choices})))
 
 
 class Machines:
     """Only the listing's thread uses it. Lookups raise `ProviderError`."""
 
-    def __init__(self, aws: Aws) -> None:
+    def __init__(self, aws: Aws, recovered: Callable[[], None]) -> None:
         self._aws = aws
-        self._versions: Memo[_Version, _Source] = Memo(self._fetch_version)
-        self._numbered: dict[_Version, _Source] = {}
-        self._configurations: Memo[str, _Source] = Memo(self._fetch_configuration)
-        self._matches: Memo[tuple[str, str], Sequence[str]] = Memo(self._fetch_matches)
+        self._versions: Memo[_Version, LaunchSettings] = Memo(self._fetch_version, recovered)
+        self._numbered: dict[_Version, LaunchSettings] = {}
+        self._configurations: Memo[str, LaunchSettings] = Memo(self._fetch_configuration, recovered)
+        self._aliased_images: Memo[_Version, str] = Memo(self._fetch_aliased_image, recovered)
+        self._matches: Memo[tuple[str, str], Sequence[str]] = Memo(self._fetch_matches, recovered)
 
     def prepare(self, groups: Sequence["AutoScalingGroupTypeDef"]) -> None:
         """Fetches in bulk what these groups need. What fails here is reported by the lookup that needs it."""
-        for memo in (self._versions, self._configurations, self._matches):
+        for memo in (self._versions, self._configurations, self._aliased_images, self._matches):
             memo.next_listing()
         versions = {version for group in groups for version, _ in _choices(group)}
         self._numbered = {version: source for version, source in self._numbered.items() if version in versions}
         configurations = {group["LaunchConfigurationName"] for group in groups if group.get("LaunchConfigurationName")}
         with suppress(ProviderError):
-            if sum(map(self._versions.due, versions - self._numbered.keys())) > RENEWALS:
+            due = sum(map(self._versions.due, versions - self._numbered.keys()))
+            if due > RENEWALS and not self._versions.outage:
                 self._fetch_current_versions(versions)
         with suppress(ProviderError):
-            for batch in batches(filter(self._configurations.due, configurations), 50):
+            names = () if self._configurations.outage else filter(self._configurations.due, configurations)
+            for batch in batches(names, 50):
                 for name, source in self._describe_configurations(batch).items():
                     self._configurations.put(name, source)
 
     def launchable(self, group: "AutoScalingGroupTypeDef") -> Launchable:
         if configuration := group.get("LaunchConfigurationName"):
             source = self._configurations.get(configuration)
-            return Launchable([source.type], source.revision)
-        types: list[str] = []
-        sources: list[_Source] = []
+            return Launchable([(source.type, source)])
+        choices: list[tuple[str, LaunchSettings]] = []
+        faults: set[str] = set()
         for version, override in _choices(group):
-            sources.append(source := self._version(version))
-            requirements = override.get("InstanceRequirements")
-            if name := override.get("InstanceType") or ("" if requirements else source.type):
-                types.append(name)
-            elif requirements := requirements or source.requirements:
-                image = override.get("ImageId", source.image)
-                types += self._matches.get((image, json.dumps(requirements, sort_keys=True)))
-        if not types:
+            try:
+                source = self._version(version)
+            except Denied as refusal:
+                # An override names its type without the template, and upstream needs no more.
+                if not override.get("InstanceType"):
+                    raise
+                source = LaunchSettings()
+                faults.add(f"its disk and kubelet settings are taken to be EKS's defaults: {refusal}")
+            choices += ((name, source) for name in self._types(version, source, override))
+        if not choices:
             raise Refused("its launch settings name no instance type")
-        revision = ",".join(sorted({source.revision for source in sources}))
-        return Launchable(types, revision, min(source.most_cpu for source in sources))
+        return Launchable(choices, sorted(faults))
 
-    def _version(self, version: _Version) -> _Source:
+    def _types(self, version: _Version, source: LaunchSettings, override: Mapping[str, Any]) -> Sequence[str]:
+        requirements = override.get("InstanceRequirements")
+        if name := override.get("InstanceType") or ("" if requirements else source.type):
+            return [name]
+        if not (requirements := requirements or source.requirements):
+            return []
+        image = override.get("ImageId") or source.image
+        if image.startswith("resolve:ssm:"):
+            image = self._aliased_images.get(version)
+        return self._matches.get((image, json.dumps(requirements, sort_keys=True)))
+
+    def _version(self, version: _Version) -> LaunchSettings:
         source = self._numbered.get(version) or self._versions.get(version)
         if version[2].isdigit():
             # Such a version never changes, so it is never asked for again.
             self._numbered[version] = source
         return source
 
-    def _fetch_version(self, version: _Version) -> _Source:
+    def _fetch_version(self, version: _Version, **options: bool) -> LaunchSettings:
         parameter, template, number = version
-        arguments: dict[str, Any] = {parameter: template, "Versions": [number]}
+        arguments: dict[str, Any] = {parameter: template, "Versions": [number], **options}
         reply = self._aws.read("ec2", "describe_launch_template_versions", **arguments)
         if not reply["LaunchTemplateVersions"]:
             raise Refused(f"launch template {template} has no version {number}")
-        return _template_source(reply["LaunchTemplateVersions"][0])
+        return _template_settings(reply["LaunchTemplateVersions"][0])
+
+    def _fetch_aliased_image(self, version: _Version) -> str:
+        """Resolving an SSM alias can be refused, so it is asked for only where the AMI id is needed."""
+        return self._fetch_version(version, ResolveAlias=True).image
 
     def _fetch_current_versions(self, wanted: set[_Version]) -> None:
         """One paged call gives the latest or default version of every template in the account."""
@@ -109,17 +141,17 @@ class Machines:
                         for number in (alias, str(found["VersionNumber"]))
                     }
                     for version in names & wanted:
-                        self._versions.put(version, _template_source(found))
+                        self._versions.put(version, _template_settings(found))
 
-    def _fetch_configuration(self, name: str) -> _Source:
+    def _fetch_configuration(self, name: str) -> LaunchSettings:
         if source := self._describe_configurations([name]).get(name):
             return source
         raise Refused(f"launch configuration {name} does not exist")
 
-    def _describe_configurations(self, names: Sequence[str]) -> dict[str, _Source]:
+    def _describe_configurations(self, names: Sequence[str]) -> dict[str, LaunchSettings]:
         pages = self._aws.pages("autoscaling", "describe_launch_configurations", LaunchConfigurationNames=names)
         return {
-            found["LaunchConfigurationName"]: _Source(found["LaunchConfigurationName"], found["InstanceType"])
+            found["LaunchConfigurationName"]: _launch_settings(found["LaunchConfigurationName"], found)
             for page in pages
             for found in page["LaunchConfigurations"]
         }
@@ -149,14 +181,24 @@ def _choices(group: "AutoScalingGroupTypeDef") -> Iterator[tuple[_Version, Mappi
             yield (parameter, named[parameter], named.get("Version") or "$Default"), override
 
 
-def _template_source(found: Mapping[str, Any]) -> _Source:
-    data = found.get("LaunchTemplateData", {})
+def _template_settings(found: Mapping[str, Any]) -> LaunchSettings:
     revision = f"{found['LaunchTemplateId']}:{found['VersionNumber']}"
+    return _launch_settings(revision, found.get("LaunchTemplateData", {}))
+
+
+def _launch_settings(revision: str, data: Mapping[str, Any]) -> LaunchSettings:
+    """Launch templates and launch configurations give these fields the same names."""
     cpu = data.get("CpuOptions", {})
-    return _Source(
-        revision,
-        data.get("InstanceType", ""),
-        data.get("ImageId", ""),
-        data.get("InstanceRequirements"),
-        1000 * cpu.get("CoreCount", 0) * cpu.get("ThreadsPerCore", 0) or math.inf,
+    return LaunchSettings(
+        revision=revision,
+        type=data.get("InstanceType", ""),
+        image=data.get("ImageId", ""),
+        requirements=data.get("InstanceRequirements"),
+        most_cpu=1000 * cpu.get("CoreCount", 0) * cpu.get("ThreadsPerCore", 0) or math.inf,
+        volumes={
+            device.get("DeviceName", ""): size
+            for device in data.get("BlockDeviceMappings", ())
+            if (size := device.get("Ebs", {}).get("VolumeSize"))
+        },
+        bootstrap=read_user_data(data.get("UserData", "")),
     )

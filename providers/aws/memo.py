@@ -1,10 +1,14 @@
-"""A cache for what templates are made of, so that the calls of a listing do not grow with the number of groups."""
+"""A cache for what templates are made of, so that a listing neither repeats calls nor waits for a silent service."""
 
+import copy
+import threading
 import time
 from collections.abc import Callable, Hashable
+from concurrent.futures import Future, wait
 from typing import Generic, TypeVar
 
-from autoscaler.provider import ProviderError, Refused, Unavailable
+from autoscaler.provider import ProviderError, Refused
+from providers.aws.errors import NoAnswer
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -12,23 +16,39 @@ V = TypeVar("V")
 LIFETIME = 600.0
 RENEWALS = 5
 """Expired entries that one listing fetches again. The others wait their turn, and are served meanwhile."""
+PATIENCE = 3.0
+"""Seconds that a listing waits for one call. The call then goes on in the background."""
 
 
 class Memo(Generic[K, V]):
-    """Only the listing's thread uses it. A value outlives failures to renew it, and a refusal is remembered too."""
+    """Only the listing's thread uses it. A value outlives failures to renew it, and a refusal is remembered too.
 
-    def __init__(self, fetch: Callable[[K], V], clock: Callable[[], float] = time.monotonic) -> None:
-        self._fetch, self._clock = fetch, clock
+    A call that fails or is slow begins an outage. Until a call is answered again, no listing waits for the service:
+    one key at a time is tried in the background, and `recovered` is called when that works.
+    """
+
+    def __init__(
+        self, fetch: Callable[[K], V], recovered: Callable[[], None], clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._fetch, self._recovered, self._clock = fetch, recovered, clock
         self._entries: dict[K, tuple[float, V | Refused]] = {}
         self._used: set[K] = set()
         self._renewing: set[K] = set()
-        self._outage = ""
+        self._call: tuple[K, Future[V | Refused]] | None = None
+        self._tried_at: dict[K, float] = {}
+        self._outage_began = 0.0
+        self._retry_at = 0.0
+        self.outage: ProviderError | None = None
 
     def next_listing(self) -> None:
         """Forgets what the last listing did not use, and picks the entries that have been expired for longest."""
+        self._collect()
         self._entries = {key: entry for key, entry in self._entries.items() if key in self._used}
+        self._tried_at = {key: at for key, at in self._tried_at.items() if key in self._used}
         self._renewing = set(sorted(filter(self.due, self._entries), key=lambda key: self._entries[key][0])[:RENEWALS])
-        self._used, self._outage = set(), ""
+        if self.outage and not self._call:
+            self._retry_in_background()
+        self._used = set()
 
     def due(self, key: K) -> bool:
         return key not in self._entries or self._entries[key][0] <= self._clock()
@@ -38,22 +58,72 @@ class Memo(Generic[K, V]):
         self._renewing.discard(key)
 
     def get(self, key: K) -> V:
+        """Raises the remembered refusal, or the cause of the outage if the key has never been fetched."""
         self._used.add(key)
-        # After one call that got no answer, a listing does not wait for the same service again.
-        if not self._outage and (key not in self._entries or key in self._renewing):
+        if not self.outage and (key not in self._entries or key in self._renewing):
             self._renew(key)
-        if key not in self._entries:
-            raise Unavailable(self._outage)
-        value = self._entries[key][1]
-        if isinstance(value, Refused):
-            raise Refused(str(value), value.code)
+        value = self.outage if self.outage and key not in self._entries else self._entries[key][1]
+        if isinstance(value, ProviderError):
+            # Raising the stored error itself would lengthen its traceback every time.
+            raise copy.copy(value)
         return value
 
     def _renew(self, key: K) -> None:
+        call = self._start(key)
+        wait([call], PATIENCE)
+        self._collect()
+        if self._call:
+            self._note_outage(NoAnswer(f"no answer within {PATIENCE:g}s"))
+            call.add_done_callback(self._announce)
+
+    def _retry_in_background(self) -> None:
+        wanted = list(filter(self.due, self._used))
+        if not wanted:
+            self.outage = None
+        elif self._clock() >= self._retry_at:
+            # Keys take turns, so that one which always fails does not keep the outage going for the others.
+            key = min(wanted, key=lambda key: self._tried_at.get(key, -1.0))
+            self._start(key).add_done_callback(self._announce)
+
+    def _start(self, key: K) -> Future[V | Refused]:
+        call: Future[V | Refused] = Future()
+
+        def run() -> None:
+            try:
+                call.set_result(self._fetch(key))
+            except Refused as refusal:
+                call.set_result(refusal)
+            except Exception as error:
+                call.set_exception(error)
+
+        self._call, self._tried_at[key] = (key, call), self._clock()
+        # An executor's threads are joined at exit, so a call that hangs would hold up the shutdown.
+        threading.Thread(target=run, name="aws-lookup", daemon=True).start()
+        return call
+
+    def _announce(self, call: Future[V | Refused]) -> None:
+        if not call.exception():
+            self._recovered()
+
+    def _collect(self) -> None:
+        """Takes in the outcome of the call under way, if it has ended."""
+        if not self._call or not self._call[1].done():
+            return
+        (key, call), self._call = self._call, None
         try:
-            self.put(key, self._fetch(key))
-        except Refused as refusal:
-            held = self._entries.get(key, (0.0, refusal))[1]
-            self.put(key, refusal if isinstance(held, Refused) else held)
+            value = call.result()
         except ProviderError as error:
-            self._outage = str(error)
+            self._note_outage(error)
+            return
+        if isinstance(value, Refused) and key in self._entries and not isinstance(self._entries[key][1], Refused):
+            value = self._entries[key][1]
+        self.put(key, value)
+        self.outage = None
+
+    def _note_outage(self, error: ProviderError) -> None:
+        now = self._clock()
+        if not self.outage:
+            self._outage_began = now
+        self.outage = error
+        # The pause is as long as the outage so far, so it doubles with each failure.
+        self._retry_at = now + min(LIFETIME, now - self._outage_began)

@@ -1,4 +1,4 @@
-"""Auto Scaling groups as node groups: the listing, and the three writes."""
+"""Auto Scaling groups as node groups: the listing, and the writes."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from datetime import datetime
@@ -12,8 +12,9 @@ from autoscaler.model.groups import NodeGroup, Pause
 from autoscaler.model.health import Problem
 from autoscaler.polling import Listing, PollingProvider
 from autoscaler.provider import Conflict, ProviderError, Refused
-from providers.aws.groups import LAUNCH_SUSPENDED, Reading, read_group, tags_of
+from providers.aws.groups import LAUNCH_SUSPENDED, PROTECTED, Reading, read_group, tags_of
 from providers.aws.launches import Launches, arriving, ended_at, finished
+from providers.aws.rebalancing import WOULD_UNBALANCE, Suspender, removal_order
 from providers.aws.selection import Selection
 from providers.aws.session import Aws, replied_at
 from providers.aws.templates import Prediction, Templates
@@ -30,10 +31,13 @@ class AwsProvider(PollingProvider):
     def __init__(self, aws: Aws, selection: Selection, changed: Callable[[], None], *, busy: float) -> None:
         super().__init__("aws", changed, busy=busy)
         self._aws, self._selection = aws, selection
-        self._templates = Templates(aws)
+        self._templates = Templates(aws, recovered=lambda: self.refresh_within(0))
+        self._suspender = Suspender(aws)
         self._launches = Launches()
         self._predictions: Mapping[str, Prediction] = {}
-        self._unable_to_launch: set[str] = set()
+        self._readings: dict[str, Reading] = {}
+        """The latest of each group. Every write reads its group first."""
+        self._rebalancing: Set[str] = frozenset()
 
     def list_groups(self) -> Listing:
         found: dict[str, AutoScalingGroupTypeDef] = {}
@@ -49,6 +53,13 @@ class AwsProvider(PollingProvider):
                 except KeyError as field:
                     problems.append(Problem(name, f"not managed: AWS's description of it lacks {field}"))
         self._launches.keep_only(readings.keys())
+        for name in self._readings.copy().keys() - readings.keys():
+            del self._readings[name]
+        self._rebalancing = {
+            name
+            for name, one in readings.items()
+            if one.balanced_zones is not None and one.group.pause is not Pause.ALL
+        }
         problems += (Problem(name, "no such Auto Scaling group") for name in self._selection.named if name not in found)
 
         try:
@@ -74,33 +85,56 @@ class AwsProvider(PollingProvider):
     def raise_target(self, group: NodeGroup, target: int) -> None:
         if group.pause == Pause.ALL:
             raise Conflict(f"{group.id} is paused")
-        if group.id in self._unable_to_launch:
+        if not self._readings[group.id].can_launch:
             raise Refused(f"{group.id}: {LAUNCH_SUSPENDED.message}", LAUNCH_SUSPENDED.code)
         self._set_desired(group, target, Priority.SCALE_UP)
 
     def lower_target(self, group: NodeGroup, target: int) -> None:
         # AWS has no conditional write. If an instance has arrived since the group was read, AWS would pick one to end.
-        try:
-            unseen = arriving(self._activities(Priority.ACTION, AutoScalingGroupName=group.id))
-            unseen -= {instance.id for instance in group.instances}
-        except Refused:
-            unseen = set()  # The listing reports the missing permission, and a dead request must still be given up.
-        if len(group.counted()) + len(unseen) > target:
+        if unseen := self._unlisted_launches(group, target):
             raise Conflict(f"{group.id} is launching {min(unseen)}, so a target of {target} would end an instance")
         self._set_desired(group, target, Priority.ACTION)
+        # A launch can still have begun between that check and the write. AWS takes some seconds to act on a new
+        # desired capacity, so raising it again at once saves the node that AWS would have picked.
+        now = self.read_group(group)
+        if now and now.target == target:
+            filled = min(group.target, len(now.counted() | self._unlisted_launches(now, target)))
+            if filled > target:
+                self._set_desired(group, filled, Priority.SCALE_UP)
+                raise Conflict(f"{group.id} launched an instance as its request was given up, so it keeps {filled}")
 
     def end_instances(self, group: NodeGroup, instances: Set[str]) -> None:
-        for instance in sorted(instances):
+        # Protection may have been set, or the zones may have changed, while the nodes were being drained.
+        protected = {one.id for one in group.instances if one.removal_hold == PROTECTED} & instances
+        zones = self._readings[group.id].balanced_zones or {}
+        order = removal_order({one: zones[one] for one in group.counted() & zones.keys()}, instances - protected)
+        for instance in order:
             self._aws.write(
                 "terminate_instance_in_auto_scaling_group",
                 Priority.ACTION,
                 InstanceId=instance,
                 ShouldDecrementDesiredCapacity=True,
             )
+        if kept := min(instances - set(order), default=""):
+            raise Conflict(f"{kept} stays: {PROTECTED if kept in protected else WOULD_UNBALANCE}")
+
+    def recover(self) -> None:
+        """Suspends AZRebalance where it is active. It is done here because only the leader calls this."""
+        if self._suspender.suspend(self._rebalancing):
+            self.refresh_within(0)
 
     def close(self) -> None:
         super().close()
         self._aws.close()
+
+    def _unlisted_launches(self, group: NodeGroup, target: int) -> Set[str]:
+        """The instances that are being launched but are not listed yet, if they would take the group over `target`."""
+        try:
+            unseen = arriving(self._activities(Priority.ACTION, AutoScalingGroupName=group.id))
+        except Refused:
+            return set()  # The listing reports the missing permission, and a dead request must still be given up.
+        unseen -= {instance.id for instance in group.instances}
+        return unseen if len(group.counted()) + len(unseen) > target else set()
 
     def _set_desired(self, group: NodeGroup, target: int, priority: Priority) -> None:
         self._aws.write(
@@ -119,10 +153,7 @@ class AwsProvider(PollingProvider):
         name = description["AutoScalingGroupName"]
         reading = read_group(description, self._selection.named.get(name))
         self._launches.observe(name, reading.group.target, len(reading.group.counted()), at)
-        if reading.can_launch:
-            self._unable_to_launch.discard(name)
-        else:
-            self._unable_to_launch.add(name)
+        self._readings[name] = reading
         return reading
 
     def _complete(self, reading: Reading) -> NodeGroup:

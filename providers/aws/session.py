@@ -17,17 +17,16 @@ from botocore.exceptions import BotoCoreError, ClientError, ConnectionError, HTT
 from autoscaler.client.errors import NotSent
 from autoscaler.client.limiter import Limiter, Priority
 from autoscaler.client.usage import NO_ANSWER
-from autoscaler.provider import BadConfig, Conflict, ProviderError, Refused, Unavailable
+from autoscaler.provider import BadConfig, Unavailable
+from providers.aws.durations import request_durations, timed
 from providers.aws.endpoints import Endpoint
-from providers.aws.transport import WRITES, send_through, urgency
+from providers.aws.errors import NoAnswer, may_pass, sorted_by_remedy
+from providers.aws.transport import send_through, urgency
 
 Service = Literal["autoscaling", "ec2", "eks"]
 Reply = Mapping[str, Any]
 
 ATTEMPTS = 3
-_THROTTLED = {"RequestLimitExceeded", "TooManyRequestsException"}
-_PASSING = {"ScalingActivityInProgress", "ResourceContention", "InvalidNextToken", "RequestTimeout", "RequestExpired"}
-_STALE_CREDENTIALS = {"ExpiredToken", "ExpiredTokenException"}
 
 
 class Aws:
@@ -46,6 +45,7 @@ class Aws:
             send_through(limiter, core)
         except BotoCoreError as error:
             raise BadConfig(f"aws: {error}") from error
+        self._durations = request_durations(limiter.registry)
         self._clients: dict[Service, Any] = {}
         self._making = threading.Lock()
         self._closed = False
@@ -55,7 +55,7 @@ class Aws:
             self._limiter.usage.retried(urlsplit(self._clients[service].meta.endpoint_url).netloc, "POST", NO_ANSWER)
 
         return tenacity.Retrying(
-            retry=tenacity.retry_if_exception(lambda error: service in self._clients and _may_pass(error.__cause__)),
+            retry=tenacity.retry_if_exception(lambda error: service in self._clients and may_pass(error.__cause__)),
             wait=tenacity.wait_random_exponential(multiplier=0.5, max=4),
             stop=tenacity.stop_after_attempt(ATTEMPTS),
             before_sleep=note_retry,
@@ -86,10 +86,14 @@ class Aws:
             raise Unavailable("the provider is closed")
         urgency.set(priority)
         try:
-            reply: Reply = getattr(self._client(service), call)(**arguments)
+            client = self._client(service)
+            with timed(self._durations, client.meta.method_to_api_mapping[call]):
+                reply: Reply = getattr(client, call)(**arguments)
             return reply
         except ClientError as error:
-            raise _sorted_by_remedy(error, call) from error
+            raise sorted_by_remedy(error, service, call) from error
+        except (ConnectionError, HTTPClientError) as error:
+            raise NoAnswer(str(error)) from error
         except (BotoCoreError, NotSent) as error:
             raise Unavailable(str(error)) from error
 
@@ -110,25 +114,3 @@ class Aws:
 
 def replied_at(reply: Reply) -> datetime:
     return parsedate_to_datetime(reply["ResponseMetadata"]["HTTPHeaders"]["date"])
-
-
-def _code(error: ClientError) -> str:
-    return error.response.get("Error", {}).get("Code", "")
-
-
-def _may_pass(error: BaseException | None) -> bool:
-    if not isinstance(error, ClientError):
-        return isinstance(error, ConnectionError | HTTPClientError)
-    status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-    return status >= 500 or status in (408, 429) or "Throttl" in _code(error) or _code(error) in _THROTTLED | _PASSING
-
-
-def _sorted_by_remedy(error: ClientError, call: str) -> ProviderError:
-    code, text = _code(error), error.response.get("Error", {}).get("Message", "")
-    message = f"{error.operation_name}: {code}: {text}"
-    # A refusal by STS says nothing about the group or the call that needed the credentials.
-    if _may_pass(error) or code in _STALE_CREDENTIALS or botocore.xform_name(error.operation_name) != call:
-        return Unavailable(message)
-    if error.operation_name in WRITES and code == "ValidationError" and "not found" in text:
-        return Conflict(message)
-    return Refused(message, code)

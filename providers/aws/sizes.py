@@ -1,10 +1,9 @@
 """What EC2's instance types have. That never changes, so each is asked for once."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
-from autoscaler.model.units import CPU, MEMORY, Resources
 from autoscaler.provider import Refused
 from providers.aws.memo import Memo
 from providers.aws.session import Aws
@@ -12,49 +11,59 @@ from providers.aws.session import Aws
 GPU = "nvidia.com/gpu"
 _ARCHITECTURES = {"x86_64": "amd64", "arm64": "arm64"}
 _PAGE = 100
+_HOST_NETWORK_PODS = 2
+"""kube-proxy and the network plugin run on every node, and need no address of their own."""
 
 
 @dataclass(frozen=True)
-class Machine:
-    type: str
+class InstanceType:
+    name: str
     arch: str
-    resources: Resources
+    cpu: int
+    """In millicores. Memory and the instance store are in bytes."""
+    memory: int
+    gpus: int = 0
+    interfaces: int = 0
+    """On its default network card, the only one that the VPC network plugin uses."""
+    addresses_per_interface: int = 0
+    instance_store: int = 0
+
+    @property
+    def eni_pods(self) -> int:
+        """The pods that it has addresses for, or 0 if EC2 does not say. Each interface keeps one for itself."""
+        if not (self.interfaces and self.addresses_per_interface):
+            return 0
+        return self.interfaces * (self.addresses_per_interface - 1) + _HOST_NETWORK_PODS
 
 
 class Sizes:
     """Only the listing's thread uses it."""
 
-    def __init__(self, aws: Aws) -> None:
+    def __init__(self, aws: Aws, recovered: Callable[[], None]) -> None:
         self._aws = aws
-        self._known: dict[str, Machine] = {}
-        self._batches: Memo[tuple[str, ...], None] = Memo(self._fetch)
+        self._known: dict[str, InstanceType] = {}
+        self._batches: Memo[tuple[str, ...], Mapping[str, InstanceType]] = Memo(self._fetch, recovered)
         self._batch_of: dict[str, tuple[str, ...]] = {}
 
-    def prepare(self, types: Set[str]) -> None:
+    def prepare(self, names: Set[str]) -> None:
         """Call it once a listing, so that new types are fetched together."""
         self._batches.next_listing()
-        self._batch_of = {name: batch for batch in batches(types - self._known.keys(), _PAGE) for name in batch}
+        self._batch_of = {name: batch for batch in batches(names - self._known.keys(), _PAGE) for name in batch}
 
-    def smallest(self, types: Sequence[str], most_cpu: float) -> Machine:
-        """What each of these types has at least, under the name of the smallest. Raises `ProviderError`."""
-        for name in types:
+    def look_up(self, names: Sequence[str]) -> Mapping[str, InstanceType]:
+        """Leaves out types that the region does not offer, as they cannot be launched. Raises `ProviderError`."""
+        for name in names:
             if name not in self._known:
-                self._batches.get(self._batch_of.get(name, (name,)))
-        # A type that the region does not offer cannot be launched either.
-        machines = [self._known[name] for name in types if name in self._known]
-        if not machines:
-            raise Refused(f"EC2 knows no instance type {types[0]} in this region")
-        least = {name: min(machine.resources.get(name, 0) for machine in machines) for name in (CPU, MEMORY, GPU)}
-        least[CPU] = int(min(least[CPU], most_cpu))
-        first = min(machines, key=lambda machine: (machine.resources[CPU], machine.resources[MEMORY]))
-        arch = first.arch if all(machine.arch == first.arch for machine in machines) else ""
-        return Machine(first.type, arch, {name: amount for name, amount in least.items() if amount})
+                self._known.update(self._batches.get(self._batch_of.get(name, (name,))))
+        if found := {name: self._known[name] for name in names if name in self._known}:
+            return found
+        raise Refused(f"EC2 knows no instance type {names[0]} in this region")
 
-    def _fetch(self, types: tuple[str, ...]) -> None:
+    def _fetch(self, names: tuple[str, ...]) -> Mapping[str, InstanceType]:
         # As a filter, because one unknown name in the InstanceTypes parameter fails the whole call.
-        filters = [{"Name": "instance-type", "Values": types}]
-        for page in self._aws.pages("ec2", "describe_instance_types", Filters=filters, MaxResults=_PAGE):
-            self._known.update((found["InstanceType"], _machine(found)) for found in page["InstanceTypes"])
+        filters = [{"Name": "instance-type", "Values": names}]
+        pages = self._aws.pages("ec2", "describe_instance_types", Filters=filters, MaxResults=_PAGE)
+        return {found["InstanceType"]: _instance_type(found) for page in pages for found in page["InstanceTypes"]}
 
 
 def batches(names: Iterable[str], size: int) -> Iterator[tuple[str, ...]]:
@@ -62,16 +71,19 @@ def batches(names: Iterable[str], size: int) -> Iterator[tuple[str, ...]]:
     return (tuple(ordered[start : start + size]) for start in range(0, len(ordered), size))
 
 
-def _machine(found: Mapping[str, Any]) -> Machine:
+def _instance_type(found: Mapping[str, Any]) -> InstanceType:
     gpus = [gpu for gpu in found.get("GpuInfo", {}).get("Gpus", ()) if gpu.get("Manufacturer") == "NVIDIA"]
     supported = found["ProcessorInfo"]["SupportedArchitectures"]
-    return Machine(
-        found["InstanceType"],
-        next((arch for name, arch in _ARCHITECTURES.items() if name in supported), ""),
-        {
-            CPU: found["VCpuInfo"]["DefaultVCpus"] * 1000,
-            MEMORY: found["MemoryInfo"]["SizeInMiB"] * 2**20,
-            # A type with a part of a GPU has a count of 0, and one device.
-            GPU: sum(gpu.get("Count") or gpu.get("LogicalGpuCount", 0) for gpu in gpus),
-        },
+    network = found.get("NetworkInfo", {})
+    cards = {card.get("NetworkCardIndex"): card for card in network.get("NetworkCards", ())}
+    return InstanceType(
+        name=found["InstanceType"],
+        arch=next((arch for name, arch in _ARCHITECTURES.items() if name in supported), ""),
+        cpu=found["VCpuInfo"]["DefaultVCpus"] * 1000,
+        memory=found["MemoryInfo"]["SizeInMiB"] * 2**20,
+        # A type with a part of a GPU has a count of 0, and one device.
+        gpus=sum(gpu.get("Count") or gpu.get("LogicalGpuCount", 0) for gpu in gpus),
+        interfaces=cards.get(network.get("DefaultNetworkCardIndex", 0), network).get("MaximumNetworkInterfaces", 0),
+        addresses_per_interface=network.get("Ipv4AddressesPerInterface", 0),
+        instance_store=found.get("InstanceStorageInfo", {}).get("TotalSizeInGB", 0) * 10**9,
     )

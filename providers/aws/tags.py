@@ -9,12 +9,15 @@ from autoscaler.model.nodes import TAINT_EFFECTS, Taint
 from providers.values import OPTIONS, number, quantity
 
 _TEMPLATE = "k8s.io/cluster-autoscaler/node-template/"
+EKS_EFFECTS = {"NO_SCHEDULE": "NoSchedule", "NO_EXECUTE": "NoExecute", "PREFER_NO_SCHEDULE": "PreferNoSchedule"}
 
 
 @dataclass
 class Declared:
     labels: dict[str, str] = field(default_factory=dict)
     taints: list[Taint] = field(default_factory=list)
+    taints_without_effect: dict[str, str] = field(default_factory=dict)
+    """Values by key. The `propagateASGTags` of eksctl leaves the effect out."""
     resources: dict[str, int] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
     """By field of `GroupOptions`."""
@@ -36,7 +39,7 @@ def read_tags(tags: Mapping[str, str]) -> Declared:
             elif kind == "label" and name:
                 declared.labels[name] = text
             elif kind == "taint" and name:
-                declared.taints.append(_taint(name, text))
+                _add_taint(declared, name, text)
             elif kind == "resources" and name:
                 declared.resources[name] = quantity(name, text)
             elif kind == "autoscaling-options":
@@ -48,11 +51,16 @@ def read_tags(tags: Mapping[str, str]) -> Declared:
     return declared
 
 
-def _taint(key: str, text: str) -> Taint:
-    value, _, effect = text.rpartition(":")
-    if effect not in TAINT_EFFECTS:
+def _add_taint(declared: Declared, key: str, text: str) -> None:
+    value, colon, effect = text.rpartition(":")
+    # Tags that Terraform copies from a managed node group spell the effect as EKS does.
+    effect = EKS_EFFECTS.get(effect, effect)
+    if effect in TAINT_EFFECTS:
+        declared.taints.append(Taint(key, value, effect))
+    elif not colon or not effect:
+        declared.taints_without_effect[key] = text.removesuffix(":")
+    else:
         raise ValueError(f"{text!r} is not VALUE:EFFECT, with one of {', '.join(TAINT_EFFECTS)}")
-    return Taint(key, value, effect)
 
 
 def _switch(text: str) -> bool:

@@ -1,18 +1,21 @@
-"""What a new node of an Auto Scaling group looks like: its instance type, then its tags, then what EKS adds."""
+"""What a new node of an Auto Scaling group looks like: its launch settings, then its tags, then what EKS adds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from autoscaler.model.nodes import ARCH, INSTANCE_TYPE, OS, REGION, ZONE, NodeTemplate, Taint
-from autoscaler.model.units import CPU, MEMORY, PODS
+from autoscaler.model.units import CPU, MEMORY, PODS, Resources
 from autoscaler.provider import ProviderError, Refused
-from providers.aws.machines import Machines
+from providers.aws.errors import Denied, NoAnswer
+from providers.aws.kubelet import KUBELET_MAX_PODS, predict_resources
+from providers.aws.machines import Launchable, Machines
 from providers.aws.memo import Memo
 from providers.aws.session import Aws
-from providers.aws.sizes import Machine, Sizes
-from providers.aws.tags import Declared, read_tags
+from providers.aws.sizes import Sizes
+from providers.aws.tags import EKS_EFFECTS, Declared, read_tags
+from providers.aws.userdata import Image
 
 if TYPE_CHECKING:
     from types_boto3_autoscaling.type_defs import AutoScalingGroupTypeDef
@@ -22,10 +25,9 @@ ZONE_ID = "topology.k8s.aws/zone-id"
 EKS_GROUP = "eks.amazonaws.com/nodegroup"
 EKS_GROUP_TAG = "eks:nodegroup-name"
 
-_KUBELET_PODS = 110
-"""EKS's images allow fewer, unless the network plugin hands out prefixes, which AWS does not tell. Too high a guess
-buys too few nodes until the first has joined, and too low a guess would buy too many."""
-_EKS_EFFECTS = {"NO_SCHEDULE": "NoSchedule", "NO_EXECUTE": "NoExecute", "PREFER_NO_SCHEDULE": "PreferNoSchedule"}
+_ANY_TYPE = "m5.large"
+"""Asked for only to find out whether the role may describe instance types."""
+_UNKNOWN_MACHINE = NodeTemplate({PODS: KUBELET_MAX_PODS}, {PODS: KUBELET_MAX_PODS}, {ARCH: "amd64"})
 
 
 @dataclass(frozen=True)
@@ -36,57 +38,89 @@ class Prediction:
 
 
 class Templates:
-    """Only the listing's thread uses it."""
+    """Only the listing's thread uses it. `recovered` is called when an answer arrives that a listing went without."""
 
-    def __init__(self, aws: Aws) -> None:
+    def __init__(self, aws: Aws, recovered: Callable[[], None]) -> None:
         self._aws = aws
-        self._machines, self._sizes = Machines(aws), Sizes(aws)
-        self._managed: Memo[tuple[str, str], Declared] = Memo(self._fetch_managed)
+        self._machines, self._sizes = Machines(aws, recovered), Sizes(aws, recovered)
+        self._managed: Memo[tuple[str, str], Declared] = Memo(self._fetch_managed, recovered)
 
     def prepare(self, groups: Sequence["AutoScalingGroupTypeDef"]) -> None:
         self._machines.prepare(groups)
         types: set[str] = set()
         for group in groups:
             with suppress(ProviderError):
-                types.update(self._machines.launchable(group).types)
+                types.update(name for name, _ in self._machines.launchable(group).choices)
         self._sizes.prepare(types)
         self._managed.next_listing()
 
     def predict(self, group: "AutoScalingGroupTypeDef", tags: Mapping[str, str], declared: Declared) -> Prediction:
         faults: list[str] = []
-        layers, revision, machine = [declared], "", Machine("", "amd64", {})
+        launchable, machine = Launchable(), _UNKNOWN_MACHINE
         try:
             launchable = self._machines.launchable(group)
-            revision = " ".join((launchable.revision, *sorted(set(launchable.types))))
-            machine = self._sizes.smallest(launchable.types, launchable.most_cpu)
+            faults += launchable.faults
+            machine = self._smallest(launchable, managed=EKS_GROUP_TAG in tags)
         except ProviderError as error:
             faults.append(f"its instance type is unknown: {error}")
+            if isinstance(error, Denied) and not launchable.choices:
+                faults += self._check_permission_for_types()
+        from_user_data = _from_user_data(launchable)
+        layers = [from_user_data, declared]
         if (cluster := tags.get("eks:cluster-name")) and (name := tags.get(EKS_GROUP_TAG)):
             try:
                 layers.append(self._managed.get((cluster, name)))
                 faults += layers[-1].faults
+            except (Refused, NoAnswer) as error:
+                # Many roles lack the permission, and many private clusters lack an endpoint for EKS. EKS has also
+                # written the group's taints into its user data.
+                faults.append(f"its labels and taints come from tags and user data, as EKS cannot be asked: {error}")
+                layers.append(Declared(labels={EKS_GROUP: name}, taints=_registered_taints(launchable)))
             except ProviderError as error:
-                faults.append(f"its EKS labels and taints are unknown: {error}")
-                # Many roles lack the permission and say it all in tags. An outage, though, will pass.
-                if not isinstance(error, Refused):
-                    return Prediction(None, revision, faults)
-        return Prediction(self._combine(group, machine, layers), revision, faults)
+                # EKS is there but is throttling or failing. That will pass, and a guess could buy the wrong node.
+                return Prediction(
+                    None, launchable.revision, [*faults, f"its EKS labels and taints are unknown: {error}"]
+                )
+        template = self._combine(group, machine, layers, _registered_taints(launchable))
+        return Prediction(template, launchable.revision, faults)
+
+    def _smallest(self, launchable: Launchable, managed: bool) -> NodeTemplate:
+        """What every instance that the group may launch has at least, under the name of the smallest type."""
+        types = self._sizes.look_up([name for name, _ in launchable.choices])
+        nodes = [
+            predict_resources(types[name], settings, managed) for name, settings in launchable.choices if name in types
+        ]
+        smallest = min(types.values(), key=lambda one: (one.cpu, one.memory))
+        labels = {INSTANCE_TYPE: smallest.name}
+        if smallest.arch and all(one.arch == smallest.arch for one in types.values()):
+            labels[ARCH] = smallest.arch
+        return NodeTemplate(_least([one.capacity for one in nodes]), _least([one.allocatable for one in nodes]), labels)
+
+    def _check_permission_for_types(self) -> list[str]:
+        """Upstream's minimal policy lacks this permission too. The operator should hear of both at once."""
+        try:
+            self._sizes.look_up([_ANY_TYPE])
+        except ProviderError as error:
+            return [f"its instance type is unknown: {error}"] if isinstance(error, Denied) else []
+        return []
 
     def _combine(
-        self, group: "AutoScalingGroupTypeDef", machine: Machine, layers: Sequence[Declared]
+        self,
+        group: "AutoScalingGroupTypeDef",
+        machine: NodeTemplate,
+        layers: Sequence[Declared],
+        registered: Sequence[Taint],
     ) -> NodeTemplate | None:
-        zone = next(iter(group["AvailabilityZones"]), "")
-        known = {OS: "linux", ARCH: machine.arch, INSTANCE_TYPE: machine.type, REGION: self._aws.region}
-        labels = {key: value for key, value in (known | {ZONE: zone, EBS_ZONE: zone}).items() if value}
-        resources = {PODS: _KUBELET_PODS, **machine.resources}
-        taints: dict[tuple[str, str], Taint] = {}
+        labels = {OS: "linux", REGION: self._aws.region, **machine.labels, **_zone_labels(group)}
+        declared: dict[str, int] = {}
         for layer in layers:
             labels |= layer.labels
-            resources |= layer.resources
-            taints |= {(taint.key, taint.effect): taint for taint in layer.taints}
-        if any(layer.template_in_doubt for layer in layers) or not (resources.get(CPU) and resources.get(MEMORY)):
+            declared |= layer.resources
+        # A tag says what pods get, as it does upstream, so nothing is reserved from it.
+        capacity, allocatable = {**machine.capacity, **declared}, {**machine.allocatable, **declared}
+        if any(layer.template_in_doubt for layer in layers) or not (capacity.get(CPU) and capacity.get(MEMORY)):
             return None
-        return NodeTemplate(resources, resources, labels, tuple(sorted(taints.values())))
+        return NodeTemplate(capacity, allocatable, labels, _taints(layers, registered))
 
     def _fetch_managed(self, key: tuple[str, str]) -> Declared:
         reply = self._aws.read("eks", "describe_nodegroup", clusterName=key[0], nodegroupName=key[1])
@@ -98,6 +132,48 @@ class Templates:
         if found.get("amiType", "").startswith("WINDOWS"):
             declared.labels[OS] = "windows"
         for taint in found.get("taints", ()):
-            effect = _EKS_EFFECTS.get(taint["effect"], "NoSchedule")
+            effect = EKS_EFFECTS.get(taint["effect"], "NoSchedule")
             declared.taints.append(Taint(taint["key"], taint.get("value", ""), effect))
         return declared
+
+
+def _zone_labels(group: "AutoScalingGroupTypeDef") -> dict[str, str]:
+    labels = {key: zone for zone in group["AvailabilityZones"][:1] for key in (ZONE, EBS_ZONE)}
+    # AWS does not promise to list the names and the ids of several zones in the same order.
+    if len(ids := group.get("AvailabilityZoneIds", [])) == 1:
+        labels[ZONE_ID] = ids[0]
+    return labels
+
+
+def _from_user_data(launchable: Launchable) -> Declared:
+    """The labels that all of the group's launch templates agree on.
+
+    Taints are left out. One that no tag declares is often a startup taint, and would keep the group empty for ever.
+    """
+    each = [
+        settings.bootstrap.labels | ({OS: "windows"} if settings.bootstrap.image is Image.WINDOWS else {})
+        for settings in launchable.settings
+    ]
+    first = each[0] if each else {}
+    return Declared(labels={key: value for key, value in first.items() if all(one.get(key) == value for one in each)})
+
+
+def _registered_taints(launchable: Launchable) -> list[Taint]:
+    return [taint for settings in launchable.settings for taint in settings.bootstrap.taints]
+
+
+def _taints(layers: Iterable[Declared], registered: Sequence[Taint]) -> tuple[Taint, ...]:
+    """A tag without an effect takes the one that EKS or the user data gives its key, or else NoSchedule."""
+    taints: dict[tuple[str, str], Taint] = {}
+    without_effect: dict[str, str] = {}
+    for layer in layers:
+        taints |= {(taint.key, taint.effect): taint for taint in layer.taints}
+        without_effect |= layer.taints_without_effect
+    for key in without_effect.keys() - {key for key, _ in taints}:
+        effects = {taint.effect for taint in registered if taint.key == key} or {"NoSchedule"}
+        taints |= {(key, effect): Taint(key, without_effect[key], effect) for effect in effects}
+    return tuple(sorted(taints.values()))
+
+
+def _least(each: Sequence[Resources]) -> dict[str, int]:
+    return {name: min(one[name] for one in each) for name in each[0] if all(name in one for one in each)}

@@ -1,18 +1,24 @@
-"""Makes every request of a botocore session pay the limiter, those for credentials included."""
+"""Sends the requests of a botocore session's clients: through the limiter and the proxy, with the system's trust store.
 
+That includes calls to STS. Credentials from the Pod Identity agent or from instance metadata are fetched without a
+client, and botocore has no hook for that. Those requests stay on the node, and the limiter does not count them.
+"""
+
+import os
+import ssl
 from contextvars import ContextVar
-from typing import Any
 from urllib.parse import urlsplit
+from urllib.request import getproxies
 
 from botocore.awsrequest import AWSPreparedRequest, AWSResponse
-from botocore.credentials import ContainerProvider, InstanceMetadataProvider
 from botocore.httpsession import URLLib3Session
 from botocore.session import Session
-from botocore.utils import get_environ_proxies
 
 from autoscaler.client.limiter import SLOTS, Destination, Limiter, Priority
+from autoscaler.client.proxies import proxy_from_environment
+from autoscaler.provider import BadConfig
 
-WRITES = ("SetDesiredCapacity", "TerminateInstanceInAutoScalingGroup")
+WRITES = ("SetDesiredCapacity", "SuspendProcesses", "TerminateInstanceInAutoScalingGroup")
 _TIMEOUT = 5, 30
 """Seconds to connect, and of silence."""
 
@@ -21,30 +27,38 @@ urgency = ContextVar("urgency", default=Priority.REFRESH)
 
 
 def send_through(limiter: Limiter, session: Session) -> None:
-    wire: Any = _Wire(limiter, session.get_config_variable("ca_bundle"), _TIMEOUT)
-    session.register("before-send", wire.send)
-    # Pod Identity and a node's role fetch their credentials without a client, so that hook misses them. They are
-    # rewired in place, because a profile's `credential_source` reaches the same two objects by another way.
-    source = session.get_component("credential_provider").get_provider
-    source(ContainerProvider.METHOD)._fetcher._session = wire
-    node_wire = _Wire(limiter, None, session.get_config_variable("metadata_service_timeout"))
-    source(InstanceMetadataProvider.METHOD)._role_fetcher._session = node_wire
+    named = session.get_config_variable("ca_bundle")
+    if named and not os.path.isfile(named):
+        raise BadConfig(f"aws: the CA bundle {named!r}, from AWS_CA_BUNDLE or the profile, is not a file")
+    # Left alone, botocore trusts only the certificates that ship with it, and not a bundle mounted into the pod.
+    wire = _Wire(limiter, named or ssl.get_default_verify_paths().cafile)
+    session.register("before-send", wire.send)  # type: ignore[arg-type]
+
+
+def _proxies(url: str) -> dict[str, str]:
+    """NO_PROXY is read by Go's rules, as it is for the API server. botocore's own miss CIDRs and wildcards."""
+    try:
+        proxy = proxy_from_environment(url)
+    except ValueError:
+        # The URL needs a proxy of a kind that the Kubernetes client cannot use, such as https://. botocore can.
+        return getproxies()
+    return {urlsplit(url).scheme: proxy} if proxy else {}
 
 
 class _Wire:
     """Sends in botocore's place."""
 
-    def __init__(self, limiter: Limiter, ca_bundle: str | None, timeout: float | tuple[float, float]) -> None:
-        self._limiter, self._ca_bundle, self._timeout = limiter, ca_bundle, timeout
+    def __init__(self, limiter: Limiter, ca_bundle: str | None) -> None:
+        self._limiter, self._ca_bundle = limiter, ca_bundle
         self._pools: dict[str, URLLib3Session] = {}
 
-    def send(self, request: AWSPreparedRequest, event_name: str = "", **_: object) -> AWSResponse:
+    def send(self, request: AWSPreparedRequest, event_name: str, **_: object) -> AWSResponse:
         host = urlsplit(request.url).netloc
         if host not in self._pools:
             self._pools[host] = URLLib3Session(
                 verify=self._ca_bundle or True,  # type: ignore[arg-type]
-                proxies=get_environ_proxies(request.url),
-                timeout=self._timeout,  # type: ignore[arg-type]
+                proxies=_proxies(request.url),
+                timeout=_TIMEOUT,  # type: ignore[arg-type]
                 max_pool_connections=sum(SLOTS.values()),
             )
         write = event_name.endswith(WRITES)

@@ -1,5 +1,6 @@
 """A simulated AWS account: moto in a process of its own, so that nothing in this one is patched."""
 
+import base64
 import contextlib
 import os
 import socket
@@ -67,8 +68,9 @@ class Account(Proxy):
         self.discovery = f"asg:tag={self.tag}"
         self.names = []
 
-    def add_template(self, instance_type="m5.large", **data):
+    def add_template(self, instance_type="m5.large", user_data="", **data):
         data = {
+            **({"UserData": base64.b64encode(user_data.encode()).decode()} if user_data else {}),
             "ImageId": self.moto.image["ImageId"],
             **({"InstanceType": instance_type} if instance_type else {}),
             **data,
@@ -89,6 +91,21 @@ class Account(Proxy):
             **(launch or {"LaunchTemplate": self.add_template()}),
         )
         return name
+
+    def add_managed_group(self, tags=None, user_data="", eks_tags=None, **in_eks):
+        """An EKS managed node group named batch, and the Auto Scaling group behind it."""
+        role = "arn:aws:iam::123456789012:role/simulated"
+        self.moto.eks.create_cluster(name=self.tag, roleArn=role, resourcesVpcConfig={})
+        self.moto.eks.create_nodegroup(
+            clusterName=self.tag,
+            nodegroupName="batch",
+            nodeRole=role,
+            subnets=["simulated"],
+            tags=eks_tags or {},
+            **in_eks,
+        )
+        tags = {"eks:cluster-name": self.tag, "eks:nodegroup-name": "batch"} | (tags or {})
+        return self.add_group(tags=tags, LaunchTemplate=self.add_template(user_data=user_data))
 
     def create(self, limiter, changed, **flags):
         settings = Settings(**{"node_group_auto_discovery": (self.discovery,)} | flags)

@@ -20,6 +20,12 @@ def account(moto, monkeypatch):
         yield made
 
 
+@pytest.fixture(autouse=True)
+def patient_listings(monkeypatch):
+    """On a busy machine moto can be slow enough for a listing to go on without its answer."""
+    monkeypatch.setattr("providers.aws.memo.PATIENCE", 60)
+
+
 @pytest.fixture
 def limiter():
     return Limiter()

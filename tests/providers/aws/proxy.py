@@ -14,32 +14,43 @@ import urllib3
 from autoscaler.conformance import Fault
 from tests.providers.witness import Call, Witness
 
-WRITES = ("SetDesiredCapacity", "TerminateInstanceInAutoScalingGroup")
+WRITES = ("SetDesiredCapacity", "SuspendProcesses", "TerminateInstanceInAutoScalingGroup")
 NO_CAPACITY = "We currently do not have sufficient m5.large capacity in the Availability Zone you requested."
 
 
 class Proxy(Witness):
-    def __init__(self, upstream):
+    def __init__(self, upstream, tls=None):
         super().__init__(WRITES)
         self.out_of_stock = set()
         """Groups whose launches fail."""
         self.errors = {}
         """By action: the (status, code) of each of its next answers, or None for one that passes."""
+        self.denied = set()
+        """Actions that the role lacks."""
+        self.silent = set()
+        """Actions whose answer is withheld for as long as they are in this set."""
+        self.before = {}
+        """By action: a function that runs once, just before its next request is served."""
         self.replies = {}
         """By action: the body of its answer, for calls that moto does not have."""
         self.stages = {}
         """By instance: the lifecycle state to show."""
+        self.zones = {}
+        """By instance: the zone to show."""
         self.activities = []
         self._unfilled = {}
         self._upstream = upstream
         self._pool = urllib3.PoolManager(retries=False, maxsize=16)
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.proxy = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
     def close(self):
         self.misbehaving = None
+        self.silent.clear()
         self._server.shutdown()
         self._server.server_close()
 
@@ -60,8 +71,12 @@ class Proxy(Witness):
         arguments = dict(parse_qsl(body.decode()))
         action = arguments.get("Action") or ("DescribeNodegroup" if "/node-groups/" in path else path)
         self.calls.append(Call(time.time(), action, arguments))
-        while self.misbehaving is Fault.HANG:
+        while self.misbehaving is Fault.HANG or action in self.silent:
             time.sleep(0.02)
+        if action in self.before:
+            self.before.pop(action)()
+        if action in self.denied:
+            return _error(headers, 403, "AccessDenied")
         if self.misbehaving is Fault.DOWN:
             return _error(headers, 503, "ServiceUnavailable")
         if self.misbehaving is Fault.REFUSE and action in WRITES:
@@ -78,7 +93,11 @@ class Proxy(Witness):
         if self.misbehaving is Fault.LOSE_REPLY and action in WRITES:
             self.misbehaving = None
             return _error(headers, 500, "InternalFailure")
-        if action == "DescribeAutoScalingGroups" and reply.status == 200 and (self._unfilled or self.stages):
+        if (
+            action == "DescribeAutoScalingGroups"
+            and reply.status == 200
+            and (self._unfilled or self.stages or self.zones)
+        ):
             return 200, self._amended(reply.data)
         return reply.status, reply.data
 
@@ -102,6 +121,8 @@ class Proxy(Witness):
             for instance in group.iterfind("Instances/member"):
                 stage = instance.find("LifecycleState")
                 stage.text = self.stages.get(instance.findtext("InstanceId"), stage.text)
+                zone = instance.find("AvailabilityZone")
+                zone.text = self.zones.get(instance.findtext("InstanceId"), zone.text)
         return ElementTree.tostring(root)
 
     def _activities(self, arguments):

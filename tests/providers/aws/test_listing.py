@@ -5,6 +5,7 @@ from autoscaler.model.nodes import ARCH, INSTANCE_TYPE, REGION, ZONE, Taint
 from autoscaler.model.units import GIB
 from autoscaler.provider import Unavailable
 from tests.providers.aws.account import TEMPLATE_TAG
+from tests.rig.waiting import wait_for
 
 LISTING = "DescribeAutoScalingGroups"
 
@@ -15,6 +16,11 @@ def listed(provider):
     for problem in listing.problems:
         problems[problem.subject] = f"{problems.get(problem.subject, '')}{problem.message}\n"
     return {group.id: group for group in listing.groups}, problems
+
+
+def about(memory):
+    """The kubelet sees a few percent less than the instance has."""
+    return pytest.approx(0.95 * memory, rel=0.01)
 
 
 def mixed(template, *overrides):
@@ -86,7 +92,13 @@ def test_a_template_comes_from_the_instance_type_and_the_tags(account, provider)
     name = account.add_group(tags=tags, LaunchTemplate=account.add_template("g4dn.xlarge"))
     groups, problems = listed(provider)
     group = groups[name]
-    amounts = {"cpu": 4000, "memory": 16 * GIB, "nvidia.com/gpu": 1, "pods": 58, "ephemeral-storage": 100 * GIB}
+    amounts = {
+        "cpu": 3920,
+        "memory": pytest.approx(14.55 * GIB, rel=0.01),
+        "nvidia.com/gpu": 1,
+        "pods": 58,
+        "ephemeral-storage": 100 * GIB,
+    }
     labels = {"example.com/pool": "gpu", ARCH: "amd64", INSTANCE_TYPE: "g4dn.xlarge", ZONE: "us-east-1a"}
     assert group.template.allocatable == amounts
     assert group.template.labels.items() >= (labels | {REGION: "us-east-1"}).items()
@@ -106,7 +118,8 @@ def test_a_launch_configuration_names_the_type(account, provider):
 def test_a_mixed_policy_promises_only_what_each_of_its_types_has(account, provider):
     types = ({"InstanceType": name} for name in ("g4dn.2xlarge", "c5.xlarge", "r5.large"))
     name = account.add_group(**mixed(account.add_template(), *types))
-    assert listed(provider)[0][name].template.capacity == {"cpu": 2000, "memory": 8 * GIB, "pods": 110}
+    least = {"cpu": 2000, "memory": about(8 * GIB), "pods": 29, "ephemeral-storage": 20 * GIB}
+    assert listed(provider)[0][name].template.capacity == least
 
 
 def test_instance_requirements_are_resolved_to_types(account, provider):
@@ -115,9 +128,33 @@ def test_instance_requirements_are_resolved_to_types(account, provider):
     account.replies[action] = f"<{action}Response><instanceTypeSet>{items}</instanceTypeSet></{action}Response>"
     wanted = {"InstanceRequirements": {"VCpuCount": {"Min": 3}, "MemoryMiB": {"Min": 9000}}}
     name = account.add_group(**mixed(account.add_template(), wanted))
-    assert listed(provider)[0][name].template.capacity == {"cpu": 4000, "memory": 16 * GIB, "pods": 110}
+    capacity = listed(provider)[0][name].template.capacity
+    assert (capacity["cpu"], capacity["memory"]) == (4000, about(16 * GIB))
     [asked] = (call.fields for call in account.calls if call.method == action)
     assert (asked["ArchitectureType.1"], asked["InstanceRequirements.VCpuCount.Min"]) == ("x86_64", "3")
+
+
+def test_instance_requirements_work_with_an_ssm_alias_for_the_image(account, provider):
+    def answer_with(image):
+        version = f"<launchTemplateData><imageId>{image}</imageId></launchTemplateData>"
+        version += "<launchTemplateId>lt-1</launchTemplateId><versionNumber>1</versionNumber>"
+        account.replies[versions] = (
+            f"<R><launchTemplateVersionSet><item>{version}</item></launchTemplateVersionSet></R>"
+        )
+
+    def resolve_in_the_next_answer():
+        account.before[versions] = lambda: answer_with(account.moto.image["ImageId"])
+
+    versions, matches = "DescribeLaunchTemplateVersions", "GetInstanceTypesFromInstanceRequirements"
+    answer_with("resolve:ssm:/images/workers")
+    account.before[versions] = resolve_in_the_next_answer
+    account.replies[matches] = (
+        "<R><instanceTypeSet><item><instanceType>m5.xlarge</instanceType></item></instanceTypeSet></R>"
+    )
+    wanted = {"InstanceRequirements": {"VCpuCount": {"Min": 3}, "MemoryMiB": {"Min": 9000}}}
+    name = account.add_group(**mixed(account.add_template(), wanted))
+    assert listed(provider)[0][name].template.capacity["cpu"] == 4000
+    assert [call.fields.get("ResolveAlias") for call in account.calls if call.method == versions] == [None, "true"]
 
 
 def test_cores_that_a_launch_template_switches_off_are_not_promised(account, provider):
@@ -155,24 +192,17 @@ def test_a_new_template_version_changes_the_revision(account, provider):
 
 
 def test_eks_adds_labels_and_taints_and_its_outage_buys_no_untainted_node(account, provider, limiter):
-    role = "arn:aws:iam::123456789012:role/simulated"
-    account.moto.eks.create_cluster(name=account.tag, roleArn=role, resourcesVpcConfig={})
-    account.moto.eks.create_nodegroup(
-        clusterName=account.tag,
-        nodegroupName="batch",
-        nodeRole=role,
-        subnets=["simulated"],
+    name = account.add_managed_group(
+        {f"{TEMPLATE_TAG}label/tier": "tag"},
         capacityType="SPOT",
         labels={"tier": "eks"},
         taints=[{"key": "batch", "effect": "NO_EXECUTE"}],
-        tags={f"{TEMPLATE_TAG}resources/example.com/fpga": "2"},
+        eks_tags={f"{TEMPLATE_TAG}resources/example.com/fpga": "2"},
     )
-    tags = {"eks:cluster-name": account.tag, "eks:nodegroup-name": "batch", f"{TEMPLATE_TAG}label/tier": "tag"}
-    name = account.add_group(tags=tags)
     account.errors["DescribeNodegroup"] = [(503, "ServiceUnavailableException")] * 3
     assert listed(provider)[0][name].template is None
 
-    template = listed(provider)[0][name].template
+    template = wait_for(lambda: listed(provider)[0][name].template)
     labels = {"tier": "eks", "eks.amazonaws.com/nodegroup": "batch", "eks.amazonaws.com/capacityType": "SPOT"}
     assert template.labels.items() >= labels.items()
     assert (template.taints, template.capacity["example.com/fpga"]) == ((Taint("batch", "", "NoExecute"),), 2)
@@ -204,6 +234,26 @@ def test_tags_are_enough_for_a_template_when_ec2_is_forbidden(account, provider)
     groups, problems = listed(provider)
     assert groups[name].template.capacity == {"cpu": 2000, "memory": 7 * GIB, "pods": 110}
     assert "UnauthorizedOperation" in problems[name]
+
+
+def test_upstreams_minimal_policy_is_told_every_missing_permission_in_the_first_listing(account, provider):
+    plain = account.add_group()
+    overridden = account.add_group(**mixed(account.add_template(), {"InstanceType": "c5.large"}))
+    account.denied |= {"DescribeInstanceTypes", "DescribeLaunchTemplateVersions"}
+    groups, problems = listed(provider)
+    for name in (plain, overridden):
+        assert groups[name].template is None
+        assert "allow ec2:DescribeInstanceTypes in the IAM role's policy" in problems[name]
+        assert "allow ec2:DescribeLaunchTemplateVersions in the IAM role's policy" in problems[name]
+    account.calls.clear()
+    listed(provider)
+    assert [call.method for call in account.calls] == [LISTING]
+
+
+def test_overrides_name_their_types_without_leave_to_read_the_launch_template(account, provider):
+    name = account.add_group(**mixed(account.add_template(), {"InstanceType": "c5.large"}))
+    account.denied.add("DescribeLaunchTemplateVersions")
+    assert listed(provider)[0][name].template.allocatable["cpu"] == 1930
 
 
 def test_lifecycle_states_decide_what_counts(account, provider):

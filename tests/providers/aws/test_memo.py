@@ -1,16 +1,23 @@
+import contextlib
+import threading
+
 import pytest
 
 from autoscaler.provider import Refused, Unavailable
 from providers.aws.memo import LIFETIME, RENEWALS, Memo
+from tests.rig.waiting import wait_for
 
 
 class Source:
     def __init__(self):
         self.now, self.error, self.asked = 0.0, None, []
-        self.memo = Memo(self.fetch, lambda: self.now)
+        self.recovered = threading.Event()
+        self.memo = Memo(self.fetch, self.recovered.set, lambda: self.now)
 
     def fetch(self, key):
         self.asked.append(key)
+        if key == "broken":
+            raise Unavailable("always")
         if self.error:
             raise self.error
         return self.now
@@ -47,3 +54,34 @@ def test_neither_a_silent_service_nor_a_refused_key_is_asked_again_at_once(error
         with pytest.raises(type(error)):
             source.memo.get(key)
     assert source.asked == ["a"]
+
+
+def attempt(source, keys):
+    """One listing. Returns the keys that have a value."""
+    source.memo.next_listing()
+    found = []
+    for key in keys:
+        with contextlib.suppress(Unavailable):
+            source.memo.get(key)
+            found.append(key)
+    for thread in threading.enumerate():
+        if thread.name == "aws-lookup":
+            thread.join(10)
+    return found
+
+
+def test_a_lasting_outage_is_probed_ever_more_rarely_and_its_end_is_announced():
+    source = Source()
+    source.error = Unavailable("down")
+    for source.now in range(0, 600, 5):
+        attempt(source, "abc")
+    assert 3 < len(source.asked) < 12
+    source.now, source.error = 2 * LIFETIME, None
+    attempt(source, "abc")
+    assert source.recovered.is_set()
+    assert attempt(source, "abc") == ["a", "b", "c"]
+
+
+def test_a_key_that_always_fails_keeps_no_other_from_being_fetched():
+    source = Source()
+    wait_for(lambda: attempt(source, ["broken", "a", "b"]) == ["a", "b"])

@@ -62,7 +62,7 @@ def test_each_call_that_trades_a_service_account_token_pays_the_limiter(account,
     assert limiter.usage.total.requests == account.requests()
 
 
-def test_the_calls_for_a_node_roles_credentials_pay_the_limiter(account, limiter, keyless, roles_assumed):
+def test_a_node_roles_credentials_are_fetched_outside_the_limiter(account, limiter, keyless, roles_assumed):
     assumed = roles_assumed("Ec2InstanceMetadata")
     roles = "/latest/meta-data/iam/security-credentials/"
     paths = {"/latest/api/token": "simulated", roles: "node", f"{roles}node": CREDENTIALS}
@@ -73,16 +73,38 @@ def test_the_calls_for_a_node_roles_credentials_pay_the_limiter(account, limiter
     keyless.delenv("AWS_EC2_METADATA_DISABLED")
     account.create(limiter, None).list_groups()
     assert account.count(*paths) == 3
-    assert limiter.usage.total.requests == account.requests() == 4 + assumed
+    assert limiter.usage.total.requests == account.requests() - 3 == 1 + assumed
 
 
-def test_the_call_for_pod_identity_credentials_pays_the_limiter(account, limiter, keyless, roles_assumed):
+def test_pod_identity_credentials_are_fetched_outside_the_limiter(account, limiter, keyless, roles_assumed):
     assumed = roles_assumed("EcsContainer")
     account.replies["/credentials"] = CREDENTIALS
     keyless.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", f"{account.url}/credentials")
     account.create(limiter, None).list_groups()
     assert account.count("/credentials") == 1
-    assert limiter.usage.total.requests == account.requests() == 2 + assumed
+    assert limiter.usage.total.requests == account.requests() - 1 == 1 + assumed
+
+
+def test_calls_are_timed_under_upstreams_names(account, provider, limiter):
+    account.add_group()
+    account.denied.add("DescribeInstanceTypes")
+    account.errors["DescribeAutoScalingGroups"] = [(400, "Throttling")]
+    [group] = provider.list_groups().groups
+    limiter.gate.close()
+    with pytest.raises(Unavailable, match="does not lead"):
+        provider.raise_target(group, 1)
+    counts = {
+        (sample.labels["endpoint"], sample.labels["status"]): sample.value
+        for metric in limiter.registry.collect()
+        for sample in metric.samples
+        if sample.name == "cluster_autoscaler_aws_request_duration_seconds_count"
+    }
+    assert counts == {
+        ("DescribeAutoScalingGroupsPages", "Throttling"): 1,
+        ("DescribeAutoScalingGroupsPages", "success"): 1,
+        ("DescribeLaunchTemplateVersions", "success"): 1,
+        ("DescribeInstanceTypes", "AccessDenied"): 1,
+    }
 
 
 def test_missing_credentials_are_named_and_looked_for_again(account, limiter, keyless):
@@ -95,7 +117,8 @@ def test_missing_credentials_are_named_and_looked_for_again(account, limiter, ke
 
 
 @pytest.mark.parametrize(
-    ("name", "value", "cause"), [("AWS_REGION", "", "AWS_REGION"), ("AWS_PROFILE", "no", "profile")]
+    ("name", "value", "cause"),
+    [("AWS_REGION", "", "AWS_REGION"), ("AWS_PROFILE", "no", "profile"), ("AWS_CA_BUNDLE", "none.pem", "none.pem")],
 )
 def test_a_bad_environment_stops_the_start(account, limiter, monkeypatch, name, value, cause):
     monkeypatch.setenv(name, value)

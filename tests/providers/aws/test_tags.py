@@ -8,7 +8,7 @@ from providers.aws.tags import read_tags
 from tests.providers.aws.account import TEMPLATE_TAG
 
 
-@pytest.mark.parametrize("text", [":NoSchedule", "NoSchedule", " :NoSchedule "])
+@pytest.mark.parametrize("text", [":NoSchedule", ":NO_SCHEDULE", "NoSchedule", " :NoSchedule "])
 def test_a_taint_needs_no_value(text):
     assert read_tags({f"{TEMPLATE_TAG}taint/a/b": text}).taints == [Taint("a/b")]
 
@@ -28,4 +28,6 @@ def test_every_option_of_a_group_has_a_tag(option):
 @given(st.sampled_from(["taint/a", "resources/cpu", "autoscaling-options/scaledownunneededtime"]), st.text())
 def test_any_value_is_either_used_or_reported(key, text):
     declared = read_tags({TEMPLATE_TAG + key: text})
-    assert bool(declared.taints or declared.resources or declared.options) != bool(declared.faults)
+    assert bool(declared.taints or declared.taints_without_effect or declared.resources or declared.options) != bool(
+        declared.faults
+    )

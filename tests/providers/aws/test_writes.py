@@ -51,6 +51,35 @@ def test_a_request_is_not_given_up_while_its_instance_is_arriving(account, provi
     assert account.target(name) == 1
 
 
+def test_an_instance_that_arrives_as_its_request_is_given_up_keeps_its_place(account, provider):
+    account.hold(name := account.add_group(running=1), 3)
+    launch = "Launching a new EC2 instance: i-0abc"
+    account.before["SetDesiredCapacity"] = lambda: account.add_activity(name, "PreInService", description=launch)
+    with account.fault(Fault.NO_LAUNCH), pytest.raises(Conflict, match="keeps 2"):
+        provider.cancel(only(provider), 1)
+    assert account.target(name) == 2
+
+
+def test_an_instance_that_somebody_protected_is_not_ended(account, provider):
+    name = account.add_group(running=2)
+    seen, (kept, other) = only(provider), sorted(account.instances(name))
+    account.moto.autoscaling.set_instance_protection(
+        AutoScalingGroupName=name, InstanceIds=[kept], ProtectedFromScaleIn=True
+    )
+    assert [bool(one.removal_hold) for one in only(provider).instances] == [True, False]
+    with pytest.raises(Conflict, match=f"{kept} stays.*protected"):
+        provider.remove(seen, {kept, other})
+    assert account.instances(name) == {kept}
+
+
+def test_a_group_that_protects_all_new_instances_still_shrinks(account, provider):
+    name = account.add_group(running=1, LaunchTemplate=account.add_template(), NewInstancesProtectedFromScaleIn=True)
+    assert account.described(name)["Instances"][0]["ProtectedFromScaleIn"]
+    assert not only(provider).instances[0].removal_hold
+    provider.remove(only(provider), account.instances(name))
+    assert account.target(name) == 0
+
+
 def test_launches_in_progress_are_read_beyond_the_first_page(account, provider):
     account.hold(name := account.add_group(max=200), 150)
     for number in range(120):
