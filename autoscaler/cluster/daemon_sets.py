@@ -41,7 +41,7 @@ class DaemonSets:
     def _expected_pod(self, key: str, template: Pod) -> Pod:
         if template.owner not in self._changed and template is self._templates.get(key):
             return self._expected[key]
-        if template.owner not in self._pods:
+        if template.owner is None or template.owner not in self._pods:
             return template
         newest = max(self._pods[template.owner].values(), key=lambda pod: (pod.created, pod.name))
         return _as_admitted(template, newest)

@@ -97,7 +97,8 @@ class Buyer:
         shares_hosts = not any(tenant_of(demand) or demand.sole_uses for _, demand in share)
         count = max(1, to_come[pod.shape]) if shares_hosts else 1
         market = self._market([Want(Demand((pod,) * count), groups)], indexes)
-        options = Options(market, lambda: (market.rough_node_counts(), market.fits * float(count)), self._ranking)
+        served = market.fits * market.counts[:, None]
+        options = Options(market, lambda: (market.rough_node_counts(), served), self._ranking)
         column = int(narrow(options, (*self._expanders, CHEAPEST, "random"), self._chance).argmax())
         to_come[pod.shape] -= int(market.per_node[0, column])
         return self._growth.grow(indexes[column], 1, groups) > 0

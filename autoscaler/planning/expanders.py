@@ -12,6 +12,7 @@ import yaml
 
 from autoscaler.model.units import GPU_RESOURCES, gpu_count
 from autoscaler.planning.market import Flags, Market, Numbers
+from autoscaler.syntax import yaml_node
 
 CHEAPEST = "cheapest"
 Ranking = tuple[tuple[int, tuple[Any, ...]], ...]
@@ -61,11 +62,8 @@ def parse_ranking(text: str) -> Ranking:
     """Raises ValueError."""
     if len(text) > _LONGEST_RANKING:
         raise ValueError(f"it is longer than {_LONGEST_RANKING} characters")
-    try:
-        # Nodes keep what a loader would lose: a pattern such as 1.10 or `no` as typed, and a priority listed twice.
-        listed = yaml.compose(text, yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise ValueError(" ".join(str(error).split())) from error
+    # Nodes keep their line numbers, and a priority that is listed twice.
+    listed = yaml_node(text)
     if not isinstance(listed, yaml.MappingNode) or not listed.value:
         raise ValueError("`priorities` must map integers to lists of patterns")
     if sum(len(value.value) for _, value in listed.value if isinstance(value, yaml.SequenceNode)) > _MOST_PATTERNS:

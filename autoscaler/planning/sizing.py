@@ -114,7 +114,8 @@ class Sizer:
         for slot, pods in sizing.placed:
             if slot.role is Role.PLANNED:
                 planned[slot.group][slot.name] += pods
-        step, delayed = self._scene.settings.max_nodes_per_scaleup, {}
+        step = self._scene.settings.max_nodes_per_scaleup
+        delayed: dict[str, Reason] = {}
         for group, nodes in planned.items():
             held = self._guesses.held_for_trial(self._scene.groups[group], nodes)
             reasons = dict.fromkeys(held, Reason(Why.TRIAL_NODE, group))

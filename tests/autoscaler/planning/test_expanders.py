@@ -141,7 +141,7 @@ def test_priorities_are_read_as_people_type_them(text):
         ("50: ['(?!small)']", "not an RE2 pattern"),
         ("50:\n- *large", "line 2"),
         ("50:\n\t- large", "line 2"),
-        pytest.param("[" * 5000, "recursion", id="deep"),
+        pytest.param("[" * 5000, "nest", id="deep"),
         pytest.param("#" * 200_000, "longer than", id="long"),
         pytest.param(f"0: &a [{'x,' * 100}]\n" + "1: *a\n" * 100, "more than 2000 patterns", id="multiplied"),
     ],
