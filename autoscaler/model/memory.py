@@ -68,6 +68,8 @@ class GroupMemory(Value, frozen=True):
     missed_at: float = 0.0
     replaced: frozenset[str] = frozenset()
     """Instances that someone deleted on their way to a usable Node, and whose request is open again."""
+    never_ready: frozenset[str] = frozenset()
+    """Instances whose Node has joined and has not become usable in time. They say nothing of the cluster's health."""
     extra: ExtraReplicas | None = None
     raised_to: int = 0
     """The target of our last raise, while it is watched for being set back."""

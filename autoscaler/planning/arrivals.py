@@ -48,7 +48,7 @@ def follow(
     Every node has a clock of its own, so neither a later increase nor a replacement buys time for an earlier one.
     """
     gap = group.unfilled(target) - slow.within_target
-    if not (absent or gap or memory.awaited or memory.unfilled or memory.replaced):
+    if not (absent or gap or memory.awaited or memory.unfilled or memory.replaced or memory.never_ready):
         return Arrivals(memory, 0, ())
     newcomers = sum(name not in memory.awaited for name in (*starting, *(one.id for one in absent)))
     memory = _reopen_replaced(group, memory, gap + newcomers)
@@ -79,6 +79,7 @@ def follow(
         unfilled=unfilled,
         given_up=frozenset(one.id for one in lost),
         given_up_unfilled=lost_unfilled,
+        never_ready=memory.never_ready.union(memory.awaited).intersection(unready),
         replaced=memory.replaced - stuck if gap > lost_unfilled else frozenset(),
     )
     timeouts = (*due.values(), *(at + patience for at, _ in unfilled))

@@ -96,13 +96,13 @@ class _Assessment:
 
         target = max(group.target, self._snapshot.activity.growing.get(group.id, 0))
         faulty = nodes[Condition.UNREADY] + nodes[Condition.WITHOUT_GPUS]
-        self._unready += len(nodes[Condition.UNREADY])
         starting, unready = ({members[name].id for name in names} for names in (nodes[Condition.STARTING], faulty))
         self._watch_raise(group)
         self._pace_writes(group.id)
         slow = self._scene.slow_deletions[group.id] = deletions.find_slow(group, target, draining, known, now)
         self._scene.wake_at(slow.next_change)
         coming = self._follow_arrivals(group, target, absent, starting, unready)
+        self._unready += sum(members[name].id not in coming.memory.never_ready for name in nodes[Condition.UNREADY])
         self._plan_withdrawal(group, target, absent, coming)
         # With nothing else to go by, even a node that is not ready tells what the next one will be.
         others = [] if expected else faulty + nodes[Condition.STARTING] + nodes[Condition.SUSPENDED]

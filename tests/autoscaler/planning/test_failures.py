@@ -491,3 +491,15 @@ def test_a_group_whose_raises_are_set_back_is_left_to_another(two_choices):
         world.wait(0.25)
         assert raises <= conflicts.PERSISTENT_AFTER + 2
     assert "set its target back" in world.plan().plan.problems[0].message
+
+
+def test_new_nodes_that_never_get_ready_stop_their_own_group_and_no_other(two_choices):
+    world = two_choices()
+    ask(world, 5)
+    world.join("spot", ready=False)
+    world.step()
+    world.wait(900)
+    assert world.step().grown == {"steady": 5}
+    world.wait(300)
+    outcome = world.step()
+    assert (outcome.plan.halted, outcome.group("spot").cannot_grow.why) == (None, Why.GROUP_UNHEALTHY)
