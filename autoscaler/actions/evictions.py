@@ -5,13 +5,14 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from autoscaler.actions.last_look import is_last_ready
 from autoscaler.client.api import TIMEOUT, ApiClient, resource_path
 from autoscaler.client.errors import OutcomeUnknown, RequestError, has_status
 from autoscaler.client.limiter import Priority
 from autoscaler.model.facts import Did, Fact
 from autoscaler.model.groups import Failure
 from autoscaler.model.plan import Evict
-from autoscaler.model.reasons import Reason
+from autoscaler.model.reasons import Reason, Why
 from autoscaler.model.snapshot import Charge
 from autoscaler.planning.allowances import Allowances
 from autoscaler.settings import Settings
@@ -34,6 +35,11 @@ class Evictor:
             failure = Failure("apiCallError", str(error)) if error else None
             return Fact(did, self._clock(), nodes=(pod.node,), pods=(pod,), failure=failure, reason=reason)
 
+        try:
+            if is_last_ready(self._client, pod.namespace, eviction.peers, deadline):
+                return ended(Did.EVICTION_FAILED, Reason(Why.LAST_READY, pod.key))
+        except RequestError as error:
+            return ended(Did.EVICTION_FAILED, error=f"its other replicas could not be read: {error}")
         try:
             reason = self._charge(eviction, charge, deadline)
         except RequestError as error:

@@ -1,4 +1,4 @@
-"""The last look at a node before its machine goes. It asks the server, since a watch can fall silent unnoticed."""
+"""The last look before a pod or a machine goes. It asks the server, since a watch can fall silent unnoticed."""
 
 import math
 from collections.abc import Sequence, Set
@@ -43,6 +43,24 @@ def why_not_drained(
         return "the API server still lists a pod on it" if _pods_on(client, name, may_remain, deadline) else ""
     except (ValueError, RecursionError) as error:
         return f"it, or a pod on it, cannot be read: {error}"
+
+
+def is_last_ready(client: ApiClient, namespace: str, peers: Sequence[str], deadline: float) -> bool:
+    """Whether all the replicas have failed or gone that a pod's eviction relies on. Raises `RequestError`."""
+    return bool(peers) and not any(_is_serving(client, namespace, name, deadline) for name in peers)
+
+
+def _is_serving(client: ApiClient, namespace: str, name: str, deadline: float) -> bool:
+    path = resource_path("v1", "pods", namespace, name)
+    try:
+        pod = read_pod(client.get(path, Priority.ACTION, wire.Pod, deadline=deadline))
+    except RequestError as error:
+        if has_status(error, 404):
+            return False
+        raise
+    except (ValueError, RecursionError):
+        return False
+    return pod is not None and pod.ready and not pod.ends_at
 
 
 def _pods_on(client: ApiClient, node: str, may_remain: Set[str], deadline: float) -> list[Pod]:

@@ -31,7 +31,7 @@ class Drains:
         self._examiner, self._scene, self._rules = examiner, examiner.scene, examiner.rules
         self._removals = dict(examiner.scene.memory.removals)
         self._intruders = {uid: at for uid, at in self._scene.memory.intruders.items() if self._scene.now < at}
-        self._turns = Turns(self._rules)
+        self._turns = Turns(self._scene, self._rules)
         self._leaving: Counter[str] = Counter()
         """By group: removals that go on, and that its target still counts."""
         self._emptied: dict[str, list[Removal]] = {}
@@ -219,7 +219,7 @@ class Drains:
             retry_at = removal.retry_at.get(eviction.pod.uid, 0.0)
             scene.wake_at(retry_at)
             if scene.now >= retry_at and self._turns.take(eviction):
-                scene.act(eviction)
+                scene.act(replace(eviction, peers=self._turns.peers(eviction.pod)))
                 sent.append(eviction.pod.uid)
         retry_at_left = {uid: at for uid, at in removal.retry_at.items() if uid not in sent}
         removal = self._set(removal, evicted=removal.evicted.union(sent), retry_at=retry_at_left)

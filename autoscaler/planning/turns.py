@@ -2,17 +2,23 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import cached_property
+from itertools import islice
 
 from autoscaler.model.memory import Removal
 from autoscaler.model.plan import Evict
-from autoscaler.model.pods import Pod
+from autoscaler.model.pods import Owner, Pod
 from autoscaler.planning.blockers import PodRules
+from autoscaler.planning.scene import Scene
+
+MOST_PEERS = 3
 
 
 class Turns:
     """It counts the pods that still look fine, though their eviction may have been accepted."""
 
-    def __init__(self, rules: PodRules) -> None:
+    def __init__(self, scene: Scene, rules: PodRules) -> None:
+        self._scene = scene
         self._rules, self._workloads = rules, rules.workloads
         self._by_workload: Counter[str] = Counter()
         self._by_budget: Counter[str] = Counter()
@@ -35,6 +41,25 @@ class Turns:
             return False
         self._count(pod, against_budgets=True)
         return True
+
+    def peers(self, pod: Pod) -> tuple[str, ...]:
+        """Some of the ready replicas that are to serve while this pod goes, if its workload must stay available."""
+        if not self._rules.guards_availability(pod):
+            return ()
+        ready = self._ready_by_workload.get(self._workloads.name(pod), ())
+        return tuple(islice((one.name for one in ready if one.uid not in self._counted), MOST_PEERS))
+
+    @cached_property
+    def _ready_by_workload(self) -> dict[str, list[Pod]]:
+        by_owner: dict[Owner, list[Pod]] = {}
+        for host in self._scene.cluster.hosts.values():
+            for pod in host.pods if host.node.ready else ():
+                if pod.ready and pod.owner and not pod.ends_at:
+                    by_owner.setdefault(pod.owner, []).append(pod)
+        ready: dict[str, list[Pod]] = {}
+        for pods in by_owner.values():
+            ready.setdefault(self._workloads.name(pods[0]), []).extend(pods)
+        return ready
 
     def _count(self, pod: Pod, against_budgets: bool) -> None:
         if pod.ready and pod.uid not in self._counted:

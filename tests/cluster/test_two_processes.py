@@ -1,5 +1,7 @@
 """With --leader-elect=false two processes can still overlap, as in a rolling update. Only one of them acts."""
 
+import os
+import signal
 import time
 
 from autoscaler.client.configmap_lock import ANNOTATION
@@ -68,3 +70,17 @@ def test_a_config_map_that_cannot_be_written_stops_no_scaling_and_is_reported(cl
     cluster.add_pods("web", pool="workers")
     wait_for(lambda: workers.replicas == 1)
     assert "would go unnoticed" in problems(service)
+
+
+def test_a_process_that_was_frozen_gives_way_to_the_one_that_took_over(cluster):
+    cluster.add_group("workers")
+    first = cluster.run_service(*QUICK)
+    wait_for(lambda: acts(first))
+    os.kill(first.pid, signal.SIGSTOP)
+    try:
+        second = cluster.run_service(*QUICK, user=OTHER_USER)
+        wait_for(lambda: acts(second))
+    finally:
+        os.kill(first.pid, signal.SIGCONT)
+    wait_for(lambda: stands_by(first))
+    assert acts(second)

@@ -29,10 +29,10 @@ class Leader:
         self.store.load()
         self._evictor = Evictor(client, self.store, settings, lambda: server.now)
 
-    def evict(self, name, workload="web", limit=1, wanted=True):
+    def evict(self, name, workload="web", limit=1, wanted=True, peers=()):
         stored = self.server.put(builders.pod(name, node="n") | {"status": {"phase": "Running"}})
         pod = read_pod(msgspec.convert(stored, wire.Pod))
-        return self._evictor.evict(Evict(pod, 30, workload, limit), lambda: wanted)
+        return self._evictor.evict(Evict(pod, 30, workload, limit, peers), lambda: wanted)
 
 
 def evicted(server):
@@ -107,3 +107,12 @@ def test_an_eviction_that_is_no_longer_wanted_costs_nothing_and_one_without_a_li
     assert not server.all("ConfigMap")
     leader.evict("b", wanted=False)
     assert (evicted(server), leader.store.charges) == (["a"], ())
+
+
+@pytest.mark.parametrize(("ready", "may_go"), [("True", True), ("False", False)])
+def test_a_pod_goes_only_if_the_api_server_shows_another_replica_ready(ready, may_go):
+    server = Server()
+    server.put(builders.pod("peer", node="m") | {"status": {"conditions": [{"type": "Ready", "status": ready}]}})
+    fact = Leader(server).evict("a", peers=("gone", "peer"))
+    assert evicted(server) == ["a"] * may_go
+    assert may_go or fact.reason.why is Why.LAST_READY

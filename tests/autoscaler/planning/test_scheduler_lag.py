@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from autoscaler.model.doubt import Doubt
-from autoscaler.model.plan import Mark
+from autoscaler.model.plan import Evict, Mark
 from autoscaler.model.reasons import Why
 from autoscaler.model.snapshot import Activity, Snapshot
 from autoscaler.planning.planner import plan
@@ -14,6 +14,32 @@ from tests.autoscaler.planning.shrinking import Shrinking, choose_through_volume
 
 def as_if_just_created(world, name):
     world.edit("Pod", f"default/{name}", lambda pod: pod.update(status={}))
+
+
+@pytest.mark.parametrize("was_unschedulable", [False, True])
+def test_a_node_that_a_volume_is_being_made_for_stays_and_no_other_is_bought(was_unschedulable):
+    world = Shrinking(spare=False)
+    choose_through_volume(world, cpu=3)
+    if not was_unschedulable:
+        as_if_just_created(world, "db-0")
+    assert not any(outcome.grown for outcome in world.run(1800, every=100))
+    assert (world.why(), world.last.verdict("db-0").reason.why) == (Why.RECEIVES, Why.NOMINATED)
+
+
+def test_a_dead_node_goes_although_a_claim_has_selected_it():
+    world = Shrinking()
+    choose_through_volume(world)
+    as_if_just_created(world, "db-0")
+    world.edit("Node", "pool-0", lambda node: node["status"].update(conditions=[]))
+    world.run(2400, every=50)
+    assert not world.nodes
+
+
+def test_an_eviction_names_the_replicas_that_stay():
+    world = occupied(2)
+    world.pods("web", node="spare")
+    evictions = world.until_evicting().actions(Evict)
+    assert [set(one.peers) for one in evictions] == [{"web-1", "web-2"}, {"web-2"}]
 
 
 def test_the_selected_node_of_a_bound_claim_does_not_stop_a_drain():
