@@ -119,6 +119,7 @@ class Admin:
         body: Object | None = None,
         headers: Mapping[str, str] | None = None,
         stream: bool = False,
+        retry: bool = True,
     ) -> urllib3.BaseHTTPResponse:
         try:
             reply = self._pool.request(
@@ -127,6 +128,7 @@ class Admin:
                 json=body,
                 headers={**dict(self._credentials.current().headers), **(headers or {})},
                 preload_content=not stream,
+                retries=_RETRIES if retry else False,
                 timeout=None if stream else 60,
             )
         except urllib3.exceptions.HTTPError as error:

@@ -141,10 +141,10 @@ class SimulatedMachine:
         pods = list(filter(_matters, self._workload.items("Pod", fields=f"spec.nodeName={self.name}")))
         for meta in (pod["metadata"] for pod in pods if "deletionTimestamp" not in pod["metadata"]):
             eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": meta["name"]}}
+            path = f"/api/v1/namespaces/{meta['namespace']}/pods/{meta['name']}/eviction"
+            # A spent budget answers 429, and waiting that out here would stall every other controller.
             with contextlib.suppress(AdminError):
-                self._workload.call(
-                    "POST", f"/api/v1/namespaces/{meta['namespace']}/pods/{meta['name']}/eviction", eviction
-                )
+                self._workload.send("POST", path, eviction, retry=False)
         return not pods
 
     def end(self):
