@@ -16,21 +16,27 @@ V = TypeVar("V")
 LIFETIME = 600.0
 RENEWALS = 5
 """Expired entries that one listing fetches again. The others wait their turn, and are served meanwhile."""
-PATIENCE = 3.0
-"""Seconds that a listing waits for one call. The call then goes on in the background."""
 
 
 class Memo(Generic[K, V]):
     """Only the listing's thread uses it. A value outlives failures to renew it, and a refusal is remembered too.
 
-    A call that fails or is slow begins an outage. Until a call is answered again, no listing waits for the service:
+    A call that fails begins an outage. Until a call is answered again, no listing waits for the service:
     one key at a time is tried in the background, and `recovered` is called when that works.
+
+    `patience` is for a service that may not be reachable at all. Until its first answer, a call that takes more than
+    that many seconds also begins an outage, and goes on in the background.
     """
 
     def __init__(
-        self, fetch: Callable[[K], V], recovered: Callable[[], None], clock: Callable[[], float] = time.monotonic
+        self,
+        fetch: Callable[[K], V],
+        recovered: Callable[[], None],
+        clock: Callable[[], float] = time.monotonic,
+        patience: float | None = None,
     ) -> None:
         self._fetch, self._recovered, self._clock = fetch, recovered, clock
+        self._patience = patience
         self._entries: dict[K, tuple[float, V | Refused]] = {}
         self._used: set[K] = set()
         self._renewing: set[K] = set()
@@ -70,10 +76,10 @@ class Memo(Generic[K, V]):
 
     def _renew(self, key: K) -> None:
         call = self._start(key)
-        wait([call], PATIENCE)
+        wait([call], self._patience)
         self._collect()
         if self._call:
-            self._note_outage(NoAnswer(f"no answer within {PATIENCE:g}s"))
+            self._note_outage(NoAnswer(f"no answer within {self._patience:g}s"))
             call.add_done_callback(self._announce)
 
     def _retry_in_background(self) -> None:
@@ -118,7 +124,7 @@ class Memo(Generic[K, V]):
         if isinstance(value, Refused) and key in self._entries and not isinstance(self._entries[key][1], Refused):
             value = self._entries[key][1]
         self.put(key, value)
-        self.outage = None
+        self.outage = self._patience = None
 
     def _note_outage(self, error: ProviderError) -> None:
         now = self._clock()

@@ -50,6 +50,10 @@ class Aws:
         self._making = threading.Lock()
         self._closed = False
 
+    @property
+    def is_rate_limited(self) -> bool:
+        return self._limiter.qps > 0 or (self._limiter.provider_qps or 0) > 0
+
     def read(self, service: Service, call: str, priority: Priority = Priority.REFRESH, **arguments: Any) -> Reply:
         def note_retry(_: tenacity.RetryCallState) -> None:
             self._limiter.usage.retried(urlsplit(self._clients[service].meta.endpoint_url).netloc, "POST", NO_ANSWER)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from autoscaler.client.limiter import OVERDUE_AFTER
 from autoscaler.model.nodes import ARCH, INSTANCE_TYPE, OS, REGION, ZONE, NodeTemplate, Taint
 from autoscaler.model.units import CPU, MEMORY, PODS, Resources
 from autoscaler.provider import ProviderError, Refused
@@ -25,6 +26,9 @@ ZONE_ID = "topology.k8s.aws/zone-id"
 EKS_GROUP = "eks.amazonaws.com/nodegroup"
 EKS_GROUP_TAG = "eks:nodegroup-name"
 
+EKS_PATIENCE = 3.0
+"""Seconds that a listing waits for the first answer from EKS, which a private cluster may have no endpoint for."""
+
 _ANY_TYPE = "m5.large"
 """Asked for only to find out whether the role may describe instance types."""
 _UNKNOWN_MACHINE = NodeTemplate({PODS: KUBELET_MAX_PODS}, {PODS: KUBELET_MAX_PODS}, {ARCH: "amd64"})
@@ -43,7 +47,9 @@ class Templates:
     def __init__(self, aws: Aws, recovered: Callable[[], None]) -> None:
         self._aws = aws
         self._machines, self._sizes = Machines(aws, recovered), Sizes(aws, recovered)
-        self._managed: Memo[tuple[str, str], Declared] = Memo(self._fetch_managed, recovered)
+        # Under a request limit, the call may first have to wait for its turn.
+        patience = EKS_PATIENCE + (OVERDUE_AFTER if aws.is_rate_limited else 0)
+        self._managed: Memo[tuple[str, str], Declared] = Memo(self._fetch_managed, recovered, patience=patience)
 
     def prepare(self, groups: Sequence["AutoScalingGroupTypeDef"]) -> None:
         self._machines.prepare(groups)

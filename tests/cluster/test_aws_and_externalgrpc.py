@@ -128,6 +128,30 @@ def test_the_last_of_250_groups_grows_while_aws_throttles(cluster, cloud):
     assert overshoot([*cluster.audit.requests(), *cloud.calls], qps=15, burst=2, jitter=0.1) == 0
 
 
+@pytest.mark.parametrize("cloud", ["aws"], indirect=True)
+def test_in_a_private_cluster_the_first_purchase_allows_for_what_the_kubelet_reserves(cluster, cloud):
+    managed = cloud.add_managed_group()
+    spread = cloud.add_group(max=0, zones=(ZONE, "us-east-1b"))
+    cloud.silent.add("DescribeNodegroup")
+    cluster.create(deployment("web", 4, cpu=1))
+    wait_for(lambda: len(cluster.unschedulable("web")) == 4)
+    service = cloud.run_service(cluster, "--scan-interval=1s", "--leader-elect=false")
+    # An m5.large has two vCPUs, and leaves 1930m of them to pods.
+    assert wait_for(lambda: cloud.target(managed)) == 4
+    wait_for(lambda: cloud.described(spread)["SuspendedProcesses"])
+    assert cloud.count("DescribeNodegroup") == 1
+    assert service.metric("cluster_autoscaler_aws_request_duration_seconds_count", status="success") > 0
+    assert service.terminate() == 0
+
+
+@pytest.mark.parametrize("cloud", ["aws"], indirect=True)
+def test_the_log_names_what_upstreams_minimal_policy_lacks_before_any_pod_is_pending(cluster, cloud):
+    cloud.add_pool(1.0)
+    cloud.denied |= {"DescribeInstanceTypes", "DescribeLaunchTemplateVersions"}
+    service = cloud.run_service(cluster, "--aws-use-static-instance-list=true", "--leader-elect=false")
+    wait_for(lambda: all(f"allow ec2:{action} in the IAM role's policy" in service.log for action in cloud.denied))
+
+
 @pytest.mark.parametrize("cloud", ["aws", "grpc-new-tls"], indirect=True)
 def test_a_hanging_cloud_holds_up_neither_http_nor_the_lease_nor_shutdown(cluster, cloud):
     cloud.add_pool(1.0)
@@ -153,9 +177,11 @@ def test_an_increase_that_outlives_its_sender_is_not_bought_again(cluster, cloud
     pools = cloud.add_pool(1.0), cloud.add_pool(2.0)
     release = threading.Event()
     cloud.before["NodeGroupIncreaseSize"] = lambda: release.wait(120)
+    # Both pods are pending before the service starts, so that one increase covers them.
+    cluster.create(deployment("web", 2, cpu="1500m"))
+    wait_for(lambda: len(cluster.unschedulable("web")) == 2)
     service = cloud.run_service(cluster, "--scan-interval=1s", "--leader-elect=false")
     try:
-        cluster.create(deployment("web", 2, cpu="1500m"))
         wait_for(cloud.writes)
         service.kill()
         # Neither in the same group, nor in the one that the next leader would prefer.

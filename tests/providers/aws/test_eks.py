@@ -34,14 +34,15 @@ def test_user_data_settles_the_effect_of_a_tag_and_adds_labels_but_no_startup_ta
     assert (template.labels["team"], template.labels["tier"]) == ("a", "tag")
 
 
-def test_a_silent_eks_is_asked_once_and_the_group_goes_by_its_tags_until_it_answers(account, provider, monkeypatch):
+def test_a_silent_eks_is_asked_once_and_the_group_goes_by_its_tags_until_it_answers(
+    account, limiter, monkeypatch, request
+):
+    monkeypatch.setattr("providers.aws.templates.EKS_PATIENCE", 0.05)
+    provider = account.create(limiter, lambda: None)
+    request.addfinalizer(provider.close)
     user_data = BOOTSTRAP.format("--register-with-taints=batch:NoSchedule")
     name = account.add_managed_group({f"{TEMPLATE_TAG}label/tier": "tag"}, user_data, labels={"tier": "eks"})
     account.silent.add("DescribeNodegroup")
-    account.before["DescribeInstanceTypes"] = lambda: monkeypatch.setattr("providers.aws.memo.PATIENCE", 0.05)
-    listed(provider)
-    # From here on, a listing that waited for EKS would not end.
-    monkeypatch.setattr("providers.aws.memo.PATIENCE", None)
     for _ in range(3):
         groups, problems = listed(provider)
         assert groups[name].template.labels.items() >= {"tier": "tag", "eks.amazonaws.com/nodegroup": "batch"}.items()
