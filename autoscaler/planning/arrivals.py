@@ -47,9 +47,9 @@ def follow(
 
     Every node has a clock of its own, so neither a later increase nor a replacement buys time for an earlier one.
     """
-    gap = group.unfilled(target) - slow.within_target
+    gap = group.unfilled(target) - slow.within_target - slow.not_yet_slow
     if not (absent or gap or memory.awaited or memory.unfilled or memory.replaced or memory.never_ready):
-        return Arrivals(memory, 0, ())
+        return Arrivals(memory, slow.not_yet_slow, ())
     newcomers = sum(name not in memory.awaited for name in (*starting, *(one.id for one in absent)))
     memory = _reopen_replaced(group, memory, gap + newcomers)
     unfilled, filled = _reconcile(memory.unfilled, gap, now)
@@ -83,7 +83,7 @@ def follow(
         replaced=memory.replaced - stuck if gap > lost_unfilled else frozenset(),
     )
     timeouts = (*due.values(), *(at + patience for at, _ in unfilled))
-    awaited = len(absent) - len(lost) + gap - lost_unfilled
+    awaited = len(absent) - len(lost) + gap - lost_unfilled + slow.not_yet_slow
     return Arrivals(memory, awaited, lost, facts, min((at for at in timeouts if at > now), default=None))
 
 

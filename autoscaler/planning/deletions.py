@@ -27,8 +27,10 @@ class SlowDeletions:
     """Places in the target for which no node is coming."""
     over_target: int = 0
     """Further places that a raise has to pass before it makes a machine."""
+    not_yet_slow: int = 0
+    """Places in the target whose node is expected, but whose clock starts only once the old machine has gone."""
     never_usable: frozenset[str] = frozenset()
-    """Those that were deleted on their way to a usable Node. They are in neither count until they are given up."""
+    """Those that were deleted on their way to a usable Node. They are in no count until they are given up."""
     next_change: float | None = None
 
 
@@ -42,11 +44,12 @@ def find_slow(group: NodeGroup, target: int, draining: Set[str], memory: GroupMe
     if not slow_at:
         return SlowDeletions()
     slow = {name for name, at in slow_at.items() if now >= at}
-    never_usable = frozenset(name for name in slow if name in memory.replaced or memory.expects(name))
-    held = len(slow - never_usable)
-    within = min(held, group.unfilled(target))
+    unusable = frozenset(name for name in slow_at if name in memory.replaced or memory.expects(name))
+    held, unfilled = len(slow - unusable), group.unfilled(target)
+    within = min(held, unfilled)
+    not_yet_slow = min(len(slow_at.keys() - slow - unusable), unfilled - within)
     next_change = min((at for at in slow_at.values() if at > now), default=None)
-    return SlowDeletions(within, held - within, never_usable, next_change)
+    return SlowDeletions(within, held - within, not_yet_slow, unusable & slow, next_change)
 
 
 def after_raise(

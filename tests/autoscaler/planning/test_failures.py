@@ -503,3 +503,17 @@ def test_new_nodes_that_never_get_ready_stop_their_own_group_and_no_other(two_ch
     world.wait(300)
     outcome = world.step()
     assert (outcome.plan.halted, outcome.group("spot").cannot_grow.why) == (None, Why.GROUP_UNHEALTHY)
+
+
+def test_a_deletion_that_turns_slow_does_not_restart_the_clock_of_an_open_request(two_choices):
+    world = two_choices()
+    world.change("spot", target=1)
+    [name] = world.join("spot", age=3600)
+    world.pods("db", node=name, cpu=3)
+    ask(world)
+    world.wait(600)
+    begin_deleting(world, name)
+    for wait in (deletions.SLOW_DRAIN, 300 - deletions.SLOW_DRAIN):
+        assert world.step().grown == {}
+        world.wait(wait)
+    assert world.step().grown == {"steady": 1}
