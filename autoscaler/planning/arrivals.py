@@ -53,7 +53,7 @@ def follow(
     newcomers = sum(name not in memory.awaited for name in (*starting, *(one.id for one in absent)))
     memory = _reopen_replaced(group, memory, gap + newcomers)
     unfilled, filled = _reconcile(memory.unfilled, gap, now)
-    asked_at = _asked_at(memory, filled)
+    asked_at = _asked_at(memory, filled, now)
     since = {one.id: memory.awaited.get(one.id) or (now if one.node_name else next(asked_at, now)) for one in absent}
     due = {one.id: since[one.id] + (min(patience, _CACHE_LAG) if one.node_name else patience) for one in absent}
     lost = [one for one in absent if one.state is InstanceState.FAILED or now >= due[one.id]]
@@ -124,16 +124,19 @@ def _reopen_replaced(group: NodeGroup, memory: GroupMemory, places: int) -> Grou
     but for the open requests, so one that went along with its place hands on nothing.
     """
     room = max(0, places - sum(count for _, count in memory.unfilled))
-    gone = filter(memory.expects, memory.awaited.keys() - group.counted())
+    gone = memory.awaited.keys() - group.counted()
     reopened = sorted(gone, key=lambda name: (memory.awaited[name], name))[:room]
     unfilled = sorted((*memory.unfilled, *Counter(memory.awaited[name] for name in reopened).items()))
     listed = (one.id for one in group.instances if one.holds_replica)
     return replace(memory, unfilled=tuple(unfilled), replaced=memory.replaced.union(reopened).intersection(listed))
 
 
-def _asked_at(memory: GroupMemory, filled: int) -> Iterator[float]:
-    """When each request was made that has just got an instance, which keeps its clock. One given up passes none on."""
-    skipped = memory.given_up_unfilled
+def _asked_at(memory: GroupMemory, filled: int, now: float) -> Iterator[float]:
+    """When each request was made that has just got an instance, which keeps its clock.
+
+    One that was given up passes none on once the back-off is over, since the instance may then be for a later request.
+    """
+    skipped = 0 if memory.backoff and now < memory.backoff.until else memory.given_up_unfilled
     for at, count in memory.unfilled:
         yield from repeat(at, min(count, filled) - skipped)
         filled, skipped = filled - count, max(0, skipped - count)

@@ -517,3 +517,16 @@ def test_a_deletion_that_turns_slow_does_not_restart_the_clock_of_an_open_reques
         assert world.step().grown == {}
         world.wait(wait)
     assert world.step().grown == {"steady": 1}
+
+
+def test_pods_do_not_wait_for_the_replacement_of_an_overdue_machine_that_could_not_be_withdrawn(two_choices):
+    world = two_choices()
+    world.change("spot", min=1, target=1)
+    world.launch("spot")
+    world.step()
+    world.wait(900)
+    world.step()
+    world.change("spot", instances=())
+    world.step()
+    world.launch("spot")
+    assert ask(world) == {"steady": 1}
