@@ -29,6 +29,8 @@ class _Assessment:
         self._scene, self._snapshot, self._cluster = scene, scene.snapshot, scene.cluster
         self._settings, self._now = scene.settings, scene.now
         self._withdrawals: list[Action] = []
+        self._keeping_overdue: set[str] = set()
+        """The groups with an overdue machine that is kept because it may be a busy Node."""
         self._unready = 0
         """The nodes of groups that count against the cluster's health."""
 
@@ -141,6 +143,7 @@ class _Assessment:
                 hold = f"it may be node {node.name}, which has pods and whose provider id matches no machine"
                 instance = replace(instance, removal_hold=hold)
                 if instance.id in known.given_up:
+                    self._keeping_overdue.add(group.id)
                     self._scene.problems.append(Problem(group.id, f"overdue machine {instance.id} is kept: {hold}"))
             instances.append(instance)
         return replace(group, instances=tuple(instances))
@@ -170,7 +173,7 @@ class _Assessment:
             scene.wake_at(extra.since + deletions.STUCK_AFTER)
         known = scene.recall(group.id)
         scene.wake_at(known.withdraw_after)
-        if group.id in scene.busy_groups or scene.pause_of(group) or self._now < known.withdraw_after:
+        if group.id in scene.busy_groups or group.pause is Pause.ALL or self._now < known.withdraw_after:
             return
         doubt, slow = self._snapshot.activity.doubts.get(group.id), scene.slow_deletions[group.id]
         failed = arrivals.withdrawal(group, coming, doubt, self._settings)
@@ -239,8 +242,9 @@ class _Assessment:
         if (held := slow.within_target + slow.over_target) and state.target + slow.over_target >= state.group.max:
             return Reason(Why.SLOW_DELETION, need=held, have=state.group.max)
         group, unanswered = state.group, self._scene.recall(state.id).given_up_unfilled
-        if unanswered and group.target > group.min and (group.launch_failure or group.removal_hold):
-            # Requests that could not be withdrawn still try the group, and one more would only add to them.
+        is_stuck = unanswered and group.target > group.min and (group.launch_failure or group.removal_hold)
+        if is_stuck or state.id in self._keeping_overdue:
+            # Requests and machines that could not be withdrawn would pile up, one more after each back-off.
             return Reason(Why.BACKED_OFF, (group.launch_failure or arrivals.TIMEOUT).code)
         if not state.healthy:
             return Reason(Why.GROUP_UNHEALTHY, need=len(state.members), have=len(state.unready))

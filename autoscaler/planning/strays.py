@@ -9,6 +9,7 @@ from autoscaler.model.groups import Instance, InstanceState
 from autoscaler.model.nodes import INSTANCE_TYPE, Node, NodeTemplate
 
 _CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
+_WITHOUT_MACHINE = {"type": "virtual-kubelet", "eks.amazonaws.com/compute-type": "fargate"}
 _CLOCK_SKEW = 60.0
 
 
@@ -19,13 +20,14 @@ def possible_node(
     if instance.state in (InstanceState.FAILED, InstanceState.DELETING) or instance.node_name:
         return None
     for node in strays:
-        is_new = node.created >= awaited_since - _CLOCK_SKEW
-        if _is_of_kind(node, template) and (is_new or not _is_other_machine(node, instance)):
+        if _is_of_kind(node, template) and not _is_other_machine(node, instance, awaited_since):
             return node
     return None
 
 
 def _is_of_kind(node: Node, template: NodeTemplate | None) -> bool:
+    if _WITHOUT_MACHINE.items() & node.labels.items():
+        return False
     expected = template.labels if template else {}
     if _CONTROL_PLANE in node.labels and _CONTROL_PLANE not in expected:
         return False
@@ -33,9 +35,13 @@ def _is_of_kind(node: Node, template: NodeTemplate | None) -> bool:
     return not (actual_type and expected_type) or actual_type == expected_type
 
 
-def _is_other_machine(node: Node, instance: Instance) -> bool:
-    """Whether the Node has a provider id and the instance has none yet, or one of the same form with another name."""
-    if not (node.provider_id and instance.provider_id):
-        return bool(node.provider_id)
+def _is_other_machine(node: Node, instance: Instance, awaited_since: float) -> bool:
+    """Whether the Node's provider id names another machine of the same cloud, or predates one that has no id yet."""
+    if not node.provider_id:
+        return False
+    if not instance.provider_id:
+        return node.created < awaited_since - _CLOCK_SKEW
     ours, theirs = instance.provider_id.lower().split("/"), node.provider_id.lower().split("/")
-    return (ours[0], len(ours)) == (theirs[0], len(theirs)) and ours[-1] != theirs[-1]
+    # A number, as in an Azure scale set, names a machine only together with what comes before it.
+    name = slice(-3 if ours[-1].isdigit() else -1, None)
+    return ours[0] == theirs[0] and ours[name] != theirs[name]

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from autoscaler.client.api import TIMEOUT
 from autoscaler.client.watch import Pace
 from autoscaler.model.facts import Did, Fact
-from autoscaler.model.groups import Failure, GroupOptions, InstanceState
+from autoscaler.model.groups import Failure, GroupOptions, InstanceState, Pause
 from autoscaler.model.plan import Withdraw
 from autoscaler.model.reasons import Why
 from autoscaler.planning import conflicts, deletions
@@ -439,7 +439,9 @@ def test_suspended_nodes_take_no_pods_and_make_nothing_unhealthy(two_choices, ag
         ({}, 3600, True),
         ({"providerID": "simulated://zone-a/SPOT-0"}, 3600, True),
         ({"providerID": "k3s://host"}, 3600, True),
-        ({"providerID": "simulated://other"}, 0, True),
+        ({"providerID": "simulated://other"}, 0, False),
+        ({"providerID": "simulated://zone-a/hash/fargate-ip-1"}, 0, False),
+        ({"labels": {"type": "virtual-kubelet"}}, 0, False),
         ({"providerID": "simulated://other"}, 3600, False),
         ({"labels": {"node-role.kubernetes.io/control-plane": ""}}, 3600, False),
     ],
@@ -454,6 +456,8 @@ def test_an_overdue_machine_is_kept_while_a_busy_node_in_no_group_may_be_its_own
     world.wait(900)
     world.step()
     assert (world.groups["spot"].target, len(world.step().plan.problems)) == (kept, kept)
+    world.wait(3600)
+    assert bool(world.step().group("spot").cannot_grow) == kept
     world.delete("Pod", "default/db-0")
     world.step()
     assert world.groups["spot"].target == 0
@@ -530,3 +534,11 @@ def test_pods_do_not_wait_for_the_replacement_of_an_overdue_machine_that_could_n
     world.step()
     world.launch("spot")
     assert ask(world) == {"steady": 1}
+
+
+def test_a_group_that_may_grow_but_not_shrink_still_withdraws_what_failed(two_choices):
+    world = two_choices()
+    world.change("spot", pause=Pause.SCALE_DOWN)
+    ask(world, 3)
+    fail(world)
+    assert (world.step().grown, world.groups["spot"].target) == ({"steady": 3}, 0)
