@@ -105,7 +105,7 @@ class _Assessment:
         self._scene.wake_at(slow.next_change)
         coming = self._follow_arrivals(group, target, absent, starting, unready)
         self._unready += sum(members[name].id not in coming.memory.never_ready for name in nodes[Condition.UNREADY])
-        self._plan_withdrawal(group, target, absent, coming)
+        self._plan_withdrawal(group, target, coming)
         # With nothing else to go by, even a node that is not ready tells what the next one will be.
         others = [] if expected else faulty + nodes[Condition.STARTING] + nodes[Condition.SUSPENDED]
         lesson = self._relearn(group, lesson, expected, nodes[Condition.READY] or others)
@@ -164,12 +164,10 @@ class _Assessment:
             self._scene.note(fact)
         return coming
 
-    def _plan_withdrawal(
-        self, group: NodeGroup, target: int, absent: Sequence[Instance], coming: arrivals.Arrivals
-    ) -> None:
+    def _plan_withdrawal(self, group: NodeGroup, target: int, coming: arrivals.Arrivals) -> None:
         scene = self._scene
         if extra := scene.recall(group.id).extra:
-            scene.remember(group.id, extra=deletions.still_extra(extra, group, target, absent))
+            scene.remember(group.id, extra=deletions.still_extra(extra, group, target))
             scene.wake_at(extra.since + deletions.STUCK_AFTER)
         known = scene.recall(group.id)
         scene.wake_at(known.withdraw_after)
@@ -177,7 +175,7 @@ class _Assessment:
             return
         doubt, slow = self._snapshot.activity.doubts.get(group.id), scene.slow_deletions[group.id]
         failed = arrivals.withdrawal(group, coming, doubt, self._settings)
-        if withdrawal := failed or deletions.give_back(group, slow, absent, known, self._now):
+        if withdrawal := failed or deletions.give_back(group, slow, known.extra, self._now):
             self._withdrawals.append(withdrawal)
 
     def _watch_raise(self, group: NodeGroup) -> None:

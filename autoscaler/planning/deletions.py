@@ -4,12 +4,12 @@ A MachineSet makes no Machine in place of one that it is deleting. If that delet
 disruption budget, neither ever ends. So the target is raised past such a machine, and the extra replica is given back.
 """
 
-from collections.abc import Sequence, Set
+from collections.abc import Set
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from autoscaler.model.groups import Instance, NodeGroup
+from autoscaler.model.groups import NodeGroup
 from autoscaler.model.memory import ExtraReplicas, GroupMemory
 from autoscaler.model.plan import Withdraw
 
@@ -60,30 +60,18 @@ def after_raise(
     return ExtraReplicas(needed, after, now) if needed < after else None
 
 
-def still_extra(
-    extra: ExtraReplicas | None, group: NodeGroup, target: int, absent: Sequence[Instance]
-) -> ExtraReplicas | None:
-    """None once they are given back, someone else has raised the target, or they are nodes for scale-down to judge."""
-    if extra and extra.needed < target <= extra.target and (absent or group.unfilled(target)):
-        return replace(extra, target=target)
-    return None
+def still_extra(extra: ExtraReplicas, group: NodeGroup, target: int) -> ExtraReplicas | None:
+    """None once they are given back, someone else has raised the target, or machines have been made for them."""
+    return replace(extra, target=target) if extra.needed < target <= extra.target and group.unfilled(target) else None
 
 
-def give_back(
-    group: NodeGroup, slow: SlowDeletions, absent: Sequence[Instance], memory: GroupMemory, now: float
-) -> Withdraw | None:
+def give_back(group: NodeGroup, slow: SlowDeletions, extra: ExtraReplicas | None, now: float) -> Withdraw | None:
     """Lowering the target names no machine, so it is done only beside deletions that are stuck.
 
-    After a quicker one, the machine that was made in its place is withdrawn by name while it boots.
+    The machine that is made after a quicker one is left to scale-down. Were it withdrawn while it boots, it could join
+    and take pods before a slow controller ends it.
     """
-    if not memory.extra:
+    if not extra or now < extra.since + STUCK_AFTER or group.unfilled(group.target) != slow.within_target:
         return None
-    count = group.target - max(memory.extra.needed, group.min)
-    if count <= 0:
-        return None
-    if unfilled := group.unfilled(group.target):
-        is_stuck = unfilled == slow.within_target and now >= memory.extra.since + STUCK_AFTER
-        return Withdraw(group, unfilled=min(count, unfilled)) if is_stuck else None
-    booting = [one.id for one in absent if not (one.node_name or one.removal_hold or group.removal_hold)]
-    newest = sorted(booting, key=lambda name: memory.awaited.get(name, now))[-count:]
-    return Withdraw(group, frozenset(newest)) if newest else None
+    count = min(slow.within_target, group.target - max(extra.needed, group.min))
+    return Withdraw(group, unfilled=count) if count > 0 else None

@@ -285,7 +285,7 @@ def test_a_pod_gets_a_machine_beside_one_that_is_stuck_and_none_is_made_once_tha
     assert world.step().group("spot").backoff is None
 
 
-def test_the_spare_machine_after_a_deletion_that_ends_sooner_is_withdrawn_by_name(two_choices):
+def test_the_spare_machine_after_a_deletion_that_ends_sooner_is_left_to_scale_down(two_choices):
     world = with_slow_deletion(two_choices)
     ask(world)
     make_machines(world)
@@ -294,8 +294,8 @@ def test_the_spare_machine_after_a_deletion_that_ends_sooner_is_withdrawn_by_nam
     finish_deleting(world, "spot-0")
     assert world.step().plan.actions == ()
     make_machines(world)
-    assert [one.instances for one in world.step().actions(Withdraw)] == [{"spot-0"}]
-    assert (world.groups["spot"].target, world.step().plan.actions) == (1, ())
+    world.wait(deletions.STUCK_AFTER)
+    assert (world.step().plan.actions, world.memory.groups["spot"].extra) == ((), None)
 
 
 @pytest.mark.parametrize(("ready", "wait"), [(True, deletions.SLOW_DRAIN), (False, deletions.SLOW_DELETION)])
