@@ -89,6 +89,9 @@ class NodeGroup(Value, frozen=True):
     identity_labels: tuple[str, ...] = ()
     """Node labels that differ between groups which are otherwise alike. Balancing ignores them."""
 
+    withdraws_while_paused: bool = False
+    """Its scale-down pause is no operator's brake, so machines and requests that failed are still given up."""
+
     def counted(self) -> set[str]:
         """The ids of the instances that count in the target."""
         return {instance.id for instance in self.instances if instance.state is not InstanceState.DELETING}

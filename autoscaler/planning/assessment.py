@@ -171,7 +171,8 @@ class _Assessment:
             scene.wake_at(extra.since + deletions.STUCK_AFTER)
         known = scene.recall(group.id)
         scene.wake_at(known.withdraw_after)
-        if group.id in scene.busy_groups or group.pause is Pause.ALL or self._now < known.withdraw_after:
+        is_braked = self._cluster.pause or (group.pause and not group.withdraws_while_paused)
+        if group.id in scene.busy_groups or is_braked or self._now < known.withdraw_after:
             return
         doubt, slow = self._snapshot.activity.doubts.get(group.id), scene.slow_deletions[group.id]
         failed = arrivals.withdrawal(group, coming, doubt, self._settings)

@@ -536,9 +536,10 @@ def test_pods_do_not_wait_for_the_replacement_of_an_overdue_machine_that_could_n
     assert ask(world) == {"steady": 1}
 
 
-def test_a_group_that_may_grow_but_not_shrink_still_withdraws_what_failed(two_choices):
+@pytest.mark.parametrize(("by_brake", "target"), [(False, 0), (True, 3)])
+def test_only_the_brake_keeps_a_paused_group_from_withdrawing_what_failed(two_choices, by_brake, target):
     world = two_choices()
-    world.change("spot", pause=Pause.SCALE_DOWN)
+    world.change("spot", pause=Pause.SCALE_DOWN, withdraws_while_paused=not by_brake)
     ask(world, 3)
     fail(world)
-    assert (world.step().grown, world.groups["spot"].target) == ({"steady": 3}, 0)
+    assert (world.step().grown, world.groups["spot"].target) == ({"steady": 3}, target)
