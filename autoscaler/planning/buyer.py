@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import groupby
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from autoscaler.model.nodes import HOSTNAME
 from autoscaler.model.pods import Pod, Shape
 from autoscaler.model.snapshot import total_requests
-from autoscaler.planning.colocation import Share, find_bundles, tenant_of
+from autoscaler.planning.colocation import Bundle, Share, find_bundles, tenant_of
 from autoscaler.planning.expanders import CHEAPEST, Options, Ranking, narrow
 from autoscaler.planning.growth import Growth
 from autoscaler.planning.market import Market, Numbers
@@ -54,8 +54,12 @@ class Buyer:
         while left:
             self._growth.reopen()
             before, wants = count_pods(left), [Want(demand, -1) for demand in left]
+            bundles = [([wants[i] for i in positions], bundle) for positions, bundle in find_bundles(self._board, left)]
             for whole_tier in self._tiers(wants, before):
-                tier = self._buy_for_bundles(whole_tier)
+                # A bundle buys in the turn of its most important pods.
+                in_tier = set(whole_tier)
+                self._buy_for_bundles([(some, bundle) for some, bundle in bundles if some[0] in in_tier])
+                tier = [want for want in whole_tier if want.demand.pods]
                 for want in tier:
                     fit, choices = self._use_free_room(want), self._growth.open & ~self._barred(want.demand)
                     want.groups = fit.allowed_in_turn & choices if fit.allowed & choices else 0
@@ -68,26 +72,26 @@ class Buyer:
                 break
         return left
 
-    def _tiers(self, wants: list[Want], pods: int) -> Iterator[list[Want]]:
+    def _tiers(self, wants: list[Want], pods: int) -> list[list[Want]]:
         """Where the cluster's limits may run out, pods of higher priority buy first. Otherwise all buy together."""
         tight = any(self._growth.cluster_headroom(group) < pods for group in members(self._growth.open))
-        for _, tier in groupby(wants, lambda want: precedence(want.demand)[: 1 + tight]):
-            yield list(tier)
+        return [list(tier) for _, tier in groupby(wants, lambda want: precedence(want.demand)[: 1 + tight])]
 
-    def _buy_for_bundles(self, wants: list[Want]) -> list[Want]:
-        """Gives pods that must share a host a node that holds them together. Returns those that still need room."""
-        found = list(find_bundles(self._board, [want.demand for want in wants]))
+    def _buy_for_bundles(self, found: Sequence[tuple[list[Want], Bundle]]) -> None:
+        """Gives pods that must share a host a node that holds them together."""
         # Bundles of one size can share a large node, so each purchase knows how many more are to come.
         to_come: Counter[Shape] = Counter()
         for _, bundle in found:
             if share := bundle.next_share():
                 to_come[_as_one_pod(share).shape] += bundle.hosts_led_by(share[0][0])
-        for positions, bundle in found:
-            barred = union(self._barred(demand) for demand in bundle.demands)
-            bundle.place(partial(self._add_node_for, to_come), self._growth.open & ~barred)
-            for position, demand in zip(positions, bundle.demands, strict=True):
-                wants[position].demand = demand
-        return [want for want in wants if want.demand.pods]
+        for wants, bundle in found:
+            bundle.place(self.growable(bundle.demands), partial(self._add_node_for, to_come))
+            for want, demand in zip(wants, bundle.demands, strict=True):
+                want.demand = demand
+
+    def growable(self, demands: Sequence[Demand]) -> Mask:
+        """The groups that can grow for all of these pods."""
+        return self._growth.open_for(union(map(self._barred, demands)))
 
     def _add_node_for(self, to_come: Counter[Shape], groups: Mask, share: Share) -> bool:
         indexes = [group for group in members(groups) if self._growth.headroom(group)]

@@ -33,7 +33,7 @@ class Bundle:
         self.demands = list(demands)
         """The pods that have no place yet. A row stays when it is empty."""
 
-    def place(self, add_node: Callable[[Mask, Share], bool] | None = None, growable: Mask = -1) -> bool:
+    def place(self, growable: Mask, add_node: Callable[[Mask, Share], bool] | None = None) -> bool:
         """Place each pod that others follow together with its share of those. Returns whether that was done.
 
         Where a new node of the `growable` groups would hold more of a share than any other, `add_node` is asked for
@@ -61,11 +61,14 @@ class Bundle:
         leader = next((row for row in range(len(self.demands)) if self._can_lead(row)), None)
         if leader is None:
             return []
-        hosts = self.hosts_led_by(leader)
+        hosts = {leader: self.hosts_led_by(leader)}
         rows = [leader]
         for row in rows:  # It grows as followers of followers are found.
-            rows += [other for other in self._followers[row] if other not in rows and self.demands[other].pods]
-        return [(row, _part(self.demands[row], hosts)) for row in rows]
+            for other in self._followers[row]:
+                if other not in hosts and self.demands[other].pods:
+                    hosts[other] = min(hosts[row], self.hosts_led_by(other))
+                    rows.append(other)
+        return [(row, _part(self.demands[row], hosts[row])) for row in rows]
 
     def hosts_led_by(self, leader: int) -> int:
         """Pods that attract each other can only have one host. Otherwise each may have its own."""

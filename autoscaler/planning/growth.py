@@ -24,7 +24,11 @@ class Growth:
         self.alike = cache(self._find_alike)
 
     def reopen(self) -> None:
-        self.open = mask_of(filter(self.headroom, range(len(self.offers))))
+        self.open = self.open_for(0)
+
+    def open_for(self, barred: Mask) -> Mask:
+        """The groups that can grow just now, without the barred ones."""
+        return mask_of(filter(self.headroom, range(len(self.offers)))) & ~barred
 
     def headroom(self, group: int) -> int:
         return self._limits.headroom(self.offers[group].state)

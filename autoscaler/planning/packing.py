@@ -13,7 +13,7 @@ import numpy as np
 from autoscaler.model.units import CPU, MEMORY
 from autoscaler.planning.colocation import find_bundles, place_tenant, tenant_of
 from autoscaler.planning.prices import WEIGHTS, size_of
-from autoscaler.scheduling.bits import to_flags
+from autoscaler.scheduling.bits import Mask, to_flags
 from autoscaler.scheduling.board import Board
 from autoscaler.scheduling.demands import Demand
 from autoscaler.scheduling.fit import Fit
@@ -47,21 +47,32 @@ def first_fit(board: Board, demands: Sequence[Demand], preferred: int = -1) -> l
     return _rounds(demands, lambda demand: Fit(board, demand).fill(preferred).fill().left)
 
 
-def pack(board: Board, demands: Sequence[Demand], could_do_better: Callable[[list[Demand]], bool]) -> list[Demand]:
-    """First fit is quick, and best when one resource is scarce. When both are, it strands the other."""
+def pack(
+    board: Board,
+    demands: Sequence[Demand],
+    could_do_better: Callable[[list[Demand]], bool],
+    growable: Callable[[Sequence[Demand]], Mask] = lambda _: 0,
+) -> list[Demand]:
+    """First fit is quick, and best when one resource is scarce. When both are, it strands the other.
+
+    `growable` gives the groups that can still grow for a bundle, which may then wait for one of their nodes.
+    """
     with board.trial() as trial:
-        left = _sets_first(board, demands, partial(first_fit, board))
+        left = _sets_first(board, demands, growable, partial(first_fit, board))
         trial.kept = not left or count_pods(demands) > MOST_ALIGNED or not could_do_better(left)
     if trial.kept:
         return left
     with board.trial() as trial:
-        aligned = _sets_first(board, demands, lambda some: _rounds(some, partial(_align, board)))
+        aligned = _sets_first(board, demands, growable, lambda some: _rounds(some, partial(_align, board)))
         trial.kept = _shortfall(aligned) < _shortfall(left)
-    return aligned if trial.kept else _sets_first(board, demands, partial(first_fit, board))
+    return aligned if trial.kept else _sets_first(board, demands, growable, partial(first_fit, board))
 
 
 def _sets_first(
-    board: Board, demands: Sequence[Demand], place: Callable[[Sequence[Demand]], list[Demand]]
+    board: Board,
+    demands: Sequence[Demand],
+    growable: Callable[[Sequence[Demand]], Mask],
+    place: Callable[[Sequence[Demand]], list[Demand]],
 ) -> list[Demand]:
     """Bundles and tenants choose their nodes before single pods of the same priority, which `place` places."""
     if not any(demand.shape.affinity or tenant_of(demand) for demand in demands):
@@ -73,7 +84,7 @@ def _sets_first(
     for _, run in groupby(range(len(demands)), lambda position: precedence(demands[position])):
         tier = list(run)
         for members, bundle in (bundles[position] for position in tier if position in bundles):
-            is_placed = bundle.place()
+            is_placed = bundle.place(growable(bundle.demands))
             for position, demand in zip(members, bundle.demands, strict=True):
                 rest[position] = demand if is_placed else Demand(())
             if not is_placed:

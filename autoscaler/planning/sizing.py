@@ -177,7 +177,7 @@ class Sizer:
         chosen = proposed = Counter(at_least)
         waiting: set[int] = set()
         for number in range(MOST_PURCHASES + 1):
-            with self._packed(demands, proposed, at_least) as (used, left):
+            with self._packed(buyer, demands, proposed, at_least) as (used, left):
                 if number == 0:
                     if learn and left:
                         misses.note_misses(self._scene, self.board, self._offers, self._guesses, left)
@@ -189,21 +189,23 @@ class Sizer:
                 if len(self.board.slots) == laid_out:
                     return Sizing(chosen, self._placed(first_placed), self._explain(left))
                 proposed = +self.limits.added
-        with self._packed(demands, chosen, at_least) as (used, left):
+        with self._packed(buyer, demands, chosen, at_least) as (used, left):
             placed = self._placed(first_placed)
-            unserved = self._put_off(buyer, left)
+            # With no pod ahead of them, waiting would change nothing.
+            unserved = self._put_off(buyer, left) if placed else self._explain(left)
             return Sizing(used, placed, unserved, self.limits.added - used)
 
     @contextmanager
     def _packed(
-        self, demands: list[Demand], planned: Counter[str], at_least: Mapping[str, int]
+        self, buyer: Buyer, demands: list[Demand], planned: Counter[str], at_least: Mapping[str, int]
     ) -> Iterator[tuple[Counter[str], list[Demand]]]:
         """Gives the planned nodes that take pods, and the pods that are left over."""
         board, first_new = self.board, len(self.board.slots)
         for trims_left in range(MOST_TRIMS, -1, -1):
             with board.trial():
                 self._lay_out(planned, count_pods(demands))
-                left = pack(board, demands, self._might_fit if len(board.slots) > first_new else lambda _: False)
+                could_do_better = self._might_fit if len(board.slots) > first_new else lambda _: False
+                left = pack(board, demands, could_do_better, buyer.growable)
                 new = members(board.slots.roles[Role.PLANNED])
                 idle = [index for index in new if board.pods[index] is board.slots[index].pods]
                 used = (planned - Counter(board.slots[index].group for index in idle)) | Counter(at_least)

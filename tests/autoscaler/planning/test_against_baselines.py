@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import pytest
 
 from autoscaler.model.reasons import Why
-from tests.autoscaler.planning.rules import HOST
+from tests.autoscaler.planning.rules import HOST, near
 from tests.world import World
 
 CASES = int(os.environ.get("BASELINE_CASES", "60"))
@@ -171,3 +171,27 @@ def test_each_exclusive_job_gets_the_smallest_node_that_holds_it(jobs, together)
 )
 def test_pods_that_must_share_a_host_get_one_that_holds_them_all(apps, price):
     assert plan_for(SIZES, apps) == (price, 0)
+
+
+def test_followers_of_a_single_pod_are_all_sized_with_it():
+    apps = [App("a", 4, 5000, 1), App("b", 1, 1000, 1, near="a"), App("c", 4, 3000, 1, near="b")]
+    assert plan_for(SIZES, [*apps, App("other", 4, 1000, 1, tenant="t")])[1] == 0
+
+
+def test_pods_that_share_a_host_take_a_smaller_one_when_the_best_group_is_full():
+    world = World()
+    world.group("small")
+    world.group("large", cpu=32, max=0)
+    world.pods("db", cpu=1)
+    world.pods("web", 4, cpu=1, **near("db"))
+    outcome = world.step()
+    assert (outcome.grown, outcome.verdict("db-0").reason.why) == ({"small": 1}, Why.GROWING)
+
+
+def test_pods_of_different_priority_share_a_host_under_a_tight_limit():
+    world = World(max_nodes_total=2)
+    world.group("small")
+    world.group("large", cpu=8)
+    world.pods("db", cpu=1, priority=100)
+    world.pods("web", 2, cpu=3, **near("db"))
+    assert world.step().grown == {"large": 1}
