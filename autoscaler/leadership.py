@@ -100,6 +100,11 @@ class Leadership:
         return self._election is None or self._election.leading
 
     @property
+    def may_scale_down(self) -> bool:
+        """A process that leads without the lock may not be alone, and two would undo each other's taints."""
+        return not isinstance(self._election, ConfigMapLock) or self._election.is_held
+
+    @property
     def holder(self) -> str:
         return self._election.holder if self._election else ""
 

@@ -72,7 +72,9 @@ class Loop:
         watch.lap("observe")
         term.executor.carry_out(planner.scale_up())
         watch.lap("scale_up")
-        actions = planner.scale_down(give_way=lambda: self._absorb() or self._wakeup.stopping)
+        actions = []
+        if self._leadership.may_scale_down:
+            actions = planner.scale_down(give_way=lambda: self._absorb() or self._wakeup.stopping)
         watch.lap("scale_down")
         plan, memory = planner.outcome()
         facts = (*snapshot.activity.facts, *term.remember(memory, plan.facts))

@@ -88,6 +88,11 @@ class ConfigMapLock:
     def holder(self) -> str:
         return self.identity if self.leading else self._record.holder
 
+    @property
+    def is_held(self) -> bool:
+        """False for a process that leads without the lock, because the ConfigMap cannot be written."""
+        return self._record.holder == self.identity
+
     def obstacle(self) -> Problem | None:
         """Standing by is none: a rolling update stops the old process only once the new one is ready."""
         if self._error and not self.leading:
@@ -95,9 +100,9 @@ class ConfigMapLock:
         return None
 
     def problem(self) -> Problem | None:
-        if self.leading and self._record.holder != self.identity:
-            message = f"a second process would go unnoticed, as the status ConfigMap cannot be written: {self._error}"
-        elif not self.leading and self._rival and self._rival == self._record.holder:
+        if self.leading and not self.is_held:
+            message = f"the lock cannot be written, so this process only scales up: {self._error}"
+        elif not self.leading and not self._error and self._rival and self._rival == self._record.holder:
             message = f"{self._rival} is running too, so this process stands by; stop one, or turn leader election on"
         else:
             return None
@@ -152,7 +157,7 @@ class ConfigMapLock:
             if self._was_overtaken(error):
                 return 0.1
             self._error = str(error)
-            return PING_EVERY if self.leading and self._record.holder != self.identity else RETRY
+            return PING_EVERY if self.leading and not self.is_held else RETRY
         self._error, self._unwritable_since = "", math.inf
         return pause
 
@@ -207,14 +212,16 @@ class ConfigMapLock:
         unless the holder is known to run."""
         now, holder = time.monotonic(), self._record.holder
         self._unwritable_since = min(self._unwritable_since, now)
+        if now >= self._unwritable_since + PING_EVERY:
+            self._rival = ""  # No ping has gone out for so long that the holder may have died.
         if not holder or (holder != self._rival and now >= self._unwritable_since + ANSWER_WITHIN):
             self._lead(True)
 
     def _release(self) -> None:
         deadline = time.monotonic() + RELEASE_WITHIN
-        if self._record.holder == self.identity:
+        if self.is_held:
             self._read(deadline)
-        if self._config_map and self._record.holder == self.identity:
+        if self._config_map and self.is_held:
             self._write(Record(), deadline)
 
     def _send(self, method: str, path: str, body: Json | None, deadline: float) -> None:

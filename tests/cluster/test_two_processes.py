@@ -62,14 +62,16 @@ def test_one_acts_through_a_deleted_config_map_and_the_other_after_a_crash(clust
     assert acts(second)
 
 
-def test_a_config_map_that_cannot_be_written_stops_no_scaling_and_is_reported(cluster):
+def test_a_config_map_that_cannot_be_written_stops_only_scale_down_and_is_reported(cluster):
     workers = cluster.add_group("workers")
+    idle = cluster.add_group("idle", 1)
     cluster.set_roles(status_config_map="another")
     cluster.admin.create({"kind": "ConfigMap", "metadata": {"name": STATUS[1], "namespace": STATUS[2]}})
     service = cluster.run_service(*QUICK)
     cluster.add_pods("web", pool="workers")
     wait_for(lambda: workers.replicas == 1)
-    assert "would go unnoticed" in problems(service)
+    assert "only scales up" in problems(service)
+    stays(lambda: idle.replicas == 1 and not tainted(cluster), 3)
 
 
 def test_a_process_that_was_frozen_gives_way_to_the_one_that_took_over(cluster):
