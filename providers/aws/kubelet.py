@@ -99,8 +99,10 @@ def _calculate(formula: ast.expr, names: Mapping[str, int]) -> int:
 
 def _disk(machine: InstanceType, launch: LaunchSettings, eks_defaults: bool) -> int:
     """The bytes of the volume that holds the pods' files, or 0 if that is unknown."""
-    if launch.bootstrap.uses_instance_store and machine.instance_store:
+    if launch.bootstrap.local_disks == "raid0" and machine.instance_store:
         return machine.instance_store
+    if launch.bootstrap.local_disks == "raid10" and machine.local_disks >= 4:
+        return machine.instance_store // 2
     # Bottlerocket has a second volume for data. The other images use the root volume, under one of two names.
     devices = ("/dev/xvdb",) if launch.bootstrap.image is Image.BOTTLEROCKET else ("/dev/xvda", "/dev/sda1")
     default = 50 if launch.bootstrap.image is Image.WINDOWS else 20 if eks_defaults else 0

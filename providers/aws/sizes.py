@@ -27,6 +27,7 @@ class InstanceType:
     """On its default network card, the only one that the VPC network plugin uses."""
     addresses_per_interface: int = 0
     instance_store: int = 0
+    local_disks: int = 0
 
     @property
     def eni_pods(self) -> int:
@@ -86,4 +87,5 @@ def _instance_type(found: Mapping[str, Any]) -> InstanceType:
         interfaces=cards.get(network.get("DefaultNetworkCardIndex", 0), network).get("MaximumNetworkInterfaces", 0),
         addresses_per_interface=network.get("Ipv4AddressesPerInterface", 0),
         instance_store=found.get("InstanceStorageInfo", {}).get("TotalSizeInGB", 0) * 10**9,
+        local_disks=sum(disk.get("Count", 0) for disk in found.get("InstanceStorageInfo", {}).get("Disks", ())),
     )

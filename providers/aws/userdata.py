@@ -27,6 +27,9 @@ _EKS_SCRIPT = re.compile(r"/etc/eks/|/etc/eksctl/|node\.eks\.aws|\bnodeadm\b")
 _LABEL_KEY = re.compile(r"[A-Za-z0-9][\w./-]*")
 _LABEL_VALUE = re.compile(r"[\w.-]*")
 _TAINT = re.compile(rf"({_LABEL_KEY.pattern})(?:=({_LABEL_VALUE.pattern}))?:({'|'.join(TAINT_EFFECTS)})")
+_BINDS_KUBELET_DIRECTORY = re.compile(r"'ephemeral-storage', 'bind'(\]|[^\]]*'/var/lib/kubelet')")
+_NO_EVICTION = {"memory.available": "0", "nodefs.available": "0"}
+"""Thresholds from a flag or from Bottlerocket's settings replace all of the defaults, and not only the named ones."""
 
 
 class Image(Enum):
@@ -54,8 +57,8 @@ class Bootstrap:
     labels: dict[str, str] = field(default_factory=dict)
     taints: list[Taint] = field(default_factory=list)
     ignores_eni_limit: bool = False
-    uses_instance_store: bool = False
-    """The instance's local disks, joined as RAID 0, hold the pods' files."""
+    local_disks: str = ""
+    """How the instance store is set up. With raid0 or raid10, it holds the pods' files."""
 
 
 def read_user_data(encoded: str) -> Bootstrap:
@@ -65,7 +68,7 @@ def read_user_data(encoded: str) -> Bootstrap:
         return Bootstrap()
     with suppress(ValueError, RecursionError):
         if settings := _table(tomllib.loads(text), "settings"):
-            return _read_bottlerocket(_table(settings, "kubernetes"))
+            return _read_bottlerocket(settings)
     parts = _parts(text)
     script = _COMMENT.sub("", "\n".join(parts))
     if "<powershell>" in script.lower():
@@ -99,15 +102,29 @@ def _parts(text: str) -> list[str]:
     return [text]
 
 
-def _read_bottlerocket(settings: Mapping[str, Any]) -> Bootstrap:
-    found = Bootstrap(Image.BOTTLEROCKET)
+def _read_bottlerocket(all_settings: Mapping[str, Any]) -> Bootstrap:
+    found, settings = Bootstrap(Image.BOTTLEROCKET), _table(all_settings, "kubernetes")
+    if _table(settings, "eviction-hard"):
+        found.eviction_hard = dict(_NO_EVICTION)
     _read_amounts(found, settings, "max-pods", "kube-reserved", "system-reserved", "eviction-hard")
     for key, value in _table(settings, "node-labels").items():
         _add_label(found, key, str(value))
     for key, values in _table(settings, "node-taints").items():
         for value in values if isinstance(values, list) else [values]:
             _add_taint(found, f"{key}={value}")
+    if cpus := _count_cpus(str(settings.get("reserved-cpus", ""))):
+        # The kubelet reserves these CPUs in place of both other reservations.
+        found.kube_reserved["cpu"], found.system_reserved["cpu"] = "0", str(cpus)
+    for entry in map(_table, _table(all_settings, "bootstrap-commands").values()):
+        if entry.get("mode", "off") != "off" and _BINDS_KUBELET_DIRECTORY.search(str(entry.get("commands"))):
+            found.local_disks = "raid0"
     return found
+
+
+def _count_cpus(cpu_list: str) -> int:
+    """The number of CPUs in a list such as `0-2,8`."""
+    ranges = re.findall(r"([0-9]{1,4})(?:-([0-9]{1,4}))?", cpu_list)
+    return sum(max(0, int(last or first) - int(first) + 1) for first, last in ranges)
 
 
 def _read_document(found: Bootstrap, document: Any) -> None:
@@ -121,7 +138,8 @@ def _read_document(found: Bootstrap, document: Any) -> None:
         _read_amounts(found, config, "maxPods", "kubeReserved", "systemReserved", "evictionHard")
     if expression := _table(document, "spec", "kubelet").get("maxPodsExpression"):
         found.max_pods_expression = str(expression)
-    found.uses_instance_store |= _table(document, "spec", "instance", "localStorage").get("strategy") == "RAID0"
+    if strategy := _table(document, "spec", "instance", "localStorage").get("strategy"):
+        found.local_disks = str(strategy).lower()
 
 
 def _read_amounts(
@@ -140,11 +158,18 @@ def _read_flags(found: Bootstrap, script: str) -> None:
     # In a managed group, eksctl edits bootstrap.sh to put its own limit after the one that EKS passes as $2.
     for value in _values(script, r"\$2 --max-pods"):
         _set_max_pods(found, value)
+    label_values: dict[str, set[str]] = {}
     for item in _values(script, "--node-labels|NODE_LABELS"):
         key, _, value = item.partition("=")
-        _add_label(found, key, value)
+        label_values.setdefault(key, set()).add(value)
+    for key, values in label_values.items():
+        # A key with two values is set in two branches of the script, and either branch may run.
+        if len(values) == 1:
+            _add_label(found, key, values.pop())
     for item in _values(script, "--register-with-taints|NODE_TAINTS"):
         _add_taint(found, item)
+    if any(_values(script, "--eviction-hard")):
+        found.eviction_hard = dict(_NO_EVICTION)
     for flag, separator, amounts in (
         ("--kube-reserved", "=", found.kube_reserved),
         ("--system-reserved", "=", found.system_reserved),
@@ -154,13 +179,19 @@ def _read_flags(found: Bootstrap, script: str) -> None:
             name, _, amount = item.partition(separator)
             amounts[name] = amount
     found.ignores_eni_limit = "false" in _values(script, "--use-max-pods|USE_MAX_PODS")
-    found.uses_instance_store |= "raid0" in _values(script, "--local-disks")
+    for value in _values(script, "--local-disks"):
+        found.local_disks = value
+    for arguments in re.findall(r"setup-local-disks (.*)", script):
+        if (level := re.search(r"\braid1?0\b", arguments)) and not re.search("--no-bind-(kubelet|mounts)", arguments):
+            found.local_disks = level[0]
 
 
 def _values(script: str, names: str) -> Iterator[str]:
     """The comma-separated items of every `NAME=VALUE` and `NAME VALUE`, in order. `names` is a pattern."""
-    for value in re.findall(rf"""(?<!\w)(?:{names})(?:=| +)\\?["']?([^\s"'\\]+)""", script):
-        yield from value.split(",")
+    pattern = rf"""(?<!\w)(?:{names})(?:=| +)\\?["']?([^\s"'\\]+)(?=((?:\\?["'])+[\w$`])?)"""
+    for value, continuation in re.findall(pattern, script):
+        # In `team="$TEAM"` the value goes on after a quote. The `$` marks the last item as not literal.
+        yield from (value + "$" if continuation else value).split(",")
 
 
 def _set_max_pods(found: Bootstrap, text: str) -> None:

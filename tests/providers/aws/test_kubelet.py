@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -131,6 +132,11 @@ def test_each_form_of_user_data_sets_the_kubelets_limits(form):
     "user_data",
     [
         b"/etc/eks/bootstrap.sh prod --local-disks raid0",
+        b"/bin/setup-local-disks --dir /mnt raid0\n/etc/eks/bootstrap.sh prod",
+        b"""[settings.bootstrap-commands.disks]
+        mode = "always"
+        commands = [["apiclient", "ephemeral-storage", "init"],
+                    ["apiclient", "ephemeral-storage", "bind", "--dirs", "/var/lib/containerd", "/var/lib/kubelet"]]""",
         b"apiVersion: node.eks.aws/v1alpha1\nkind: NodeConfig\nspec: {instance: {localStorage: {strategy: RAID0}}}",
     ],
 )
@@ -148,6 +154,41 @@ def test_a_max_pods_expression_sets_the_limit_and_the_reserved_memory(expression
     )
     assert node.allocatable["pods"] == pods
     assert node.capacity["memory"] - node.allocatable["memory"] == (255 + 11 * pods + 100) * MIB
+
+
+@pytest.mark.parametrize(
+    ("user_data", "disks", "size"),
+    [
+        (b"/etc/eks/bootstrap.sh prod --local-disks raid10", 4, MACHINE.instance_store // 2),
+        (b"kind: NodeConfig\nspec: {instance: {localStorage: {strategy: RAID10}}}", 4, MACHINE.instance_store // 2),
+        (b"/etc/eks/bootstrap.sh prod --local-disks raid10", 2, 20 * GIB),
+        (b"setup-local-disks --no-bind-kubelet raid0\n/etc/eks/bootstrap.sh prod", 4, 20 * GIB),
+    ],
+)
+def test_raid_10_gives_half_of_four_disks_or_more_and_unbound_disks_give_nothing(user_data, disks, size):
+    node = predict_resources(replace(MACHINE, local_disks=disks), LaunchSettings(bootstrap=read(user_data)), False)
+    assert node.capacity[DISK] == size
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        b'--node-labels=a=b,team="$TEAM"',
+        b"""'--node-labels=a=b,team=x-'"$TEAM" """,
+        b'if spot; then A="--node-labels=a=b,lifecycle=Spot"; else A="--node-labels=a=b,lifecycle=OnDemand"; fi',
+    ],
+)
+def test_a_label_that_is_settled_at_boot_is_left_out(script):
+    assert read(script).labels == {"a": "b"}
+
+
+@pytest.mark.parametrize("form", ["bottlerocket", "script"])
+def test_setting_one_eviction_threshold_switches_the_others_off(form):
+    assert predicted(FORMS[form]).allocatable[DISK] == 19 * GIB
+
+
+def test_bottlerockets_reserved_cpus_replace_the_other_reservations():
+    assert predicted(f"{BOTTLEROCKET}settings.kubernetes.reserved-cpus = '0'".encode()).allocatable["cpu"] == 1000
 
 
 def test_the_limit_that_eksctl_appends_wins_over_the_one_from_eks():
