@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Set
 
 import tenacity
 from msgspec.structs import replace
@@ -11,7 +11,7 @@ from autoscaler.actions.last_look import why_not_drained
 from autoscaler.client.api import ApiClient
 from autoscaler.client.errors import RequestError
 from autoscaler.model.facts import Did, Fact
-from autoscaler.model.groups import Failure, InstanceState
+from autoscaler.model.groups import Failure, InstanceState, NodeGroup
 from autoscaler.model.memory import NO_ANSWER
 from autoscaler.model.plan import Grow, Remove, Withdraw
 from autoscaler.provider import Conflict, Provider, ProviderError, Refused, Unavailable
@@ -38,12 +38,7 @@ class Resizer:
 
         def write() -> None:
             if action.instances:
-                # To us they have failed, even where the cloud has them running. Only then is the caller's minimum used.
-                seen = (
-                    replace(one, state=InstanceState.FAILED) if one.id in action.instances else one
-                    for one in group.instances
-                )
-                self._provider.remove(replace(group, instances=tuple(seen)), action.instances)
+                self._provider.remove(_with_failed(group, action.instances), action.instances)
             else:
                 self._provider.cancel(group, group.target - count)
 
@@ -65,8 +60,9 @@ class Resizer:
             else:
                 empty[removal.instance] = done
         if empty:
+            unready = {one.instance for one in action.removals if one.cause == "unready"}
             facts += self._write(
-                lambda: self._provider.remove(action.group, empty.keys()),
+                lambda: self._provider.remove(_with_failed(action.group, unready), empty.keys()),
                 list(empty.values()),
                 Did.REMOVE_FAILED,
                 unanswered=NO_ANSWER,
@@ -97,3 +93,12 @@ class Resizer:
             code = error.code if isinstance(error, Refused) else unanswered
             changes = {"did": failed, "failure": Failure(code, str(error) or repr(error))}
         return [replace(fact, at=self._clock(), **changes) for fact in done]
+
+
+def _with_failed(group: NodeGroup, failed: Set[str]) -> NodeGroup:
+    """The group, with these instances shown as failed even where the cloud has them running.
+
+    Only for failed instances does a provider use the caller's minimum, or replace one that it must not remove.
+    """
+    instances = (replace(one, state=InstanceState.FAILED) if one.id in failed else one for one in group.instances)
+    return replace(group, instances=tuple(instances))

@@ -51,6 +51,8 @@ class Instance(Value, frozen=True):
     """It is being deleted, yet fills a place in the target: no machine is made for that place until it is gone."""
     deleting_since: float = 0.0
     """When its deletion began, in Unix seconds. Without it, one that holds a replica is taken to be slow to go."""
+    replaceable: bool = False
+    """Its removal hold applies only while it works. If `remove` is shown it as failed, the provider replaces it."""
 
 
 class GroupOptions(Value, frozen=True):
@@ -75,7 +77,10 @@ class NodeGroup(Value, frozen=True):
     template: NodeTemplate | None = None
     """What the group declares. Planning corrects it by what the group's nodes turn out to be."""
     template_revision: str = ""
-    """Changes whenever new machines may differ from older ones, even if `template` does not show how."""
+    """Changes whenever new machines may differ from older ones, even if `template` does not show how.
+
+    A provider that has revisions leaves it empty while it cannot read the template. The last known one then holds.
+    """
     price: float | None = None
     """Of one node for an hour."""
     options: GroupOptions = GroupOptions()

@@ -102,7 +102,8 @@ def withdrawal(group: NodeGroup, arrivals: Arrivals, doubt: Doubt | None, settin
     for instance in () if group.removal_hold else arrivals.lost:
         failed = instance.state is InstanceState.FAILED
         forced = settings.force_delete_failed_nodes if failed else settings.force_delete_unregistered_nodes
-        if not (instance.node_name or instance.removal_hold) and len(chosen) < (group.target if forced else spare):
+        held = instance.removal_hold and not instance.replaceable
+        if not (instance.node_name or held) and len(chosen) < (group.target if forced else spare):
             chosen.add(instance.id)
     return Withdraw(replace(group, min=0) if len(chosen) > spare else group, frozenset(chosen)) if chosen else None
 

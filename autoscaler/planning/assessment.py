@@ -66,6 +66,9 @@ class _Assessment:
     def _assess(self, group: NodeGroup, found: Sequence[Host | None], busy_strays: Sequence[Node]) -> GroupState:
         """`found` has the Node of each of the group's instances."""
         settings, now, known = self._settings, self._now, self._scene.recall(group.id)
+        if known.lesson and known.lesson.revision and not group.template_revision:
+            # The provider cannot read the template just now, which is no edit of the group.
+            group = replace(group, template=known.lesson.declared, template_revision=known.lesson.revision)
         lesson = templates.follow_edits(known.lesson, group, now)
         expected = templates.template_of(group, lesson, settings)
         if busy_strays and not all(found):
@@ -141,7 +144,7 @@ class _Assessment:
             since = known.awaited.get(instance.id, first_asked)
             if not host and (node := strays.possible_node(instance, since, template, busy)):
                 hold = f"it may be node {node.name}, which has pods and whose provider id matches no machine"
-                instance = replace(instance, removal_hold=hold)
+                instance = replace(instance, removal_hold=hold, replaceable=False)
                 if instance.id in known.given_up:
                     self._keeping_overdue.add(group.id)
                     self._scene.problems.append(Problem(group.id, f"overdue machine {instance.id} is kept: {hold}"))

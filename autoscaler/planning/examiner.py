@@ -136,7 +136,9 @@ class Examiner:
 
     def hold(self, host: Host, state: GroupState) -> Reason | None:
         """Why the provider could not remove exactly this node just now."""
-        text = state.group.removal_hold or state.members[host.node.name].removal_hold
+        instance, text = state.members[host.node.name], state.group.removal_hold
+        if not (instance.replaceable and host.node.name in state.unready):
+            text = text or instance.removal_hold
         return Reason(Why.GROUP_HOLD, text) if text else None
 
     def obstacle(self, host: Host, state: GroupState) -> Reason | None:

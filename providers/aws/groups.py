@@ -67,7 +67,7 @@ def read_group(found: "AutoScalingGroupTypeDef", bounds: tuple[int, int] | None)
         balanced_zones = _zones(found)
         faults.append(
             "it spans zones with AZRebalance active, so AWS may end nodes undrained, and only its largest zones shrink;"
-            " suspend that process, or allow autoscaling:SuspendProcesses in the IAM role's policy"
+            " suspend that process in the Auto Scaling group"
         )
 
     hold = ""
@@ -119,7 +119,8 @@ def _instances(found: "AutoScalingGroupTypeDef", balanced_zones: Mapping[str, st
         # A group that protects every new instance does so to leave the choice to an autoscaler.
         if instance.get("ProtectedFromScaleIn") and not found.get("NewInstancesProtectedFromScaleIn"):
             hold = PROTECTED
-        yield Instance(name, state, provider_id=f"aws:///{instance['AvailabilityZone']}/{name}", removal_hold=hold)
+        provider_id = f"aws:///{instance['AvailabilityZone']}/{name}"
+        yield Instance(name, state, provider_id, removal_hold=hold, replaceable=hold == WOULD_UNBALANCE)
 
 
 def _state(stage: str) -> InstanceState | None:

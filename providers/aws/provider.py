@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from autoscaler.client.limiter import Priority
-from autoscaler.model.groups import NodeGroup, Pause
+from autoscaler.model.groups import InstanceState, NodeGroup, Pause
 from autoscaler.model.health import Problem
 from autoscaler.polling import Listing, PollingProvider
 from autoscaler.provider import Conflict, ProviderError, Refused
 from providers.aws.groups import LAUNCH_SUSPENDED, PROTECTED, Reading, read_group, tags_of
 from providers.aws.launches import Launches, arriving, ended_at, finished
-from providers.aws.rebalancing import WOULD_UNBALANCE, Suspender, removal_order
+from providers.aws.rebalancing import WOULD_UNBALANCE, removal_order
 from providers.aws.selection import Selection
 from providers.aws.session import Aws, replied_at
 from providers.aws.templates import Prediction, Templates
@@ -27,17 +27,21 @@ _ASKED_SINGLY = 5
 _ACTIVITY_PAGES = 10
 
 
+class _WouldUnbalance(Conflict):
+    def __init__(self, kept: Set[str]) -> None:
+        super().__init__(f"{min(kept)} stays: {WOULD_UNBALANCE}")
+        self.kept = kept
+
+
 class AwsProvider(PollingProvider):
     def __init__(self, aws: Aws, selection: Selection, changed: Callable[[], None], *, busy: float) -> None:
         super().__init__("aws", changed, busy=busy)
         self._aws, self._selection = aws, selection
         self._templates = Templates(aws, recovered=lambda: self.refresh_within(0))
-        self._suspender = Suspender(aws)
         self._launches = Launches()
         self._predictions: Mapping[str, Prediction] = {}
         self._readings: dict[str, Reading] = {}
         """The latest of each group. Every write reads its group first."""
-        self._rebalancing: Set[str] = frozenset()
 
     def list_groups(self) -> Listing:
         found: dict[str, AutoScalingGroupTypeDef] = {}
@@ -55,11 +59,6 @@ class AwsProvider(PollingProvider):
         self._launches.keep_only(readings.keys())
         for name in self._readings.copy().keys() - readings.keys():
             del self._readings[name]
-        self._rebalancing = {
-            name
-            for name, one in readings.items()
-            if one.balanced_zones is not None and one.group.pause is not Pause.ALL
-        }
         problems += (Problem(name, "no such Auto Scaling group") for name in self._selection.named if name not in found)
 
         try:
@@ -103,25 +102,29 @@ class AwsProvider(PollingProvider):
                 self._set_desired(group, filled, Priority.SCALE_UP)
                 raise Conflict(f"{group.id} launched an instance as its request was given up, so it keeps {filled}")
 
+    def remove(self, group: NodeGroup, instances: Set[str]) -> None:
+        """A failed instance that its zone cannot spare is replaced instead, which leaves the target as it is."""
+        try:
+            super().remove(group, instances)
+        except _WouldUnbalance as conflict:
+            failed = {one.id for one in group.instances if one.state is InstanceState.FAILED}
+            if not conflict.kept <= failed:
+                raise
+            for instance in sorted(conflict.kept):
+                self._terminate(instance, lower_target=False)
+            self._read_afresh(group)
+
     def end_instances(self, group: NodeGroup, instances: Set[str]) -> None:
         # Protection may have been set, or the zones may have changed, while the nodes were being drained.
         protected = {one.id for one in group.instances if one.removal_hold == PROTECTED} & instances
         zones = self._readings[group.id].balanced_zones or {}
         order = removal_order({one: zones[one] for one in group.counted() & zones.keys()}, instances - protected)
         for instance in order:
-            self._aws.write(
-                "terminate_instance_in_auto_scaling_group",
-                Priority.ACTION,
-                InstanceId=instance,
-                ShouldDecrementDesiredCapacity=True,
-            )
-        if kept := min(instances - set(order), default=""):
-            raise Conflict(f"{kept} stays: {PROTECTED if kept in protected else WOULD_UNBALANCE}")
-
-    def recover(self) -> None:
-        """Suspends AZRebalance where it is active. It is done here because only the leader calls this."""
-        if self._suspender.suspend(self._rebalancing):
-            self.refresh_within(0)
+            self._terminate(instance, lower_target=True)
+        if protected:
+            raise Conflict(f"{min(protected)} stays: {PROTECTED}")
+        if kept := instances - set(order):
+            raise _WouldUnbalance(kept)
 
     def close(self) -> None:
         super().close()
@@ -135,6 +138,14 @@ class AwsProvider(PollingProvider):
             return set()  # The listing reports the missing permission, and a dead request must still be given up.
         unseen -= {instance.id for instance in group.instances}
         return unseen if len(group.counted()) + len(unseen) > target else set()
+
+    def _terminate(self, instance: str, *, lower_target: bool) -> None:
+        self._aws.write(
+            "terminate_instance_in_auto_scaling_group",
+            Priority.ACTION,
+            InstanceId=instance,
+            ShouldDecrementDesiredCapacity=lower_target,
+        )
 
     def _set_desired(self, group: NodeGroup, target: int, priority: Priority) -> None:
         self._aws.write(

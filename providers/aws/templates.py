@@ -38,6 +38,7 @@ _UNKNOWN_MACHINE = NodeTemplate({PODS: KUBELET_MAX_PODS}, {PODS: KUBELET_MAX_POD
 class Prediction:
     template: NodeTemplate | None = None
     revision: str = ""
+    """Empty during an outage, so that planning does not take the missing parts for an edit of the group."""
     faults: Sequence[str] = ()
 
 
@@ -67,7 +68,9 @@ class Templates:
             launchable = self._machines.launchable(group)
             faults += launchable.faults
             machine = self._smallest(launchable, managed=EKS_GROUP_TAG in tags)
+            revision = launchable.revision
         except ProviderError as error:
+            revision = (launchable.revision or "unreadable") if isinstance(error, Refused) else ""
             faults.append(f"its instance type is unknown: {error}")
             if isinstance(error, Denied) and not launchable.choices:
                 faults += self._check_permission_for_types()
@@ -84,11 +87,9 @@ class Templates:
                 layers.append(Declared(labels={EKS_GROUP: name}, taints=_registered_taints(launchable)))
             except ProviderError as error:
                 # EKS is there but is throttling or failing. That will pass, and a guess could buy the wrong node.
-                return Prediction(
-                    None, launchable.revision, [*faults, f"its EKS labels and taints are unknown: {error}"]
-                )
+                return Prediction(faults=[*faults, f"its EKS labels and taints are unknown: {error}"])
         template = self._combine(group, machine, layers, _registered_taints(launchable))
-        return Prediction(template, launchable.revision, faults)
+        return Prediction(template, revision, faults)
 
     def _smallest(self, launchable: Launchable, managed: bool) -> NodeTemplate:
         """What every instance that the group may launch has at least, under the name of the smallest type."""

@@ -18,7 +18,7 @@ from autoscaler.client.limiter import SLOTS, Destination, Limiter, Priority
 from autoscaler.client.proxies import proxy_from_environment
 from autoscaler.provider import BadConfig
 
-WRITES = ("SetDesiredCapacity", "SuspendProcesses", "TerminateInstanceInAutoScalingGroup")
+WRITES = ("SetDesiredCapacity", "TerminateInstanceInAutoScalingGroup")
 _TIMEOUT = 5, 30
 """Seconds to connect, and of silence."""
 

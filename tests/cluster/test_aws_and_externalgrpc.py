@@ -138,7 +138,7 @@ def test_in_a_private_cluster_the_first_purchase_allows_for_what_the_kubelet_res
     service = cloud.run_service(cluster, "--scan-interval=1s", "--leader-elect=false")
     # An m5.large has two vCPUs, and leaves 1930m of them to pods.
     assert wait_for(lambda: cloud.target(managed)) == 4
-    wait_for(lambda: cloud.described(spread)["SuspendedProcesses"])
+    assert not cloud.described(spread)["SuspendedProcesses"]
     assert cloud.count("DescribeNodegroup") == 1
     assert service.metric("cluster_autoscaler_aws_request_duration_seconds_count", status="success") > 0
     assert service.terminate() == 0

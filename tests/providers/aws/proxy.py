@@ -14,7 +14,7 @@ import urllib3
 from autoscaler.conformance import Fault
 from tests.providers.witness import Call, Witness
 
-WRITES = ("SetDesiredCapacity", "SuspendProcesses", "TerminateInstanceInAutoScalingGroup")
+WRITES = ("SetDesiredCapacity", "TerminateInstanceInAutoScalingGroup")
 NO_CAPACITY = "We currently do not have sufficient m5.large capacity in the Availability Zone you requested."
 
 

@@ -271,3 +271,14 @@ def test_a_description_that_lacks_a_field_fails_only_its_group(account, provider
     groups = f"<AutoScalingGroups>{group}</AutoScalingGroups>"
     account.replies[LISTING] = f"<{LISTING}Response><{LISTING}Result>{groups}</{LISTING}Result></{LISTING}Response>"
     assert "lacks 'MinSize'" in listed(provider)[1]["odd"]
+
+
+@pytest.mark.parametrize("call", ["DescribeLaunchTemplateVersions", "DescribeInstanceTypes"])
+@pytest.mark.parametrize(("error", "known"), [((503, "Unavailable"), False), ((403, "AccessDenied"), True)])
+def test_the_revision_is_unknown_only_during_an_outage(account, provider, monkeypatch, call, error, known):
+    monkeypatch.setattr("providers.aws.session.ATTEMPTS", 1)
+    name = account.add_group(tags={TEMPLATE_TAG + "resources/cpu": "2", TEMPLATE_TAG + "resources/memory": "8Gi"})
+    account.errors[call] = [error] * 5
+    group = listed(provider)[0][name]
+    assert group.template
+    assert bool(group.template_revision) is known

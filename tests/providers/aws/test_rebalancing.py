@@ -3,10 +3,13 @@ from collections import Counter
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
+from autoscaler.model.groups import InstanceState
 from autoscaler.provider import Conflict
 from providers.aws.rebalancing import removal_order
 from tests.providers.aws.test_writes import only
+from tests.rig.waiting import wait_for
 
 ZONES = A, B = "us-east-1a", "us-east-1b"
 
@@ -19,47 +22,43 @@ def spread(account, **options):
     return name, ids
 
 
-def test_the_leader_suspends_rebalancing_and_then_any_node_can_go(account, provider):
+def test_any_node_can_go_once_the_operator_has_suspended_rebalancing(account, provider):
     name, ids = spread(account)
-    only(provider)
-    assert account.writes() == 0
-    provider.recover()
-    assert [one["ProcessName"] for one in account.described(name)["SuspendedProcesses"]] == ["AZRebalance"]
+    account.moto.autoscaling.suspend_processes(AutoScalingGroupName=name, ScalingProcesses=["AZRebalance"])
     assert not provider.list_groups().problems
     provider.remove(only(provider), set(ids[:2]))
     assert account.instances(name) == set(ids[2:])
 
 
-def test_a_role_that_cannot_suspend_it_asks_once_and_keeps_the_zones_even(account, provider):
+def test_while_rebalancing_is_active_the_zones_are_kept_even(account, provider):
     name, ids = spread(account)
-    account.denied.add("SuspendProcesses")
     seen = only(provider)
-    provider.recover()
-    provider.recover()
-    assert account.count("SuspendProcesses") == 1
     with pytest.raises(Conflict, match=f"{ids[1]} stays.*AZRebalance"):
         provider.remove(seen, set(ids[:2]))
     assert [one.id for one in only(provider).instances if one.removal_hold] == [ids[1]]
     provider.remove(only(provider), set(ids[1:]))
     assert account.target(name) == 0
+    assert not account.described(name)["SuspendedProcesses"]
 
 
-@pytest.mark.parametrize(
-    "tag", [{"eks:nodegroup-name": "a"}, {"aws-node-termination-handler/managed": ""}, {"nodetide.io/pause": "all"}]
-)
-def test_a_group_that_is_drained_by_others_or_paused_is_left_as_it_is(account, provider, tag):
-    spread(account, tags=tag)
-    only(provider)
-    provider.recover()
-    assert account.writes() == 0
+@pytest.mark.parametrize("tag", [{"eks:nodegroup-name": "a"}, {"aws-node-termination-handler/managed": ""}])
+def test_any_node_can_go_from_a_group_that_is_drained_by_others(account, provider, tag):
+    name, ids = spread(account, tags=tag)
+    provider.remove(only(provider), set(ids[:2]))
+    assert account.instances(name) == set(ids[2:])
 
 
-def test_a_replica_that_does_not_lead_suspends_nothing(account, provider, limiter):
-    spread(account)
-    only(provider)
-    limiter.gate.close()
-    provider.recover()
-    assert account.writes() == 0
+def test_a_failed_instance_in_a_smaller_zone_is_replaced_once(account, provider):
+    name, ids = spread(account)
+    provider.remove(only(provider), {ids[3]})
+    seen = only(provider)
+    failed = tuple(replace(one, state=InstanceState.FAILED) if one.id == ids[2] else one for one in seen.instances)
+    provider.start()
+    wait_for(lambda: provider.freshness()[0].synced)
+    for _ in range(2):
+        provider.remove(replace(seen, instances=failed), {ids[2]})
+    assert account.instances(name) & set(ids) == set(ids[:2])
+    assert (account.target(name), account.writes()) == (3, 2)
 
 
 @given(st.dictionaries(st.text("0123456789", min_size=1, max_size=2), st.sampled_from("abc")), st.data())
