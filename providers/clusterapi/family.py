@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from autoscaler.model.groups import PAUSE_ANNOTATION, PRICE_ANNOTATION, Instance, NodeGroup, Pause
 from autoscaler.model.health import Problem
 from providers.clusterapi.annotations import Annotations, count, read_options
-from providers.clusterapi.objects import DEPLOYMENT, POOL, Cluster, Infrastructure, Key, Machine, Scalable
+from providers.clusterapi.objects import CAPACITY, DEPLOYMENT, POOL, Cluster, Infrastructure, Key, Machine, Scalable
 from providers.clusterapi.scope import Scope
-from providers.clusterapi.template import CAPACITY, read_template
+from providers.clusterapi.template import read_template
 from providers.values import number
 
 GPU_LABEL = "cluster-api/accelerator"
@@ -25,6 +25,17 @@ _POOLS_THAT_HONOUR_MARKS = ("AzureMachinePool", "DevMachinePool", "DockerMachine
 _POOL_WITH_FINAL_MARKS = "AzureMachinePool"
 
 
+def blueprint_of(owner: Scalable, sets: Sequence[Scalable]) -> Scalable:
+    """The object that describes a group's next Machine.
+
+    While rollouts are paused, an edited template gets no MachineSet, and the one that is in use grows instead.
+    """
+    in_use = [one for one in sets if one.replicas] or sets
+    if not owner.rollouts_paused or any(one.launch == owner.launch for one in in_use):
+        return owner
+    return max(in_use, key=lambda one: one.revision, default=owner)
+
+
 @dataclass(frozen=True)
 class Family:
     scope: Scope
@@ -33,12 +44,17 @@ class Family:
     machines: tuple[Machine, ...] = ()
     cluster: Cluster | None = None
     infrastructure: Infrastructure | None = None
+    """That of the blueprint."""
     awaits_infrastructure: bool = False
     """Its kind is still being listed."""
     unreadable: Key | None = None
     """A Machine or MachineSet that could not be read, and may belong here."""
     cluster_in_doubt: bool = False
     """The groups belong to several Clusters, and nothing says which of them is ours."""
+
+    @property
+    def blueprint(self) -> Scalable:
+        return blueprint_of(self.owner, self.sets)
 
     @cached_property
     def live(self) -> list[Machine]:
@@ -135,7 +151,7 @@ class Family:
             any(one.replicas or one.reported_replicas for one in self.sets if one is not newest)
             or any(machine.parent != newest.key for machine in self.live)
             # The MachineSet for a new template is not there yet.
-            or (newest.infrastructure is not None and newest.launch != self.owner.launch)
+            or (newest.infrastructure is not None and newest.launch != self.blueprint.launch)
         )
 
     @property
@@ -245,7 +261,10 @@ class Family:
             mistakes.append(f"the min-size annotation ({least}) is above the max-size annotation ({most or 'none'})")
         if mistakes or not most:
             return None, mistakes
-        template = read_template(owner, self.infrastructure, annotations, self.scope.arch)
+        blueprint = self.blueprint
+        described = Annotations(blueprint.annotations)
+        template = read_template(blueprint, self.infrastructure, described, self.scope.arch)
+        mistakes += described.mistakes
         if self.awaits_infrastructure:
             template = None
         elif not template and not mistakes and not owner.replicas:
@@ -253,7 +272,7 @@ class Family:
                 f"it cannot grow from zero: neither the annotations {CAPACITY}/cpu and /memory nor a readable machine "
                 "template give its size"
             )
-        pause = Pause.parse(owner.annotations.get(PAUSE_ANNOTATION, ""))
+        pause = brake = Pause.parse(owner.annotations.get(PAUSE_ANNOTATION, ""))
         if owner.rollouts_paused and not pause:
             pause = Pause.SCALE_DOWN
         if self._why_left_alone:
@@ -262,7 +281,9 @@ class Family:
             pause = Pause.ALL
         failures = (one.failure for one in (owner, *self.sets) if one.failure and one.replicas)
         lacks_machines = self.counted + len(self._holding_replicas) < self.target
-        recipe = msgspec.json.encode((owner.launch, owner.node_labels, owner.taints, template), order="sorted")
+        recipe = msgspec.json.encode(
+            (blueprint.launch, blueprint.node_labels, blueprint.taints, template), order="sorted"
+        )
         group = NodeGroup(
             id=str(owner.key),
             min=least,
@@ -277,6 +298,7 @@ class Family:
             price=annotations.read(PRICE_ANNOTATION, number),
             options=read_options(annotations, self.scope),
             pause=pause,
+            withdraws_while_paused=pause is Pause.SCALE_DOWN and not brake,
             removal_hold=self.removal_hold,
             launch_failure=next(failures, None) if lacks_machines else None,
             gpu_label=GPU_LABEL,

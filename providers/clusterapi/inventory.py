@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from autoscaler.files import BadFile, convert
 from autoscaler.model.groups import NodeGroup
 from autoscaler.model.health import Problem
-from providers.clusterapi.family import Family
+from providers.clusterapi.family import Family, blueprint_of
 from providers.clusterapi.objects import (
     MACHINE,
     PLURALS,
@@ -147,8 +147,8 @@ class Inventory:
             key = self._dirty.pop()
             family = self._family(key, listed)
             group, problems = (family.group, family.problems) if family else (None, ())
-            if family and group and family.owner.infrastructure:
-                self.infrastructure_kinds.add((family.owner.infrastructure.kind, key.namespace))
+            if family and group and (infrastructure := family.blueprint.infrastructure):
+                self.infrastructure_kinds.add((infrastructure.kind, key.namespace))
             _set(self.families, key, family)
             groups_dirty |= _set(self._groups, key, group)
             self._problems_dirty |= _set(self._problems, key, problems or None)
@@ -163,16 +163,15 @@ class Inventory:
         if self._own_clusters and cluster not in self._own_clusters and not is_vouched_for:
             return None
         sets = self._children_of([key], Scalable)
-        awaited = bool(
-            owner.infrastructure and listed is not None and (owner.infrastructure.kind, key.namespace) not in listed
-        )
+        infrastructure = blueprint_of(owner, sets).infrastructure
+        awaited = bool(infrastructure and listed is not None and (infrastructure.kind, key.namespace) not in listed)
         return Family(
             self._scope,
             owner,
             sets,
             self._children_of([key, *(one.key for one in sets)], Machine),
             self._find(owner.cluster, Cluster),
-            self._find(owner.infrastructure, Infrastructure) if owner.infrastructure else None,
+            self._find(infrastructure, Infrastructure) if infrastructure else None,
             awaited,
             next(
                 (one for one in self._unreadable if one.kind in (MACHINE, SET) and one.namespace == key.namespace), None
@@ -191,10 +190,15 @@ class Inventory:
     def _links(self, item: Stored) -> list[tuple[defaultdict[Key, set[Key]], Key]]:
         if isinstance(item, Scalable) and item.selected:
             return [(self._users, used) for used in (item.cluster, item.infrastructure) if used]
-        return [(self._children, item.parent)] if isinstance(item, Scalable | Machine) and item.parent else []
+        links = [(self._children, item.parent)] if isinstance(item, Scalable | Machine) and item.parent else []
+        if isinstance(item, Scalable) and item.parent and item.infrastructure:
+            links.append((self._users, item.infrastructure))
+        return links
 
     def _touch(self, item: Stored) -> None:
-        self._dirty.update(self._users.get(item.key, ()))
+        for key in self._users.get(item.key, ()):
+            user = self._find(key, Scalable)
+            self._dirty.add((user and user.parent) or key)
         if isinstance(item, Scalable):
             self._dirty.add(item.key)
         if isinstance(item, Scalable | Machine) and item.parent:

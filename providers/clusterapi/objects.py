@@ -15,6 +15,7 @@ from providers.clusterapi.scope import Scope
 
 DEPLOYMENT, SET, POOL, MACHINE, CLUSTER = "MachineDeployment", "MachineSet", "MachinePool", "Machine", "Cluster"
 PLURALS = {kind: f"{kind.lower()}s" for kind in (MACHINE, SET, DEPLOYMENT, POOL, CLUSTER)}
+CAPACITY = "capacity.cluster-autoscaler.kubernetes.io"
 PAUSED = "cluster.x-k8s.io/paused"
 _REVISION = "machinedeployment.clusters.x-k8s.io/revision"
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -144,7 +145,11 @@ def _scalable(scope: Scope, found: wire.Scalable) -> Scalable:
         max_surge=_max_surge(spec.strategy or spec.rollout.strategy, replicas),
         revision=int(revision) if revision.isdecimal() and len(revision) < 20 else 0,
         topology_name=meta.labels.get(topology_label, ""),
-        annotations={key: text for key, text in meta.annotations.items() if selected and key != _LAST_APPLIED},
+        annotations={
+            key: text
+            for key, text in meta.annotations.items()
+            if key.startswith(CAPACITY) or (selected and key != _LAST_APPLIED)
+        },
         node_labels={key: text for key, text in spec.template.metadata.labels.items() if _reaches_nodes(key)},
         taints=machine.taints,
         launch=(

@@ -5,10 +5,9 @@ from functools import partial
 from autoscaler.model.nodes import ARCH, BETA_LABELS, OS, TAINT_EFFECTS, NodeTemplate, Taint
 from autoscaler.model.units import CPU, MEMORY, PODS
 from providers.clusterapi.annotations import Annotations, count
-from providers.clusterapi.objects import Infrastructure, Scalable
+from providers.clusterapi.objects import CAPACITY, Infrastructure, Scalable
 from providers.values import not_a, quantity
 
-CAPACITY = "capacity.cluster-autoscaler.kubernetes.io"
 DEFAULT_PODS = 110
 _QUANTITIES = {"cpu": CPU, "memory": MEMORY, "ephemeral-disk": "ephemeral-storage"}
 

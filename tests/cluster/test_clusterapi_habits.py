@@ -39,3 +39,12 @@ def test_a_pod_that_arrives_before_slow_controllers_act_on_a_decrement_costs_no_
     machines = cluster.capi.machines(group)
     assert not any(DELETE_MARK in machine["metadata"].get("annotations", {}) for machine in machines)
     assert (group.history, group.unmarked_victims, group.pods_lost) == ([3, 2, 3], [], [])
+
+
+def test_a_sold_out_group_whose_rollouts_are_paused_gives_its_request_up(cluster):
+    snug, roomy = cluster.add_group("snug", out_of_stock=True), cluster.add_group("roomy", cpu=16, memory="64Gi")
+    cluster.capi.patch(snug, {"spec": {"paused": True}})
+    cluster.add_pods("web", cpu=3)
+    cluster.run_service(*QUICK, "--expander=least-waste")
+    wait_for(lambda: cluster.running("web") and snug.replicas == 0)
+    assert (snug.history, roomy.history) == ([0, 1, 0], [0, 1])

@@ -58,6 +58,10 @@ def template(**status):
     return thing("ToyMachineTemplate", "small", status=status, group=INFRASTRUCTURE)
 
 
+SMALL = template(capacity={"cpu": "4", "memory": "16Gi"})
+LARGER = {"spec": {"infrastructureRef": REFERENCE | {"name": "large"}}}
+
+
 def read(*objects, flags=(), **environment):
     return read_groups(objects, Scope.parse(flags, environment))
 
@@ -335,6 +339,20 @@ def test_a_machine_with_our_mark_is_out_of_the_target_before_and_after_the_decre
     assert (group.target, group.removal_hold) == (1, "")
 
 
+@pytest.mark.parametrize(("brake", "withdraws"), [("", True), ("scale-down", False), ("all", False)])
+def test_paused_rollouts_keep_no_failed_request_unless_the_brake_is_on_too(brake, withdraws):
+    assert group_of(scalable({"nodetide.io/pause": brake}, spec={"paused": True})).withdraws_while_paused == withdraws
+
+
+@pytest.mark.parametrize(("paused", "cpu", "hold"), [(True, 4000, ""), (False, 32000, "a rollout is in progress")])
+@pytest.mark.parametrize("annotated", [True, False])
+def test_while_rollouts_are_paused_new_machines_come_from_the_set_in_use(paused, cpu, hold, annotated):
+    larger = scalable(SIZED | {f"{CAPACITY}/cpu": "32"}, 1, spec={"paused": paused, "template": LARGER})
+    sized_by = [machine_set(1, annotations=SIZED)] if annotated else [machine_set(1), SMALL]
+    group = group_of(larger, *sized_by, machine())
+    assert (group.template.capacity["cpu"], group.removal_hold) == (cpu, hold)
+
+
 def held_replicas(*objects):
     return sum(instance.holds_replica for instance in group_of(*objects).instances)
 
@@ -424,6 +442,7 @@ def test_no_annotation_stops_another_group(annotations, text):
 VARIANTS = [
     *(scalable(replicas=count) for count in (1, 2)),
     scalable({}, name="b"),
+    scalable(spec={"paused": True, "template": LARGER}),
     scalable(name="b", spec={"clusterName": "other"}),
     *(machine_set(count, revision) for count in (0, 1) for revision in (1, 2)),
     scalable(name="a-1", kind="MachineSet"),
