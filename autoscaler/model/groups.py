@@ -7,6 +7,8 @@ from autoscaler.model.value import Value
 
 PRICE_ANNOTATION = "nodetide.io/hourly-price"
 PAUSE_ANNOTATION = "nodetide.io/pause"
+UNKNOWN_REVISION = "?"
+"""The `template_revision` of a group whose template cannot be read just now. That is no edit of the group."""
 
 
 class Pause(StrEnum):
@@ -77,10 +79,7 @@ class NodeGroup(Value, frozen=True):
     template: NodeTemplate | None = None
     """What the group declares. Planning corrects it by what the group's nodes turn out to be."""
     template_revision: str = ""
-    """Changes whenever new machines may differ from older ones, even if `template` does not show how.
-
-    A provider that has revisions leaves it empty while it cannot read the template. The last known one then holds.
-    """
+    """Changes whenever new machines may differ from older ones, even if `template` does not show how."""
     price: float | None = None
     """Of one node for an hour."""
     options: GroupOptions = GroupOptions()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from autoscaler.model.groups import Instance, InstanceState, NodeGroup, Pause
+from autoscaler.model.groups import UNKNOWN_REVISION, Instance, InstanceState, NodeGroup, Pause
 from autoscaler.model.health import Problem
 from autoscaler.model.memory import Lesson, Memory
 from autoscaler.model.nodes import Node, NodeTemplate
@@ -66,10 +66,13 @@ class _Assessment:
     def _assess(self, group: NodeGroup, found: Sequence[Host | None], busy_strays: Sequence[Node]) -> GroupState:
         """`found` has the Node of each of the group's instances."""
         settings, now, known = self._settings, self._now, self._scene.recall(group.id)
-        if known.lesson and known.lesson.revision and not group.template_revision:
-            # The provider cannot read the template just now, which is no edit of the group.
-            group = replace(group, template=known.lesson.declared, template_revision=known.lesson.revision)
-        lesson = templates.follow_edits(known.lesson, group, now)
+        lesson = known.lesson
+        # Neither the start nor the end of a provider's outage is an edit of the group.
+        if lesson and lesson.revision == UNKNOWN_REVISION != group.template_revision:
+            lesson = replace(lesson, declared=group.template, revision=group.template_revision)
+        elif lesson and group.template_revision == UNKNOWN_REVISION != lesson.revision:
+            group = replace(group, template=lesson.declared, template_revision=lesson.revision)
+        lesson = templates.follow_edits(lesson, group, now)
         expected = templates.template_of(group, lesson, settings)
         if busy_strays and not all(found):
             group = self._protect_strays(group, found, expected, busy_strays)

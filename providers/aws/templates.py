@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from autoscaler.client.limiter import OVERDUE_AFTER
+from autoscaler.model.groups import UNKNOWN_REVISION
 from autoscaler.model.nodes import ARCH, INSTANCE_TYPE, OS, REGION, ZONE, NodeTemplate, Taint
 from autoscaler.model.units import CPU, MEMORY, PODS, Resources
 from autoscaler.provider import ProviderError, Refused
@@ -38,7 +39,6 @@ _UNKNOWN_MACHINE = NodeTemplate({PODS: KUBELET_MAX_PODS}, {PODS: KUBELET_MAX_POD
 class Prediction:
     template: NodeTemplate | None = None
     revision: str = ""
-    """Empty during an outage, so that planning does not take the missing parts for an edit of the group."""
     faults: Sequence[str] = ()
 
 
@@ -70,7 +70,7 @@ class Templates:
             machine = self._smallest(launchable, managed=EKS_GROUP_TAG in tags)
             revision = launchable.revision
         except ProviderError as error:
-            revision = (launchable.revision or "unreadable") if isinstance(error, Refused) else ""
+            revision = launchable.revision if isinstance(error, Refused) else UNKNOWN_REVISION
             faults.append(f"its instance type is unknown: {error}")
             if isinstance(error, Denied) and not launchable.choices:
                 faults += self._check_permission_for_types()
@@ -87,7 +87,8 @@ class Templates:
                 layers.append(Declared(labels={EKS_GROUP: name}, taints=_registered_taints(launchable)))
             except ProviderError as error:
                 # EKS is there but is throttling or failing. That will pass, and a guess could buy the wrong node.
-                return Prediction(faults=[*faults, f"its EKS labels and taints are unknown: {error}"])
+                faults.append(f"its EKS labels and taints are unknown: {error}")
+                return Prediction(None, UNKNOWN_REVISION, faults)
         template = self._combine(group, machine, layers, _registered_taints(launchable))
         return Prediction(template, revision, faults)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from autoscaler.model.groups import InstanceState
+from autoscaler.model.groups import UNKNOWN_REVISION, InstanceState
 from autoscaler.model.plan import Withdraw
 from tests.world import World
 
@@ -32,14 +32,16 @@ def test_a_held_node_goes_only_if_it_is_unready_and_can_be_replaced(ready, repla
     assert world.groups["a"].target == left
 
 
-def test_a_template_that_cannot_be_read_after_a_restart_is_no_edit():
+@pytest.mark.parametrize("restarted", [True, False])
+def test_a_template_that_cannot_be_read_for_a_while_is_no_edit(restarted):
     world = World()
     world.group("a", cpu=4)
     world.change("a", target=1, template_revision="1")
     world.join("a", age=3600, cpu=3)
     declared, learned = world.groups["a"].template, world.plan().group("a").template
     assert learned.allocatable["cpu"] == 3000
-    world.restart()
-    for template, revision in (None, ""), (declared, "1"):
+    if restarted:
+        world.restart()
+    for template, revision in (None, UNKNOWN_REVISION), (declared, "1"):
         world.change("a", template=template, template_revision=revision)
         assert world.plan().group("a").template.allocatable == learned.allocatable

@@ -1,6 +1,6 @@
 import pytest
 
-from autoscaler.model.groups import GroupOptions, InstanceState, Pause
+from autoscaler.model.groups import UNKNOWN_REVISION, GroupOptions, InstanceState, Pause
 from autoscaler.model.nodes import ARCH, INSTANCE_TYPE, REGION, ZONE, Taint
 from autoscaler.model.units import GIB
 from autoscaler.provider import Unavailable
@@ -281,4 +281,4 @@ def test_the_revision_is_unknown_only_during_an_outage(account, provider, monkey
     account.errors[call] = [error] * 5
     group = listed(provider)[0][name]
     assert group.template
-    assert bool(group.template_revision) is known
+    assert (group.template_revision != UNKNOWN_REVISION) is known
