@@ -64,16 +64,16 @@ class Groups:
 
     def _of_stubs(self) -> Iterator[NodeGroup]:
         for document in self._inputs.stubs:
-            for pool in parse_cloud(document.body, document.place).pools.values():
-                group = pool.group
-                own = [node for node in self._nodes.values() if node.labels.get(GROUP_LABEL) == pool.name]
+            for spec in parse_cloud(document.body, document.place).specs.values():
+                group = spec.group
+                own = [node for node in self._nodes.values() if node.labels.get(GROUP_LABEL) == spec.name]
                 if own:
                     instances = tuple(Instance(node.name, node_name=node.name) for node in own)
                     group = replace(group, target=len(own), instances=instances)
                 elif group.id not in self.saved:
                     # The taint keeps real pods off simulated machines. On paper there is nothing to guard.
-                    taints = tuple(taint for taint in pool.template.taints if taint != SIMULATED_TAINT)
-                    group = replace(group, template=replace(pool.template, taints=taints))
+                    taints = tuple(taint for taint in spec.template.taints if taint != SIMULATED_TAINT)
+                    group = replace(group, template=replace(spec.template, taints=taints))
                 yield group
 
     def _with_nodes(self, group: NodeGroup) -> NodeGroup:

@@ -34,7 +34,7 @@ CHECK_EVERY = 90.0
 RETRY = 2.0
 
 
-class Record(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
+class LockRecord(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     """The annotation's value."""
 
     holder: str = ""
@@ -43,10 +43,10 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     ping: str = ""
 
 
-def record_in(config_map: Json) -> Record | None:
+def record_in(config_map: Json) -> LockRecord | None:
     """None if the annotation is missing or damaged."""
     try:
-        return msgspec.json.decode(config_map["metadata"]["annotations"][ANNOTATION], type=Record)
+        return msgspec.json.decode(config_map["metadata"]["annotations"][ANNOTATION], type=LockRecord)
     except (KeyError, ValueError, RecursionError):
         return None
 
@@ -66,22 +66,22 @@ class ConfigMapLock:
         self._path = resource_path("v1", "configmaps", namespace, name)
         qps = client.limiter.qps
         # An answer is a read and a write, and may have to wait for one more token.
-        self._ours = Record(self.identity, max(ANSWER_WITHIN, 3 / qps if qps > 0 else 0.0))
+        self._ours = LockRecord(self.identity, max(ANSWER_WITHIN, 3 / qps if qps > 0 else 0.0))
         self._gate = client.limiter.gate
         self._gate.close()
         self._config_map: Json = {}
-        self._record = Record()
-        self._watched: Record | None = None
+        self._record = LockRecord()
+        self._watched: LockRecord | None = None
         self._is_current = False
         self._changed_at = self._heard_at = self._pinged_at = -math.inf
-        self._rival = ""
+        self._live_holder = ""
         """The last other holder that has shown itself to be running."""
         self._error = ""
         self._unwritable_since = math.inf
         self._lock = threading.Lock()
         self._wake, self._stopped = threading.Event(), threading.Event()
         kind = Kind("configmaps", namespace=namespace, field_selector=f"metadata.name={name}")
-        self._watch = Watch(client, kind, _Annotated, _Annotated.record, _Alarm(self._on_event))
+        self._watch = Watch(client, kind, _WatchedConfigMap, _WatchedConfigMap.record, _RecordSink(self._on_event))
         self._thread = threading.Thread(target=self._run, name="lock", daemon=True)
 
     @property
@@ -102,8 +102,10 @@ class ConfigMapLock:
     def problem(self) -> Problem | None:
         if self.leading and not self.is_held:
             message = f"the lock cannot be written, so this process only scales up: {self._error}"
-        elif not self.leading and not self._error and self._rival and self._rival == self._record.holder:
-            message = f"{self._rival} is running too, so this process stands by; stop one, or turn leader election on"
+        elif not self.leading and not self._error and self._live_holder and self._live_holder == self._record.holder:
+            message = (
+                f"{self._live_holder} is running too, so this process stands by; stop one, or turn leader election on"
+            )
         else:
             return None
         return Problem("--leader-elect=false", message)
@@ -127,7 +129,7 @@ class ConfigMapLock:
         if self._thread.is_alive():
             self._thread.join(RELEASE_WITHIN)
 
-    def _on_event(self, record: Record | None) -> None:
+    def _on_event(self, record: LockRecord | None) -> None:
         """A watch can be behind our own writes, so it only prompts a read."""
         self._watched = record
         if record != self._record:
@@ -154,7 +156,7 @@ class ConfigMapLock:
             pause = self._step()
         except (RequestError, msgspec.MsgspecError) as error:
             self._is_current = False
-            if self._was_overtaken(error):
+            if self._is_conflict(error):
                 return 0.1
             self._error = str(error)
             return PING_EVERY if self.leading and not self.is_held else RETRY
@@ -175,7 +177,7 @@ class ConfigMapLock:
         if record.ping:
             self._lead(False)
             return answer_due - now
-        if record.holder == self._rival:
+        if record.holder == self._live_holder:
             self._lead(False)
             if now < self._pinged_at + PING_EVERY:
                 return self._pinged_at + PING_EVERY - now
@@ -189,9 +191,9 @@ class ConfigMapLock:
         except RequestError as error:
             if not has_status(error, 404):
                 raise
-            self._take_in({})
+            self._update_from({})
 
-    def _write(self, record: Record, deadline: float = math.inf) -> None:
+    def _write(self, record: LockRecord, deadline: float = math.inf) -> None:
         old = self._config_map or {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": self._name}}
         annotations = old["metadata"].get("annotations", {}) | {ANNOTATION: msgspec.json.encode(record).decode()}
         new = old | {"metadata": old["metadata"] | {"annotations": annotations}}
@@ -199,11 +201,11 @@ class ConfigMapLock:
         try:
             self._send(method, path, new, deadline)
         except RequestError as error:
-            if not self._was_overtaken(error):
+            if not self._is_conflict(error):
                 self._lead_without_lock()
             raise
 
-    def _was_overtaken(self, error: Exception) -> bool:
+    def _is_conflict(self, error: Exception) -> bool:
         """Somebody has changed or deleted the ConfigMap since we read it."""
         return has_status(error, 409) or (bool(self._config_map) and has_status(error, 404))
 
@@ -213,8 +215,8 @@ class ConfigMapLock:
         now, holder = time.monotonic(), self._record.holder
         self._unwritable_since = min(self._unwritable_since, now)
         if now >= self._unwritable_since + PING_EVERY:
-            self._rival = ""  # No ping has gone out for so long that the holder may have died.
-        if not holder or (holder != self._rival and now >= self._unwritable_since + ANSWER_WITHIN):
+            self._live_holder = ""  # No ping has gone out for so long that the holder may have died.
+        if not holder or (holder != self._live_holder and now >= self._unwritable_since + ANSWER_WITHIN):
             self._lead(True)
 
     def _release(self) -> None:
@@ -222,15 +224,15 @@ class ConfigMapLock:
         if self.is_held:
             self._read(deadline)
         if self._config_map and self.is_held:
-            self._write(Record(), deadline)
+            self._write(LockRecord(), deadline)
 
     def _send(self, method: str, path: str, body: Json | None, deadline: float) -> None:
         answer = self._client.request(
             method, path, Priority.LEASE, body, retry=False, deadline=deadline, timeout=ANSWER_WITHIN
         )
-        self._take_in(msgspec.json.decode(answer, type=Json))
+        self._update_from(msgspec.json.decode(answer, type=Json))
 
-    def _take_in(self, config_map: Json) -> None:
+    def _update_from(self, config_map: Json) -> None:
         # Deleting the ConfigMap or the annotation stops nobody, so the last holder still counts.
         before, record = self._record, record_in(config_map) or self._record
         self._config_map, self._record, self._is_current = config_map, record, True
@@ -240,7 +242,7 @@ class ConfigMapLock:
         self._changed_at = self._heard_at
         # It has answered a ping, or has taken the lock from another.
         if before.holder and record.holder not in ("", self.identity) and not record.ping:
-            self._rival = record.holder
+            self._live_holder = record.holder
 
     def _lead(self, leading: bool) -> None:
         with self._lock:
@@ -256,24 +258,24 @@ class _Metadata(msgspec.Struct):
     annotations: dict[str, str] = {}
 
 
-class _Annotated(msgspec.Struct):
+class _WatchedConfigMap(msgspec.Struct):
     metadata: _Metadata
 
-    def record(self) -> Record | None:
+    def record(self) -> LockRecord | None:
         return record_in({"metadata": {"annotations": self.metadata.annotations}})
 
 
-class _Alarm:
+class _RecordSink:
     """A watch's sink that passes on the lock's record, or None where there is none."""
 
-    def __init__(self, ring: Callable[[Record | None], None]) -> None:
-        self._ring = ring
+    def __init__(self, on_record: Callable[[LockRecord | None], None]) -> None:
+        self._on_record = on_record
 
-    def replace(self, items: dict[str, Record | Unreadable]) -> None:
+    def replace(self, items: dict[str, LockRecord | Unreadable]) -> None:
         self.upsert("", next(iter(items.values()), None))
 
-    def upsert(self, key: str, item: Record | Unreadable | None) -> None:
-        self._ring(item if isinstance(item, Record) else None)
+    def upsert(self, key: str, item: LockRecord | Unreadable | None) -> None:
+        self._on_record(item if isinstance(item, LockRecord) else None)
 
     def delete(self, key: str) -> None:
-        self._ring(None)
+        self._on_record(None)

@@ -7,7 +7,7 @@ from autoscaler.provider import Conflict, ProviderError, Refused, Unavailable
 from providers.aws.transport import WRITES
 
 _THROTTLED = {"RequestLimitExceeded", "TooManyRequestsException"}
-_PASSING = {"ScalingActivityInProgress", "ResourceContention", "InvalidNextToken", "RequestTimeout", "RequestExpired"}
+_TRANSIENT = {"ScalingActivityInProgress", "ResourceContention", "InvalidNextToken", "RequestTimeout", "RequestExpired"}
 _STALE_CREDENTIALS = {"ExpiredToken", "ExpiredTokenException"}
 _DENIED = {"AccessDenied", "AccessDeniedException", "UnauthorizedOperation"}
 
@@ -24,21 +24,21 @@ def code_of(error: ClientError) -> str:
     return error.response.get("Error", {}).get("Code", "")
 
 
-def may_pass(error: BaseException | None) -> bool:
+def is_transient(error: BaseException | None) -> bool:
     """Whether the same request may well succeed a moment later."""
     if not isinstance(error, ClientError):
         return isinstance(error, ConnectionError | HTTPClientError)
     status, code = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0), code_of(error)
-    return status >= 500 or status in (408, 429) or "Throttl" in code or code in _THROTTLED | _PASSING
+    return status >= 500 or status in (408, 429) or "Throttl" in code or code in _THROTTLED | _TRANSIENT
 
 
-def sorted_by_remedy(error: ClientError, service: str, call: str) -> ProviderError:
+def to_provider_error(error: ClientError, service: str, call: str) -> ProviderError:
     code, text = code_of(error), error.response.get("Error", {}).get("Message", "")
     # EC2 appends about a thousand characters that differ every time, and that only STS can decode.
     text = text.partition(" Encoded authorization failure message")[0]
     message = f"{error.operation_name}: {code}: {text}"
     # A refusal by STS says nothing about the group or the call that needed the credentials.
-    if may_pass(error) or code in _STALE_CREDENTIALS or botocore.xform_name(error.operation_name) != call:
+    if is_transient(error) or code in _STALE_CREDENTIALS or botocore.xform_name(error.operation_name) != call:
         return Unavailable(message)
     if code in _DENIED:
         return Denied(f"allow {service}:{error.operation_name} in the IAM role's policy ({code}: {text})", code)

@@ -12,17 +12,17 @@ from autoscaler.model.groups import InstanceState, NodeGroup, Pause
 from autoscaler.model.health import Problem
 from autoscaler.polling import Listing, PollingProvider
 from autoscaler.provider import Conflict, ProviderError, Refused
-from providers.aws.groups import LAUNCH_SUSPENDED, PROTECTED, Reading, read_group, tags_of
-from providers.aws.launches import Launches, arriving, ended_at, finished
+from providers.aws.activities import LaunchFailures, ended_at, finished, launching_instances
+from providers.aws.asg import LAUNCH_SUSPENDED, PROTECTED, ParsedGroup, read_group, tags_of
+from providers.aws.group_filter import GroupFilter
+from providers.aws.node_templates import NodeTemplates, PredictedTemplate
 from providers.aws.rebalancing import WOULD_UNBALANCE, removal_order
-from providers.aws.selection import Selection
-from providers.aws.session import Aws, replied_at
-from providers.aws.templates import Prediction, Templates
+from providers.aws.session import AwsClient, replied_at
 
 if TYPE_CHECKING:
     from types_boto3_autoscaling.type_defs import ActivityTypeDef, AutoScalingGroupTypeDef
 
-_ASKED_SINGLY = 5
+_MAX_PER_GROUP_QUERIES = 5
 """Up to this many groups are asked for their activities one by one, since AWS warns that the account's are slow."""
 _ACTIVITY_PAGES = 10
 
@@ -34,47 +34,47 @@ class _WouldUnbalance(Conflict):
 
 
 class AwsProvider(PollingProvider):
-    def __init__(self, aws: Aws, selection: Selection, changed: Callable[[], None], *, busy: float) -> None:
+    def __init__(self, aws: AwsClient, group_filter: GroupFilter, changed: Callable[[], None], *, busy: float) -> None:
         super().__init__("aws", changed, busy=busy)
-        self._aws, self._selection = aws, selection
-        self._templates = Templates(aws, recovered=lambda: self.refresh_within(0))
-        self._launches = Launches()
-        self._predictions: Mapping[str, Prediction] = {}
-        self._readings: dict[str, Reading] = {}
+        self._aws, self._filter = aws, group_filter
+        self._templates = NodeTemplates(aws, recovered=lambda: self.refresh_within(0))
+        self._failures = LaunchFailures()
+        self._predictions: Mapping[str, PredictedTemplate] = {}
+        self._parsed: dict[str, ParsedGroup] = {}
         """The latest of each group. Every write reads its group first."""
 
     def list_groups(self) -> Listing:
         found: dict[str, AutoScalingGroupTypeDef] = {}
-        readings: dict[str, Reading] = {}
+        parsed_groups: dict[str, ParsedGroup] = {}
         problems: list[Problem] = []
-        for query in self._selection.queries():
+        for query in self._filter.queries():
             for name, description, at in self._describe(query, Priority.REFRESH):
                 found[name] = description
                 try:
-                    readings[name] = self._read(description, at)
+                    parsed_groups[name] = self._read(description, at)
                 except Refused as refusal:
                     problems.append(Problem(name, f"not managed: {refusal}"))
                 except KeyError as field:
                     problems.append(Problem(name, f"not managed: AWS's description of it lacks {field}"))
-        self._launches.keep_only(readings.keys())
-        for name in self._readings.copy().keys() - readings.keys():
-            del self._readings[name]
-        problems += (Problem(name, "no such Auto Scaling group") for name in self._selection.named if name not in found)
+        self._failures.keep_only(parsed_groups.keys())
+        for name in self._parsed.copy().keys() - parsed_groups.keys():
+            del self._parsed[name]
+        problems += (Problem(name, "no such Auto Scaling group") for name in self._filter.named if name not in found)
 
         try:
-            self._judge_launches(
-                [name for name, one in readings.items() if len(one.group.counted()) < one.group.target]
+            self._find_failed_launches(
+                [name for name, one in parsed_groups.items() if len(one.group.counted()) < one.group.target]
             )
         except ProviderError as error:
             problems.append(Problem("aws", f"failed launches are noticed only when they time out: {error}"))
-        self._templates.prepare([found[name] for name in readings])
+        self._templates.prepare([found[name] for name in parsed_groups])
         self._predictions = {
-            name: self._templates.predict(found[name], tags_of(found[name]), reading.declared)
-            for name, reading in readings.items()
+            name: self._templates.predict(found[name], tags_of(found[name]), parsed.declared)
+            for name, parsed in parsed_groups.items()
         }
-        for name, reading in readings.items():
-            problems += (Problem(name, fault) for fault in (*reading.faults, *self._predictions[name].faults))
-        return Listing([self._complete(reading) for reading in readings.values()], problems)
+        for name, parsed in parsed_groups.items():
+            problems += (Problem(name, fault) for fault in (*parsed.problems, *self._predictions[name].problems))
+        return Listing([self._complete(parsed) for parsed in parsed_groups.values()], problems)
 
     def read_group(self, group: NodeGroup) -> NodeGroup | None:
         for _, description, at in self._describe({"AutoScalingGroupNames": [group.id]}, Priority.SCALE_UP):
@@ -84,7 +84,7 @@ class AwsProvider(PollingProvider):
     def raise_target(self, group: NodeGroup, target: int) -> None:
         if group.pause == Pause.ALL:
             raise Conflict(f"{group.id} is paused")
-        if not self._readings[group.id].can_launch:
+        if not self._parsed[group.id].can_launch:
             raise Refused(f"{group.id}: {LAUNCH_SUSPENDED.message}", LAUNCH_SUSPENDED.code)
         self._set_desired(group, target, Priority.SCALE_UP)
 
@@ -117,7 +117,7 @@ class AwsProvider(PollingProvider):
     def end_instances(self, group: NodeGroup, instances: Set[str]) -> None:
         # Protection may have been set, or the zones may have changed, while the nodes were being drained.
         protected = {one.id for one in group.instances if one.removal_hold == PROTECTED} & instances
-        zones = self._readings[group.id].balanced_zones or {}
+        zones = self._parsed[group.id].balanced_zones or {}
         order = removal_order({one: zones[one] for one in group.counted() & zones.keys()}, instances - protected)
         for instance in order:
             self._terminate(instance, lower_target=True)
@@ -133,7 +133,7 @@ class AwsProvider(PollingProvider):
     def _unlisted_launches(self, group: NodeGroup, target: int) -> Set[str]:
         """The instances that are being launched but are not listed yet, if they would take the group over `target`."""
         try:
-            unseen = arriving(self._activities(Priority.ACTION, AutoScalingGroupName=group.id))
+            unseen = launching_instances(self._activities(Priority.ACTION, AutoScalingGroupName=group.id))
         except Refused:
             return set()  # The listing reports the missing permission, and a dead request must still be given up.
         unseen -= {instance.id for instance in group.instances}
@@ -157,20 +157,20 @@ class AwsProvider(PollingProvider):
     ) -> Iterator[tuple[str, "AutoScalingGroupTypeDef", datetime]]:
         for page in self._aws.pages("autoscaling", "describe_auto_scaling_groups", priority, **query):
             for description in page["AutoScalingGroups"]:
-                if self._selection.includes(name := description["AutoScalingGroupName"], tags_of(description)):
+                if self._filter.includes(name := description["AutoScalingGroupName"], tags_of(description)):
                     yield name, description, replied_at(page)
 
-    def _read(self, description: "AutoScalingGroupTypeDef", at: datetime) -> Reading:
+    def _read(self, description: "AutoScalingGroupTypeDef", at: datetime) -> ParsedGroup:
         name = description["AutoScalingGroupName"]
-        reading = read_group(description, self._selection.named.get(name))
-        self._launches.observe(name, reading.group.target, len(reading.group.counted()), at)
-        self._readings[name] = reading
-        return reading
+        parsed = read_group(description, self._filter.named.get(name))
+        self._failures.observe(name, parsed.group.target, len(parsed.group.counted()), at)
+        self._parsed[name] = parsed
+        return parsed
 
-    def _complete(self, reading: Reading) -> NodeGroup:
-        group = reading.group
-        prediction = self._predictions.get(group.id, Prediction())
-        failure = self._launches.failure(group.id) if reading.can_launch else LAUNCH_SUSPENDED
+    def _complete(self, parsed: ParsedGroup) -> NodeGroup:
+        group = parsed.group
+        prediction = self._predictions.get(group.id, PredictedTemplate())
+        failure = self._failures.failure(group.id) if parsed.can_launch else LAUNCH_SUSPENDED
         return replace(
             group,
             template=prediction.template,
@@ -178,13 +178,13 @@ class AwsProvider(PollingProvider):
             launch_failure=failure if len(group.counted()) < group.target else None,
         )
 
-    def _judge_launches(self, short: Sequence[str]) -> None:
-        if len(short) <= _ASKED_SINGLY:
+    def _find_failed_launches(self, short: Sequence[str]) -> None:
+        if len(short) <= _MAX_PER_GROUP_QUERIES:
             activities = [one for name in short for one in self._activities(AutoScalingGroupName=name)]
         else:
-            activities = list(self._activities(since=min(map(self._launches.since, short))))
+            activities = list(self._activities(since=min(map(self._failures.since, short))))
         for name in short:
-            self._launches.judge(name, (one for one in activities if one["AutoScalingGroupName"] == name))
+            self._failures.record_activities(name, (one for one in activities if one["AutoScalingGroupName"] == name))
 
     def _activities(
         self, priority: Priority = Priority.REFRESH, since: datetime | None = None, **query: str

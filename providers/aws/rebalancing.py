@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Mapping, Set
 from typing import TYPE_CHECKING
 
-from providers.aws.templates import EKS_GROUP_TAG
+from providers.aws.node_templates import EKS_GROUP_TAG
 
 if TYPE_CHECKING:
     from types_boto3_autoscaling.type_defs import AutoScalingGroupTypeDef

@@ -18,10 +18,10 @@ from autoscaler.client.errors import NotSent
 from autoscaler.client.limiter import Limiter, Priority
 from autoscaler.client.usage import NO_ANSWER
 from autoscaler.provider import BadConfig, Unavailable
-from providers.aws.durations import request_durations, timed
 from providers.aws.endpoints import Endpoint
-from providers.aws.errors import NoAnswer, may_pass, sorted_by_remedy
-from providers.aws.transport import send_through, urgency
+from providers.aws.errors import NoAnswer, is_transient, to_provider_error
+from providers.aws.request_metrics import request_durations, timed
+from providers.aws.transport import request_priority, send_through
 
 Service = Literal["autoscaling", "ec2", "eks"]
 Reply = Mapping[str, Any]
@@ -29,7 +29,7 @@ Reply = Mapping[str, Any]
 ATTEMPTS = 3
 
 
-class Aws:
+class AwsClient:
     """Thread-safe. Making one sends nothing. Calls raise `ProviderError`."""
 
     def __init__(self, limiter: Limiter, endpoints: Mapping[tuple[str, str], Endpoint]) -> None:
@@ -47,7 +47,7 @@ class Aws:
             raise BadConfig(f"aws: {error}") from error
         self._durations = request_durations(limiter.registry)
         self._clients: dict[Service, Any] = {}
-        self._making = threading.Lock()
+        self._clients_lock = threading.Lock()
         self._closed = False
 
     @property
@@ -59,7 +59,7 @@ class Aws:
             self._limiter.usage.retried(urlsplit(self._clients[service].meta.endpoint_url).netloc, "POST", NO_ANSWER)
 
         return tenacity.Retrying(
-            retry=tenacity.retry_if_exception(lambda error: service in self._clients and may_pass(error.__cause__)),
+            retry=tenacity.retry_if_exception(lambda error: service in self._clients and is_transient(error.__cause__)),
             wait=tenacity.wait_random_exponential(multiplier=0.5, max=4),
             stop=tenacity.stop_after_attempt(ATTEMPTS),
             before_sleep=note_retry,
@@ -88,21 +88,21 @@ class Aws:
     def _call(self, service: Service, call: str, priority: Priority, arguments: Mapping[str, Any]) -> Reply:
         if self._closed:
             raise Unavailable("the provider is closed")
-        urgency.set(priority)
+        request_priority.set(priority)
         try:
             client = self._client(service)
             with timed(self._durations, client.meta.method_to_api_mapping[call]):
                 reply: Reply = getattr(client, call)(**arguments)
             return reply
         except ClientError as error:
-            raise sorted_by_remedy(error, service, call) from error
+            raise to_provider_error(error, service, call) from error
         except (ConnectionError, HTTPClientError) as error:
             raise NoAnswer(str(error)) from error
         except (BotoCoreError, NotSent) as error:
             raise Unavailable(str(error)) from error
 
     def _client(self, service: Service) -> Any:
-        with self._making:
+        with self._clients_lock:
             if service not in self._clients:
                 # A client that is made without credentials never looks for them again.
                 if self._session.get_credentials() is None:

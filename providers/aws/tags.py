@@ -13,7 +13,7 @@ EKS_EFFECTS = {"NO_SCHEDULE": "NoSchedule", "NO_EXECUTE": "NoExecute", "PREFER_N
 
 
 @dataclass
-class Declared:
+class Declaration:
     labels: dict[str, str] = field(default_factory=dict)
     taints: list[Taint] = field(default_factory=list)
     taints_without_effect: dict[str, str] = field(default_factory=dict)
@@ -22,14 +22,14 @@ class Declared:
     options: dict[str, Any] = field(default_factory=dict)
     """By field of `GroupOptions`."""
     price: float | None = None
-    faults: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
     """One for each tag that could not be read."""
-    template_in_doubt: bool = False
-    options_in_doubt: bool = False
+    template_unreadable: bool = False
+    options_unreadable: bool = False
 
 
-def read_tags(tags: Mapping[str, str]) -> Declared:
-    declared = Declared(labels={key.removeprefix("eks:"): tags[key] for key in tags if key.startswith("eks:")})
+def read_tags(tags: Mapping[str, str]) -> Declaration:
+    declared = Declaration(labels={key.removeprefix("eks:"): tags[key] for key in tags if key.startswith("eks:")})
     for key, text in sorted(tags.items()):
         kind, _, name = key.removeprefix(_TEMPLATE).partition("/") if key.startswith(_TEMPLATE) else ("", "", "")
         text = text.strip()
@@ -45,13 +45,13 @@ def read_tags(tags: Mapping[str, str]) -> Declared:
             elif kind == "autoscaling-options":
                 declared.options.update(_option(name, text))
         except ValueError as error:
-            declared.faults.append(f"tag {key}: {error}")
-            declared.template_in_doubt |= kind in ("taint", "resources")
-            declared.options_in_doubt |= kind == "autoscaling-options"
+            declared.problems.append(f"tag {key}: {error}")
+            declared.template_unreadable |= kind in ("taint", "resources")
+            declared.options_unreadable |= kind == "autoscaling-options"
     return declared
 
 
-def _add_taint(declared: Declared, key: str, text: str) -> None:
+def _add_taint(declared: Declaration, key: str, text: str) -> None:
     value, colon, effect = text.rpartition(":")
     # Tags that Terraform copies from a managed node group spell the effect as EKS does.
     effect = EKS_EFFECTS.get(effect, effect)
@@ -63,13 +63,13 @@ def _add_taint(declared: Declared, key: str, text: str) -> None:
         raise ValueError(f"{text!r} is not VALUE:EFFECT, with one of {', '.join(TAINT_EFFECTS)}")
 
 
-def _switch(text: str) -> bool:
+def _boolean(text: str) -> bool:
     if text.lower() not in ("true", "t", "1", "false", "f", "0"):
         raise ValueError(f"{text!r} is neither true nor false")
     return text.lower() in ("true", "t", "1")
 
 
-_OPTIONS: dict[str, Callable[[str], float | bool]] = {**OPTIONS, "ignore_daemonsets_utilization": _switch}
+_OPTIONS: dict[str, Callable[[str], float | bool]] = {**OPTIONS, "ignore_daemonsets_utilization": _boolean}
 
 
 def _option(name: str, text: str) -> dict[str, float | bool]:

@@ -23,7 +23,7 @@ _TIMEOUT = 5, 30
 """Seconds to connect, and of silence."""
 
 # botocore passes nothing of a caller's to its hooks, and a credential call inherits the urgency of whoever needs it.
-urgency = ContextVar("urgency", default=Priority.REFRESH)
+request_priority = ContextVar("urgency", default=Priority.REFRESH)
 
 
 def send_through(limiter: Limiter, session: Session) -> None:
@@ -31,8 +31,8 @@ def send_through(limiter: Limiter, session: Session) -> None:
     if named and not os.path.isfile(named):
         raise BadConfig(f"aws: the CA bundle {named!r}, from AWS_CA_BUNDLE or the profile, is not a file")
     # Left alone, botocore trusts only the certificates that ship with it, and not a bundle mounted into the pod.
-    wire = _Wire(limiter, named or ssl.get_default_verify_paths().cafile)
-    session.register("before-send", wire.send)  # type: ignore[arg-type]
+    sender = _Sender(limiter, named or ssl.get_default_verify_paths().cafile)
+    session.register("before-send", sender.send)  # type: ignore[arg-type]
 
 
 def _proxies(url: str) -> dict[str, str]:
@@ -45,7 +45,7 @@ def _proxies(url: str) -> dict[str, str]:
     return {urlsplit(url).scheme: proxy} if proxy else {}
 
 
-class _Wire:
+class _Sender:
     """Sends in botocore's place."""
 
     def __init__(self, limiter: Limiter, ca_bundle: str | None) -> None:
@@ -62,7 +62,7 @@ class _Wire:
                 max_pool_connections=sum(SLOTS.values()),
             )
         write = event_name.endswith(WRITES)
-        with self._limiter.request(Destination(host), request.method, urgency.get(), write=write) as ticket:
+        with self._limiter.request(Destination(host), request.method, request_priority.get(), write=write) as ticket:
             response: AWSResponse = self._pools[host].send(request)
             ticket.answered(response.status_code)
             return response

@@ -44,7 +44,7 @@ class Image(Enum):
 
 
 @dataclass
-class Bootstrap:
+class UserData:
     """What the user data sets. Amounts are the quantities as written, by resource or by eviction signal."""
 
     image: Image = Image.UNKNOWN
@@ -61,20 +61,20 @@ class Bootstrap:
     """How the instance store is set up. With raid0 or raid10, it holds the pods' files."""
 
 
-def read_user_data(encoded: str) -> Bootstrap:
+def read_user_data(encoded: str) -> UserData:
     """Never raises: user data that makes no sense sets nothing."""
     text = _decode(encoded)
     if not text.strip():
-        return Bootstrap()
+        return UserData()
     with suppress(ValueError, RecursionError):
         if settings := _table(tomllib.loads(text), "settings"):
             return _read_bottlerocket(settings)
     parts = _parts(text)
     script = _COMMENT.sub("", "\n".join(parts))
     if "<powershell>" in script.lower():
-        found = Bootstrap(Image.WINDOWS)
+        found = UserData(Image.WINDOWS)
     else:
-        found = Bootstrap(Image.EKS_LINUX if _EKS_SCRIPT.search(script) else Image.OTHER)
+        found = UserData(Image.EKS_LINUX if _EKS_SCRIPT.search(script) else Image.OTHER)
     # Flags win over the kubelet's configuration file, so they are read last.
     for part in parts:
         for document in _yaml(part):
@@ -102,8 +102,8 @@ def _parts(text: str) -> list[str]:
     return [text]
 
 
-def _read_bottlerocket(all_settings: Mapping[str, Any]) -> Bootstrap:
-    found, settings = Bootstrap(Image.BOTTLEROCKET), _table(all_settings, "kubernetes")
+def _read_bottlerocket(all_settings: Mapping[str, Any]) -> UserData:
+    found, settings = UserData(Image.BOTTLEROCKET), _table(all_settings, "kubernetes")
     if _table(settings, "eviction-hard"):
         found.eviction_hard = dict(_NO_EVICTION)
     _read_amounts(found, settings, "max-pods", "kube-reserved", "system-reserved", "eviction-hard")
@@ -127,7 +127,7 @@ def _count_cpus(cpu_list: str) -> int:
     return sum(max(0, int(last or first) - int(first) + 1) for first, last in ranges)
 
 
-def _read_document(found: Bootstrap, document: Any) -> None:
+def _read_document(found: UserData, document: Any) -> None:
     """Reads a `NodeConfig`, or the cloud-config in which eksctl writes out `kubeletExtraConfig`."""
     configs = [_table(document, "spec", "kubelet", "config")]
     files = _table(document).get("write_files")
@@ -143,7 +143,7 @@ def _read_document(found: Bootstrap, document: Any) -> None:
 
 
 def _read_amounts(
-    found: Bootstrap, settings: Mapping[str, Any], pods: str, kube: str, system: str, eviction: str
+    found: UserData, settings: Mapping[str, Any], pods: str, kube: str, system: str, eviction: str
 ) -> None:
     """The last four arguments are the names that this format gives the settings."""
     _set_max_pods(found, str(settings.get(pods, "")))
@@ -151,7 +151,7 @@ def _read_amounts(
         amounts.update((key, str(value)) for key, value in _table(settings, name).items())
 
 
-def _read_flags(found: Bootstrap, script: str) -> None:
+def _read_flags(found: UserData, script: str) -> None:
     # eksctl passes these three to its own script as variables.
     for value in _values(script, "--max-pods|MAX_PODS"):
         _set_max_pods(found, value)
@@ -194,17 +194,17 @@ def _values(script: str, names: str) -> Iterator[str]:
         yield from (value + "$" if continuation else value).split(",")
 
 
-def _set_max_pods(found: Bootstrap, text: str) -> None:
+def _set_max_pods(found: UserData, text: str) -> None:
     if re.fullmatch(r"[1-9][0-9]{0,5}", text):
         found.max_pods = int(text)
 
 
-def _add_label(found: Bootstrap, key: str, value: str) -> None:
+def _add_label(found: UserData, key: str, value: str) -> None:
     if _LABEL_KEY.fullmatch(key) and _LABEL_VALUE.fullmatch(value):
         found.labels[key] = value
 
 
-def _add_taint(found: Bootstrap, text: str) -> None:
+def _add_taint(found: UserData, text: str) -> None:
     if taint := _TAINT.fullmatch(text):
         found.taints.append(Taint(taint[1], taint[2] or "", taint[3]))
 

@@ -12,7 +12,7 @@ from autoscaler.client.limiter import Destination, Limiter, Priority
 from autoscaler.provider import BadConfig, Refused, Unavailable
 from autoscaler.state.doubts import NoVerdict
 from providers.externalgrpc import externalgrpc_pb2 as wire
-from providers.externalgrpc.config import Config
+from providers.externalgrpc.config import GrpcConfig
 
 M = TypeVar("M", bound=Message)
 
@@ -41,12 +41,12 @@ class Unimplemented(Refused):
     pass
 
 
-class Client:
+class GrpcClient:
     """Thread-safe. Making one sends nothing. Calls raise `Unavailable` or `Refused`."""
 
-    def __init__(self, config: Config, limiter: Limiter) -> None:
+    def __init__(self, config: GrpcConfig, limiter: Limiter) -> None:
         self._config, self._limiter = config, limiter
-        self._guard = threading.Lock()
+        self._lock = threading.Lock()
         try:
             self._proxy = config.proxy
         except ValueError as error:
@@ -58,7 +58,7 @@ class Client:
     def call(self, method: str, request: Message, reply: type[M], priority: Priority, *, write: bool = False) -> M:
         try:
             with self._limiter.request(Destination(self._config.address), "POST", priority, write=write) as ticket:
-                with self._guard:
+                with self._lock:
                     if self._closed:
                         raise NotSent("the provider is closed")
                     path = f"/{_SERVICE.full_name}/{_SERVICE.methods_by_name[method].name}"
@@ -71,17 +71,17 @@ class Client:
         except grpc.FutureCancelledError as error:
             raise NoVerdict(f"{method}: cancelled") from error
         except grpc.RpcError as error:
-            raise self._sorted_by_remedy(method, error.code(), error.details() or "") from error
+            raise self._to_provider_error(method, error.code(), error.details() or "") from error
 
     def close(self) -> None:
-        with self._guard:
+        with self._lock:
             self._closed = True
             self._channel.close()
 
-    def _sorted_by_remedy(self, method: str, code: grpc.StatusCode, details: str) -> Refused | Unavailable:
+    def _to_provider_error(self, method: str, code: grpc.StatusCode, details: str) -> Refused | Unavailable:
         message = f"{method}: {code.name}: {' '.join(details.split())[:500]}"
         if code == grpc.StatusCode.UNAVAILABLE:
-            self._follow_rotation()
+            self._reload_certificates()
         if code in _NO_VERDICT:
             return NoVerdict(message)
         # Before 1.29 the contract had no status for it, and upstream's server sends its error's text.
@@ -89,9 +89,9 @@ class Client:
             return Unimplemented(message)
         return Refused(message) if code == grpc.StatusCode.UNKNOWN else Refused(message, code.name)
 
-    def _follow_rotation(self) -> None:
+    def _reload_certificates(self) -> None:
         """A connection outlives its certificates, so new ones matter only once it cannot be made again."""
-        with self._guard, suppress(OSError):
+        with self._lock, suppress(OSError):
             if not self._closed and (certificates := self._config.certificates()) != self._certificates:
                 self._certificates = certificates
                 self._channel.close()

@@ -14,7 +14,7 @@ from autoscaler.provider import BadConfig
 _ADDRESS = re.compile(r"(?:dns:///)?(?:\[[0-9A-Fa-f:.]+(?:%[\w.-]+)?\]|[\w.-]*):([0-9]{1,5})|unix:.+", re.ASCII)
 
 
-class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class GrpcConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """An unknown key is refused, because a mistyped `cert` would otherwise turn encryption off."""
 
     address: str
@@ -44,11 +44,11 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return tuple(Path(path).read_bytes() for path in (self.cacert, self.key, self.cert) if self.cert)
 
 
-def read_config(path: str) -> Config:
+def read_config(path: str) -> GrpcConfig:
     if not path:
         raise BadConfig("externalgrpc needs --cloud-config, a YAML file with the server's address")
     try:
-        config = load(path, Config)
+        config = load(path, GrpcConfig)
     except BadFile as error:
         raise BadConfig(str(error)) from error
     try:
@@ -58,7 +58,7 @@ def read_config(path: str) -> Config:
     return config
 
 
-def _check(config: Config) -> None:
+def _check(config: GrpcConfig) -> None:
     address = _ADDRESS.fullmatch(config.address)
     if not address or not 0 < int(address[1] or 1) <= 65535:
         raise ValueError(f"address: {config.address!r} is not HOST:PORT")
@@ -71,7 +71,7 @@ def _check(config: Config) -> None:
         _check_certificates(config)
 
 
-def _check_certificates(config: Config) -> None:
+def _check_certificates(config: GrpcConfig) -> None:
     """gRPC takes any bytes, and then fails every call without saying why."""
     if not (config.key and config.cacert):
         raise ValueError("cert needs key and cacert as well")

@@ -15,30 +15,30 @@ from autoscaler.polling import IDLE, Listing, PollingProvider, busy_pace, in_mot
 from autoscaler.provider import ProviderContext, ProviderError, Refused, Unavailable
 from autoscaler.state.doubts import Doubts, NoVerdict
 from providers.externalgrpc import externalgrpc_pb2 as wire
-from providers.externalgrpc.client import Client, Unimplemented
-from providers.externalgrpc.config import Config
+from providers.externalgrpc.client import GrpcClient, Unimplemented
+from providers.externalgrpc.config import GrpcConfig
+from providers.externalgrpc.group_details import GroupDetails, read_details
 from providers.externalgrpc.messages import default_options, instance_of
-from providers.externalgrpc.nodes import NodeDirectory
-from providers.externalgrpc.traits import Traits, read_traits
+from providers.externalgrpc.node_references import NodeDirectory
 
-SETTLING = 12
+WRITE_HOLD_TIMEOUTS = 12
 """For this many time-outs, a write that got no verdict is taken to be still running on the server."""
 ID_REUSED_AFTER = 3600.0
 """Seconds after which a deleted id that is still listed, and that the target has a place for, is a live machine."""
-_SILENT_GROUPS = 3
+_MAX_UNANSWERED_GROUPS = 3
 """When this many groups in a row get no answer, the fault is the server's and the listing ends."""
 
 
 class GrpcProvider(PollingProvider):
-    def __init__(self, config: Config, context: ProviderContext) -> None:
+    def __init__(self, config: GrpcConfig, context: ProviderContext) -> None:
         super().__init__("externalgrpc", context.changed, busy=busy_pace(context.settings.scan_interval))
         self.doubts = Doubts()
         self._config = config
-        self._client = Client(config, context.limiter)
+        self._client = GrpcClient(config, context.limiter)
         self._nodes = NodeDirectory(context.workload)
         self._defaults = default_options(context.settings)
         self._gpu_label: str | None = None
-        self._traits: dict[str, Traits] = {}
+        self._details: dict[str, GroupDetails] = {}
         self._last: dict[str, NodeGroup] = {}
         self._to_reread: set[str] = set()
         self._all_read_at = -IDLE
@@ -49,23 +49,23 @@ class GrpcProvider(PollingProvider):
         if self._gpu_label is None:
             self._gpu_label = self._read_gpu_label()
         # A group costs two calls. So the listings that come early, for the sake of a few groups, read only those.
-        moving = self._to_reread | {name for name, group in self._last.items() if in_motion(group)}
-        self._to_reread -= moving
+        changing = self._to_reread | {name for name, group in self._last.items() if in_motion(group)}
+        self._to_reread -= changing
         doubts = {name: doubt for name, doubt in self.doubts.current().items() if name in listed}
-        moving |= doubts.keys()
+        changing |= doubts.keys()
         if any(doubt.is_open or doubt.lost for doubt in doubts.values()):
             self.refresh_within(self._busy)
-        whole = not moving or began - self._all_read_at >= IDLE
+        read_all = not changing or began - self._all_read_at >= IDLE
         # A group that could not be read is paused, and so is tried again.
-        resting = {name for name, group in self._last.items() if not (whole or name in moving or group.pause)}
+        unchanged = {name for name, group in self._last.items() if not (read_all or name in changing or group.pause)}
         try:
-            listing = self._read_all(listed, resting)
+            listing = self._read_all(listed, unchanged)
         except ProviderError:
-            self._to_reread |= moving
+            self._to_reread |= changing
             raise
         self._last = {group.id: group for group in listing.groups}
-        self._traits = {name: self._traits[name] for name in self._last}
-        if whole:
+        self._details = {name: self._details[name] for name in self._last}
+        if read_all:
             self._all_read_at = began
         else:
             self.refresh_within(self._all_read_at + IDLE - time.monotonic())
@@ -105,7 +105,9 @@ class GrpcProvider(PollingProvider):
         self, group: NodeGroup, target: int, deleting: Set[str] = frozenset()
     ) -> AbstractContextManager[None]:
         # An unchanged target does not show that a call failed: a server need not stop at our deadline.
-        return self.doubts.resizing(group.id, group.target, target, SETTLING * self._config.timeout, deleting)
+        return self.doubts.resizing(
+            group.id, group.target, target, WRITE_HOLD_TIMEOUTS * self._config.timeout, deleting
+        )
 
     @contextmanager
     def _checking_refusal(self, group: NodeGroup, priority: Priority) -> Iterator[None]:
@@ -133,22 +135,22 @@ class GrpcProvider(PollingProvider):
         reply = self._client.call("NodeGroups", wire.Empty(), wire.NodeGroupsResponse, priority)
         return {group.id: group for group in reply.groups}
 
-    def _read_all(self, listed: Mapping[str, wire.Group], resting: Set[str]) -> Listing:
+    def _read_all(self, listed: Mapping[str, wire.Group], unchanged: Set[str]) -> Listing:
         groups: list[NodeGroup] = []
         problems = list(self._config_problems())
         failed = silent = 0
         for name, bounds in listed.items():
             try:
-                group = self._last[name] if name in resting else self._read(bounds, Priority.REFRESH)
-                traits = self._traits.get(name)
-                if not traits or traits.expired:
-                    traits = self._traits[name] = read_traits(self._client, name, self._defaults, traits)
+                group = self._last[name] if name in unchanged else self._read(bounds, Priority.REFRESH)
+                details = self._details.get(name)
+                if not details or details.expired:
+                    details = self._details[name] = read_details(self._client, name, self._defaults, details)
                 groups.append(self._complete(group, bounds))
-                problems += (Problem(name, fault) for fault in traits.faults)
+                problems += (Problem(name, fault) for fault in details.problems)
                 silent = 0
             except ProviderError as error:
                 failed, silent = failed + 1, silent + isinstance(error, Unavailable)
-                if silent >= _SILENT_GROUPS or failed == len(listed):
+                if silent >= _MAX_UNANSWERED_GROUPS or failed == len(listed):
                     raise
                 problems.append(Problem(name, f"it is left alone until it can be read: {error}"))
                 if name in self._last:
@@ -185,16 +187,16 @@ class GrpcProvider(PollingProvider):
         )
 
     def _complete(self, group: NodeGroup, bounds: wire.Group) -> NodeGroup:
-        traits = self._traits.get(group.id) or Traits()
+        details = self._details.get(group.id) or GroupDetails()
         return replace(
             group,
             min=bounds.min_size,
             max=bounds.max_size,
-            template=traits.template,
-            price=traits.price,
-            options=traits.options,
-            pause=traits.pause,
-            removal_hold=traits.removal_hold,
+            template=details.template,
+            price=details.price,
+            options=details.options,
+            pause=details.pause,
+            removal_hold=details.removal_hold,
             gpu_label=self._gpu_label or "",
         )
 

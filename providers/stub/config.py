@@ -14,8 +14,8 @@ from autoscaler import files
 from autoscaler.model.groups import GroupOptions, NodeGroup, Pause
 from autoscaler.model.nodes import ARCH, HOSTNAME, INSTANCE_TYPE, OS, REGION, TAINT_EFFECTS, ZONE, NodeTemplate, Taint
 from autoscaler.model.units import CPU, GPU_RESOURCES, MEMORY, PODS, Resources
+from providers.stub.file_format import MAX_MACHINES, CloudSection, GroupSection, Section
 from providers.stub.flavours import FLAVOURS, Delays, Flavour
-from providers.stub.schema import MOST_MACHINES, CloudSection, GroupSection, Section
 from providers.values import duration, quantity
 
 SIMULATED = "nodetide.io/simulated"
@@ -32,7 +32,7 @@ _NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,43}[a-z0-9])?")
 
 
 @dataclass(frozen=True)
-class Pool:
+class GroupSpec:
     """One simulated group: what the service sees of it at first, and how its machines behave."""
 
     name: str
@@ -50,7 +50,7 @@ class Pool:
 class Cloud:
     flavour: Flavour
     delays: Delays
-    pools: Mapping[str, Pool]
+    specs: Mapping[str, GroupSpec]
     """By name."""
     quota: Resources
     allow_real_nodes: bool
@@ -87,22 +87,22 @@ def _cloud(file: CloudSection) -> Cloud:
     flavour = FLAVOURS[file.flavour]
     with _at("delays"):
         delays = dataclasses.replace(flavour.delays, **_given(file.delays))
-    pools: dict[str, Pool] = {}
+    specs: dict[str, GroupSpec] = {}
     for section in file.groups:
         with _at(f"group {section.name!r}"):
-            if section.name in pools:
+            if section.name in specs:
                 raise ValueError("the name is given twice")
-            pools[section.name] = _pool(section, flavour, delays)
-    if sum(pool.group.target for pool in pools.values()) > MOST_MACHINES:
-        raise ValueError(f"the groups begin with more than {MOST_MACHINES} machines")
+            specs[section.name] = _group_spec(section, flavour, delays)
+    if sum(spec.group.target for spec in specs.values()) > MAX_MACHINES:
+        raise ValueError(f"the groups begin with more than {MAX_MACHINES} machines")
     with _at("quota"):
         quota = _amounts(file.quota)
-        if unknown := quota.keys() - {name for pool in pools.values() for name in pool.template.capacity}:
+        if unknown := quota.keys() - {name for spec in specs.values() for name in spec.template.capacity}:
             raise ValueError(f"no group has the resource {min(unknown)!r}")
-    return Cloud(flavour, delays, pools, quota, file.allow_real_nodes)
+    return Cloud(flavour, delays, specs, quota, file.allow_real_nodes)
 
 
-def _pool(section: GroupSection, flavour: Flavour, delays: Delays) -> Pool:
+def _group_spec(section: GroupSection, flavour: Flavour, delays: Delays) -> GroupSpec:
     if not _NAME.fullmatch(section.name):
         raise ValueError("a name has at most 45 lower-case letters, digits and inner dashes")
     if section.min > section.max:
@@ -126,7 +126,7 @@ def _pool(section: GroupSection, flavour: Flavour, delays: Delays) -> Pool:
         gpu_label=flavour.gpu_label,
         identity_labels=(GROUP_LABEL, *flavour.identity_labels),
     )
-    return Pool(
+    return GroupSpec(
         name=section.name,
         zone=zone,
         group=group,

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 
-class Signal(Enum):
+class FailureMode(Enum):
     GAP = auto()
     """The target rises, no instance comes, and the group reports why. It tries again by itself."""
     FAILED_INSTANCE = auto()
@@ -20,7 +20,7 @@ class Signal(Enum):
 @dataclass(frozen=True)
 class Shortage:
     code: str
-    signal: Signal
+    mode: FailureMode
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,8 @@ FLAVOURS = {
         zone="simulated-a",
         region=_UP_TO_LAST_DASH,
         gpu_label="nodetide.io/accelerator",
-        stock_out=Shortage("OutOfStock", Signal.GAP),
-        over_quota=Shortage("QuotaExceeded", Signal.GAP),
+        stock_out=Shortage("OutOfStock", FailureMode.GAP),
+        over_quota=Shortage("QuotaExceeded", FailureMode.GAP),
         delays=Delays(call=0, boot=3, failure=1, shutdown=1),
     ),
     "aws": Flavour(
@@ -68,8 +68,8 @@ FLAVOURS = {
         zone="us-east-1a",
         region=r"(.+)[a-z]",
         gpu_label="k8s.amazonaws.com/accelerator",
-        stock_out=Shortage("InsufficientInstanceCapacity", Signal.GAP),
-        over_quota=Shortage("VcpuLimitExceeded", Signal.GAP),
+        stock_out=Shortage("InsufficientInstanceCapacity", FailureMode.GAP),
+        over_quota=Shortage("VcpuLimitExceeded", FailureMode.GAP),
         delays=Delays(call=0.2, boot=60, failure=10, shutdown=30),
         identity_labels={"eks.amazonaws.com/nodegroup": "{name}", "topology.ebs.csi.aws.com/zone": "{zone}"},
     ),
@@ -79,8 +79,8 @@ FLAVOURS = {
         zone="us-central1-a",
         region=_UP_TO_LAST_DASH,
         gpu_label="cloud.google.com/gke-accelerator",
-        stock_out=Shortage("ZONE_RESOURCE_POOL_EXHAUSTED", Signal.FAILED_INSTANCE),
-        over_quota=Shortage("QUOTA_EXCEEDED", Signal.FAILED_INSTANCE),
+        stock_out=Shortage("ZONE_RESOURCE_POOL_EXHAUSTED", FailureMode.FAILED_INSTANCE),
+        over_quota=Shortage("QUOTA_EXCEEDED", FailureMode.FAILED_INSTANCE),
         delays=Delays(call=1, boot=45, failure=15, shutdown=45),
         identity_labels={"cloud.google.com/gke-nodepool": "{name}", "topology.gke.io/zone": "{zone}"},
     ),
@@ -91,8 +91,8 @@ FLAVOURS = {
         zone="eastus-1",
         region=_UP_TO_LAST_DASH,
         gpu_label="kubernetes.azure.com/accelerator",
-        stock_out=Shortage("ZonalAllocationFailed", Signal.FAILED_INSTANCE),
-        over_quota=Shortage("OperationNotAllowed", Signal.REJECTION),
+        stock_out=Shortage("ZonalAllocationFailed", FailureMode.FAILED_INSTANCE),
+        over_quota=Shortage("OperationNotAllowed", FailureMode.REJECTION),
         delays=Delays(call=1, boot=90, failure=30, shutdown=60),
         identity_labels={
             "agentpool": "{name}",

@@ -10,11 +10,11 @@ from autoscaler.client.limiter import Priority
 from autoscaler.model.groups import NodeGroup
 from autoscaler.polling import Listing, PollingProvider
 from autoscaler.provider import Conflict, ProviderContext, Refused, Unavailable
+from providers.stub.cloud_state import CloudState, end, resize, view
 from providers.stub.config import Cloud
-from providers.stub.fleet import Fleet
-from providers.stub.ledger import Ledger, end, resize, view
-from providers.stub.nodes import Nodes
-from providers.stub.store import Store
+from providers.stub.node_client import NodeClient
+from providers.stub.node_simulator import NodeSimulator
+from providers.stub.state_configmap import StateConfigMap
 
 
 class StubProvider(PollingProvider):
@@ -22,73 +22,75 @@ class StubProvider(PollingProvider):
         super().__init__("simulated cloud", context.changed)
         client, namespace = context.workload.for_provider(), context.settings.namespace
         self._cloud = cloud
-        self._pools = {pool.group.id: pool for pool in cloud.pools.values()}
-        self._store = Store(client, namespace)
-        nodes = Nodes(client, owner=namespace)
-        self._fleet = Fleet(cloud, self._store, nodes, context.limiter.gate, lambda: self.refresh_within(0.1))
+        self._specs = {spec.group.id: spec for spec in cloud.specs.values()}
+        self._store = StateConfigMap(client, namespace)
+        nodes = NodeClient(client, owner=namespace)
+        self._simulator = NodeSimulator(
+            cloud, self._store, nodes, context.limiter.gate, lambda: self.refresh_within(0.1)
+        )
 
     def start(self) -> None:
         super().start()
-        self._fleet.start()
+        self._simulator.start()
 
     def close(self) -> None:
         super().close()
-        self._fleet.stop()
+        self._simulator.stop()
 
     def list_groups(self) -> Listing:
         with self._call():
-            ledger, now = self._store.load(Priority.REFRESH), clock.now()
-        return Listing([view(self._cloud, ledger, pool, now) for pool in self._pools.values()], self._fleet.problems)
+            state, now = self._store.load(Priority.REFRESH), clock.now()
+        return Listing([view(self._cloud, state, spec, now) for spec in self._specs.values()], self._simulator.problems)
 
     def read_group(self, group: NodeGroup) -> NodeGroup | None:
-        if group.id not in self._pools:
+        if group.id not in self._specs:
             return None
         with self._call():
-            return view(self._cloud, self._store.load(Priority.SCALE_UP), self._pools[group.id], clock.now())
+            return view(self._cloud, self._store.load(Priority.SCALE_UP), self._specs[group.id], clock.now())
 
     def raise_target(self, group: NodeGroup, target: int) -> None:
-        with _by_remedy():
-            self._fleet.refuse_real_cluster(Priority.SCALE_UP)
+        with _as_provider_errors():
+            self._simulator.refuse_real_cluster(Priority.SCALE_UP)
         self._resize(group, target, Priority.SCALE_UP)
 
     def lower_target(self, group: NodeGroup, target: int) -> None:
         self._resize(group, target, Priority.ACTION)
 
     def end_instances(self, group: NodeGroup, instances: Set[str]) -> None:
-        pool = self._pools[group.id]
-        self._write(group, Priority.ACTION, lambda ledger: end(self._cloud, ledger, pool, instances, clock.now()))
+        spec = self._specs[group.id]
+        self._write(group, Priority.ACTION, lambda state: end(self._cloud, state, spec, instances, clock.now()))
 
     def _resize(self, group: NodeGroup, target: int, priority: Priority) -> None:
-        pool = self._pools[group.id]
+        spec = self._specs[group.id]
 
-        def change(ledger: Ledger) -> Ledger:
-            if target < len(ledger.holding(pool).counted):
+        def change(state: CloudState) -> CloudState:
+            if target < len(state.record(spec).counted):
                 raise Conflict(f"{group.id} has got its machines meanwhile")
-            return resize(self._cloud, ledger, pool, target, clock.now())
+            return resize(self._cloud, state, spec, target, clock.now())
 
         self._write(group, priority, change)
 
-    def _write(self, group: NodeGroup, priority: Priority, change: Callable[[Ledger], Ledger]) -> None:
-        def checked(ledger: Ledger) -> Ledger:
-            if ledger.holding(self._pools[group.id]).target != group.target:
+    def _write(self, group: NodeGroup, priority: Priority, change: Callable[[CloudState], CloudState]) -> None:
+        def checked(state: CloudState) -> CloudState:
+            if state.record(self._specs[group.id]).target != group.target:
                 raise Conflict(f"the target of {group.id} is no longer {group.target}")
-            return change(ledger)
+            return change(state)
 
         try:
             with self._call():
                 self._store.update(checked, priority)
         finally:
-            self._fleet.wake()
+            self._simulator.wake()
 
     @contextmanager
     def _call(self) -> Iterator[None]:
         time.sleep(self._cloud.delays.call)
-        with _by_remedy():
+        with _as_provider_errors():
             yield
 
 
 @contextmanager
-def _by_remedy() -> Iterator[None]:
+def _as_provider_errors() -> Iterator[None]:
     try:
         yield
     except RequestError as error:

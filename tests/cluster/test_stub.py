@@ -13,10 +13,10 @@ from autoscaler.client.limiter import Limiter
 from autoscaler.conformance import ProviderSuite
 from autoscaler.provider import ProviderContext, Refused
 from autoscaler.settings import Settings
-from providers.stub import create, fleet
+from providers.stub import create, node_simulator
+from providers.stub.cloud_state import VERSION, CloudState, provider_id, reconcile, resize
 from providers.stub.config import SIMULATED, load_cloud
-from providers.stub.ledger import VERSION, Ledger, provider_id, resize, settle
-from providers.stub.store import KEY, NAME
+from providers.stub.state_configmap import KEY, NAME
 from tests.providers.faulty_server import FaultyServer
 from tests.rig import deployment, node, rule, stays, toleration, wait_for
 
@@ -53,7 +53,9 @@ class StubHarness(FaultyServer):
         self._file.write_text(json.dumps({"groups": self._groups, "delays": {"shutdown": "1h"}}))
         self._cloud = load_cloud(self._file)
         meta = {"name": NAME, "namespace": "kube-system"}
-        self._admin.create({"kind": "ConfigMap", "metadata": meta} | _data(settle(self._cloud, Ledger(VERSION), 0)))
+        self._admin.create(
+            {"kind": "ConfigMap", "metadata": meta} | _data(reconcile(self._cloud, CloudState(VERSION), 0))
+        )
         client = ApiClient(limiter, Credentials("proxy", lambda _: Access(Route(self.url))))
         return stub(self._file, limiter, client, changed)
 
@@ -61,19 +63,19 @@ class StubHarness(FaultyServer):
         return self._ledger().holdings[group].target
 
     def instances(self, group):
-        pool = self._cloud.pools[group]
-        return {provider_id(self._cloud, pool, machine) for machine in self._ledger().holding(pool).counted}
+        spec = self._cloud.specs[group]
+        return {provider_id(self._cloud, spec, machine) for machine in self._ledger().record(spec).counted}
 
     def set_target(self, group, target):
-        ledger = resize(self._cloud, self._ledger(), self._cloud.pools[group], target, 0)
-        self._admin.patch("ConfigMap", NAME, _data(ledger), "kube-system")
+        state = resize(self._cloud, self._ledger(), self._cloud.specs[group], target, 0)
+        self._admin.patch("ConfigMap", NAME, _data(state), "kube-system")
 
     def _ledger(self):
-        return msgspec.json.decode(self._admin.get("ConfigMap", NAME, "kube-system")["data"][KEY], type=Ledger)
+        return msgspec.json.decode(self._admin.get("ConfigMap", NAME, "kube-system")["data"][KEY], type=CloudState)
 
 
-def _data(ledger):
-    return {"data": {KEY: msgspec.json.encode(ledger).decode()}}
+def _data(state):
+    return {"data": {KEY: msgspec.json.encode(state).decode()}}
 
 
 class TestStub(ProviderSuite):
@@ -139,7 +141,7 @@ def test_a_standby_writes_nothing_and_carries_on_where_the_leader_stopped(cluste
 
 
 def test_a_node_is_kept_ready_and_comes_back_if_it_is_deleted(cluster, start, monkeypatch):
-    monkeypatch.setattr(fleet, "HEARTBEAT", 0.2)
+    monkeypatch.setattr(node_simulator, "HEARTBEAT", 0.2)
     start(group={"min": 1})
     [name] = wait_for(lambda: names(cluster))
     silent = {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}

@@ -7,7 +7,7 @@ import yaml
 
 from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP
 from autoscaler.settings import Settings
-from providers.stub.store import NAME as STUB_LEDGER
+from providers.stub.state_configmap import NAME as STUB_LEDGER
 from tests.deploy.chart import CHART, DEPLOY, HelmError, only, pod_spec, render, settings_of
 from tests.rig import tool
 

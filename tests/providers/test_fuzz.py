@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from autoscaler.files import BadFile
 from autoscaler.provider import BadConfig
 from providers.aws.endpoints import read_endpoints
-from providers.aws.selection import Selection
+from providers.aws.group_filter import GroupFilter
 from providers.externalgrpc import externalgrpc_pb2 as wire
 from providers.externalgrpc.config import read_config
 from providers.externalgrpc.messages import node_of, template_of
@@ -48,7 +48,7 @@ def path(tmp_path_factory):
 @given(st.lists(edited("0:5:workers"), max_size=2), st.lists(edited("asg:tag=a=b,c"), max_size=2))
 def test_any_flags_that_choose_aws_groups(nodes, discovery):
     with used_or_refused(BadConfig):
-        selection = Selection.parse(nodes, discovery)
+        selection = GroupFilter.parse(nodes, discovery)
         assert list(selection.queries())
         assert not selection.includes("", {})
 
@@ -82,4 +82,4 @@ def test_any_template_from_a_grpc_server(tail, amount, effect):
 @given(damaged(STUB))
 def test_any_file_for_the_stub(document):
     with used_or_refused(BadFile):
-        assert all(pool.group.target <= pool.group.max for pool in parse_cloud(document, "file").pools.values())
+        assert all(spec.group.target <= spec.group.max for spec in parse_cloud(document, "file").specs.values())

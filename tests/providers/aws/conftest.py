@@ -23,7 +23,7 @@ def account(moto, monkeypatch):
 @pytest.fixture(autouse=True)
 def patient_listings(monkeypatch):
     """On a busy machine moto can be slow enough for a listing to go on without its answer."""
-    monkeypatch.setattr("providers.aws.templates.EKS_PATIENCE", 60)
+    monkeypatch.setattr("providers.aws.node_templates.EKS_FIRST_TIMEOUT", 60)
 
 
 @pytest.fixture

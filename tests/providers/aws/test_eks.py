@@ -37,7 +37,7 @@ def test_user_data_settles_the_effect_of_a_tag_and_adds_labels_but_no_startup_ta
 def test_a_silent_eks_is_asked_once_and_the_group_goes_by_its_tags_until_it_answers(
     account, limiter, monkeypatch, request
 ):
-    monkeypatch.setattr("providers.aws.templates.EKS_PATIENCE", 0.05)
+    monkeypatch.setattr("providers.aws.node_templates.EKS_FIRST_TIMEOUT", 0.05)
     provider = account.create(limiter, lambda: None)
     request.addfinalizer(provider.close)
     user_data = BOOTSTRAP.format("--register-with-taints=batch:NoSchedule")

@@ -16,7 +16,7 @@ def test_a_taint_needs_no_value(text):
 @pytest.mark.parametrize("text", ["", "-1", "nan", "inf", "0,5", "$1"])
 def test_a_bad_price_is_reported_and_not_used(text):
     declared = read_tags({"nodetide.io/hourly-price": text})
-    assert (declared.price, len(declared.faults), declared.template_in_doubt) == (None, 1, False)
+    assert (declared.price, len(declared.problems), declared.template_unreadable) == (None, 1, False)
 
 
 @pytest.mark.parametrize("option", GroupOptions.__struct_fields__)
@@ -29,5 +29,5 @@ def test_every_option_of_a_group_has_a_tag(option):
 def test_any_value_is_either_used_or_reported(key, text):
     declared = read_tags({TEMPLATE_TAG + key: text})
     assert bool(declared.taints or declared.taints_without_effect or declared.resources or declared.options) != bool(
-        declared.faults
+        declared.problems
     )

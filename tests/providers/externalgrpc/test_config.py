@@ -4,7 +4,7 @@ import pytest
 
 from api.sandbox.certificates import write_certificate
 from autoscaler.provider import BadConfig, Unavailable
-from providers.externalgrpc.config import Config, read_config
+from providers.externalgrpc.config import GrpcConfig, read_config
 from tests.rig.waiting import wait_for
 
 
@@ -76,4 +76,4 @@ def test_a_certificate_that_the_server_refuses_can_be_replaced_without_a_restart
 def test_the_proxy_is_chosen_by_the_variables_that_upstream_reads(monkeypatch, address, proxied):
     monkeypatch.setenv("HTTPS_PROXY", "proxy.example:3128")
     monkeypatch.setenv("NO_PROXY", ".svc")
-    assert Config(address).proxy == ("http://proxy.example:3128" if proxied else "")
+    assert GrpcConfig(address).proxy == ("http://proxy.example:3128" if proxied else "")

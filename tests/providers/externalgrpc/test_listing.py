@@ -8,7 +8,7 @@ from autoscaler.model.nodes import Taint
 from autoscaler.model.units import GIB
 from autoscaler.provider import ProviderError
 from autoscaler.settings import Settings
-from providers.externalgrpc import traits
+from providers.externalgrpc import group_details
 from providers.externalgrpc.messages import default_options, options_of
 from tests.providers.externalgrpc.server import CREATING, DELETING, OPTIONAL, RUNNING, UNSPECIFIED
 
@@ -112,7 +112,7 @@ def test_a_gpu_label_that_cannot_be_read_stops_nothing_and_is_asked_for_again(se
 
 
 def test_options_that_a_group_had_outlast_an_error(server, monkeypatch):
-    monkeypatch.setattr(traits, "LIFETIME", -1)
+    monkeypatch.setattr(group_details, "TTL", -1)
     server.add_group(options={8: {1: 7200}})
     provider = server.create()
     provider.list_groups()

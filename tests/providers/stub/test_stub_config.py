@@ -17,12 +17,12 @@ BASE = {"name": "a", "max": 5, "cpu": 4, "memory": "16Gi"}
 
 
 def only_group(top=None, **fields):
-    return next(iter(parse_cloud({"groups": [BASE | fields], **(top or {})}, "f").pools.values())).group
+    return next(iter(parse_cloud({"groups": [BASE | fields], **(top or {})}, "f").specs.values())).group
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
 def test_every_group_of_the_examples_is_tainted(path):
-    assert {SIMULATED_TAINT in pool.template.taints for pool in load_cloud(path).pools.values()} == {True}
+    assert {SIMULATED_TAINT in spec.template.taints for spec in load_cloud(path).specs.values()} == {True}
 
 
 def test_a_group_is_read_as_people_write_it():
@@ -45,7 +45,7 @@ def test_a_group_is_read_as_people_write_it():
         """,
         "f",
     )
-    [group] = (pool.group for pool in parse_cloud(document, "f").pools.values())
+    [group] = (spec.group for spec in parse_cloud(document, "f").specs.values())
     assert (group.id, group.min, group.max, group.target, group.price) == ("2024", 1, 3, 1, 0.1)
     assert group.pause is Pause.SCALE_DOWN
     assert group.options == GroupOptions(scale_down_unneeded_time=90, scale_down_utilization_threshold=0.3)

@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from providers.aws.launches import Launches
+from providers.aws.activities import LaunchFailures
 
 
 def at(seconds):
@@ -14,14 +14,14 @@ def activity(status, seconds, description="Launching a new EC2 instance.  Status
 
 
 def short_since_ten():
-    launches = Launches()
+    launches = LaunchFailures()
     launches.observe("a", 0, 0, at(10))
     launches.observe("a", 2, 0, at(70))
     return launches
 
 
 def failed(launches, *activities):
-    launches.judge("a", activities)
+    launches.record_activities("a", activities)
     return launches.failure("a") is not None
 
 
@@ -57,7 +57,7 @@ def test_an_end_that_is_cut_to_the_second_makes_no_earlier_launch_look_later():
     ],
 )
 def test_a_message_of_aws_gets_its_code(message, code):
-    (launches := short_since_ten()).judge("a", [activity("Failed", 11) | {"StatusMessage": message}])
+    (launches := short_since_ten()).record_activities("a", [activity("Failed", 11) | {"StatusMessage": message}])
     assert launches.failure("a").code == code
 
 

@@ -10,21 +10,21 @@ from autoscaler.provider import BadConfig
 PAGE = 100
 """The most groups that AWS returns in a page, and the most names that it takes in a call."""
 
-_MOST_FILTERS = 5
+_MAX_FILTERS = 5
 """AWS takes no more values for one kind of filter. `includes` checks every tag anyway."""
 _NAMED = re.compile(r"([0-9]{1,9}):([0-9]{1,9}):(.{1,255})")
 _BY_TAG = "asg:tag="
 
 
 @dataclass(frozen=True)
-class Selection:
+class GroupFilter:
     named: Mapping[str, tuple[int, int]]
     """The bounds that the operator gave each group."""
     tags: Mapping[str, str]
     """A group needs all of these. An empty value stands for any."""
 
     @classmethod
-    def parse(cls, nodes: Sequence[str], discovery: Sequence[str]) -> "Selection":
+    def parse(cls, nodes: Sequence[str], discovery: Sequence[str]) -> "GroupFilter":
         if not nodes and not discovery:
             raise BadConfig(f"aws needs --nodes=MIN:MAX:NAME or --node-group-auto-discovery={_BY_TAG}KEY")
         return cls(_parse_named(nodes), _parse_tags(discovery))
@@ -44,7 +44,7 @@ class Selection:
                 {"Name": f"tag:{key}", "Values": [value]} if value else {"Name": "tag-key", "Values": [key]}
                 for key, value in self.tags.items()
             ]
-            yield {"Filters": filters[:_MOST_FILTERS], "MaxRecords": PAGE}
+            yield {"Filters": filters[:_MAX_FILTERS], "MaxRecords": PAGE}
 
 
 def _parse_named(specs: Sequence[str]) -> dict[str, tuple[int, int]]:

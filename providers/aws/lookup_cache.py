@@ -13,12 +13,12 @@ from providers.aws.errors import NoAnswer
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 
-LIFETIME = 600.0
-RENEWALS = 5
+TTL = 600.0
+RENEWALS_PER_LISTING = 5
 """Expired entries that one listing fetches again. The others wait their turn, and are served meanwhile."""
 
 
-class Memo(Generic[K, V]):
+class LookupCache(Generic[K, V]):
     """Only the listing's thread uses it. A value outlives failures to renew it, and a refusal is remembered too.
 
     A call that fails begins an outage. Until a call is answered again, no listing waits for the service:
@@ -33,10 +33,10 @@ class Memo(Generic[K, V]):
         fetch: Callable[[K], V],
         recovered: Callable[[], None],
         clock: Callable[[], float] = time.monotonic,
-        patience: float | None = None,
+        first_timeout: float | None = None,
     ) -> None:
         self._fetch, self._recovered, self._clock = fetch, recovered, clock
-        self._patience = patience
+        self._first_timeout = first_timeout
         self._entries: dict[K, tuple[float, V | Refused]] = {}
         self._used: set[K] = set()
         self._renewing: set[K] = set()
@@ -51,7 +51,9 @@ class Memo(Generic[K, V]):
         self._collect()
         self._entries = {key: entry for key, entry in self._entries.items() if key in self._used}
         self._tried_at = {key: at for key, at in self._tried_at.items() if key in self._used}
-        self._renewing = set(sorted(filter(self.due, self._entries), key=lambda key: self._entries[key][0])[:RENEWALS])
+        self._renewing = set(
+            sorted(filter(self.due, self._entries), key=lambda key: self._entries[key][0])[:RENEWALS_PER_LISTING]
+        )
         if self.outage and not self._call:
             self._retry_in_background()
         self._used = set()
@@ -60,7 +62,7 @@ class Memo(Generic[K, V]):
         return key not in self._entries or self._entries[key][0] <= self._clock()
 
     def put(self, key: K, value: V | Refused) -> None:
-        self._entries[key] = self._clock() + LIFETIME, value
+        self._entries[key] = self._clock() + TTL, value
         self._renewing.discard(key)
 
     def get(self, key: K) -> V:
@@ -76,10 +78,10 @@ class Memo(Generic[K, V]):
 
     def _renew(self, key: K) -> None:
         call = self._start(key)
-        wait([call], self._patience)
+        wait([call], self._first_timeout)
         self._collect()
         if self._call:
-            self._note_outage(NoAnswer(f"no answer within {self._patience:g}s"))
+            self._note_outage(NoAnswer(f"no answer within {self._first_timeout:g}s"))
             call.add_done_callback(self._announce)
 
     def _retry_in_background(self) -> None:
@@ -124,7 +126,7 @@ class Memo(Generic[K, V]):
         if isinstance(value, Refused) and key in self._entries and not isinstance(self._entries[key][1], Refused):
             value = self._entries[key][1]
         self.put(key, value)
-        self.outage = self._patience = None
+        self.outage = self._first_timeout = None
 
     def _note_outage(self, error: ProviderError) -> None:
         now = self._clock()
@@ -132,4 +134,4 @@ class Memo(Generic[K, V]):
             self._outage_began = now
         self.outage = error
         # The pause is as long as the outage so far, so it doubles with each failure.
-        self._retry_at = now + min(LIFETIME, now - self._outage_began)
+        self._retry_at = now + min(TTL, now - self._outage_began)

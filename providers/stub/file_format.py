@@ -4,10 +4,10 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-MOST_MACHINES = 5000
+MAX_MACHINES = 5000
 """With more, their state would outgrow one ConfigMap."""
 
-Size = Annotated[int, Meta(ge=0, le=MOST_MACHINES)]
+Size = Annotated[int, Meta(ge=0, le=MAX_MACHINES)]
 Count = Annotated[int, Meta(ge=0, le=10**9)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from autoscaler.provider import ProviderError, Refused
 from providers.aws.errors import Denied
-from providers.aws.memo import RENEWALS, Memo
-from providers.aws.session import Aws
-from providers.aws.sizes import batches
-from providers.aws.userdata import Bootstrap, read_user_data
+from providers.aws.instance_types import batches
+from providers.aws.lookup_cache import RENEWALS_PER_LISTING, LookupCache
+from providers.aws.session import AwsClient
+from providers.aws.userdata import UserData, read_user_data
 
 if TYPE_CHECKING:
     from types_boto3_autoscaling.type_defs import AutoScalingGroupTypeDef
@@ -29,18 +29,18 @@ class LaunchSettings:
     type: str = ""
     image: str = ""
     requirements: Mapping[str, Any] | None = None
-    most_cpu: float = math.inf
+    max_cpu: float = math.inf
     """A launch template can switch cores and threads off."""
     volumes: Mapping[str, int] = field(default_factory=dict)
     """Sizes in GiB, by device name."""
-    bootstrap: Bootstrap = field(default_factory=Bootstrap)
+    user_data: UserData = field(default_factory=UserData)
 
 
 @dataclass(frozen=True)
-class Launchable:
+class LaunchChoices:
     choices: Sequence[tuple[str, LaunchSettings]] = ()
     """Each instance type that AWS may launch, with the settings that it would get."""
-    faults: Sequence[str] = ()
+    problems: Sequence[str] = ()
 
     @property
     def settings(self) -> Sequence[LaunchSettings]:
@@ -52,27 +52,27 @@ class Launchable:
         return " ".join((versions, *sorted({name for name, _ in self.choices})))
 
 
-class Machines:
+class LaunchTemplates:
     """Only the listing's thread uses it. Lookups raise `ProviderError`."""
 
-    def __init__(self, aws: Aws, recovered: Callable[[], None]) -> None:
+    def __init__(self, aws: AwsClient, recovered: Callable[[], None]) -> None:
         self._aws = aws
-        self._versions: Memo[_Version, LaunchSettings] = Memo(self._fetch_version, recovered)
+        self._versions: LookupCache[_Version, LaunchSettings] = LookupCache(self._fetch_version, recovered)
         self._numbered: dict[_Version, LaunchSettings] = {}
-        self._configurations: Memo[str, LaunchSettings] = Memo(self._fetch_configuration, recovered)
-        self._aliased_images: Memo[_Version, str] = Memo(self._fetch_aliased_image, recovered)
-        self._matches: Memo[tuple[str, str], Sequence[str]] = Memo(self._fetch_matches, recovered)
+        self._configurations: LookupCache[str, LaunchSettings] = LookupCache(self._fetch_configuration, recovered)
+        self._aliased_images: LookupCache[_Version, str] = LookupCache(self._fetch_aliased_image, recovered)
+        self._matches: LookupCache[tuple[str, str], Sequence[str]] = LookupCache(self._fetch_matches, recovered)
 
     def prepare(self, groups: Sequence["AutoScalingGroupTypeDef"]) -> None:
         """Fetches in bulk what these groups need. What fails here is reported by the lookup that needs it."""
-        for memo in (self._versions, self._configurations, self._aliased_images, self._matches):
-            memo.next_listing()
+        for cache in (self._versions, self._configurations, self._aliased_images, self._matches):
+            cache.next_listing()
         versions = {version for group in groups for version, _ in _choices(group)}
         self._numbered = {version: source for version, source in self._numbered.items() if version in versions}
         configurations = {group["LaunchConfigurationName"] for group in groups if group.get("LaunchConfigurationName")}
         with suppress(ProviderError):
             due = sum(map(self._versions.due, versions - self._numbered.keys()))
-            if due > RENEWALS and not self._versions.outage:
+            if due > RENEWALS_PER_LISTING and not self._versions.outage:
                 self._fetch_current_versions(versions)
         with suppress(ProviderError):
             names = () if self._configurations.outage else filter(self._configurations.due, configurations)
@@ -80,12 +80,12 @@ class Machines:
                 for name, source in self._describe_configurations(batch).items():
                     self._configurations.put(name, source)
 
-    def launchable(self, group: "AutoScalingGroupTypeDef") -> Launchable:
+    def launchable(self, group: "AutoScalingGroupTypeDef") -> LaunchChoices:
         if configuration := group.get("LaunchConfigurationName"):
             source = self._configurations.get(configuration)
-            return Launchable([(source.type, source)])
+            return LaunchChoices([(source.type, source)])
         choices: list[tuple[str, LaunchSettings]] = []
-        faults: set[str] = set()
+        problems: set[str] = set()
         for version, override in _choices(group):
             try:
                 source = self._version(version)
@@ -94,11 +94,11 @@ class Machines:
                 if not override.get("InstanceType"):
                     raise
                 source = LaunchSettings()
-                faults.add(f"its disk and kubelet settings are taken to be EKS's defaults: {refusal}")
+                problems.add(f"its disk and kubelet settings are taken to be EKS's defaults: {refusal}")
             choices += ((name, source) for name in self._types(version, source, override))
         if not choices:
             raise Refused("its launch settings name no instance type")
-        return Launchable(choices, sorted(faults))
+        return LaunchChoices(choices, sorted(problems))
 
     def _types(self, version: _Version, source: LaunchSettings, override: Mapping[str, Any]) -> Sequence[str]:
         requirements = override.get("InstanceRequirements")
@@ -194,11 +194,11 @@ def _launch_settings(revision: str, data: Mapping[str, Any]) -> LaunchSettings:
         type=data.get("InstanceType", ""),
         image=data.get("ImageId", ""),
         requirements=data.get("InstanceRequirements"),
-        most_cpu=1000 * cpu.get("CoreCount", 0) * cpu.get("ThreadsPerCore", 0) or math.inf,
+        max_cpu=1000 * cpu.get("CoreCount", 0) * cpu.get("ThreadsPerCore", 0) or math.inf,
         volumes={
             device.get("DeviceName", ""): size
             for device in data.get("BlockDeviceMappings", ())
             if (size := device.get("Ebs", {}).get("VolumeSize"))
         },
-        bootstrap=read_user_data(data.get("UserData", "")),
+        user_data=read_user_data(data.get("UserData", "")),
     )

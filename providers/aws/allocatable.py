@@ -11,9 +11,9 @@ from contextlib import suppress
 
 from autoscaler.model.nodes import NodeTemplate
 from autoscaler.model.units import CPU, GIB, MEMORY, PODS
-from providers.aws.machines import LaunchSettings
-from providers.aws.sizes import GPU, InstanceType
-from providers.aws.userdata import Bootstrap, Image
+from providers.aws.instance_types import GPU, InstanceType
+from providers.aws.launch_templates import LaunchSettings
+from providers.aws.userdata import Image, UserData
 from providers.values import number, quantity
 
 DISK = "ephemeral-storage"
@@ -40,23 +40,23 @@ _OPERATORS: Mapping[type, Callable[[int, int], int]] = {
 
 def predict_resources(machine: InstanceType, launch: LaunchSettings, managed: bool) -> NodeTemplate:
     """A template with amounts only. `managed` says that the group is an EKS managed node group."""
-    bootstrap = launch.bootstrap
-    eks_defaults = bootstrap.image not in (Image.OTHER, Image.WINDOWS)
-    cpu = int(min(machine.cpu, launch.most_cpu))
+    user_data = launch.user_data
+    eks_defaults = user_data.image not in (Image.OTHER, Image.WINDOWS)
+    cpu = int(min(machine.cpu, launch.max_cpu))
     capacity = {
         CPU: cpu,
         MEMORY: machine.memory - _tiered(machine.memory, _HIDDEN_MEMORY) // _MIB * _MIB,
         DISK: _disk(machine, launch, eks_defaults),
         GPU: machine.gpus,
-        PODS: bootstrap.max_pods or (_default_pods(machine, bootstrap, managed) if eks_defaults else KUBELET_MAX_PODS),
+        PODS: user_data.max_pods or (_default_pods(machine, user_data, managed) if eks_defaults else KUBELET_MAX_PODS),
     }
     reserved: dict[str, int] = {}
     if eks_defaults:
         # Amazon Linux reserves for as many pods as the network interfaces allow, whatever the kubelet's limit is.
-        pods = capacity[PODS] if bootstrap.image is Image.BOTTLEROCKET else _eni_limit(machine, bootstrap)
+        pods = capacity[PODS] if user_data.image is Image.BOTTLEROCKET else _eni_limit(machine, user_data)
         reserved = {CPU: _tiered(cpu, _RESERVED_CPU), MEMORY: (255 + 11 * pods) * _MIB, DISK: GIB}
-    reserved |= _amounts(bootstrap.kube_reserved)
-    withheld = reserved, _amounts(bootstrap.system_reserved), _eviction_thresholds(bootstrap, capacity)
+    reserved |= _amounts(user_data.kube_reserved)
+    withheld = reserved, _amounts(user_data.system_reserved), _eviction_thresholds(user_data, capacity)
     capacity = {name: amount for name, amount in capacity.items() if amount}
     allocatable = {
         name: max(0, amount - sum(part.get(name, 0) for part in withheld)) for name, amount in capacity.items()
@@ -64,22 +64,22 @@ def predict_resources(machine: InstanceType, launch: LaunchSettings, managed: bo
     return NodeTemplate(capacity, allocatable)
 
 
-def _default_pods(machine: InstanceType, bootstrap: Bootstrap, managed: bool) -> int:
-    if bootstrap.ignores_eni_limit:
+def _default_pods(machine: InstanceType, user_data: UserData, managed: bool) -> int:
+    if user_data.ignores_eni_limit:
         return KUBELET_MAX_PODS
-    if managed and bootstrap.image is Image.UNKNOWN:
+    if managed and user_data.image is Image.UNKNOWN:
         # EKS caps the limit in the user data that it writes, and we could not read that.
-        return min(_eni_limit(machine, bootstrap), 250 if machine.cpu > 30_000 else KUBELET_MAX_PODS)
-    return _eni_limit(machine, bootstrap)
+        return min(_eni_limit(machine, user_data), 250 if machine.cpu > 30_000 else KUBELET_MAX_PODS)
+    return _eni_limit(machine, user_data)
 
 
-def _eni_limit(machine: InstanceType, bootstrap: Bootstrap) -> int:
+def _eni_limit(machine: InstanceType, user_data: UserData) -> int:
     """The pods that the network interfaces allow, or what the user data's `maxPodsExpression` makes of that."""
     standard = machine.eni_pods or KUBELET_MAX_PODS
-    if 0 < len(bootstrap.max_pods_expression) <= _LONGEST_EXPRESSION:
+    if 0 < len(user_data.max_pods_expression) <= _LONGEST_EXPRESSION:
         names = {"default_enis": machine.interfaces, "ips_per_eni": machine.addresses_per_interface}
         with suppress(SyntaxError, ValueError, KeyError, ZeroDivisionError):
-            formula = ast.parse(bootstrap.max_pods_expression.strip(), mode="eval").body
+            formula = ast.parse(user_data.max_pods_expression.strip(), mode="eval").body
             if 0 < (pods := _calculate(formula, names | {"max_pods": standard})) < 2**31:
                 return pods
     return standard
@@ -99,13 +99,13 @@ def _calculate(formula: ast.expr, names: Mapping[str, int]) -> int:
 
 def _disk(machine: InstanceType, launch: LaunchSettings, eks_defaults: bool) -> int:
     """The bytes of the volume that holds the pods' files, or 0 if that is unknown."""
-    if launch.bootstrap.local_disks == "raid0" and machine.instance_store:
+    if launch.user_data.local_disks == "raid0" and machine.instance_store:
         return machine.instance_store
-    if launch.bootstrap.local_disks == "raid10" and machine.local_disks >= 4:
+    if launch.user_data.local_disks == "raid10" and machine.local_disks >= 4:
         return machine.instance_store // 2
     # Bottlerocket has a second volume for data. The other images use the root volume, under one of two names.
-    devices = ("/dev/xvdb",) if launch.bootstrap.image is Image.BOTTLEROCKET else ("/dev/xvda", "/dev/sda1")
-    default = 50 if launch.bootstrap.image is Image.WINDOWS else 20 if eks_defaults else 0
+    devices = ("/dev/xvdb",) if launch.user_data.image is Image.BOTTLEROCKET else ("/dev/xvda", "/dev/sda1")
+    default = 50 if launch.user_data.image is Image.WINDOWS else 20 if eks_defaults else 0
     return GIB * next((launch.volumes[device] for device in devices if device in launch.volumes), default)
 
 
@@ -125,10 +125,10 @@ def _amounts(quantities: Mapping[str, str]) -> dict[str, int]:
     return amounts
 
 
-def _eviction_thresholds(bootstrap: Bootstrap, capacity: Mapping[str, int]) -> dict[str, int]:
+def _eviction_thresholds(user_data: UserData, capacity: Mapping[str, int]) -> dict[str, int]:
     thresholds = {}
     for name, (signal, default) in _EVICTION_DEFAULTS.items():
-        for text in (default, bootstrap.eviction_hard.get(signal, default)):
+        for text in (default, user_data.eviction_hard.get(signal, default)):
             with suppress(ValueError):
                 if text.endswith("%"):
                     thresholds[name] = int(capacity[name] * min(100, number(text[:-1])) / 100)

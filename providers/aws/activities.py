@@ -33,16 +33,16 @@ class _Shortfall:
     failure: Failure | None = None
 
 
-class Launches:
+class LaunchFailures:
     """Safe to share between the listing and the writes."""
 
     def __init__(self) -> None:
-        self._guard = threading.Lock()
+        self._lock = threading.Lock()
         self._groups: dict[str, _Shortfall] = {}
 
     def observe(self, group: str, desired: int, present: int, at: datetime) -> None:
         """Call it for every reading of a group. `at` is the date of AWS's reply."""
-        with self._guard:
+        with self._lock:
             known = self._groups.get(group)
             if known and at < known.seen_at:
                 return
@@ -54,16 +54,16 @@ class Launches:
                 known.desired, known.seen_at = desired, at
 
     def keep_only(self, groups: Set[str]) -> None:
-        with self._guard:
+        with self._lock:
             self._groups = {name: known for name, known in self._groups.items() if name in groups}
 
     def since(self, group: str) -> datetime:
         """Activities that ended before this say nothing about what the group lacks now."""
-        with self._guard:
+        with self._lock:
             return self._groups[group].since
 
-    def judge(self, group: str, activities: Iterable["ActivityTypeDef"]) -> None:
-        with self._guard:
+    def record_activities(self, group: str, activities: Iterable["ActivityTypeDef"]) -> None:
+        with self._lock:
             known = self._groups[group]
             launches = [one for one in activities if _LAUNCH.match(one.get("Description", ""))]
             failed = [one for one in launches if one["StatusCode"] in _FAILED and ended_at(one) >= known.since]
@@ -75,7 +75,7 @@ class Launches:
             known.failure = None if recovering else _failure(last)
 
     def failure(self, group: str) -> Failure | None:
-        with self._guard:
+        with self._lock:
             return self._groups[group].failure
 
 
@@ -88,7 +88,7 @@ def finished(activity: "ActivityTypeDef") -> bool:
     return activity["StatusCode"] in ("Successful", *_FAILED)
 
 
-def arriving(activities: Iterable["ActivityTypeDef"]) -> Set[str]:
+def launching_instances(activities: Iterable["ActivityTypeDef"]) -> Set[str]:
     """The ids of the instances that are being launched."""
     launches = (_LAUNCH.match(one.get("Description", "")) for one in activities if not finished(one))
     return {launch[1] for launch in launches if launch and launch[1]}

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from autoscaler.model.nodes import OS, Taint
 from autoscaler.model.units import GIB
-from providers.aws.kubelet import DISK, predict_resources
-from providers.aws.machines import LaunchSettings
-from providers.aws.sizes import InstanceType
+from providers.aws.allocatable import DISK, predict_resources
+from providers.aws.instance_types import InstanceType
+from providers.aws.launch_templates import LaunchSettings
 from providers.aws.userdata import Image, read_user_data
 from tests.providers.aws.test_listing import listed
 
@@ -83,7 +83,7 @@ def read(data):
 
 
 def predicted(data, **settings):
-    return predict_resources(MACHINE, LaunchSettings(bootstrap=read(data), **settings), managed=False)
+    return predict_resources(MACHINE, LaunchSettings(user_data=read(data), **settings), managed=False)
 
 
 def test_a_group_without_tags_gets_the_defaults_of_eks(account, provider):
@@ -120,12 +120,12 @@ def test_the_disk_is_the_volume_that_the_image_gives_to_pods(account, provider, 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_each_form_of_user_data_sets_the_kubelets_limits(form):
-    node, bootstrap = predicted(FORMS[form]), read(FORMS[form])
+    node, user_data = predicted(FORMS[form]), read(FORMS[form])
     # Only Bottlerocket reserves memory by the pod limit that was set.
     reserved = (255 + 11 * (60 if form == "bottlerocket" else 29)) * MIB + GIB
     assert (node.allocatable["pods"], node.allocatable["cpu"]) == (60, 1830)
     assert node.allocatable["memory"] == pytest.approx(0.95 * node.capacity["memory"] - reserved, abs=1)
-    assert (bootstrap.labels, bootstrap.taints) == ({"team": "a"}, [Taint("gpu", "true", "NoExecute")])
+    assert (user_data.labels, user_data.taints) == ({"team": "a"}, [Taint("gpu", "true", "NoExecute")])
 
 
 @pytest.mark.parametrize(
@@ -166,7 +166,7 @@ def test_a_max_pods_expression_sets_the_limit_and_the_reserved_memory(expression
     ],
 )
 def test_raid_10_gives_half_of_four_disks_or_more_and_unbound_disks_give_nothing(user_data, disks, size):
-    node = predict_resources(replace(MACHINE, local_disks=disks), LaunchSettings(bootstrap=read(user_data)), False)
+    node = predict_resources(replace(MACHINE, local_disks=disks), LaunchSettings(user_data=read(user_data)), False)
     assert node.capacity[DISK] == size
 
 
@@ -203,8 +203,8 @@ def test_a_node_that_is_not_set_up_by_eks_gets_the_kubelets_own_defaults():
 
 
 def test_user_data_is_unpacked_only_up_to_a_limit():
-    bootstrap = read(gzip.compress(b"/etc/eks/bootstrap.sh" + b"\n" * 2**21 + b"--max-pods=60"))
-    assert (bootstrap.image, bootstrap.max_pods) == (Image.EKS_LINUX, None)
+    user_data = read(gzip.compress(b"/etc/eks/bootstrap.sh" + b"\n" * 2**21 + b"--max-pods=60"))
+    assert (user_data.image, user_data.max_pods) == (Image.EKS_LINUX, None)
 
 
 @given(st.sampled_from([SCRIPT, NODE_CONFIG, EKSCTL, BOTTLEROCKET]), st.integers(0, 500), st.integers(0, 30), st.text())

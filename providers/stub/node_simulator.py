@@ -13,28 +13,30 @@ from autoscaler.client.errors import GateClosed, Rejected
 from autoscaler.client.limiter import Gate, Priority
 from autoscaler.model.health import Problem
 from autoscaler.provider import Refused
-from providers.stub.config import Cloud, Pool
-from providers.stub.ledger import joined, next_event, provider_id, settle
-from providers.stub.nodes import Nodes, Registered
-from providers.stub.store import Store
+from providers.stub.cloud_state import joined, next_event, provider_id, reconcile
+from providers.stub.config import Cloud, GroupSpec
+from providers.stub.node_client import NodeClient, RegisteredNode
+from providers.stub.state_configmap import StateConfigMap
 
 HEARTBEAT = 20.0
 """Kubernetes calls a Node unready after 40 or 50 silent seconds, depending on its version."""
-_LOOK_AT_GATE_EVERY = 0.5
+_GATE_CHECK_INTERVAL = 0.5
 _FIRST_RETRY = 0.25
 
 
-class Fleet:
+class NodeSimulator:
     """`moved` is called when a listing would show something new."""
 
-    def __init__(self, cloud: Cloud, store: Store, nodes: Nodes, gate: Gate, moved: Callable[[], None]) -> None:
-        self._cloud, self._store, self._nodes, self._gate, self._moved = cloud, store, nodes, gate, moved
-        self._registered: dict[str, Registered] | None = None
+    def __init__(
+        self, cloud: Cloud, store: StateConfigMap, nodes: NodeClient, gate: Gate, changed: Callable[[], None]
+    ) -> None:
+        self._cloud, self._store, self._nodes, self._gate, self._changed = cloud, store, nodes, gate, changed
+        self._registered: dict[str, RegisteredNode] | None = None
         self._heartbeat_at: dict[str, float] = {}
-        self._seen, self._next_event = store.ledger, math.inf
+        self._seen, self._next_event = store.state, math.inf
         self._wake = threading.Event()
         self._stopped = False
-        self._mishaps: list[str] = []
+        self._errors: list[str] = []
         self.problems: tuple[Problem, ...] = ()
 
     def start(self) -> None:
@@ -49,7 +51,7 @@ class Fleet:
 
     def refuse_real_cluster(self, priority: Priority) -> None:
         """A taint does not keep off pods that tolerate everything, and on a simulated Node they would never run."""
-        if not self._cloud.allow_real_nodes and (name := self._nodes.a_real_one(priority)):
+        if not self._cloud.allow_real_nodes and (name := self._nodes.find_real_node(priority)):
             raise Refused(
                 f"no simulated node joins a cluster with real ones, such as {name}; "
                 "for a throwaway cluster, set allowRealNodes: true in the stub's file"
@@ -59,40 +61,40 @@ class Fleet:
         retry = _FIRST_RETRY
         while not self._stopped:
             self._wake.clear()
-            self._mishaps, due = [], math.inf
+            self._errors, due = [], math.inf
             try:
                 self._gate.check()
-                due = self._round()
+                due = self._sync()
             except GateClosed:
-                self._registered, due = None, clock.now() + _LOOK_AT_GATE_EVERY
+                self._registered, due = None, clock.now() + _GATE_CHECK_INTERVAL
             except Exception as error:
-                self._mishaps.append(str(error) or repr(error))
-            if self._mishaps:
+                self._errors.append(str(error) or repr(error))
+            if self._errors:
                 # After an unknown outcome, or someone else's change, our picture cannot be trusted.
                 self._registered, due = None, min(due, clock.now() + retry)
-            retry = min(retry * 2, HEARTBEAT / 2) if self._mishaps else _FIRST_RETRY
+            retry = min(retry * 2, HEARTBEAT / 2) if self._errors else _FIRST_RETRY
             self._report()
             self._wake.wait(min(due - clock.now(), HEARTBEAT))
 
-    def _round(self) -> float:
+    def _sync(self) -> float:
         """Does what is due, and returns when there will be more."""
         if self._registered is None:
             self._store.load(Priority.ACTION)
             self._registered = self._nodes.own()
         registered, now = self._registered, clock.now()
-        with self._alone("the simulated cloud"):
-            self._store.update(lambda ledger: settle(self._cloud, ledger, now), Priority.ACTION)
-        ledger = self._store.ledger
+        with self._isolating_errors("the simulated cloud"):
+            self._store.update(lambda state: reconcile(self._cloud, state, now), Priority.ACTION)
+        state = self._store.state
         wanted = {
-            f"sim-{pool.name}-{machine.serial}": (pool, provider_id(self._cloud, pool, machine))
-            for pool, machine in joined(self._cloud, ledger, now)
+            f"sim-{spec.name}-{machine.serial}": (spec, provider_id(self._cloud, spec, machine))
+            for spec, machine in joined(self._cloud, state, now)
         }
-        if ledger != self._seen or now >= self._next_event:
-            self._moved()
-        self._seen, self._next_event = ledger, next_event(ledger, now)
+        if state != self._seen or now >= self._next_event:
+            self._changed()
+        self._seen, self._next_event = state, next_event(state, now)
         for name, node in list(registered.items()):
             if name not in wanted or node.provider_id != wanted[name][1]:
-                with self._alone(name):
+                with self._isolating_errors(name):
                     self._nodes.delete(name, node)
                     del registered[name]
         self._keep_ready(registered)
@@ -102,33 +104,33 @@ class Fleet:
         self._heartbeat_at = {name: self._heartbeat_at.get(name, 0.0) for name in registered}
         return min([self._next_event, *self._heartbeat_at.values()])
 
-    def _join(self, name: str, pool: Pool, machine: str, registered: dict[str, Registered]) -> None:
+    def _join(self, name: str, spec: GroupSpec, machine: str, registered: dict[str, RegisteredNode]) -> None:
         self.refuse_real_cluster(Priority.ACTION)
-        with self._alone(name):
-            registered[name] = self._nodes.register(name, machine, pool.template)
+        with self._isolating_errors(name):
+            registered[name] = self._nodes.register(name, machine, spec.template)
             self._heartbeat_at[name] = clock.now() + HEARTBEAT
         # At a low rate limit, a long line of new machines must not let the older ones go unready.
         self._keep_ready(registered)
 
-    def _keep_ready(self, registered: dict[str, Registered]) -> None:
+    def _keep_ready(self, registered: dict[str, RegisteredNode]) -> None:
         now = clock.now()
         for name in [name for name in registered if self._heartbeat_at.get(name, 0.0) <= now]:
             self._heartbeat_at[name] = clock.now() + HEARTBEAT
-            with self._alone(name):
+            with self._isolating_errors(name):
                 self._nodes.heartbeat(name, registered[name])
 
     @contextmanager
-    def _alone(self, subject: str) -> Iterator[None]:
+    def _isolating_errors(self, subject: str) -> Iterator[None]:
         """One object that the server rejects stops no other."""
         if self._stopped:
             raise GateClosed("not sent: the provider is closed")
         try:
             yield
         except Rejected as error:
-            self._mishaps.append(f"{subject}: {error}")
+            self._errors.append(f"{subject}: {error}")
 
     def _report(self) -> None:
-        problems = tuple(Problem("simulated machines", mishap) for mishap in self._mishaps[:1])
+        problems = tuple(Problem("simulated machines", message) for message in self._errors[:1])
         if problems != self.problems and not self._stopped:
             self.problems = problems
-            self._moved()
+            self._changed()

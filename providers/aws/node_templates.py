@@ -10,13 +10,13 @@ from autoscaler.model.groups import UNKNOWN_REVISION
 from autoscaler.model.nodes import ARCH, INSTANCE_TYPE, OS, REGION, ZONE, NodeTemplate, Taint
 from autoscaler.model.units import CPU, MEMORY, PODS, Resources
 from autoscaler.provider import ProviderError, Refused
+from providers.aws.allocatable import KUBELET_MAX_PODS, predict_resources
 from providers.aws.errors import Denied, NoAnswer
-from providers.aws.kubelet import KUBELET_MAX_PODS, predict_resources
-from providers.aws.machines import Launchable, Machines
-from providers.aws.memo import Memo
-from providers.aws.session import Aws
-from providers.aws.sizes import Sizes
-from providers.aws.tags import EKS_EFFECTS, Declared, read_tags
+from providers.aws.instance_types import InstanceTypes
+from providers.aws.launch_templates import LaunchChoices, LaunchTemplates
+from providers.aws.lookup_cache import LookupCache
+from providers.aws.session import AwsClient
+from providers.aws.tags import EKS_EFFECTS, Declaration, read_tags
 from providers.aws.userdata import Image
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ ZONE_ID = "topology.k8s.aws/zone-id"
 EKS_GROUP = "eks.amazonaws.com/nodegroup"
 EKS_GROUP_TAG = "eks:nodegroup-name"
 
-EKS_PATIENCE = 3.0
+EKS_FIRST_TIMEOUT = 3.0
 """Seconds that a listing waits for the first answer from EKS, which a private cluster may have no endpoint for."""
 
 _ANY_TYPE = "m5.large"
@@ -36,65 +36,69 @@ _UNKNOWN_MACHINE = NodeTemplate({PODS: KUBELET_MAX_PODS}, {PODS: KUBELET_MAX_POD
 
 
 @dataclass(frozen=True)
-class Prediction:
+class PredictedTemplate:
     template: NodeTemplate | None = None
     revision: str = ""
-    faults: Sequence[str] = ()
+    problems: Sequence[str] = ()
 
 
-class Templates:
+class NodeTemplates:
     """Only the listing's thread uses it. `recovered` is called when an answer arrives that a listing went without."""
 
-    def __init__(self, aws: Aws, recovered: Callable[[], None]) -> None:
+    def __init__(self, aws: AwsClient, recovered: Callable[[], None]) -> None:
         self._aws = aws
-        self._machines, self._sizes = Machines(aws, recovered), Sizes(aws, recovered)
+        self._launch_templates, self._instance_types = LaunchTemplates(aws, recovered), InstanceTypes(aws, recovered)
         # Under a request limit, the call may first have to wait for its turn.
-        patience = EKS_PATIENCE + (OVERDUE_AFTER if aws.is_rate_limited else 0)
-        self._managed: Memo[tuple[str, str], Declared] = Memo(self._fetch_managed, recovered, patience=patience)
+        first_timeout = EKS_FIRST_TIMEOUT + (OVERDUE_AFTER if aws.is_rate_limited else 0)
+        self._managed: LookupCache[tuple[str, str], Declaration] = LookupCache(
+            self._fetch_managed, recovered, first_timeout=first_timeout
+        )
 
     def prepare(self, groups: Sequence["AutoScalingGroupTypeDef"]) -> None:
-        self._machines.prepare(groups)
+        self._launch_templates.prepare(groups)
         types: set[str] = set()
         for group in groups:
             with suppress(ProviderError):
-                types.update(name for name, _ in self._machines.launchable(group).choices)
-        self._sizes.prepare(types)
+                types.update(name for name, _ in self._launch_templates.launchable(group).choices)
+        self._instance_types.prepare(types)
         self._managed.next_listing()
 
-    def predict(self, group: "AutoScalingGroupTypeDef", tags: Mapping[str, str], declared: Declared) -> Prediction:
-        faults: list[str] = []
-        launchable, machine = Launchable(), _UNKNOWN_MACHINE
+    def predict(
+        self, group: "AutoScalingGroupTypeDef", tags: Mapping[str, str], declared: Declaration
+    ) -> PredictedTemplate:
+        problems: list[str] = []
+        launchable, machine = LaunchChoices(), _UNKNOWN_MACHINE
         try:
-            launchable = self._machines.launchable(group)
-            faults += launchable.faults
+            launchable = self._launch_templates.launchable(group)
+            problems += launchable.problems
             machine = self._smallest(launchable, managed=EKS_GROUP_TAG in tags)
             revision = launchable.revision
         except ProviderError as error:
             revision = launchable.revision if isinstance(error, Refused) else UNKNOWN_REVISION
-            faults.append(f"its instance type is unknown: {error}")
+            problems.append(f"its instance type is unknown: {error}")
             if isinstance(error, Denied) and not launchable.choices:
-                faults += self._check_permission_for_types()
+                problems += self._check_permission_for_types()
         from_user_data = _from_user_data(launchable)
         layers = [from_user_data, declared]
         if (cluster := tags.get("eks:cluster-name")) and (name := tags.get(EKS_GROUP_TAG)):
             try:
                 layers.append(self._managed.get((cluster, name)))
-                faults += layers[-1].faults
+                problems += layers[-1].problems
             except (Refused, NoAnswer) as error:
                 # Many roles lack the permission, and many private clusters lack an endpoint for EKS. EKS has also
                 # written the group's taints into its user data.
-                faults.append(f"its labels and taints come from tags and user data, as EKS cannot be asked: {error}")
-                layers.append(Declared(labels={EKS_GROUP: name}, taints=_registered_taints(launchable)))
+                problems.append(f"its labels and taints come from tags and user data, as EKS cannot be asked: {error}")
+                layers.append(Declaration(labels={EKS_GROUP: name}, taints=_registered_taints(launchable)))
             except ProviderError as error:
                 # EKS is there but is throttling or failing. That will pass, and a guess could buy the wrong node.
-                faults.append(f"its EKS labels and taints are unknown: {error}")
-                return Prediction(None, UNKNOWN_REVISION, faults)
+                problems.append(f"its EKS labels and taints are unknown: {error}")
+                return PredictedTemplate(None, UNKNOWN_REVISION, problems)
         template = self._combine(group, machine, layers, _registered_taints(launchable))
-        return Prediction(template, revision, faults)
+        return PredictedTemplate(template, revision, problems)
 
-    def _smallest(self, launchable: Launchable, managed: bool) -> NodeTemplate:
+    def _smallest(self, launchable: LaunchChoices, managed: bool) -> NodeTemplate:
         """What every instance that the group may launch has at least, under the name of the smallest type."""
-        types = self._sizes.look_up([name for name, _ in launchable.choices])
+        types = self._instance_types.look_up([name for name, _ in launchable.choices])
         nodes = [
             predict_resources(types[name], settings, managed) for name, settings in launchable.choices if name in types
         ]
@@ -107,7 +111,7 @@ class Templates:
     def _check_permission_for_types(self) -> list[str]:
         """Upstream's minimal policy lacks this permission too. The operator should hear of both at once."""
         try:
-            self._sizes.look_up([_ANY_TYPE])
+            self._instance_types.look_up([_ANY_TYPE])
         except ProviderError as error:
             return [f"its instance type is unknown: {error}"] if isinstance(error, Denied) else []
         return []
@@ -116,7 +120,7 @@ class Templates:
         self,
         group: "AutoScalingGroupTypeDef",
         machine: NodeTemplate,
-        layers: Sequence[Declared],
+        layers: Sequence[Declaration],
         registered: Sequence[Taint],
     ) -> NodeTemplate | None:
         labels = {OS: "linux", REGION: self._aws.region, **machine.labels, **_zone_labels(group)}
@@ -126,11 +130,11 @@ class Templates:
             declared |= layer.resources
         # A tag says what pods get, as it does upstream, so nothing is reserved from it.
         capacity, allocatable = {**machine.capacity, **declared}, {**machine.allocatable, **declared}
-        if any(layer.template_in_doubt for layer in layers) or not (capacity.get(CPU) and capacity.get(MEMORY)):
+        if any(layer.template_unreadable for layer in layers) or not (capacity.get(CPU) and capacity.get(MEMORY)):
             return None
         return NodeTemplate(capacity, allocatable, labels, _taints(layers, registered))
 
-    def _fetch_managed(self, key: tuple[str, str]) -> Declared:
+    def _fetch_managed(self, key: tuple[str, str]) -> Declaration:
         reply = self._aws.read("eks", "describe_nodegroup", clusterName=key[0], nodegroupName=key[1])
         found: Mapping[str, Any] = reply["nodegroup"]
         declared = read_tags(found.get("tags", {}))
@@ -153,24 +157,26 @@ def _zone_labels(group: "AutoScalingGroupTypeDef") -> dict[str, str]:
     return labels
 
 
-def _from_user_data(launchable: Launchable) -> Declared:
+def _from_user_data(launchable: LaunchChoices) -> Declaration:
     """The labels that all of the group's launch templates agree on.
 
     Taints are left out. One that no tag declares is often a startup taint, and would keep the group empty for ever.
     """
     each = [
-        settings.bootstrap.labels | ({OS: "windows"} if settings.bootstrap.image is Image.WINDOWS else {})
+        settings.user_data.labels | ({OS: "windows"} if settings.user_data.image is Image.WINDOWS else {})
         for settings in launchable.settings
     ]
     first = each[0] if each else {}
-    return Declared(labels={key: value for key, value in first.items() if all(one.get(key) == value for one in each)})
+    return Declaration(
+        labels={key: value for key, value in first.items() if all(one.get(key) == value for one in each)}
+    )
 
 
-def _registered_taints(launchable: Launchable) -> list[Taint]:
-    return [taint for settings in launchable.settings for taint in settings.bootstrap.taints]
+def _registered_taints(launchable: LaunchChoices) -> list[Taint]:
+    return [taint for settings in launchable.settings for taint in settings.user_data.taints]
 
 
-def _taints(layers: Iterable[Declared], registered: Sequence[Taint]) -> tuple[Taint, ...]:
+def _taints(layers: Iterable[Declaration], registered: Sequence[Taint]) -> tuple[Taint, ...]:
     """A tag without an effect takes the one that EKS or the user data gives its key, or else NoSchedule."""
     taints: dict[tuple[str, str], Taint] = {}
     without_effect: dict[str, str] = {}

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from autoscaler.model.groups import PAUSE_ANNOTATION, Failure, GroupOptions, Instance, InstanceState, NodeGroup, Pause
 from autoscaler.provider import Refused
+from providers.aws.node_templates import EBS_ZONE, EKS_GROUP, ZONE_ID
 from providers.aws.rebalancing import WOULD_UNBALANCE, rebalances_undrained, removable
-from providers.aws.tags import Declared, read_tags
-from providers.aws.templates import EBS_ZONE, EKS_GROUP, ZONE_ID
+from providers.aws.tags import Declaration, read_tags
 
 if TYPE_CHECKING:
     from types_boto3_autoscaling.type_defs import AutoScalingGroupTypeDef
@@ -31,15 +31,15 @@ _IDENTITY_LABELS = (
     ZONE_ID,
 )
 # These neither count in the desired capacity nor are about to end, so they are not ours to count or remove.
-_SET_ASIDE = ("Standby", "EnteringStandby", "Detach", "Warmed:")
+_INACTIVE_STATES = ("Standby", "EnteringStandby", "Detach", "Warmed:")
 
 
 @dataclass(frozen=True)
-class Reading:
+class ParsedGroup:
     group: NodeGroup
     """Still without a template, and without what only the scaling activities tell."""
-    declared: Declared
-    faults: list[str]
+    declared: Declaration
+    problems: list[str]
     can_launch: bool
     balanced_zones: Mapping[str, str] | None
     """Each instance's zone, if AWS would end nodes undrained to keep the zones even. Otherwise None."""
@@ -49,23 +49,23 @@ def tags_of(found: "AutoScalingGroupTypeDef") -> dict[str, str]:
     return {tag["Key"]: tag.get("Value", "") for tag in found.get("Tags", ())}
 
 
-def read_group(found: "AutoScalingGroupTypeDef", bounds: tuple[int, int] | None) -> Reading:
+def read_group(found: "AutoScalingGroupTypeDef", bounds: tuple[int, int] | None) -> ParsedGroup:
     """`bounds` are those of `--nodes`. Raises `Refused` for a group that cannot be managed."""
     _require_instance_units(found)
     tags = tags_of(found)
     declared = read_tags(tags)
-    faults = list(declared.faults)
+    problems = list(declared.problems)
     suspended = {process["ProcessName"] for process in found.get("SuspendedProcesses", ())}
 
     # AWS refuses a size outside the group's own bounds, and would do so only after a node has been drained.
     own = found["MinSize"], found["MaxSize"]
     least, most = (max(own[0], min(own[1], bound)) for bound in bounds or own)
     if bounds and bounds != (least, most):
-        faults.append(f"--nodes asks for {bounds[0]}:{bounds[1]}, but the group's own bounds allow {least}:{most}")
+        problems.append(f"--nodes asks for {bounds[0]}:{bounds[1]}, but the group's own bounds allow {least}:{most}")
     balanced_zones = None
     if rebalances_undrained(found, tags, suspended):
         balanced_zones = _zones(found)
-        faults.append(
+        problems.append(
             "it spans zones with AZRebalance active, so AWS may end nodes undrained, and only its largest zones shrink;"
             " suspend that process in the Auto Scaling group"
         )
@@ -73,7 +73,7 @@ def read_group(found: "AutoScalingGroupTypeDef", bounds: tuple[int, int] | None)
     hold = ""
     if "Terminate" in suspended:
         hold = "the group's Terminate process is suspended"
-    elif declared.options_in_doubt:
+    elif declared.options_unreadable:
         hold = "an autoscaling-options tag cannot be read"
     group = NodeGroup(
         id=found["AutoScalingGroupName"],
@@ -89,7 +89,7 @@ def read_group(found: "AutoScalingGroupTypeDef", bounds: tuple[int, int] | None)
         gpu_label=_GPU_LABEL,
         identity_labels=_IDENTITY_LABELS,
     )
-    return Reading(group, declared, faults, can_launch="Launch" not in suspended, balanced_zones=balanced_zones)
+    return ParsedGroup(group, declared, problems, can_launch="Launch" not in suspended, balanced_zones=balanced_zones)
 
 
 def _require_instance_units(found: "AutoScalingGroupTypeDef") -> None:
@@ -124,7 +124,7 @@ def _instances(found: "AutoScalingGroupTypeDef", balanced_zones: Mapping[str, st
 
 
 def _state(stage: str) -> InstanceState | None:
-    if stage.startswith(_SET_ASIDE):
+    if stage.startswith(_INACTIVE_STATES):
         return None
     if stage.startswith("Terminat"):
         return InstanceState.DELETING

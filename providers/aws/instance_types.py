@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from autoscaler.provider import Refused
-from providers.aws.memo import Memo
-from providers.aws.session import Aws
+from providers.aws.lookup_cache import LookupCache
+from providers.aws.session import AwsClient
 
 GPU = "nvidia.com/gpu"
 _ARCHITECTURES = {"x86_64": "amd64", "arm64": "arm64"}
@@ -37,13 +37,13 @@ class InstanceType:
         return self.interfaces * (self.addresses_per_interface - 1) + _HOST_NETWORK_PODS
 
 
-class Sizes:
+class InstanceTypes:
     """Only the listing's thread uses it."""
 
-    def __init__(self, aws: Aws, recovered: Callable[[], None]) -> None:
+    def __init__(self, aws: AwsClient, recovered: Callable[[], None]) -> None:
         self._aws = aws
         self._known: dict[str, InstanceType] = {}
-        self._batches: Memo[tuple[str, ...], Mapping[str, InstanceType]] = Memo(self._fetch, recovered)
+        self._batches: LookupCache[tuple[str, ...], Mapping[str, InstanceType]] = LookupCache(self._fetch, recovered)
         self._batch_of: dict[str, tuple[str, ...]] = {}
 
     def prepare(self, names: Set[str]) -> None:

@@ -12,39 +12,39 @@ from autoscaler.client.errors import Rejected
 from autoscaler.client.limiter import Priority
 from autoscaler.model.nodes import HOSTNAME, NodeTemplate
 from autoscaler.model.units import Resources, format_quantity
-from providers.nodes import NODES, list_nodes
+from providers.node_listing import NODES, list_nodes
 from providers.stub.config import OWNER_LABEL, SIMULATED
 
 _STRATEGIC_PATCH = "application/strategic-merge-patch+json"
-_LOOK_FOR_REAL_NODES_EVERY = 60.0
+_REAL_NODE_CHECK_INTERVAL = 60.0
 
 
-class Registered(msgspec.Struct, frozen=True):
+class RegisteredNode(msgspec.Struct, frozen=True):
     uid: str
     provider_id: str
 
 
-class Nodes:
+class NodeClient:
     """`owner` keeps two simulated clouds in one cluster apart."""
 
     def __init__(self, client: ApiClient, owner: str) -> None:
         self._client, self._owner = client, owner
         self._none_real_until = 0.0
 
-    def own(self) -> dict[str, Registered]:
+    def own(self) -> dict[str, RegisteredNode]:
         found = list_nodes(self._client, Priority.ACTION, Json, f"{SIMULATED}=true,{OWNER_LABEL}={self._owner}")
         return {node["metadata"]["name"]: _registered(node) for node in found}
 
-    def a_real_one(self, priority: Priority) -> str:
+    def find_real_node(self, priority: Priority) -> str:
         """The name of a Node that runs containers, or empty if there is none."""
         if time.monotonic() >= self._none_real_until:
             for node in list_nodes(self._client, priority, Json, f"!{SIMULATED}"):
                 if node.get("status", {}).get("nodeInfo", {}).get("containerRuntimeVersion"):
                     return str(node["metadata"]["name"])
-            self._none_real_until = time.monotonic() + _LOOK_FOR_REAL_NODES_EVERY
+            self._none_real_until = time.monotonic() + _REAL_NODE_CHECK_INTERVAL
         return ""
 
-    def register(self, name: str, provider_id: str, template: NodeTemplate) -> Registered:
+    def register(self, name: str, provider_id: str, template: NodeTemplate) -> RegisteredNode:
         ready = _ready()
         node = {
             "metadata": {"name": name, "labels": {**template.labels, HOSTNAME: name, OWNER_LABEL: self._owner}},
@@ -57,13 +57,13 @@ class Nodes:
         }
         return _registered(msgspec.json.decode(self._client.request("POST", NODES, Priority.ACTION, node)))
 
-    def heartbeat(self, name: str, node: Registered) -> None:
+    def heartbeat(self, name: str, node: RegisteredNode) -> None:
         """Not on a Lease, so that the same request revives a Node that went unready while we were down."""
         path = resource_path("v1", "nodes", name=name, subresource="status")
         change = {"metadata": {"uid": node.uid}, "status": {"conditions": [_ready()]}}
         self._client.request("PATCH", path, Priority.REFRESH, change, content_type=_STRATEGIC_PATCH)
 
-    def delete(self, name: str, node: Registered) -> None:
+    def delete(self, name: str, node: RegisteredNode) -> None:
         with _unless_gone():
             only_this = {"preconditions": {"uid": node.uid}}
             self._client.request("DELETE", resource_path("v1", "nodes", name=name), Priority.ACTION, only_this)
@@ -78,8 +78,8 @@ def _unless_gone() -> Iterator[None]:
             raise
 
 
-def _registered(node: Json) -> Registered:
-    return Registered(node["metadata"]["uid"], node["spec"].get("providerID", ""))
+def _registered(node: Json) -> RegisteredNode:
+    return RegisteredNode(node["metadata"]["uid"], node["spec"].get("providerID", ""))
 
 
 def _quantities(resources: Resources) -> dict[str, str]:

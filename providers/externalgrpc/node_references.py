@@ -10,10 +10,10 @@ from autoscaler.client.api import ApiClient
 from autoscaler.client.limiter import Priority
 from autoscaler.model.groups import Instance, InstanceState
 from providers.externalgrpc import externalgrpc_pb2 as wire
-from providers.nodes import list_nodes
+from providers.node_listing import list_nodes
 
-_LIFETIME = 60.0
-_NO_NODE = "k8s.io/cluster-autoscaler/fake-node-reason"
+_TTL = 60.0
+_FAKE_NODE_REASON = "k8s.io/cluster-autoscaler/fake-node-reason"
 
 
 class _Metadata(msgspec.Struct):
@@ -36,19 +36,19 @@ class NodeDirectory:
 
     def __init__(self, workload: ApiClient) -> None:
         self._workload = workload
-        self._guard = threading.Lock()
+        self._lock = threading.Lock()
         self._encoded: dict[str, bytes] = {}
         self._listed_at = 0.0
 
     def references(self, instances: Sequence[Instance]) -> list[wire.NodeReference]:
         """Raises `RequestError`."""
-        with self._guard:
-            if any(one.id not in self._encoded for one in instances) or time.monotonic() - self._listed_at > _LIFETIME:
+        with self._lock:
+            if any(one.id not in self._encoded for one in instances) or time.monotonic() - self._listed_at > _TTL:
                 nodes = list_nodes(self._workload, Priority.ACTION, _Node)
                 self._encoded = {node.spec.provider_id: _reference(node).SerializeToString() for node in nodes}
                 self._listed_at = time.monotonic()
             return [
-                wire.NodeReference.FromString(self._encoded[one.id]) if one.id in self._encoded else _stand_in(one)
+                wire.NodeReference.FromString(self._encoded[one.id]) if one.id in self._encoded else _fake_node(one)
                 for one in instances
             ]
 
@@ -60,7 +60,7 @@ def _reference(node: _Node) -> wire.NodeReference:
     )
 
 
-def _stand_in(instance: Instance) -> wire.NodeReference:
+def _fake_node(instance: Instance) -> wire.NodeReference:
     """For a machine that never joined, as upstream sends it. Azure's provider goes by the annotation."""
     reason = "create-error" if instance.state is InstanceState.FAILED else "unregistered"
-    return wire.NodeReference(provider_id=instance.id, name=instance.id, annotations={_NO_NODE: reason})
+    return wire.NodeReference(provider_id=instance.id, name=instance.id, annotations={_FAKE_NODE_REASON: reason})

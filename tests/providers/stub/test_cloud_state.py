@@ -6,41 +6,41 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autoscaler.provider import Refused
+from providers.stub.cloud_state import VERSION, CloudState, SimulatedMachine, end, joined, reconcile, resize, view
 from providers.stub.config import parse_cloud
+from providers.stub.file_format import MAX_MACHINES
 from providers.stub.flavours import FLAVOURS
-from providers.stub.ledger import VERSION, Ledger, Machine, end, joined, resize, settle, view
-from providers.stub.schema import MOST_MACHINES
 
 
 class Simulation:
     """Groups `a` and `b`, of which `a` takes the given fields."""
 
     def __init__(self, flavour="generic", quota=None, **fields):
-        base = {"max": MOST_MACHINES, "cpu": 4, "memory": "1Gi"}
+        base = {"max": MAX_MACHINES, "cpu": 4, "memory": "1Gi"}
         groups = [base | {"name": "a"} | fields, base | {"name": "b"}]
         delays = {"boot": "10s", "failure": "5s", "shutdown": "5s"}
         self.cloud = parse_cloud({"flavour": flavour, "quota": quota, "delays": delays, "groups": groups}, "f")
-        self.ledger, self.now = Ledger(VERSION), 1.8e9
+        self.state, self.now = CloudState(VERSION), 1.8e9
 
     def resize(self, target, name="a"):
-        self.ledger = resize(self.cloud, self.ledger, self.cloud.pools[name], target, self.now)
+        self.state = resize(self.cloud, self.state, self.cloud.specs[name], target, self.now)
 
     def end(self, count, name="a"):
         named = {instance.id for instance in self.group(name).instances[:count]}
-        self.ledger = end(self.cloud, self.ledger, self.cloud.pools[name], named, self.now)
+        self.state = end(self.cloud, self.state, self.cloud.specs[name], named, self.now)
 
     def wait(self, seconds):
         self.now += seconds
-        self.ledger = settle(self.cloud, self.ledger, self.now)
+        self.state = reconcile(self.cloud, self.state, self.now)
 
     def group(self, name="a"):
-        return view(self.cloud, self.ledger, self.cloud.pools[name], self.now)
+        return view(self.cloud, self.state, self.cloud.specs[name], self.now)
 
     def states(self, name="a"):
         return [one.failure.code if one.failure else one.state for one in self.group(name).instances]
 
     def nodes(self):
-        return [machine.serial for _, machine in joined(self.cloud, self.ledger, self.now)]
+        return [machine.serial for _, machine in joined(self.cloud, self.state, self.now)]
 
 
 def test_a_machine_boots_joins_and_goes():
@@ -127,16 +127,16 @@ def test_no_provider_id_has_a_real_clouds_scheme(flavour):
 def test_the_largest_cloud_fits_a_config_map():
     sim = Simulation("gce", stock=0)
     sim.wait(0.1234567)
-    sim.resize(MOST_MACHINES)
+    sim.resize(MAX_MACHINES)
     with pytest.raises(Refused, match="at most 5000"):
         sim.resize(1, "b")
-    sim.end(MOST_MACHINES)
-    assert len(msgspec.json.encode(sim.ledger)) < 900_000
+    sim.end(MAX_MACHINES)
+    assert len(msgspec.json.encode(sim.state)) < 900_000
 
 
 def test_a_ledger_of_the_first_version_opens():
     text = '{"version":1,"serial":7,"holdings":{"a":{"target":1,"machines":[{"serial":7,"ready_at":5,"joins":false}]}}}'
-    assert msgspec.json.decode(text, type=Ledger).holdings["a"].machines == (Machine(7, 5.0, joins=False),)
+    assert msgspec.json.decode(text, type=CloudState).holdings["a"].machines == (SimulatedMachine(7, 5.0, joins=False),)
 
 
 STEPS = st.lists(st.tuples(st.sampled_from(["grow", "end", "wait"]), st.integers(1, 6), st.sampled_from("ab")))
@@ -155,7 +155,7 @@ def test_stock_and_quota_hold_and_every_request_is_filled_or_explained(flavour, 
             sim.wait(count)
         assert len(sim.nodes()) == len(set(sim.nodes())) <= 5
         assert sim.states().count("running") <= 3
-        assert settle(sim.cloud, sim.ledger, sim.now) == sim.ledger
+        assert reconcile(sim.cloud, sim.state, sim.now) == sim.state
     for group in map(sim.group, "ab"):
         assert len(group.instances) <= group.target
         assert (len(group.instances) < group.target) == bool(group.launch_failure)

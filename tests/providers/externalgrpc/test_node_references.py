@@ -1,7 +1,7 @@
 import json
 
 from autoscaler.model.groups import Instance
-from providers.externalgrpc.nodes import NodeDirectory
+from providers.externalgrpc.node_references import NodeDirectory
 
 
 class OneNodeAPage:

@@ -1,0 +1,186 @@
+"""What the simulated cloud holds, and the rules by which it changes. Time is an argument, in Unix seconds.
+
+A machine's whole future is fixed at its launch. So the ledger is written only when a size changes, and any replica
+can tell from the clock what state each machine is in.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Set
+
+from msgspec.structs import replace
+
+from autoscaler.model.groups import Failure, Instance, InstanceState, NodeGroup
+from autoscaler.model.value import Value
+from autoscaler.provider import Refused
+from providers.stub.config import Cloud, GroupSpec
+from providers.stub.file_format import MAX_MACHINES
+from providers.stub.flavours import FailureMode, Shortage
+
+VERSION = 1
+
+
+class SimulatedMachine(Value, frozen=True):
+    serial: int
+    ready_at: float
+    """When it has booted or, if it has a failure, when that shows."""
+    joins: bool = True
+    failure: str = ""
+    gone_at: float | None = None
+    """Set once it has been told to end."""
+
+
+class GroupRecord(Value, frozen=True):
+    """One group's part of the ledger."""
+
+    target: int
+    machines: tuple[SimulatedMachine, ...] = ()
+    launched: int = 0
+    failure: str = ""
+    """Why the rest of the target has no machines."""
+    failed_at: float = 0.0
+
+    @property
+    def counted(self) -> list[SimulatedMachine]:
+        return [machine for machine in self.machines if machine.gone_at is None]
+
+
+class CloudState(Value, frozen=True):
+    version: int
+    serial: int = 0
+    holdings: Mapping[str, GroupRecord] = {}
+
+    def record(self, spec: GroupSpec) -> GroupRecord:
+        return self.holdings.get(spec.name) or GroupRecord(spec.group.target)
+
+    def with_record(self, spec: GroupSpec, record: GroupRecord) -> "CloudState":
+        return replace(self, holdings={**self.holdings, spec.name: record})
+
+
+def provider_id(cloud: Cloud, spec: GroupSpec, machine: SimulatedMachine) -> str:
+    return cloud.flavour.provider_id.format(name=spec.name, zone=spec.zone, serial=machine.serial)
+
+
+def view(cloud: Cloud, state: CloudState, spec: GroupSpec, now: float) -> NodeGroup:
+    record = state.record(spec)
+    return replace(
+        spec.group,
+        target=record.target,
+        instances=tuple(_instance(provider_id(cloud, spec, machine), machine, now) for machine in record.machines),
+        launch_failure=_failure(record.failure) if record.failure and now >= record.failed_at else None,
+    )
+
+
+def resize(cloud: Cloud, state: CloudState, spec: GroupSpec, target: int, now: float) -> CloudState:
+    record = state.record(spec)
+    more = target - record.target
+    if more > 0:
+        listed = sum(max(held.target, len(held.machines)) for held in map(state.record, cloud.specs.values()))
+        if listed + more > MAX_MACHINES:
+            raise Refused(f"the simulated cloud holds at most {MAX_MACHINES} machines")
+        shortage = cloud.flavour.over_quota
+        if shortage.mode is FailureMode.REJECTION and not _within_quota(cloud, _usage(cloud, state), spec, more):
+            raise Refused(f"{spec.name}: {more} more would exceed the simulated quota", shortage.code)
+        record = replace(record, failure="")
+    return reconcile(cloud, state.with_record(spec, replace(record, target=target)), now)
+
+
+def end(cloud: Cloud, state: CloudState, spec: GroupSpec, instances: Set[str], now: float) -> CloudState:
+    record = state.record(spec)
+    ending = {machine.serial for machine in record.counted if provider_id(cloud, spec, machine) in instances}
+    machines = tuple(
+        replace(machine, gone_at=now + cloud.delays.shutdown, joins=machine.joins and machine.ready_at <= now)
+        if machine.serial in ending
+        else machine
+        for machine in record.machines
+    )
+    ended = replace(record, target=record.target - len(ending), machines=machines)
+    return reconcile(cloud, state.with_record(spec, ended), now)
+
+
+def reconcile(cloud: Cloud, state: CloudState, now: float) -> CloudState:
+    """Drops machines that are gone and groups that left the file, and launches what the targets lack."""
+    holdings = {}
+    for spec in cloud.specs.values():
+        record = state.record(spec)
+        left = tuple(machine for machine in record.machines if machine.gone_at is None or machine.gone_at > now)
+        holdings[spec.name] = replace(record, machines=left)
+    state = replace(state, holdings=holdings)
+    usage = _usage(cloud, state)
+    for spec in cloud.specs.values():
+        state = _launch(cloud, state, spec, usage, now)
+    return state
+
+
+def joined(cloud: Cloud, state: CloudState, now: float) -> Iterator[tuple[GroupSpec, SimulatedMachine]]:
+    """The machines that should have a Node."""
+    for spec in cloud.specs.values():
+        for machine in state.record(spec).machines:
+            if machine.joins and machine.ready_at <= now and (machine.gone_at is None or now < machine.gone_at):
+                yield spec, machine
+
+
+def next_event(state: CloudState, now: float) -> float:
+    """When a machine next boots, fails or goes."""
+    moments = [record.failed_at for record in state.holdings.values()]
+    for record in state.holdings.values():
+        moments += (moment for machine in record.machines for moment in (machine.ready_at, machine.gone_at or 0))
+    return min((moment for moment in moments if moment > now), default=float("inf"))
+
+
+def _launch(cloud: Cloud, state: CloudState, spec: GroupSpec, usage: Counter[str], now: float) -> CloudState:
+    record = state.record(spec)
+    machines, serial, launched, gap = list(record.machines), state.serial, record.launched, ""
+    alive = sum(not machine.failure for machine in machines)
+    for _ in range(record.target - len(record.counted)):
+        shortage = _shortage(cloud, spec, alive, usage)
+        if shortage and shortage.mode is not FailureMode.FAILED_INSTANCE:
+            gap = shortage.code
+            break
+        serial += 1
+        if shortage:
+            machines.append(SimulatedMachine(serial, now + cloud.delays.failure, joins=False, failure=shortage.code))
+            continue
+        alive, launched = alive + 1, launched + 1
+        usage.update(spec.template.capacity)
+        boot = spec.slow_boot_delay if _is_every(launched, spec.slow_every) else spec.boot_delay
+        machines.append(SimulatedMachine(serial, now + boot, joins=not _is_every(launched, spec.never_join_every)))
+    failed_at = record.failed_at if record.failure else now + cloud.delays.failure
+    record = GroupRecord(record.target, tuple(machines), launched, gap, failed_at if gap else 0.0)
+    return replace(state, serial=serial).with_record(spec, record)
+
+
+def _is_every(count: int, every: int) -> bool:
+    return every > 0 and count % every == 0
+
+
+def _shortage(cloud: Cloud, spec: GroupSpec, alive: int, usage: Counter[str]) -> Shortage | None:
+    if spec.stock is not None and alive >= spec.stock:
+        return cloud.flavour.stock_out
+    return None if _within_quota(cloud, usage, spec, 1) else cloud.flavour.over_quota
+
+
+def _usage(cloud: Cloud, state: CloudState) -> Counter[str]:
+    usage: Counter[str] = Counter()
+    for spec in cloud.specs.values():
+        alive = sum(not machine.failure for machine in state.record(spec).machines)
+        usage.update({name: amount * alive for name, amount in spec.template.capacity.items()})
+    return usage
+
+
+def _within_quota(cloud: Cloud, usage: Counter[str], spec: GroupSpec, more: int) -> bool:
+    capacity = spec.template.capacity
+    return all(usage[name] + more * capacity[name] <= most for name, most in cloud.quota.items() if capacity.get(name))
+
+
+def _instance(name: str, machine: SimulatedMachine, now: float) -> Instance:
+    if machine.gone_at is not None:
+        return Instance(name, InstanceState.DELETING, name)
+    if now < machine.ready_at:
+        return Instance(name, InstanceState.CREATING, name)
+    if machine.failure:
+        return Instance(name, InstanceState.FAILED, name, failure=_failure(machine.failure))
+    return Instance(name, InstanceState.RUNNING, name)
+
+
+def _failure(code: str) -> Failure:
+    return Failure(code, "the simulated cloud cannot supply this machine")
