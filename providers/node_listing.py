@@ -1,4 +1,4 @@
-"""Lists Nodes, for a provider that needs more of them than their provider id."""
+"""Lists Nodes from the API server, for providers that need more of a Node than its provider id."""
 
 from collections.abc import Iterator
 from typing import TypeVar
@@ -16,7 +16,7 @@ _PAGE = 500
 
 
 def list_nodes(client: ApiClient, priority: Priority, into: type[T], selector: str = "") -> Iterator[T]:
-    """Raises `RequestError`."""
+    """Every Node that matches the label selector, page by page, decoded as `into`. Raises `RequestError`."""
     query: dict[str, str | int] = {"labelSelector": selector, "limit": _PAGE}
     while True:
         page = read_page(client.request("GET", NODES, priority, query=query))

@@ -1,4 +1,4 @@
-"""The values that an operator writes into a group's annotations, tags or file. Each parser raises ValueError."""
+"""Parsers for the values in a group's annotations, tags or file. Each raises ValueError."""
 
 import math
 import re
@@ -26,7 +26,7 @@ def quantity(resource: str, text: str) -> int:
     return amount
 
 
-def _share(text: str) -> float:
+def _fraction(text: str) -> float:
     if number(text) > 1:
         raise not_a("a number from 0 to 1", text)
     return float(text)
@@ -39,11 +39,11 @@ def duration(text: str) -> float:
 
 
 OPTIONS: Mapping[str, Callable[[str], float]] = {
-    "scale_down_utilization_threshold": _share,
-    "scale_down_gpu_utilization_threshold": _share,
+    "scale_down_utilization_threshold": _fraction,
+    "scale_down_gpu_utilization_threshold": _fraction,
     "scale_down_unneeded_time": duration,
     "scale_down_unready_time": duration,
     "max_node_provision_time": duration,
     "max_node_startup_time": duration,
 }
-"""By field of `GroupOptions`. An operator spells each without its underscores."""
+"""The parser for each field of `GroupOptions`. Annotations and tags spell the names without underscores."""

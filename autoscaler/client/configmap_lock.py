@@ -38,13 +38,13 @@ class LockRecord(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"
     """The annotation's value."""
 
     holder: str = ""
-    """Empty once the lock has been released."""
+    """The holder's identity, or empty once the lock has been released."""
     answers_within: float = 0.0
     ping: str = ""
 
 
 def record_in(config_map: Json) -> LockRecord | None:
-    """None if the annotation is missing or damaged."""
+    """The lock record in a ConfigMap, or None if the annotation is missing or damaged."""
     try:
         return msgspec.json.decode(config_map["metadata"]["annotations"][ANNOTATION], type=LockRecord)
     except (KeyError, ValueError, RecursionError):
@@ -52,9 +52,9 @@ def record_in(config_map: Json) -> LockRecord | None:
 
 
 class ConfigMapLock:
-    """Making one closes the limiter's gate. From then on it is open only while this process leads.
+    """The lock. It closes the limiter's write gate, and opens the gate only while this process leads.
 
-    `changed` is called, on the lock's thread, when what it reports has changed.
+    `changed` is called, on the lock's thread, when the leader, the holder or a problem has changed.
     """
 
     def __init__(self, client: ApiClient, namespace: str, name: str, changed: Callable[[], None]) -> None:
@@ -75,7 +75,7 @@ class ConfigMapLock:
         self._is_current = False
         self._changed_at = self._heard_at = self._pinged_at = -math.inf
         self._live_holder = ""
-        """The last other holder that has shown itself to be running."""
+        """The last other holder that is known to run, because it answered a ping or took the lock."""
         self._error = ""
         self._unwritable_since = math.inf
         self._lock = threading.Lock()
@@ -94,7 +94,7 @@ class ConfigMapLock:
         return self._record.holder == self.identity
 
     def obstacle(self) -> Problem | None:
-        """Standing by is none: a rolling update stops the old process only once the new one is ready."""
+        """Why this process cannot act. Standing by is no obstacle, or a rolling update would wait for ever."""
         if self._error and not self.leading:
             return Problem("status ConfigMap", f"nothing is scaled until it can be used: {self._error}")
         return None
@@ -115,7 +115,7 @@ class ConfigMapLock:
         self._thread.start()
 
     def confirm(self) -> None:
-        """Have the lock read again soon. A holder whose watch is silent may have missed a ping, and lost it."""
+        """Reads the lock again soon. A holder whose watch is silent may have missed a ping, and so lost the lock."""
         if time.monotonic() > self._heard_at + ANSWER_WITHIN:
             self._is_current = False
             self._wake.set()
@@ -130,7 +130,7 @@ class ConfigMapLock:
             self._thread.join(RELEASE_WITHIN)
 
     def _on_event(self, record: LockRecord | None) -> None:
-        """A watch can be behind our own writes, so it only prompts a read."""
+        """Wakes the lock's thread to read the ConfigMap. The event itself may be older than our own writes."""
         self._watched = record
         if record != self._record:
             self._wake.set()
@@ -144,7 +144,8 @@ class ConfigMapLock:
             woken = self._wake.wait(pause)
             self._wake.clear()
             # A standby's routine ping needs no read first: it is conditional on the version that was last seen.
-            if (self._watched != self._record) if woken else (self.leading or self._record.ping):
+            needs_read = self._watched != self._record if woken else self.leading or self._record.ping
+            if needs_read:
                 self._is_current = False
         try:
             self._release()
@@ -164,7 +165,7 @@ class ConfigMapLock:
         return pause
 
     def _step(self) -> float:
-        """Returns the seconds until the next step, if the watch shows nothing sooner."""
+        """Takes the lock, answers a ping or sends one. Returns the seconds until the next step is due."""
         if not self._is_current:
             self._read()
         record, now = self._record, time.monotonic()
@@ -206,12 +207,14 @@ class ConfigMapLock:
             raise
 
     def _is_conflict(self, error: Exception) -> bool:
-        """Somebody has changed or deleted the ConfigMap since we read it."""
+        """Whether somebody has changed or deleted the ConfigMap since we read it."""
         return has_status(error, 409) or (bool(self._config_map) and has_status(error, 404))
 
     def _lead_without_lock(self) -> None:
-        """What turns the write down, such as a webhook, may itself be waiting for a node. So scaling must go on,
-        unless the holder is known to run."""
+        """Leads although the write failed, unless the holder is known to run.
+
+        What rejects the write, such as a webhook, may itself be waiting for a node, so scale-up must go on.
+        """
         now, holder = time.monotonic(), self._record.holder
         self._unwritable_since = min(self._unwritable_since, now)
         if now >= self._unwritable_since + PING_EVERY:
@@ -233,14 +236,14 @@ class ConfigMapLock:
         self._update_from(msgspec.json.decode(answer, type=Json))
 
     def _update_from(self, config_map: Json) -> None:
-        # Deleting the ConfigMap or the annotation stops nobody, so the last holder still counts.
+        # Deleting the ConfigMap or the annotation does not stop the holder, so the last record still counts.
         before, record = self._record, record_in(config_map) or self._record
         self._config_map, self._record, self._is_current = config_map, record, True
         self._heard_at = time.monotonic()
         if record == before:
             return
         self._changed_at = self._heard_at
-        # It has answered a ping, or has taken the lock from another.
+        # The holder has answered a ping, or has taken the lock from another process.
         if before.holder and record.holder not in ("", self.identity) and not record.ping:
             self._live_holder = record.holder
 
@@ -248,7 +251,8 @@ class ConfigMapLock:
         with self._lock:
             leading = leading and not self._stopped.is_set()
             self._gate.open_until(math.inf if leading else -math.inf)
-            self.term += leading and not self.leading
+            if leading and not self.leading:
+                self.term += 1
             self.leading = leading
 
 

@@ -1,4 +1,4 @@
-"""EC2 Auto Scaling groups, those behind EKS managed node groups included."""
+"""The AWS provider: EC2 Auto Scaling groups, including those behind EKS managed node groups."""
 
 from autoscaler.polling import busy_pace
 from autoscaler.provider import Provider, ProviderContext

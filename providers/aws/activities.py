@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _FAILED = ("Failed", "Cancelled")
 _LAUNCH = re.compile(r"Launching a new EC2 instance(?! into warm pool)[^:.]*(?:: (i-[0-9a-f]+))?")
-# An activity has a message and no code. The messages vary without bound, and a code becomes a metric's label.
+# An activity has only a message. Messages are mapped to a few codes, because the code becomes a metric's label.
 _CODES = {
     "QuotaExceeded": re.compile(r"(limit|count) ?exceeded|(vCPU|instance) limit|quota|already running", re.I),
     "InsufficientInstanceCapacity": re.compile(r"sufficient.*capacity|unfulfillable|no spot capacity", re.I),
@@ -34,14 +34,14 @@ class _Shortfall:
 
 
 class LaunchFailures:
-    """Safe to share between the listing and the writes."""
+    """Tracks each group's latest launch failure. Thread-safe, since both listings and writes use it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._groups: dict[str, _Shortfall] = {}
 
     def observe(self, group: str, desired: int, present: int, at: datetime) -> None:
-        """Call it for every reading of a group. `at` is the date of AWS's reply."""
+        """Records a group's size. Call it whenever the group is read, with the date of AWS's reply as `at`."""
         with self._lock:
             known = self._groups.get(group)
             if known and at < known.seen_at:
@@ -58,7 +58,7 @@ class LaunchFailures:
             self._groups = {name: known for name, known in self._groups.items() if name in groups}
 
     def since(self, group: str) -> datetime:
-        """Activities that ended before this say nothing about what the group lacks now."""
+        """When the group's present shortfall began. Activities that ended earlier say nothing about it."""
         with self._lock:
             return self._groups[group].since
 
@@ -70,7 +70,7 @@ class LaunchFailures:
             if not failed:
                 return
             last = max(failed, key=ended_at)
-            # After a failure AWS tries the group's other zones and types. While that works, the rest may yet come.
+            # After a failure AWS tries other zones and types. If a later launch works, the rest may still come.
             recovering = any(one["StatusCode"] not in _FAILED and one["StartTime"] > ended_at(last) for one in launches)
             known.failure = None if recovering else _failure(last)
 
@@ -80,7 +80,7 @@ class LaunchFailures:
 
 
 def ended_at(activity: "ActivityTypeDef") -> datetime:
-    """AWS cuts an end down to the second and not a start, so a quick failure seems to end before it began."""
+    """When an activity ended. AWS rounds only end times down, so a quick failure can seem to end before it began."""
     return max(activity.get("EndTime", activity["StartTime"]), activity["StartTime"])
 
 

@@ -24,9 +24,10 @@ _Tiers = Sequence[tuple[float, float]]
 """Like tax brackets: the width of each tier, and the share that is taken of it."""
 _RESERVED_CPU: _Tiers = ((1000, 0.06), (1000, 0.01), (2000, 0.005), (math.inf, 0.0025))
 _HIDDEN_MEMORY: _Tiers = ((16 * GIB, 0.05), (math.inf, 0.02))
-"""What the hypervisor and the kernel keep from the kubelet. AWS does not publish it, so this is an estimate.
+"""An estimate of the memory that the hypervisor and the kernel keep from the kubelet. AWS does not publish it.
 
-It leans low. Too large a template is corrected by the first node, but one too small for a pod never gets that node.
+The estimate is low on purpose. The first node corrects a template that is too large, but a group whose template is too
+small for a pod never gets that node.
 """
 _EVICTION_DEFAULTS = {MEMORY: ("memory.available", "100Mi"), DISK: ("nodefs.available", "10%")}
 _LONGEST_EXPRESSION = 200
@@ -39,7 +40,7 @@ _OPERATORS: Mapping[type, Callable[[int, int], int]] = {
 
 
 def predict_resources(machine: InstanceType, launch: LaunchSettings, managed: bool) -> NodeTemplate:
-    """A template with amounts only. `managed` says that the group is an EKS managed node group."""
+    """A template with only capacity and allocatable. `managed` is true for an EKS managed node group."""
     user_data = launch.user_data
     eks_defaults = user_data.image not in (Image.OTHER, Image.WINDOWS)
     cpu = int(min(machine.cpu, launch.max_cpu))
@@ -68,7 +69,7 @@ def _default_pods(machine: InstanceType, user_data: UserData, managed: bool) -> 
     if user_data.ignores_eni_limit:
         return KUBELET_MAX_PODS
     if managed and user_data.image is Image.UNKNOWN:
-        # EKS caps the limit in the user data that it writes, and we could not read that.
+        # EKS caps the pod limit in the user data that it writes, but that user data could not be read.
         return min(_eni_limit(machine, user_data), 250 if machine.cpu > 30_000 else KUBELET_MAX_PODS)
     return _eni_limit(machine, user_data)
 
@@ -86,7 +87,7 @@ def _eni_limit(machine: InstanceType, user_data: UserData) -> int:
 
 
 def _calculate(formula: ast.expr, names: Mapping[str, int]) -> int:
-    """Integer arithmetic is written alike in CEL and Python. Anything else raises ValueError or KeyError."""
+    """Evaluates integer arithmetic, which CEL and Python write alike. Anything else raises ValueError or KeyError."""
     match formula:
         case ast.Constant(value=int(value)):
             return value
@@ -105,8 +106,11 @@ def _disk(machine: InstanceType, launch: LaunchSettings, eks_defaults: bool) -> 
         return machine.instance_store // 2
     # Bottlerocket has a second volume for data. The other images use the root volume, under one of two names.
     devices = ("/dev/xvdb",) if launch.user_data.image is Image.BOTTLEROCKET else ("/dev/xvda", "/dev/sda1")
-    default = 50 if launch.user_data.image is Image.WINDOWS else 20 if eks_defaults else 0
-    return GIB * next((launch.volumes[device] for device in devices if device in launch.volumes), default)
+    if sizes := [launch.volumes[device] for device in devices if device in launch.volumes]:
+        return sizes[0] * GIB
+    if launch.user_data.image is Image.WINDOWS:
+        return 50 * GIB
+    return 20 * GIB if eks_defaults else 0
 
 
 def _tiered(amount: float, tiers: _Tiers) -> int:
@@ -128,6 +132,7 @@ def _amounts(quantities: Mapping[str, str]) -> dict[str, int]:
 def _eviction_thresholds(user_data: UserData, capacity: Mapping[str, int]) -> dict[str, int]:
     thresholds = {}
     for name, (signal, default) in _EVICTION_DEFAULTS.items():
+        # The default comes first, so that it stays if the user data's value cannot be parsed.
         for text in (default, user_data.eviction_hard.get(signal, default)):
             with suppress(ValueError):
                 if text.endswith("%"):

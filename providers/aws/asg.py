@@ -1,13 +1,17 @@
-"""Turns AWS's description of an Auto Scaling group into a node group. No I/O."""
+"""Turns AWS's description of an Auto Scaling group into a node group. No I/O.
 
-from collections.abc import Iterator, Mapping
+When one zone has two instances more than another, AWS's AZRebalance process ends an instance in the larger zone without
+a drain. So while that process is active, instances are removed only from the zones that have the most.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from autoscaler.model.groups import PAUSE_ANNOTATION, Failure, GroupOptions, Instance, InstanceState, NodeGroup, Pause
 from autoscaler.provider import Refused
-from providers.aws.node_templates import EBS_ZONE, EKS_GROUP, ZONE_ID
-from providers.aws.rebalancing import WOULD_UNBALANCE, rebalances_undrained, removable
+from providers.aws.node_templates import EBS_ZONE, EKS_GROUP, EKS_GROUP_TAG, ZONE_ID
 from providers.aws.tags import Declaration, read_tags
 
 if TYPE_CHECKING:
@@ -15,6 +19,7 @@ if TYPE_CHECKING:
 
 LAUNCH_SUSPENDED = Failure("LaunchSuspended", "the group's Launch process is suspended")
 PROTECTED = "the instance is protected from scale-in"
+WOULD_UNBALANCE = "its zone is not the largest, so AWS would rebalance and end a node undrained; suspend AZRebalance"
 
 _GPU_LABEL = "k8s.amazonaws.com/accelerator"
 _IDENTITY_LABELS = (
@@ -30,14 +35,16 @@ _IDENTITY_LABELS = (
     EKS_GROUP,
     ZONE_ID,
 )
-# These neither count in the desired capacity nor are about to end, so they are not ours to count or remove.
+# Instances in these states do not count in the desired capacity and are not about to end, so they are left out.
 _INACTIVE_STATES = ("Standby", "EnteringStandby", "Detach", "Warmed:")
+# EKS, or the Node Termination Handler, drains a node of a group with one of these tags before AWS ends it.
+_DRAINED_BY_OTHERS = {EKS_GROUP_TAG, "aws-node-termination-handler/managed"}
 
 
 @dataclass(frozen=True)
 class ParsedGroup:
     group: NodeGroup
-    """Still without a template, and without what only the scaling activities tell."""
+    """The node group, without the template and the launch failure, which take further calls."""
     declared: Declaration
     problems: list[str]
     can_launch: bool
@@ -50,7 +57,7 @@ def tags_of(found: "AutoScalingGroupTypeDef") -> dict[str, str]:
 
 
 def read_group(found: "AutoScalingGroupTypeDef", bounds: tuple[int, int] | None) -> ParsedGroup:
-    """`bounds` are those of `--nodes`. Raises `Refused` for a group that cannot be managed."""
+    """`bounds` are the minimum and maximum from `--nodes`. Raises `Refused` for a group that cannot be managed."""
     _require_instance_units(found)
     tags = tags_of(found)
     declared = read_tags(tags)
@@ -58,12 +65,12 @@ def read_group(found: "AutoScalingGroupTypeDef", bounds: tuple[int, int] | None)
     suspended = {process["ProcessName"] for process in found.get("SuspendedProcesses", ())}
 
     # AWS refuses a size outside the group's own bounds, and would do so only after a node has been drained.
-    own = found["MinSize"], found["MaxSize"]
-    least, most = (max(own[0], min(own[1], bound)) for bound in bounds or own)
+    own_min, own_max = found["MinSize"], found["MaxSize"]
+    least, most = (max(own_min, min(own_max, bound)) for bound in bounds or (own_min, own_max))
     if bounds and bounds != (least, most):
         problems.append(f"--nodes asks for {bounds[0]}:{bounds[1]}, but the group's own bounds allow {least}:{most}")
     balanced_zones = None
-    if rebalances_undrained(found, tags, suspended):
+    if len(found["AvailabilityZones"]) > 1 and "AZRebalance" not in suspended and _DRAINED_BY_OTHERS.isdisjoint(tags):
         balanced_zones = _zones(found)
         problems.append(
             "it spans zones with AZRebalance active, so AWS may end nodes undrained, and only its largest zones shrink;"
@@ -92,6 +99,22 @@ def read_group(found: "AutoScalingGroupTypeDef", bounds: tuple[int, int] | None)
     return ParsedGroup(group, declared, problems, can_launch="Launch" not in suspended, balanced_zones=balanced_zones)
 
 
+def _in_largest_zones(zones: Mapping[str, str]) -> set[str]:
+    """The instances in the zones that have the most. `zones` maps each instance to its zone."""
+    counts = Counter(zones.values())
+    most = max(counts.values(), default=0)
+    return {instance for instance, zone in zones.items() if counts[zone] == most}
+
+
+def removal_order(zones: Mapping[str, str], wanted: Set[str]) -> list[str]:
+    """The wanted instances that can go without unbalancing the zones, in order. One not in `zones` always can."""
+    order, left = sorted(wanted - zones.keys()), dict(zones)
+    while candidates := _in_largest_zones(left) & wanted:
+        order.append(min(candidates))
+        del left[order[-1]]
+    return order
+
+
 def _require_instance_units(found: "AutoScalingGroupTypeDef") -> None:
     overrides = found.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {}).get("Overrides", ())
     weighted = any((override.get("WeightedCapacity") or "1") != "1" for override in overrides)
@@ -100,7 +123,7 @@ def _require_instance_units(found: "AutoScalingGroupTypeDef") -> None:
 
 
 def _zones(found: "AutoScalingGroupTypeDef") -> dict[str, str]:
-    """An instance in a zone that the group no longer uses is left out: AWS wants it gone anyway."""
+    """Each active instance's zone. Zones that the group no longer uses are left out, since AWS empties them anyway."""
     return {
         instance["InstanceId"]: instance["AvailabilityZone"]
         for instance in found.get("Instances", ())
@@ -110,7 +133,7 @@ def _zones(found: "AutoScalingGroupTypeDef") -> dict[str, str]:
 
 
 def _instances(found: "AutoScalingGroupTypeDef", balanced_zones: Mapping[str, str]) -> Iterator[Instance]:
-    in_smaller_zones = balanced_zones.keys() - removable(balanced_zones)
+    in_smaller_zones = balanced_zones.keys() - _in_largest_zones(balanced_zones)
     for instance in found.get("Instances", ()):
         state, name = _state(instance["LifecycleState"]), instance["InstanceId"]
         if state is None:
@@ -123,9 +146,9 @@ def _instances(found: "AutoScalingGroupTypeDef", balanced_zones: Mapping[str, st
         yield Instance(name, state, provider_id, removal_hold=hold, replaceable=hold == WOULD_UNBALANCE)
 
 
-def _state(stage: str) -> InstanceState | None:
-    if stage.startswith(_INACTIVE_STATES):
+def _state(lifecycle: str) -> InstanceState | None:
+    if lifecycle.startswith(_INACTIVE_STATES):
         return None
-    if stage.startswith("Terminat"):
+    if lifecycle.startswith("Terminat"):
         return InstanceState.DELETING
-    return InstanceState.CREATING if stage.startswith("Pending") else InstanceState.RUNNING
+    return InstanceState.CREATING if lifecycle.startswith("Pending") else InstanceState.RUNNING

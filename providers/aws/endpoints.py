@@ -1,4 +1,4 @@
-"""`--cloud-config` for AWS: the INI file with which upstream sends a service's calls to another address."""
+"""Reads `--cloud-config` for AWS: the Cluster Autoscaler's INI file, which overrides the URLs of services."""
 
 import configparser
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ class Endpoint:
 
 
 def read_endpoints(path: str) -> dict[tuple[str, str], Endpoint]:
-    """By service and region. Other sections are skipped: the cloud controller manager may share the file."""
+    """The overrides, by service and region. Other sections are skipped, as other programs may share the file."""
     endpoints: dict[tuple[str, str], Endpoint] = {}
     for title, section in _parse(path).items():
         if not title.lower().startswith("serviceoverride"):

@@ -1,4 +1,4 @@
-"""Sorts botocore's errors by what the caller, or the operator, should do next."""
+"""Turns botocore's errors into provider errors, which say what the caller or the operator should do next."""
 
 import botocore
 from botocore.exceptions import ClientError, ConnectionError, HTTPClientError
@@ -13,7 +13,7 @@ _DENIED = {"AccessDenied", "AccessDeniedException", "UnauthorizedOperation"}
 
 
 class NoAnswer(Unavailable):
-    """The service could not be reached. In a private cluster that lacks its VPC endpoint, it never can."""
+    """The service could not be reached. That is permanent in a private cluster that lacks its VPC endpoint."""
 
 
 class Denied(Refused):
@@ -37,7 +37,8 @@ def to_provider_error(error: ClientError, service: str, call: str) -> ProviderEr
     # EC2 appends about a thousand characters that differ every time, and that only STS can decode.
     text = text.partition(" Encoded authorization failure message")[0]
     message = f"{error.operation_name}: {code}: {text}"
-    # A refusal by STS says nothing about the group or the call that needed the credentials.
+    # If the operation is not the one that was called, STS failed to give credentials. That says nothing about the
+    # group.
     if is_transient(error) or code in _STALE_CREDENTIALS or botocore.xform_name(error.operation_name) != call:
         return Unavailable(message)
     if code in _DENIED:

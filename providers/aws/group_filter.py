@@ -1,4 +1,4 @@
-"""Which Auto Scaling groups are ours: `--nodes` and `--node-group-auto-discovery`."""
+"""Chooses the Auto Scaling groups to manage, from `--nodes` and `--node-group-auto-discovery`."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +11,7 @@ PAGE = 100
 """The most groups that AWS returns in a page, and the most names that it takes in a call."""
 
 _MAX_FILTERS = 5
-"""AWS takes no more values for one kind of filter. `includes` checks every tag anyway."""
+"""The most tag filters that are sent to AWS, which limits them. `includes` checks every tag anyway."""
 _NAMED = re.compile(r"([0-9]{1,9}):([0-9]{1,9}):(.{1,255})")
 _BY_TAG = "asg:tag="
 
@@ -19,9 +19,9 @@ _BY_TAG = "asg:tag="
 @dataclass(frozen=True)
 class GroupFilter:
     named: Mapping[str, tuple[int, int]]
-    """The bounds that the operator gave each group."""
+    """The minimum and maximum of each group that `--nodes` names."""
     tags: Mapping[str, str]
-    """A group needs all of these. An empty value stands for any."""
+    """The tags that a discovered group must all have. An empty value matches any value."""
 
     @classmethod
     def parse(cls, nodes: Sequence[str], discovery: Sequence[str]) -> "GroupFilter":
@@ -62,7 +62,7 @@ def _parse_named(specs: Sequence[str]) -> dict[str, tuple[int, int]]:
 
 
 def _parse_tags(specs: Sequence[str]) -> dict[str, str]:
-    # Repeated flags narrow the choice, as they do upstream. Widening it could adopt another cluster's groups.
+    # Repeated flags narrow the choice, as in the Cluster Autoscaler. Widening it could adopt another cluster's groups.
     tags: dict[str, str] = {}
     for spec in specs:
         pairs = [pair.partition("=") for pair in spec.removeprefix(_BY_TAG).split(",")]

@@ -1,4 +1,4 @@
-"""What EC2's instance types have. That never changes, so each is asked for once."""
+"""The resources of EC2's instance types. They never change, so each type is fetched once."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
@@ -24,21 +24,21 @@ class InstanceType:
     memory: int
     gpus: int = 0
     interfaces: int = 0
-    """On its default network card, the only one that the VPC network plugin uses."""
+    """Network interfaces on the default network card, the only card that the VPC CNI plugin uses."""
     addresses_per_interface: int = 0
     instance_store: int = 0
     local_disks: int = 0
 
     @property
     def eni_pods(self) -> int:
-        """The pods that it has addresses for, or 0 if EC2 does not say. Each interface keeps one for itself."""
+        """How many pods get an IP address, or 0 if EC2 does not say. Each interface keeps one address for itself."""
         if not (self.interfaces and self.addresses_per_interface):
             return 0
         return self.interfaces * (self.addresses_per_interface - 1) + _HOST_NETWORK_PODS
 
 
 class InstanceTypes:
-    """Only the listing's thread uses it."""
+    """A cache of instance types. Only the listing's thread uses it."""
 
     def __init__(self, aws: AwsClient, recovered: Callable[[], None]) -> None:
         self._aws = aws
@@ -47,12 +47,12 @@ class InstanceTypes:
         self._batch_of: dict[str, tuple[str, ...]] = {}
 
     def prepare(self, names: Set[str]) -> None:
-        """Call it once a listing, so that new types are fetched together."""
+        """Splits the new types into batches that are fetched together. Call it once in each listing."""
         self._batches.next_listing()
         self._batch_of = {name: batch for batch in batches(names - self._known.keys(), _PAGE) for name in batch}
 
     def look_up(self, names: Sequence[str]) -> Mapping[str, InstanceType]:
-        """Leaves out types that the region does not offer, as they cannot be launched. Raises `ProviderError`."""
+        """The named types, without those that the region does not offer. Raises `ProviderError`."""
         for name in names:
             if name not in self._known:
                 self._known.update(self._batches.get(self._batch_of.get(name, (name,))))
@@ -61,7 +61,7 @@ class InstanceTypes:
         raise Refused(f"EC2 knows no instance type {names[0]} in this region")
 
     def _fetch(self, names: tuple[str, ...]) -> Mapping[str, InstanceType]:
-        # As a filter, because one unknown name in the InstanceTypes parameter fails the whole call.
+        # A filter is used because one unknown name in the InstanceTypes parameter fails the whole call.
         filters = [{"Name": "instance-type", "Values": names}]
         pages = self._aws.pages("ec2", "describe_instance_types", Filters=filters, MaxResults=_PAGE)
         return {found["InstanceType"]: _instance_type(found) for page in pages for found in page["InstanceTypes"]}
@@ -82,7 +82,7 @@ def _instance_type(found: Mapping[str, Any]) -> InstanceType:
         arch=next((arch for name, arch in _ARCHITECTURES.items() if name in supported), ""),
         cpu=found["VCpuInfo"]["DefaultVCpus"] * 1000,
         memory=found["MemoryInfo"]["SizeInMiB"] * 2**20,
-        # A type with a part of a GPU has a count of 0, and one device.
+        # A type with a fraction of a GPU has a Count of 0, and one logical device.
         gpus=sum(gpu.get("Count") or gpu.get("LogicalGpuCount", 0) for gpu in gpus),
         interfaces=cards.get(network.get("DefaultNetworkCardIndex", 0), network).get("MaximumNetworkInterfaces", 0),
         addresses_per_interface=network.get("Ipv4AddressesPerInterface", 0),

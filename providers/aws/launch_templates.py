@@ -1,4 +1,4 @@
-"""Finds out what an Auto Scaling group launches: from its launch settings to instance types."""
+"""Reads launch templates and launch configurations, to find the instance types that a group may launch."""
 
 import json
 import math
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from types_boto3_autoscaling.type_defs import AutoScalingGroupTypeDef
 
 _Version = tuple[str, str, str]
-"""A launch template's version: the parameter that names the template, its value, and a number, $Latest or $Default."""
+"""A launch template version: the API parameter (id or name), its value, and a number, $Latest or $Default."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class LaunchSettings:
     image: str = ""
     requirements: Mapping[str, Any] | None = None
     max_cpu: float = math.inf
-    """A launch template can switch cores and threads off."""
+    """The limit in millicores from the template's CPU options, which can switch cores and threads off."""
     volumes: Mapping[str, int] = field(default_factory=dict)
     """Sizes in GiB, by device name."""
     user_data: UserData = field(default_factory=UserData)
@@ -53,7 +53,7 @@ class LaunchChoices:
 
 
 class LaunchTemplates:
-    """Only the listing's thread uses it. Lookups raise `ProviderError`."""
+    """Cached lookups of launch settings. Only the listing's thread uses them. They raise `ProviderError`."""
 
     def __init__(self, aws: AwsClient, recovered: Callable[[], None]) -> None:
         self._aws = aws
@@ -64,15 +64,15 @@ class LaunchTemplates:
         self._matches: LookupCache[tuple[str, str], Sequence[str]] = LookupCache(self._fetch_matches, recovered)
 
     def prepare(self, groups: Sequence["AutoScalingGroupTypeDef"]) -> None:
-        """Fetches in bulk what these groups need. What fails here is reported by the lookup that needs it."""
+        """Fetches in bulk what these groups need. A failure here is reported later, by the lookup that it affects."""
         for cache in (self._versions, self._configurations, self._aliased_images, self._matches):
             cache.next_listing()
         versions = {version for group in groups for version, _ in _choices(group)}
         self._numbered = {version: source for version, source in self._numbered.items() if version in versions}
         configurations = {group["LaunchConfigurationName"] for group in groups if group.get("LaunchConfigurationName")}
         with suppress(ProviderError):
-            due = sum(map(self._versions.due, versions - self._numbered.keys()))
-            if due > RENEWALS_PER_LISTING and not self._versions.outage:
+            due = [version for version in versions - self._numbered.keys() if self._versions.due(version)]
+            if len(due) > RENEWALS_PER_LISTING and not self._versions.outage:
                 self._fetch_current_versions(versions)
         with suppress(ProviderError):
             names = () if self._configurations.outage else filter(self._configurations.due, configurations)
@@ -90,7 +90,7 @@ class LaunchTemplates:
             try:
                 source = self._version(version)
             except Denied as refusal:
-                # An override names its type without the template, and upstream needs no more.
+                # An override names its instance type itself, so the Cluster Autoscaler works without the template.
                 if not override.get("InstanceType"):
                     raise
                 source = LaunchSettings()
@@ -114,7 +114,7 @@ class LaunchTemplates:
     def _version(self, version: _Version) -> LaunchSettings:
         source = self._numbered.get(version) or self._versions.get(version)
         if version[2].isdigit():
-            # Such a version never changes, so it is never asked for again.
+            # A numbered version never changes, so it is fetched only once.
             self._numbered[version] = source
         return source
 
@@ -127,7 +127,7 @@ class LaunchTemplates:
         return _template_settings(reply["LaunchTemplateVersions"][0])
 
     def _fetch_aliased_image(self, version: _Version) -> str:
-        """Resolving an SSM alias can be refused, so it is asked for only where the AMI id is needed."""
+        """The AMI id behind an SSM alias. It is fetched only where needed, because IAM may refuse it."""
         return self._fetch_version(version, ResolveAlias=True).image
 
     def _fetch_current_versions(self, wanted: set[_Version]) -> None:
@@ -158,7 +158,9 @@ class LaunchTemplates:
 
     def _fetch_matches(self, key: tuple[str, str]) -> Sequence[str]:
         image, requirements = key
-        images = self._aws.read("ec2", "describe_images", ImageIds=[image])["Images"] if image[:4] == "ami-" else []
+        images = []
+        if image.startswith("ami-"):
+            images = self._aws.read("ec2", "describe_images", ImageIds=[image])["Images"]
         if not images:
             raise Refused(f"its instance requirements need the architecture of {image!r}, which is no known AMI id")
         pages = self._aws.pages(
@@ -172,7 +174,7 @@ class LaunchTemplates:
 
 
 def _choices(group: "AutoScalingGroupTypeDef") -> Iterator[tuple[_Version, Mapping[str, Any]]]:
-    """Each way in which the group may launch from a template: the version, and what overrides it."""
+    """Each launch template version that the group may use, with the mixed instances policy's override for it."""
     mixed = group.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {})
     common = mixed.get("LaunchTemplateSpecification") or group.get("LaunchTemplate")
     for override in mixed.get("Overrides") or [{}]:
@@ -187,7 +189,7 @@ def _template_settings(found: Mapping[str, Any]) -> LaunchSettings:
 
 
 def _launch_settings(revision: str, data: Mapping[str, Any]) -> LaunchSettings:
-    """Launch templates and launch configurations give these fields the same names."""
+    """Parses a launch template's data or a launch configuration, which name these fields alike."""
     cpu = data.get("CpuOptions", {})
     return LaunchSettings(
         revision=revision,

@@ -1,4 +1,4 @@
-"""A cache for what templates are made of, so that a listing neither repeats calls nor waits for a silent service."""
+"""A cache of AWS lookups, so that a listing neither repeats calls nor waits for a service that does not answer."""
 
 import copy
 import threading
@@ -15,17 +15,17 @@ V = TypeVar("V")
 
 TTL = 600.0
 RENEWALS_PER_LISTING = 5
-"""Expired entries that one listing fetches again. The others wait their turn, and are served meanwhile."""
+"""How many expired entries one listing fetches again. The others are served stale until their turn."""
 
 
 class LookupCache(Generic[K, V]):
-    """Only the listing's thread uses it. A value outlives failures to renew it, and a refusal is remembered too.
+    """Caches each key's value or refusal. A value is kept if renewing it fails. Only the listing's thread uses it.
 
-    A call that fails begins an outage. Until a call is answered again, no listing waits for the service:
-    one key at a time is tried in the background, and `recovered` is called when that works.
+    A failed call begins an outage, during which no listing waits for the service. One key at a time is retried in the
+    background, and `recovered` is called when a retry works.
 
-    `patience` is for a service that may not be reachable at all. Until its first answer, a call that takes more than
-    that many seconds also begins an outage, and goes on in the background.
+    `first_timeout` is for a service that may not be reachable at all. Until the service first answers, a call that
+    takes more seconds than this also begins an outage, and goes on in the background.
     """
 
     def __init__(
@@ -47,7 +47,7 @@ class LookupCache(Generic[K, V]):
         self.outage: ProviderError | None = None
 
     def next_listing(self) -> None:
-        """Forgets what the last listing did not use, and picks the entries that have been expired for longest."""
+        """Drops the entries that the last listing did not use, and picks the oldest expired ones to renew."""
         self._collect()
         self._entries = {key: entry for key, entry in self._entries.items() if key in self._used}
         self._tried_at = {key: at for key, at in self._tried_at.items() if key in self._used}
@@ -66,7 +66,7 @@ class LookupCache(Generic[K, V]):
         self._renewing.discard(key)
 
     def get(self, key: K) -> V:
-        """Raises the remembered refusal, or the cause of the outage if the key has never been fetched."""
+        """The key's value. Raises its cached refusal, or the cause of the outage if it has never been fetched."""
         self._used.add(key)
         if not self.outage and (key not in self._entries or key in self._renewing):
             self._renew(key)
@@ -114,7 +114,7 @@ class LookupCache(Generic[K, V]):
             self._recovered()
 
     def _collect(self) -> None:
-        """Takes in the outcome of the call under way, if it has ended."""
+        """Stores the result of the background call, if that call has ended."""
         if not self._call or not self._call[1].done():
             return
         (key, call), self._call = self._call, None

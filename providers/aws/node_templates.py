@@ -1,4 +1,4 @@
-"""What a new node of an Auto Scaling group looks like: its launch settings, then its tags, then what EKS adds."""
+"""Builds a group's node template from its launch settings, then its tags, then what EKS adds. Later ones win."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -31,7 +31,7 @@ EKS_FIRST_TIMEOUT = 3.0
 """Seconds that a listing waits for the first answer from EKS, which a private cluster may have no endpoint for."""
 
 _ANY_TYPE = "m5.large"
-"""Asked for only to find out whether the role may describe instance types."""
+"""An instance type that is looked up only to learn whether the role may describe instance types."""
 _UNKNOWN_MACHINE = NodeTemplate({PODS: KUBELET_MAX_PODS}, {PODS: KUBELET_MAX_PODS}, {ARCH: "amd64"})
 
 
@@ -43,7 +43,7 @@ class PredictedTemplate:
 
 
 class NodeTemplates:
-    """Only the listing's thread uses it. `recovered` is called when an answer arrives that a listing went without."""
+    """Predicts templates, on the listing's thread only. `recovered` is called when a late answer arrives."""
 
     def __init__(self, aws: AwsClient, recovered: Callable[[], None]) -> None:
         self._aws = aws
@@ -97,7 +97,7 @@ class NodeTemplates:
         return PredictedTemplate(template, revision, problems)
 
     def _smallest(self, launchable: LaunchChoices, managed: bool) -> NodeTemplate:
-        """What every instance that the group may launch has at least, under the name of the smallest type."""
+        """The least of each resource among the types that the group may launch, named after the smallest type."""
         types = self._instance_types.look_up([name for name, _ in launchable.choices])
         nodes = [
             predict_resources(types[name], settings, managed) for name, settings in launchable.choices if name in types
@@ -109,7 +109,7 @@ class NodeTemplates:
         return NodeTemplate(_least([one.capacity for one in nodes]), _least([one.allocatable for one in nodes]), labels)
 
     def _check_permission_for_types(self) -> list[str]:
-        """Upstream's minimal policy lacks this permission too. The operator should hear of both at once."""
+        """Reports a missing ec2:DescribeInstanceTypes too, since the Cluster Autoscaler's minimal policy lacks both."""
         try:
             self._instance_types.look_up([_ANY_TYPE])
         except ProviderError as error:
@@ -128,7 +128,7 @@ class NodeTemplates:
         for layer in layers:
             labels |= layer.labels
             declared |= layer.resources
-        # A tag says what pods get, as it does upstream, so nothing is reserved from it.
+        # As in the Cluster Autoscaler, a resource tag gives the allocatable amount, so nothing is reserved from it.
         capacity, allocatable = {**machine.capacity, **declared}, {**machine.allocatable, **declared}
         if any(layer.template_unreadable for layer in layers) or not (capacity.get(CPU) and capacity.get(MEMORY)):
             return None
@@ -150,7 +150,8 @@ class NodeTemplates:
 
 
 def _zone_labels(group: "AutoScalingGroupTypeDef") -> dict[str, str]:
-    labels = {key: zone for zone in group["AvailabilityZones"][:1] for key in (ZONE, EBS_ZONE)}
+    zones = group["AvailabilityZones"]
+    labels = {ZONE: zones[0], EBS_ZONE: zones[0]} if zones else {}
     # AWS does not promise to list the names and the ids of several zones in the same order.
     if len(ids := group.get("AvailabilityZoneIds", [])) == 1:
         labels[ZONE_ID] = ids[0]
@@ -177,7 +178,7 @@ def _registered_taints(launchable: LaunchChoices) -> list[Taint]:
 
 
 def _taints(layers: Iterable[Declaration], registered: Sequence[Taint]) -> tuple[Taint, ...]:
-    """A tag without an effect takes the one that EKS or the user data gives its key, or else NoSchedule."""
+    """All layers' taints. A tag without an effect takes the one from EKS or the user data, or else NoSchedule."""
     taints: dict[tuple[str, str], Taint] = {}
     without_effect: dict[str, str] = {}
     for layer in layers:

@@ -1,4 +1,4 @@
-"""Auto Scaling groups as node groups: the listing, and the writes."""
+"""Lists Auto Scaling groups as node groups, and resizes them."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from datetime import datetime
@@ -12,24 +12,23 @@ from autoscaler.model.groups import InstanceState, NodeGroup, Pause
 from autoscaler.model.health import Problem
 from autoscaler.polling import Listing, PollingProvider
 from autoscaler.provider import Conflict, ProviderError, Refused
+from providers.aws import asg
 from providers.aws.activities import LaunchFailures, ended_at, finished, launching_instances
-from providers.aws.asg import LAUNCH_SUSPENDED, PROTECTED, ParsedGroup, read_group, tags_of
 from providers.aws.group_filter import GroupFilter
 from providers.aws.node_templates import NodeTemplates, PredictedTemplate
-from providers.aws.rebalancing import WOULD_UNBALANCE, removal_order
 from providers.aws.session import AwsClient, replied_at
 
 if TYPE_CHECKING:
     from types_boto3_autoscaling.type_defs import ActivityTypeDef, AutoScalingGroupTypeDef
 
 _MAX_PER_GROUP_QUERIES = 5
-"""Up to this many groups are asked for their activities one by one, since AWS warns that the account's are slow."""
+"""Up to this many groups are asked for their activities one by one. AWS warns that an account-wide query is slow."""
 _ACTIVITY_PAGES = 10
 
 
 class _WouldUnbalance(Conflict):
     def __init__(self, kept: Set[str]) -> None:
-        super().__init__(f"{min(kept)} stays: {WOULD_UNBALANCE}")
+        super().__init__(f"{min(kept)} stays: {asg.WOULD_UNBALANCE}")
         self.kept = kept
 
 
@@ -40,12 +39,12 @@ class AwsProvider(PollingProvider):
         self._templates = NodeTemplates(aws, recovered=lambda: self.refresh_within(0))
         self._failures = LaunchFailures()
         self._predictions: Mapping[str, PredictedTemplate] = {}
-        self._parsed: dict[str, ParsedGroup] = {}
-        """The latest of each group. Every write reads its group first."""
+        self._parsed: dict[str, asg.ParsedGroup] = {}
+        """The latest description of each group. It is fresh during a write, since every write reads its group first."""
 
     def list_groups(self) -> Listing:
         found: dict[str, AutoScalingGroupTypeDef] = {}
-        parsed_groups: dict[str, ParsedGroup] = {}
+        parsed_groups: dict[str, asg.ParsedGroup] = {}
         problems: list[Problem] = []
         for query in self._filter.queries():
             for name, description, at in self._describe(query, Priority.REFRESH):
@@ -61,19 +60,18 @@ class AwsProvider(PollingProvider):
             del self._parsed[name]
         problems += (Problem(name, "no such Auto Scaling group") for name in self._filter.named if name not in found)
 
+        short = [name for name, one in parsed_groups.items() if one.group.unfilled(one.group.target)]
         try:
-            self._find_failed_launches(
-                [name for name, one in parsed_groups.items() if len(one.group.counted()) < one.group.target]
-            )
+            self._find_failed_launches(short)
         except ProviderError as error:
             problems.append(Problem("aws", f"failed launches are noticed only when they time out: {error}"))
         self._templates.prepare([found[name] for name in parsed_groups])
         self._predictions = {
-            name: self._templates.predict(found[name], tags_of(found[name]), parsed.declared)
+            name: self._templates.predict(found[name], asg.tags_of(found[name]), parsed.declared)
             for name, parsed in parsed_groups.items()
         }
         for name, parsed in parsed_groups.items():
-            problems += (Problem(name, fault) for fault in (*parsed.problems, *self._predictions[name].problems))
+            problems += (Problem(name, message) for message in (*parsed.problems, *self._predictions[name].problems))
         return Listing([self._complete(parsed) for parsed in parsed_groups.values()], problems)
 
     def read_group(self, group: NodeGroup) -> NodeGroup | None:
@@ -85,7 +83,7 @@ class AwsProvider(PollingProvider):
         if group.pause == Pause.ALL:
             raise Conflict(f"{group.id} is paused")
         if not self._parsed[group.id].can_launch:
-            raise Refused(f"{group.id}: {LAUNCH_SUSPENDED.message}", LAUNCH_SUSPENDED.code)
+            raise Refused(f"{group.id}: {asg.LAUNCH_SUSPENDED.message}", asg.LAUNCH_SUSPENDED.code)
         self._set_desired(group, target, Priority.SCALE_UP)
 
     def lower_target(self, group: NodeGroup, target: int) -> None:
@@ -103,7 +101,7 @@ class AwsProvider(PollingProvider):
                 raise Conflict(f"{group.id} launched an instance as its request was given up, so it keeps {filled}")
 
     def remove(self, group: NodeGroup, instances: Set[str]) -> None:
-        """A failed instance that its zone cannot spare is replaced instead, which leaves the target as it is."""
+        """Ends the instances. A failed one whose zone must not shrink is replaced, which keeps the target."""
         try:
             super().remove(group, instances)
         except _WouldUnbalance as conflict:
@@ -116,13 +114,13 @@ class AwsProvider(PollingProvider):
 
     def end_instances(self, group: NodeGroup, instances: Set[str]) -> None:
         # Protection may have been set, or the zones may have changed, while the nodes were being drained.
-        protected = {one.id for one in group.instances if one.removal_hold == PROTECTED} & instances
+        protected = {one.id for one in group.instances if one.removal_hold == asg.PROTECTED} & instances
         zones = self._parsed[group.id].balanced_zones or {}
-        order = removal_order({one: zones[one] for one in group.counted() & zones.keys()}, instances - protected)
+        order = asg.removal_order({one: zones[one] for one in group.counted() & zones.keys()}, instances - protected)
         for instance in order:
             self._terminate(instance, lower_target=True)
         if protected:
-            raise Conflict(f"{min(protected)} stays: {PROTECTED}")
+            raise Conflict(f"{min(protected)} stays: {asg.PROTECTED}")
         if kept := instances - set(order):
             raise _WouldUnbalance(kept)
 
@@ -157,20 +155,20 @@ class AwsProvider(PollingProvider):
     ) -> Iterator[tuple[str, "AutoScalingGroupTypeDef", datetime]]:
         for page in self._aws.pages("autoscaling", "describe_auto_scaling_groups", priority, **query):
             for description in page["AutoScalingGroups"]:
-                if self._filter.includes(name := description["AutoScalingGroupName"], tags_of(description)):
+                if self._filter.includes(name := description["AutoScalingGroupName"], asg.tags_of(description)):
                     yield name, description, replied_at(page)
 
-    def _read(self, description: "AutoScalingGroupTypeDef", at: datetime) -> ParsedGroup:
+    def _read(self, description: "AutoScalingGroupTypeDef", at: datetime) -> asg.ParsedGroup:
         name = description["AutoScalingGroupName"]
-        parsed = read_group(description, self._filter.named.get(name))
+        parsed = asg.read_group(description, self._filter.named.get(name))
         self._failures.observe(name, parsed.group.target, len(parsed.group.counted()), at)
         self._parsed[name] = parsed
         return parsed
 
-    def _complete(self, parsed: ParsedGroup) -> NodeGroup:
+    def _complete(self, parsed: asg.ParsedGroup) -> NodeGroup:
         group = parsed.group
         prediction = self._predictions.get(group.id, PredictedTemplate())
-        failure = self._failures.failure(group.id) if parsed.can_launch else LAUNCH_SUSPENDED
+        failure = self._failures.failure(group.id) if parsed.can_launch else asg.LAUNCH_SUSPENDED
         return replace(
             group,
             template=prediction.template,
@@ -189,9 +187,10 @@ class AwsProvider(PollingProvider):
     def _activities(
         self, priority: Priority = Priority.REFRESH, since: datetime | None = None, **query: str
     ) -> Iterator["ActivityTypeDef"]:
-        """All in progress, which come first. Then the others, latest start first: back to `since`, or for a page."""
+        """Scaling activities: all in progress, then finished ones from the newest, back to `since` or for one page."""
         pages = self._aws.pages("autoscaling", "describe_scaling_activities", priority, **query)
         for page in islice(pages, _ACTIVITY_PAGES):
             yield from page["Activities"]
-            if any(finished(last) and (not since or ended_at(last) < since) for last in page["Activities"][-1:]):
+            last = page["Activities"][-1] if page["Activities"] else None
+            if last and finished(last) and (not since or ended_at(last) < since):
                 return

@@ -1,10 +1,13 @@
-"""The one way to AWS. Each request pays the limiter, and errors leave here sorted by remedy."""
+"""The client for every call to AWS. Each request goes through the limiter and is timed."""
 
 import os
 import threading
+import time
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import datetime
 from email.utils import parsedate_to_datetime
+from functools import cache
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
@@ -13,24 +16,26 @@ import botocore.session
 import tenacity
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, ConnectionError, HTTPClientError
+from prometheus_client import CollectorRegistry, Histogram
 
 from autoscaler.client.errors import NotSent
 from autoscaler.client.limiter import Limiter, Priority
 from autoscaler.client.usage import NO_ANSWER
 from autoscaler.provider import BadConfig, Unavailable
 from providers.aws.endpoints import Endpoint
-from providers.aws.errors import NoAnswer, is_transient, to_provider_error
-from providers.aws.request_metrics import request_durations, timed
+from providers.aws.errors import NoAnswer, code_of, is_transient, to_provider_error
 from providers.aws.transport import request_priority, send_through
 
 Service = Literal["autoscaling", "ec2", "eks"]
 Reply = Mapping[str, Any]
 
 ATTEMPTS = 3
+_BUCKETS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1, 2, 5, 10, 20, 30, 60)
+_UPSTREAM_NAMES = {"DescribeAutoScalingGroups": "DescribeAutoScalingGroupsPages"}
 
 
 class AwsClient:
-    """Thread-safe. Making one sends nothing. Calls raise `ProviderError`."""
+    """A thread-safe client whose calls raise `ProviderError`. Creating it sends no request."""
 
     def __init__(self, limiter: Limiter, endpoints: Mapping[tuple[str, str], Endpoint]) -> None:
         self._limiter, self._endpoints = limiter, endpoints
@@ -45,7 +50,7 @@ class AwsClient:
             send_through(limiter, core)
         except BotoCoreError as error:
             raise BadConfig(f"aws: {error}") from error
-        self._durations = request_durations(limiter.registry)
+        self._durations = _request_durations(limiter.registry)
         self._clients: dict[Service, Any] = {}
         self._clients_lock = threading.Lock()
         self._closed = False
@@ -69,7 +74,7 @@ class AwsClient:
     def pages(
         self, service: Service, call: str, priority: Priority = Priority.REFRESH, **arguments: Any
     ) -> Iterator[Reply]:
-        """Unlike boto3's paginators, it repeats a throttled page and keeps the ones before it."""
+        """Each page of a read. Unlike boto3's paginators, this retries a throttled page and keeps the earlier ones."""
         while True:
             yield (page := self.read(service, call, priority, **arguments))
             if not page.get("NextToken"):
@@ -79,7 +84,7 @@ class AwsClient:
             arguments["NextToken"] = page["NextToken"]
 
     def write(self, call: str, priority: Priority, **arguments: Any) -> None:
-        """One attempt. No write has a precondition or a token, so only a fresh read may lead to another."""
+        """Sends a write once. AWS's writes are not idempotent, so the caller must read the group before a retry."""
         self._call("autoscaling", call, priority, arguments)
 
     def close(self) -> None:
@@ -91,7 +96,7 @@ class AwsClient:
         request_priority.set(priority)
         try:
             client = self._client(service)
-            with timed(self._durations, client.meta.method_to_api_mapping[call]):
+            with _timed(self._durations, client.meta.method_to_api_mapping[call]):
                 reply: Reply = getattr(client, call)(**arguments)
             return reply
         except ClientError as error:
@@ -118,3 +123,34 @@ class AwsClient:
 
 def replied_at(reply: Reply) -> datetime:
     return parsedate_to_datetime(reply["ResponseMetadata"]["HTTPHeaders"]["date"])
+
+
+@cache
+def _request_durations(registry: CollectorRegistry) -> Histogram:
+    """The Cluster Autoscaler's metric, with its buckets and labels. Cached, as a registry takes a name only once."""
+    return Histogram(
+        "cluster_autoscaler_aws_request_duration_seconds",
+        "Time that a call to AWS took, by operation and outcome.",
+        ("endpoint", "status"),
+        registry=registry,
+        buckets=_BUCKETS,
+    )
+
+
+@contextmanager
+def _timed(durations: Histogram, operation: str) -> Iterator[None]:
+    """Records a call's duration and outcome. A call that the limiter rejected was never sent, and is not recorded."""
+    began = time.monotonic()
+
+    def record(status: str) -> None:
+        durations.labels(_UPSTREAM_NAMES.get(operation, operation), status).observe(time.monotonic() - began)
+
+    try:
+        yield
+    except ClientError as error:
+        record(code_of(error) or "error")
+        raise
+    except BotoCoreError:
+        record("error")
+        raise
+    record("success")

@@ -1,4 +1,4 @@
-"""What an operator declares in the tags of an Auto Scaling group."""
+"""Reads the labels, taints, resources, options and price that an operator declares in a group's tags."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -17,13 +17,13 @@ class Declaration:
     labels: dict[str, str] = field(default_factory=dict)
     taints: list[Taint] = field(default_factory=list)
     taints_without_effect: dict[str, str] = field(default_factory=dict)
-    """Values by key. The `propagateASGTags` of eksctl leaves the effect out."""
+    """Taint values by key, from tags without an effect, as eksctl's `propagateASGTags` writes them."""
     resources: dict[str, int] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
-    """By field of `GroupOptions`."""
+    """Values by the name of the `GroupOptions` field."""
     price: float | None = None
     problems: list[str] = field(default_factory=list)
-    """One for each tag that could not be read."""
+    """A message for each tag that could not be read."""
     template_unreadable: bool = False
     options_unreadable: bool = False
 
@@ -31,7 +31,8 @@ class Declaration:
 def read_tags(tags: Mapping[str, str]) -> Declaration:
     declared = Declaration(labels={key.removeprefix("eks:"): tags[key] for key in tags if key.startswith("eks:")})
     for key, text in sorted(tags.items()):
-        kind, _, name = key.removeprefix(_TEMPLATE).partition("/") if key.startswith(_TEMPLATE) else ("", "", "")
+        suffix = key.removeprefix(_TEMPLATE) if key.startswith(_TEMPLATE) else ""
+        kind, _, name = suffix.partition("/")
         text = text.strip()
         try:
             if key == PRICE_ANNOTATION:

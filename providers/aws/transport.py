@@ -20,9 +20,9 @@ from autoscaler.provider import BadConfig
 
 WRITES = ("SetDesiredCapacity", "TerminateInstanceInAutoScalingGroup")
 _TIMEOUT = 5, 30
-"""Seconds to connect, and of silence."""
+"""The connect timeout and the read timeout, in seconds."""
 
-# botocore passes nothing of a caller's to its hooks, and a credential call inherits the urgency of whoever needs it.
+# botocore passes no caller's data to its hooks. With this variable, a call to STS also gets the caller's priority.
 request_priority = ContextVar("urgency", default=Priority.REFRESH)
 
 
@@ -36,7 +36,7 @@ def send_through(limiter: Limiter, session: Session) -> None:
 
 
 def _proxies(url: str) -> dict[str, str]:
-    """NO_PROXY is read by Go's rules, as it is for the API server. botocore's own miss CIDRs and wildcards."""
+    """The proxy for a URL. NO_PROXY follows Go's rules, as for the API server: botocore's miss CIDRs and wildcards."""
     try:
         proxy = proxy_from_environment(url)
     except ValueError:
@@ -46,7 +46,7 @@ def _proxies(url: str) -> dict[str, str]:
 
 
 class _Sender:
-    """Sends in botocore's place."""
+    """Handles botocore's `before-send` event by sending the request itself."""
 
     def __init__(self, limiter: Limiter, ca_bundle: str | None) -> None:
         self._limiter, self._ca_bundle = limiter, ca_bundle

@@ -19,7 +19,7 @@ from autoscaler.model.nodes import TAINT_EFFECTS, Taint
 from autoscaler.syntax import yaml_documents
 
 LARGEST = 256 * 1024
-"""Bytes that are read of compressed user data. EC2 allows 16 KiB before it is unpacked."""
+"""The most bytes that compressed user data is unpacked to. EC2 allows 16 KiB before unpacking."""
 
 _GZIP = b"\x1f\x8b"
 _COMMENT = re.compile(r"^[ \t]*#.*", re.MULTILINE)
@@ -62,7 +62,7 @@ class UserData:
 
 
 def read_user_data(encoded: str) -> UserData:
-    """Never raises: user data that makes no sense sets nothing."""
+    """Parses base64 user data. It never raises: what cannot be understood keeps its default."""
     text = _decode(encoded)
     if not text.strip():
         return UserData()
@@ -145,7 +145,7 @@ def _read_document(found: UserData, document: Any) -> None:
 def _read_amounts(
     found: UserData, settings: Mapping[str, Any], pods: str, kube: str, system: str, eviction: str
 ) -> None:
-    """The last four arguments are the names that this format gives the settings."""
+    """Reads the pod limit, reservations and eviction thresholds, which each format stores under its own keys."""
     _set_max_pods(found, str(settings.get(pods, "")))
     for name, amounts in (kube, found.kube_reserved), (system, found.system_reserved), (eviction, found.eviction_hard):
         amounts.update((key, str(value)) for key, value in _table(settings, name).items())

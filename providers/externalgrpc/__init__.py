@@ -1,4 +1,4 @@
-"""Any cloud, through a server that speaks the Cluster Autoscaler's externalgrpc contract."""
+"""The externalgrpc provider: a client for any server that speaks the Cluster Autoscaler's gRPC protocol."""
 
 from autoscaler.provider import Provider, ProviderContext
 from providers.externalgrpc.config import read_config

@@ -1,4 +1,4 @@
-"""The one way to the provider's server. Each call pays the limiter and has a deadline, and gRPC repeats nothing."""
+"""The client for every call to the server. Calls go through the limiter, have a deadline and are not retried."""
 
 import threading
 from contextlib import suppress
@@ -22,7 +22,7 @@ _OPTIONS = (
     ("grpc.enable_retries", 0),
     ("grpc.service_config_disable_resolution", 1),
     ("grpc.max_receive_message_length", LARGEST_REPLY),
-    # The default would leave us blind for up to two minutes after the server is back.
+    # By default gRPC would wait up to two minutes to reconnect after the server is back.
     ("grpc.max_reconnect_backoff_ms", 5000),
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.primary_user_agent", "nodetide"),
@@ -38,11 +38,11 @@ _NO_VERDICT = (
 
 
 class Unimplemented(Refused):
-    pass
+    """The server lacks an optional method."""
 
 
 class GrpcClient:
-    """Thread-safe. Making one sends nothing. Calls raise `Unavailable` or `Refused`."""
+    """A thread-safe client whose calls raise `Unavailable` or `Refused`. Creating it sends no request."""
 
     def __init__(self, config: GrpcConfig, limiter: Limiter) -> None:
         self._config, self._limiter = config, limiter
@@ -84,13 +84,13 @@ class GrpcClient:
             self._reload_certificates()
         if code in _NO_VERDICT:
             return NoVerdict(message)
-        # Before 1.29 the contract had no status for it, and upstream's server sends its error's text.
+        # Before 1.29 the protocol had no status for a missing method, and the example server sent only this text.
         if code == grpc.StatusCode.UNIMPLEMENTED or details == "Not implemented":
             return Unimplemented(message)
         return Refused(message) if code == grpc.StatusCode.UNKNOWN else Refused(message, code.name)
 
     def _reload_certificates(self) -> None:
-        """A connection outlives its certificates, so new ones matter only once it cannot be made again."""
+        """Reopens the channel if the certificate files have changed. An open connection never needs new ones."""
         with self._lock, suppress(OSError):
             if not self._closed and (certificates := self._config.certificates()) != self._certificates:
                 self._certificates = certificates

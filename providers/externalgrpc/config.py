@@ -1,4 +1,4 @@
-"""`--cloud-config` for externalgrpc: where the server is, and the certificates for talking to it."""
+"""Reads `--cloud-config` for externalgrpc: the server's address, and the certificates for mutual TLS."""
 
 import re
 import ssl
@@ -15,7 +15,7 @@ _ADDRESS = re.compile(r"(?:dns:///)?(?:\[[0-9A-Fa-f:.]+(?:%[\w.-]+)?\]|[\w.-]*):
 
 
 class GrpcConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """An unknown key is refused, because a mistyped `cert` would otherwise turn encryption off."""
+    """The file's fields. An unknown key is an error, because a mistyped `cert` would turn encryption off."""
 
     address: str
     cert: str = ""
@@ -29,18 +29,18 @@ class GrpcConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def target(self) -> str:
-        """Upstream's address is Go's, where no host means this one. gRPC's is a URI, so a zone's % is escaped."""
+        """The address as a gRPC URI. The file has Go's form, where no host means localhost and % is not escaped."""
         return f"localhost{self.address}" if self.address.startswith(":") else self.address.replace("%", "%25")
 
     @property
     def proxy(self) -> str:
-        """The one that upstream would use, or empty. gRPC's own rules for that differ from Go's. Raises ValueError."""
+        """The proxy's URL, or empty. It follows Go's rules, which differ from gRPC's own. Raises ValueError."""
         if self.address.startswith("unix:"):
             return ""
         return proxy_from_environment(f"https://{self.target.removeprefix('dns:///')}")
 
     def certificates(self) -> tuple[bytes, ...]:
-        """The authority, the key and the certificate as they are on disk now; none for plaintext."""
+        """The CA, the key and the certificate as they are on disk now. Empty for plaintext."""
         return tuple(Path(path).read_bytes() for path in (self.cacert, self.key, self.cert) if self.cert)
 
 
@@ -72,7 +72,7 @@ def _check(config: GrpcConfig) -> None:
 
 
 def _check_certificates(config: GrpcConfig) -> None:
-    """gRPC takes any bytes, and then fails every call without saying why."""
+    """Checks that the files are valid PEM. gRPC accepts any bytes, and then fails every call without saying why."""
     if not (config.key and config.cacert):
         raise ValueError("cert needs key and cacert as well")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -1,4 +1,4 @@
-"""What a server says of a group beyond its size: template, price and options. All three calls are optional."""
+"""Reads a group's template, price and options. A server need not implement any of the three calls."""
 
 import math
 import time
@@ -34,7 +34,7 @@ class GroupDetails:
 
 
 def read_details(client: GrpcClient, group: str, defaults: wire.Options, before: GroupDetails | None) -> GroupDetails:
-    """What gets no answer stays as it was `before`, and never holds up the rest."""
+    """Reads a group's details. A call that fails keeps its value from `before`, and does not stop the other calls."""
     details = GroupDetails()
     try:
         with suppress(Unimplemented):
@@ -46,8 +46,8 @@ def read_details(client: GrpcClient, group: str, defaults: wire.Options, before:
     try:
         _read_options(client, wire.OptionsRequest(id=group, defaults=defaults), details)
     except Refused as error:
-        # A refusal is how many servers, upstream's example among them, say that a group has no options. From a group
-        # that had some it is a failure, and falling back to the flags could remove its nodes early.
+        # Many servers, the Cluster Autoscaler's example among them, answer with an error if a group has no options. For
+        # a group that had options the error is a failure, and falling back to the flags could remove nodes early.
         if before and before.options != GroupOptions() and not isinstance(error, Unimplemented):
             details.problems.append(f"its options cannot be read: {error}")
             details.options, details.pause = before.options, before.pause
@@ -69,7 +69,7 @@ def _read_template(client: GrpcClient, group: str, details: GroupDetails) -> Non
         price = client.call("PricingNodePrice", asked, wire.PriceResponse, Priority.REFRESH).price
         if not 0 <= price < math.inf:
             raise ValueError(f"{price} is no price")
-        # On the wire, zero is the same as an empty reply. As a price it would win every comparison.
+        # Protobuf cannot tell 0 from an empty reply, and a price of 0 would win every comparison.
         details.price = price or None
 
 

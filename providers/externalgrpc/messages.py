@@ -1,4 +1,7 @@
-"""Wire messages to and from the model. Requests carry the old fields and the new; in replies the new ones win."""
+"""Converts protobuf messages to and from the model.
+
+Version 1.35 of the protocol replaced some fields. Requests carry both forms, and in replies the new form wins.
+"""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -22,14 +25,14 @@ def instance_of(message: wire.Instance) -> Instance:
     if status.state == wire.InstanceStatus.DELETING:
         state = InstanceState.DELETING
     elif status.state == wire.InstanceStatus.CREATING:
-        # An error on a machine that runs is no failed launch, and must not get it removed undrained.
+        # Only an error during creation is a failed launch. One on a running machine must not skip its drain.
         failure = Failure(status.error.code, status.error.message) if status.error.code else None
         state = InstanceState.FAILED if failure else InstanceState.CREATING
     return Instance(message.id, state, provider_id=message.id, failure=failure)
 
 
 def node_of(reply: wire.TemplateResponse) -> wire.Node:
-    """Raises ValueError."""
+    """Decodes the Node in a template reply. Raises ValueError."""
     try:
         return wire.Node.FromString(reply.node or reply.old_node)
     except DecodeError as error:
@@ -37,7 +40,7 @@ def node_of(reply: wire.TemplateResponse) -> wire.Node:
 
 
 def template_of(node: wire.Node) -> NodeTemplate | None:
-    """Raises ValueError."""
+    """The Node as a template, or None if it has no resources. Raises ValueError."""
     capacity, allocatable = _resources(node.status.capacity), _resources(node.status.allocatable)
     if not capacity and not allocatable:
         return None
@@ -50,7 +53,7 @@ def template_of(node: wire.Node) -> NodeTemplate | None:
 
 
 def price_request(node: wire.Node, now: int) -> wire.PriceRequest:
-    """For the coming hour."""
+    """A request for the node's price over the coming hour."""
     start, end = wire.Seconds(seconds=now), wire.Seconds(seconds=now + _HOUR)
     reference = wire.NodeReference(
         provider_id=node.spec.provider_id,
@@ -75,7 +78,7 @@ def default_options(settings: Settings) -> wire.Options:
 
 
 def options_of(options: wire.Options) -> GroupOptions:
-    """A time that is left out keeps the flag's value: as zero, it would remove nodes at once. Raises ValueError."""
+    """A group's options. A missing time keeps the flag's value, as 0 would remove nodes at once. Raises ValueError."""
     shares = options.scale_down_utilization_threshold, options.scale_down_gpu_utilization_threshold
     unneeded, unready, provision = times = [_time(options, name) for name in _TIMES]
     if not all(0 <= share <= 1 for share in shares) or any(seconds and seconds < 0 for seconds in times):
@@ -91,7 +94,7 @@ def options_of(options: wire.Options) -> GroupOptions:
 
 
 def _ignores_daemonsets(options: wire.Options) -> bool | None:
-    """A server from before this field drops it, which looks like false. One that sends the newer times has it."""
+    """None for a server too old to have this field, where it looks false. Servers that send the new times have it."""
     has_field = options.ignore_daemonsets_utilization or any(map(options.HasField, _TIMES))
     return options.ignore_daemonsets_utilization if has_field else None
 

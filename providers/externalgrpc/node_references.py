@@ -1,4 +1,4 @@
-"""Names the Nodes behind instances. Many servers find the machine to delete by a Node's name or labels."""
+"""Describes instances' Nodes for a delete request. Many servers find the machine by its Node's name or labels."""
 
 import threading
 import time
@@ -32,7 +32,7 @@ class _Node(msgspec.Struct):
 
 
 class NodeDirectory:
-    """No selector finds a Node by provider id, so one list serves all the removals of a minute."""
+    """A cache of Nodes by provider id. No selector finds a Node by that id, so all are listed and kept for a minute."""
 
     def __init__(self, workload: ApiClient) -> None:
         self._workload = workload
@@ -41,7 +41,7 @@ class NodeDirectory:
         self._listed_at = 0.0
 
     def references(self, instances: Sequence[Instance]) -> list[wire.NodeReference]:
-        """Raises `RequestError`."""
+        """A reference to each instance's Node, or to a fake one if it has none. Raises `RequestError`."""
         with self._lock:
             if any(one.id not in self._encoded for one in instances) or time.monotonic() - self._listed_at > _TTL:
                 nodes = list_nodes(self._workload, Priority.ACTION, _Node)
@@ -61,6 +61,6 @@ def _reference(node: _Node) -> wire.NodeReference:
 
 
 def _fake_node(instance: Instance) -> wire.NodeReference:
-    """For a machine that never joined, as upstream sends it. Azure's provider goes by the annotation."""
+    """The fake Node that the Cluster Autoscaler sends for a machine that never joined. Azure reads the annotation."""
     reason = "create-error" if instance.state is InstanceState.FAILED else "unregistered"
     return wire.NodeReference(provider_id=instance.id, name=instance.id, annotations={_FAKE_NODE_REASON: reason})

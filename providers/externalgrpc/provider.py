@@ -1,11 +1,10 @@
-"""Absolute, repeatable writes and a cached listing, on top of a contract that has only relative calls."""
+"""Lists and resizes groups over gRPC. The protocol's resizes are relative, so each is recorded to make retries safe."""
 
 import time
 from collections.abc import Iterator, Mapping, Set
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 
-from google.protobuf.message import Message
 from msgspec.structs import replace
 
 from autoscaler.client.limiter import Priority
@@ -22,11 +21,11 @@ from providers.externalgrpc.messages import default_options, instance_of
 from providers.externalgrpc.node_references import NodeDirectory
 
 WRITE_HOLD_TIMEOUTS = 12
-"""For this many time-outs, a write that got no verdict is taken to be still running on the server."""
+"""A write that got no definite answer is assumed to run on the server for this many times `grpc_timeout`."""
 ID_REUSED_AFTER = 3600.0
-"""Seconds after which a deleted id that is still listed, and that the target has a place for, is a live machine."""
+"""Seconds after which a deleted id that is still listed, and fits within the target, counts as a new machine."""
 _MAX_UNANSWERED_GROUPS = 3
-"""When this many groups in a row get no answer, the fault is the server's and the listing ends."""
+"""When this many groups in a row get no answer, the server counts as down and the listing fails."""
 
 
 class GrpcProvider(PollingProvider):
@@ -48,7 +47,7 @@ class GrpcProvider(PollingProvider):
         listed = self._listed(Priority.REFRESH)
         if self._gpu_label is None:
             self._gpu_label = self._read_gpu_label()
-        # A group costs two calls. So the listings that come early, for the sake of a few groups, read only those.
+        # Reading a group takes two calls, so a listing that comes early reads only the groups that are changing.
         changing = self._to_reread | {name for name, group in self._last.items() if in_motion(group)}
         self._to_reread -= changing
         doubts = {name: doubt for name, doubt in self.doubts.current().items() if name in listed}
@@ -77,18 +76,16 @@ class GrpcProvider(PollingProvider):
         return self._complete(self._read(bounds, Priority.SCALE_UP), bounds) if bounds else None
 
     def raise_target(self, group: NodeGroup, target: int) -> None:
-        request = wire.ResizeRequest(id=group.id, delta=target - group.target)
-        self._resize("NodeGroupIncreaseSize", request, group, target, Priority.SCALE_UP)
+        self._resize("NodeGroupIncreaseSize", group, target, Priority.SCALE_UP)
 
     def lower_target(self, group: NodeGroup, target: int) -> None:
-        request = wire.ResizeRequest(id=group.id, delta=target - group.target)
-        self._resize("NodeGroupDecreaseTargetSize", request, group, target, Priority.ACTION)
+        self._resize("NodeGroupDecreaseTargetSize", group, target, Priority.ACTION)
 
     def end_instances(self, group: NodeGroup, instances: Set[str]) -> None:
         nodes = self._nodes.references([one for one in group.instances if one.id in instances])
         request = wire.DeleteNodesRequest(id=group.id, nodes=nodes)
         target = group.target - len(instances)
-        # The check is inside, so that a deletion which failed halfway stays on record.
+        # The refusal is checked while the write is on record, so a deletion that failed halfway stays recorded.
         with self._recorded(group, target, instances), self._checking_refusal(group, Priority.ACTION):
             self._client.call("NodeGroupDeleteNodes", request, wire.Empty, Priority.ACTION, write=True)
 
@@ -97,14 +94,15 @@ class GrpcProvider(PollingProvider):
         super().close()
         self._client.close()
 
-    def _resize(self, method: str, request: Message, group: NodeGroup, target: int, priority: Priority) -> None:
+    def _resize(self, method: str, group: NodeGroup, target: int, priority: Priority) -> None:
+        request = wire.ResizeRequest(id=group.id, delta=target - group.target)
         with self._checking_refusal(group, priority), self._recorded(group, target):
             self._client.call(method, request, wire.Empty, priority, write=True)
 
     def _recorded(
         self, group: NodeGroup, target: int, deleting: Set[str] = frozenset()
     ) -> AbstractContextManager[None]:
-        # An unchanged target does not show that a call failed: a server need not stop at our deadline.
+        # An unchanged target does not prove that a call failed, since a server may go on past the call's deadline.
         return self.doubts.resizing(
             group.id, group.target, target, WRITE_HOLD_TIMEOUTS * self._config.timeout, deleting
         )
@@ -114,7 +112,7 @@ class GrpcProvider(PollingProvider):
         try:
             yield
         except Refused as refusal:
-            # A Go server reports every error alike, also one that came after the change or a part of it.
+            # A server can also report an error after making all or part of the change, so check the target.
             try:
                 self._refresh(priority)
                 changed = self._read_target(group.id, priority) != group.target
@@ -127,7 +125,7 @@ class GrpcProvider(PollingProvider):
             self._to_reread.add(group.id)
 
     def _refresh(self, priority: Priority) -> None:
-        """Servers answer from a cache, which this call lets them renew."""
+        """Lets the server renew the cache from which it answers the other calls."""
         self._client.call("Refresh", wire.Empty(), wire.Empty, priority)
 
     def _listed(self, priority: Priority) -> dict[str, wire.Group]:
@@ -137,7 +135,10 @@ class GrpcProvider(PollingProvider):
 
     def _read_all(self, listed: Mapping[str, wire.Group], unchanged: Set[str]) -> Listing:
         groups: list[NodeGroup] = []
-        problems = list(self._config_problems())
+        problems = []
+        if not self._config.cert and (self._config.key or self._config.cacert):
+            message = "the connection is not encrypted, because --cloud-config has no cert"
+            problems.append(Problem("externalgrpc", message))
         failed = silent = 0
         for name, bounds in listed.items():
             try:
@@ -146,10 +147,12 @@ class GrpcProvider(PollingProvider):
                 if not details or details.expired:
                     details = self._details[name] = read_details(self._client, name, self._defaults, details)
                 groups.append(self._complete(group, bounds))
-                problems += (Problem(name, fault) for fault in details.problems)
+                problems += (Problem(name, message) for message in details.problems)
                 silent = 0
             except ProviderError as error:
-                failed, silent = failed + 1, silent + isinstance(error, Unavailable)
+                failed += 1
+                if isinstance(error, Unavailable):
+                    silent += 1
                 if silent >= _MAX_UNANSWERED_GROUPS or failed == len(listed):
                     raise
                 problems.append(Problem(name, f"it is left alone until it can be read: {error}"))
@@ -158,7 +161,7 @@ class GrpcProvider(PollingProvider):
         return Listing(groups, problems)
 
     def _read_gpu_label(self) -> str | None:
-        """None if the call failed, so that the next listing asks again."""
+        """The label that names a node's GPU type. None if the call failed, so that the next listing asks again."""
         try:
             return self._client.call("GPULabel", wire.Empty(), wire.GPULabelResponse, Priority.REFRESH).label
         except Unimplemented:
@@ -175,16 +178,15 @@ class GrpcProvider(PollingProvider):
         name, target = bounds.id, self._read_target(bounds.id, priority)
         if not name or target < 0 or not 0 <= bounds.min_size <= bounds.max_size:
             raise Refused(f"{name!r} has a target of {target} and bounds of {bounds.min_size}:{bounds.max_size}")
-        # Before the listing, which says nothing about a deletion that came after it.
+        # Fetch the deleted ids before the instances: a listing says nothing about a deletion that came after it.
         deleted = self.doubts.deleted(name, target)
         reply = self._client.call("NodeGroupNodes", wire.GroupRequest(id=name), wire.NodesResponse, priority)
         instances = {message.id: instance_of(message) for message in reply.instances if message.id}
         going = _still_listed(deleted, instances, target)
         self.doubts.forget(name, deleted.keys() - going)
         instances |= {key: replace(instances[key], state=InstanceState.DELETING, failure=None) for key in going}
-        return NodeGroup(
-            name, bounds.min_size, bounds.max_size, target, tuple(map(instances.__getitem__, sorted(instances)))
-        )
+        ordered = tuple(instances[key] for key in sorted(instances))
+        return NodeGroup(name, bounds.min_size, bounds.max_size, target, ordered)
 
     def _complete(self, group: NodeGroup, bounds: wire.Group) -> NodeGroup:
         details = self._details.get(group.id) or GroupDetails()
@@ -200,16 +202,12 @@ class GrpcProvider(PollingProvider):
             gpu_label=self._gpu_label or "",
         )
 
-    def _config_problems(self) -> Iterator[Problem]:
-        if not self._config.cert and (self._config.key or self._config.cacert):
-            yield Problem("externalgrpc", "the connection is not encrypted, because --cloud-config has no cert")
-
 
 def _still_listed(deleted: Mapping[str, float | None], instances: Mapping[str, Instance], target: int) -> set[str]:
-    """The deleted machines in a listing. A server that reports no states lists one like any other until it is gone.
+    """The deleted machines that are still listed. A server without instance states lists them like live ones.
 
-    An id can also be given to a new machine, as upstream's AWS code does with its placeholders. The target then has a
-    place for every listed instance, and the server reports that one as being created or keeps listing it.
+    A server can also reuse an id, as the Cluster Autoscaler's AWS code does for placeholders. An id counts as reused if
+    every listed instance fits within the target, and the instance is being created or has stayed listed for long.
     """
     listed = deleted.keys() & instances.keys()
     if sum(one.state is not InstanceState.DELETING for one in instances.values()) > target:

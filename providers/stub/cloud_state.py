@@ -1,7 +1,7 @@
-"""What the simulated cloud holds, and the rules by which it changes. Time is an argument, in Unix seconds.
+"""The simulated cloud's state, and pure functions that change it. Times are arguments, in Unix seconds.
 
-A machine's whole future is fixed at its launch. So the ledger is written only when a size changes, and any replica
-can tell from the clock what state each machine is in.
+When a machine will boot or fail is fixed at its launch. So the state is written only when a size changes, and any
+replica can work out each machine's state from the clock.
 """
 
 from collections import Counter
@@ -22,21 +22,21 @@ VERSION = 1
 class SimulatedMachine(Value, frozen=True):
     serial: int
     ready_at: float
-    """When it has booted or, if it has a failure, when that shows."""
+    """When the machine finishes booting or, if its launch fails, when the failure shows."""
     joins: bool = True
     failure: str = ""
     gone_at: float | None = None
-    """Set once it has been told to end."""
+    """When the machine's shutdown ends. None until it is removed."""
 
 
 class GroupRecord(Value, frozen=True):
-    """One group's part of the ledger."""
+    """One group's target and machines."""
 
     target: int
     machines: tuple[SimulatedMachine, ...] = ()
     launched: int = 0
     failure: str = ""
-    """Why the rest of the target has no machines."""
+    """The error code for the part of the target that has no machines."""
     failed_at: float = 0.0
 
     @property
@@ -120,7 +120,7 @@ def joined(cloud: Cloud, state: CloudState, now: float) -> Iterator[tuple[GroupS
 
 
 def next_event(state: CloudState, now: float) -> float:
-    """When a machine next boots, fails or goes."""
+    """The next time that a machine boots, fails or finishes shutting down."""
     moments = [record.failed_at for record in state.holdings.values()]
     for record in state.holdings.values():
         moments += (moment for machine in record.machines for moment in (machine.ready_at, machine.gone_at or 0))

@@ -1,4 +1,4 @@
-"""From the stub's file to checked values. It needs no cluster and no clock, so a plan can be made from the file."""
+"""Validates the stub's file. This needs no cluster and no clock, so `nodetide plan` can use the file too."""
 
 import dataclasses
 import re
@@ -33,7 +33,7 @@ _NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,43}[a-z0-9])?")
 
 @dataclass(frozen=True)
 class GroupSpec:
-    """One simulated group: what the service sees of it at first, and how its machines behave."""
+    """One simulated group: its initial node group, and how its machines behave."""
 
     name: str
     zone: str
@@ -51,22 +51,22 @@ class Cloud:
     flavour: Flavour
     delays: Delays
     specs: Mapping[str, GroupSpec]
-    """By name."""
+    """The groups, by name."""
     quota: Resources
     allow_real_nodes: bool
 
 
 def load_cloud(path: str | Path) -> Cloud:
-    """Raises `BadFile`."""
-    return _checked(files.load(path, CloudSection), str(path))
+    """Reads and validates the stub's file. Raises `BadFile`."""
+    return _validated(files.load(path, CloudSection), str(path))
 
 
 def parse_cloud(document: object, source: str) -> Cloud:
-    """From a document of `autoscaler.files`. Raises `BadFile`."""
-    return _checked(files.convert(document, CloudSection, source), source)
+    """Validates a document that `autoscaler.files` has parsed. Raises `BadFile`."""
+    return _validated(files.convert(document, CloudSection, source), source)
 
 
-def _checked(file: CloudSection, source: str) -> Cloud:
+def _validated(file: CloudSection, source: str) -> Cloud:
     try:
         return _cloud(file)
     except ValueError as error:
@@ -74,7 +74,7 @@ def _checked(file: CloudSection, source: str) -> Cloud:
 
 
 @contextmanager
-def _at(place: str) -> Iterator[None]:
+def _error_context(place: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
@@ -85,17 +85,17 @@ def _cloud(file: CloudSection) -> Cloud:
     if file.flavour not in FLAVOURS:
         raise ValueError(f"flavour: {file.flavour!r} is none of {', '.join(FLAVOURS)}")
     flavour = FLAVOURS[file.flavour]
-    with _at("delays"):
-        delays = dataclasses.replace(flavour.delays, **_given(file.delays))
+    with _error_context("delays"):
+        delays = dataclasses.replace(flavour.delays, **_set_fields(file.delays))
     specs: dict[str, GroupSpec] = {}
     for section in file.groups:
-        with _at(f"group {section.name!r}"):
+        with _error_context(f"group {section.name!r}"):
             if section.name in specs:
                 raise ValueError("the name is given twice")
             specs[section.name] = _group_spec(section, flavour, delays)
     if sum(spec.group.target for spec in specs.values()) > MAX_MACHINES:
         raise ValueError(f"the groups begin with more than {MAX_MACHINES} machines")
-    with _at("quota"):
+    with _error_context("quota"):
         quota = _amounts(file.quota)
         if unknown := quota.keys() - {name for spec in specs.values() for name in spec.template.capacity}:
             raise ValueError(f"no group has the resource {min(unknown)!r}")
@@ -112,8 +112,8 @@ def _group_spec(section: GroupSection, flavour: Flavour, delays: Delays) -> Grou
         raise ValueError(f"size {size} is not between min {section.min} and max {section.max}")
     zone = section.zone or flavour.zone
     template = _template(section, flavour, zone)
-    with _at("options"):
-        options = GroupOptions(**_given(section.options))
+    with _error_context("options"):
+        options = GroupOptions(**_set_fields(section.options))
     group = NodeGroup(
         id=flavour.group_id.format(name=section.name, zone=zone),
         min=section.min,
@@ -145,12 +145,12 @@ def _template(section: GroupSection, flavour: Flavour, zone: str) -> NodeTemplat
         raise ValueError("a machine needs some cpu and at least 1Mi of memory; a bare number is bytes, so write 16Gi")
     if section.gpus:
         capacity[GPU_RESOURCES[0]] = section.gpus
-    with _at("resources"):
+    with _error_context("resources"):
         if twice := capacity.keys() & section.resources.keys():
             raise ValueError(f"{min(twice)} has a field of its own")
         capacity |= _amounts(section.resources)
     allocatable = dict(capacity)
-    with _at("reserved"):
+    with _error_context("reserved"):
         for name, amount in _amounts(section.reserved).items():
             if amount > capacity.get(name, -1):
                 raise ValueError(f"a machine does not have that much {name}")
@@ -169,7 +169,7 @@ def _labels(section: GroupSection, flavour: Flavour, zone: str) -> dict[str, str
     if section.gpus:
         labels[flavour.gpu_label] = section.gpu_type
     labels |= section.labels | fixed
-    with _at("labels"):
+    with _error_context("labels"):
         for key, value in labels.items():
             _check_pair(key, value)
     return labels
@@ -177,7 +177,7 @@ def _labels(section: GroupSection, flavour: Flavour, zone: str) -> dict[str, str
 
 def _taints(section: GroupSection) -> tuple[Taint, ...]:
     taints = {(SIMULATED, SIMULATED_TAINT.effect): SIMULATED_TAINT}
-    with _at("taints"):
+    with _error_context("taints"):
         for taint in section.taints:
             _check_pair(taint.key, taint.value)
             if taint.effect not in TAINT_EFFECTS:
@@ -199,18 +199,18 @@ def _amounts(quantities: Mapping[str, str]) -> dict[str, int]:
     amounts = {}
     for name, text in quantities.items():
         _check_pair(name)
-        with _at(name):
+        with _error_context(name):
             amounts[name] = quantity(name, text)
     return amounts
 
 
 def _seconds(place: str, text: str) -> float:
-    with _at(place):
+    with _error_context(place):
         return duration(text)
 
 
-def _given(section: Section) -> dict[str, Any]:
-    """The fields that are set, in a section whose only texts are durations."""
+def _set_fields(section: Section) -> dict[str, Any]:
+    """The section's fields that are set, with every string parsed as a duration."""
     return {
         name: _seconds(spelling, value) if isinstance(value, str) else value
         for spelling, (name, value) in zip(section.__struct_encode_fields__, asdict(section).items(), strict=True)

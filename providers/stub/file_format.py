@@ -1,11 +1,11 @@
-"""The stub's file as it is written. docs/providers/stub.md explains each field."""
+"""The fields of the stub's file. docs/providers/stub.md explains each."""
 
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 MAX_MACHINES = 5000
-"""With more, their state would outgrow one ConfigMap."""
+"""The most machines whose state fits in one ConfigMap."""
 
 Size = Annotated[int, Meta(ge=0, le=MAX_MACHINES)]
 Count = Annotated[int, Meta(ge=0, le=10**9)]
@@ -13,7 +13,7 @@ Share = Annotated[float, Meta(ge=0, le=1)]
 
 
 class Section(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
-    """A mistyped field is an error: a rehearsal that silently lacks its stock-out proves nothing."""
+    """A part of the file. An unknown field is an error, or a typo could silently drop the stock-out under test."""
 
 
 class DelaysSection(Section, frozen=True):

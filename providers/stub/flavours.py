@@ -1,7 +1,7 @@
-"""How the simulated clouds differ: names, labels, signs of failure and pace.
+"""How the simulated clouds differ: ids, labels, failures and delays.
 
-Provider ids have the real shape, but under a scheme of their own and with parts that no real account has. A real
-cloud's controller, if one runs in the cluster, can then never take one for a machine of its own.
+Provider ids have the real shape, but their own scheme and parts that no real account has. So a real cloud's controller
+in the same cluster never mistakes a simulated machine for one of its own.
 """
 
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from enum import Enum, auto
 
 class FailureMode(Enum):
     GAP = auto()
-    """The target rises, no instance comes, and the group reports why. It tries again by itself."""
+    """The target rises but no instance appears, and the group reports why. The cloud retries by itself."""
     FAILED_INSTANCE = auto()
     REJECTION = auto()
     """The resize itself is refused."""
@@ -25,7 +25,7 @@ class Shortage:
 
 @dataclass(frozen=True)
 class Delays:
-    """In seconds. They are plausible, and not measured."""
+    """A cloud's delays, in seconds. The values are plausible, and not measured."""
 
     call: float
     boot: float
@@ -35,7 +35,7 @@ class Delays:
 
 @dataclass(frozen=True)
 class Flavour:
-    """The formats may use `name` and `zone`, and `provider_id` also a machine's `serial`."""
+    """One cloud's conventions. Format strings may use `name` and `zone`, and `provider_id` may also use `serial`."""
 
     group_id: str
     provider_id: str

@@ -1,8 +1,6 @@
-"""The requests that simulated machines make for their Nodes. No other Node is ever changed."""
+"""Creates, updates and deletes the Nodes of simulated machines. No other Node is ever changed."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import UTC, datetime
 
 import msgspec
@@ -25,7 +23,7 @@ class RegisteredNode(msgspec.Struct, frozen=True):
 
 
 class NodeClient:
-    """`owner` keeps two simulated clouds in one cluster apart."""
+    """Labels each Node with `owner`, which keeps two simulated clouds in one cluster apart."""
 
     def __init__(self, client: ApiClient, owner: str) -> None:
         self._client, self._owner = client, owner
@@ -58,24 +56,18 @@ class NodeClient:
         return _registered(msgspec.json.decode(self._client.request("POST", NODES, Priority.ACTION, node)))
 
     def heartbeat(self, name: str, node: RegisteredNode) -> None:
-        """Not on a Lease, so that the same request revives a Node that went unready while we were down."""
+        """Sets the Ready condition. Unlike renewing a Lease, that also revives a Node that has gone unready."""
         path = resource_path("v1", "nodes", name=name, subresource="status")
         change = {"metadata": {"uid": node.uid}, "status": {"conditions": [_ready()]}}
         self._client.request("PATCH", path, Priority.REFRESH, change, content_type=_STRATEGIC_PATCH)
 
     def delete(self, name: str, node: RegisteredNode) -> None:
-        with _unless_gone():
-            only_this = {"preconditions": {"uid": node.uid}}
-            self._client.request("DELETE", resource_path("v1", "nodes", name=name), Priority.ACTION, only_this)
-
-
-@contextmanager
-def _unless_gone() -> Iterator[None]:
-    try:
-        yield
-    except Rejected as error:
-        if error.status not in (404, 409):
-            raise
+        same_node = {"preconditions": {"uid": node.uid}}
+        try:
+            self._client.request("DELETE", resource_path("v1", "nodes", name=name), Priority.ACTION, same_node)
+        except Rejected as error:
+            if error.status not in (404, 409):  # The Node is gone, or another has taken its name.
+                raise
 
 
 def _registered(node: Json) -> RegisteredNode:

@@ -1,6 +1,6 @@
-"""Plays the machines: gives those that have booted a Node, keeps it Ready, and takes it away when they end.
+"""Acts as the simulated machines' kubelets: registers each Node, keeps it Ready, and deletes it at the end.
 
-It acts only while the limiter lets this replica write, and reads everything anew when it takes over.
+Only the leader does this, and it reads the state and the Nodes again when it takes over.
 """
 
 import math
@@ -19,13 +19,13 @@ from providers.stub.node_client import NodeClient, RegisteredNode
 from providers.stub.state_configmap import StateConfigMap
 
 HEARTBEAT = 20.0
-"""Kubernetes calls a Node unready after 40 or 50 silent seconds, depending on its version."""
+"""Seconds between heartbeats. Kubernetes marks a Node unready after 40 or 50 without one, by version."""
 _GATE_CHECK_INTERVAL = 0.5
 _FIRST_RETRY = 0.25
 
 
 class NodeSimulator:
-    """`moved` is called when a listing would show something new."""
+    """Runs on its own thread. `changed` is called when a listing would show something new."""
 
     def __init__(
         self, cloud: Cloud, store: StateConfigMap, nodes: NodeClient, gate: Gate, changed: Callable[[], None]
@@ -50,7 +50,7 @@ class NodeSimulator:
         self._wake.set()
 
     def refuse_real_cluster(self, priority: Priority) -> None:
-        """A taint does not keep off pods that tolerate everything, and on a simulated Node they would never run."""
+        """Refuses a cluster with real nodes: a pod that tolerates all taints would never run on a simulated one."""
         if not self._cloud.allow_real_nodes and (name := self._nodes.find_real_node(priority)):
             raise Refused(
                 f"no simulated node joins a cluster with real ones, such as {name}; "
@@ -70,14 +70,14 @@ class NodeSimulator:
             except Exception as error:
                 self._errors.append(str(error) or repr(error))
             if self._errors:
-                # After an unknown outcome, or someone else's change, our picture cannot be trusted.
+                # A request's outcome is unknown, or someone else changed a Node, so list the Nodes again.
                 self._registered, due = None, min(due, clock.now() + retry)
             retry = min(retry * 2, HEARTBEAT / 2) if self._errors else _FIRST_RETRY
             self._report()
             self._wake.wait(min(due - clock.now(), HEARTBEAT))
 
     def _sync(self) -> float:
-        """Does what is due, and returns when there will be more."""
+        """Makes the Nodes match the cloud's state, and returns the time of the next event or heartbeat."""
         if self._registered is None:
             self._store.load(Priority.ACTION)
             self._registered = self._nodes.own()
@@ -109,7 +109,7 @@ class NodeSimulator:
         with self._isolating_errors(name):
             registered[name] = self._nodes.register(name, machine, spec.template)
             self._heartbeat_at[name] = clock.now() + HEARTBEAT
-        # At a low rate limit, a long line of new machines must not let the older ones go unready.
+        # At a low rate limit, registering many machines must not delay the heartbeats of older ones.
         self._keep_ready(registered)
 
     def _keep_ready(self, registered: dict[str, RegisteredNode]) -> None:
@@ -121,7 +121,7 @@ class NodeSimulator:
 
     @contextmanager
     def _isolating_errors(self, subject: str) -> Iterator[None]:
-        """One object that the server rejects stops no other."""
+        """Records a request that the API server rejects, so that one bad object stops no other."""
         if self._stopped:
             raise GateClosed("not sent: the provider is closed")
         try:

@@ -1,4 +1,4 @@
-"""The simulated cloud behind the provider contract. A call to it is a request for its ledger, and pays the limiter."""
+"""Lists and resizes the simulated groups. Each call reads or writes a ConfigMap, and so goes through the limiter."""
 
 import time
 from collections.abc import Callable, Iterator, Set
@@ -95,4 +95,4 @@ def _as_provider_errors() -> Iterator[None]:
         yield
     except RequestError as error:
         definite = isinstance(error, Rejected) and error.status not in (401, 429)
-        raise (Refused if definite else Unavailable)(str(error)) from error
+        raise Refused(str(error)) if definite else Unavailable(str(error)) from error

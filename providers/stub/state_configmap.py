@@ -1,4 +1,4 @@
-"""Keeps the ledger in a ConfigMap, so that the simulated cloud outlasts a restart and a change of leader."""
+"""Keeps the simulated cloud's state in a ConfigMap, so that it outlasts a restart and a change of leader."""
 
 import threading
 from collections.abc import Callable
@@ -36,7 +36,7 @@ class StateConfigMap:
 
     @property
     def state(self) -> CloudState:
-        """As last read or written."""
+        """The state as it was last read or written."""
         return self._copy.state
 
     def load(self, priority: Priority) -> CloudState:
@@ -54,7 +54,7 @@ class StateConfigMap:
         return found.state
 
     def update(self, change: Callable[[CloudState], CloudState], priority: Priority) -> None:
-        """A conditional write. `change` runs again if someone else came first."""
+        """Applies `change` with a conditional write. After a conflict it reads the state and applies `change` again."""
         with self._writing:
             for _ in range(_ATTEMPTS):
                 copy = self._copy

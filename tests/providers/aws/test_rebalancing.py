@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from autoscaler.model.groups import InstanceState
 from autoscaler.provider import Conflict
-from providers.aws.rebalancing import removal_order
+from providers.aws.asg import removal_order
 from tests.providers.aws.test_writes import only
 from tests.rig.waiting import wait_for
 
