@@ -38,3 +38,7 @@ class Clock:
 
 _clock = Clock()
 now, align = _clock.now, _clock.align
+
+
+def rfc3339(moment: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment))

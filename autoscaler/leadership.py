@@ -6,24 +6,24 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from autoscaler import clock
+from autoscaler.actions.dry_run import DryRunExecutor
 from autoscaler.actions.executor import Executor
-from autoscaler.actions.rehearsal import Rehearsal
-from autoscaler.actions.scribe import Scribe
-from autoscaler.actions.status import StatusText
+from autoscaler.actions.status_writer import StatusWriter
 from autoscaler.client.api import ApiClient
 from autoscaler.client.configmap_lock import ConfigMapLock
 from autoscaler.client.errors import RequestError
 from autoscaler.client.lease import LeaderElection
-from autoscaler.model.facts import Fact
+from autoscaler.model.events import Event
 from autoscaler.model.health import Problem
 from autoscaler.model.memory import Memory
 from autoscaler.model.plan import Plan
 from autoscaler.model.snapshot import Activity
 from autoscaler.provider import Provider, Refreshing
-from autoscaler.report import Report
+from autoscaler.reporting.report import Report
+from autoscaler.reporting.status_config_map import StatusText
 from autoscaler.settings import Settings
-from autoscaler.state.doubts import Relative
 from autoscaler.state.store import Store
+from autoscaler.state.unconfirmed_resizes import Relative
 
 CATCH_UP_POLL = 0.1
 RETRY = 2.0
@@ -44,11 +44,11 @@ class Term:
         self.number, self._settings = number, settings
         self.store = Store(client, settings, clock.now, provider.doubts if isinstance(provider, Relative) else None)
         self._status = StatusText(settings)
-        self.scribe = Scribe(client, finished)
-        self._unremembered: tuple[Fact, ...] = ()
-        self.executor: Executor | Rehearsal
+        self.status_writer = StatusWriter(client, finished)
+        self._unremembered: tuple[Event, ...] = ()
+        self.executor: Executor | DryRunExecutor
         if settings.dry_run:
-            self.memory, self.executor = Memory(), Rehearsal(clock.now)
+            self.memory, self.executor = Memory(), DryRunExecutor(clock.now)
         else:
             self.memory = self.store.load()
             self.executor = Executor(client, provider, self.store, settings, clock.now, finished)
@@ -59,20 +59,20 @@ class Term:
     def activity(self) -> Activity:
         """The executor tells each result once. It is repeated here until a plan that took it in is remembered."""
         activity = self.executor.activity()
-        self._unremembered += activity.facts
-        return replace(activity, facts=self._unremembered)
+        self._unremembered += activity.events
+        return replace(activity, events=self._unremembered)
 
-    def remember(self, memory: Memory, facts: Sequence[Fact]) -> Sequence[Fact]:
+    def remember(self, memory: Memory, events: Sequence[Event]) -> Sequence[Event]:
         """Returns those of a plan's facts that are news."""
-        news = self.executor.follow(memory, facts)
-        rehearsal = self.executor if isinstance(self.executor, Rehearsal) else None
-        self.memory = rehearsal.take_back(self.memory, memory, news) if rehearsal else memory
+        news = self.executor.follow(memory, events)
+        dry_run_executor = self.executor if isinstance(self.executor, DryRunExecutor) else None
+        self.memory = dry_run_executor.take_back(self.memory, memory, news) if dry_run_executor else memory
         self._unremembered = ()
         return news
 
     def write(self, plan: Plan) -> None:
         if not self._settings.dry_run:
-            self.scribe.carry_out(plan.writes, [figures.queue.ref.uid for figures in plan.quotas])
+            self.status_writer.carry_out(plan.writes, [figures.queue.ref.uid for figures in plan.quotas])
 
     def save(self, report: Report | None) -> None:
         """Without a report, only the memory is stored."""
@@ -80,7 +80,7 @@ class Term:
         self.store.save(self.memory, lambda: self._status.render(report) if report and writes_status else None)
 
     def close(self, deadline: float) -> None:
-        self.scribe.close()
+        self.status_writer.close()
         self.executor.close(self.memory, deadline - 0.3)
         if not self._settings.dry_run:
             self.store.close(deadline)
@@ -122,7 +122,11 @@ class Leadership:
     def problems(self) -> list[Problem]:
         stored = self._term.store.problem if self._term else None
         lock = self._election.problem() if isinstance(self._election, ConfigMapLock) else None
-        return [*self.obstacles(), *filter(None, [stored, lock]), *(self._term.scribe.problems() if self._term else ())]
+        return [
+            *self.obstacles(),
+            *filter(None, [stored, lock]),
+            *(self._term.status_writer.problems() if self._term else ()),
+        ]
 
     def confirm(self) -> None:
         """Call it while nodes are being removed. A Lease needs no such check, since its renewals are one."""

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 
 from autoscaler import clock
 from autoscaler.cluster.observer import Observer
-from autoscaler.journal import Journal, Stopwatch
 from autoscaler.leadership import Leadership, Term
 from autoscaler.model.health import Freshness
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.planner import Planner
 from autoscaler.provider import Provider
+from autoscaler.reporting.reporter import Reporter, Stopwatch
 from autoscaler.settings import Settings
 from autoscaler.wakeup import Wakeup
 
@@ -29,12 +29,12 @@ class Loop:
         observer: Observer,
         provider: Provider,
         leadership: Leadership,
-        journal: Journal,
+        reporter: Reporter,
         wakeup: Wakeup,
         own_pod: str,
     ) -> None:
         self._settings, self._observer, self._provider = settings, observer, provider
-        self._leadership, self._journal, self._wakeup = leadership, journal, wakeup
+        self._leadership, self._reporter, self._wakeup = leadership, reporter, wakeup
         self._own_pod = own_pod
         self._draining = False
 
@@ -45,12 +45,12 @@ class Loop:
                 pause = self._turn(watch)
             except Exception:
                 log.exception("the loop failed; it goes on")
-                self._journal.failed()
+                self._reporter.failed()
                 pause = AFTER_FAULT
             # A planner is full of cycles, and holds its snapshot. Left to pile up, they make memory follow the pace.
             gc.collect(1)
             now = time.monotonic()
-            eager = self._settings.frequent_loops_enabled or self._draining or not self._journal.report.loops
+            eager = self._settings.frequent_loops_enabled or self._draining or not self._reporter.report.loops
             # Events do not repeat the search for unneeded nodes, so no pod should wait out a rest that it has earned.
             work = now - began - (0 if self._draining else watch.laps.get("scale_down", 0))
             self._wakeup.wait(min(began + self._settings.scan_interval, now + pause), work, self._absorb, eager)
@@ -64,7 +64,7 @@ class Loop:
         problems = (*self._observer.problems(), *self._provider.problems(), *self._leadership.problems())
         if term is None:
             self._draining = False
-            self._journal.stood_by(caches, problems)
+            self._reporter.stood_by(caches, problems)
             return self._leadership.look_again if synced else math.inf
 
         snapshot = self._observe(term, caches)
@@ -77,16 +77,16 @@ class Loop:
             actions = planner.scale_down(give_way=lambda: self._absorb() or self._wakeup.stopping)
         watch.lap("scale_down")
         plan, memory = planner.outcome()
-        facts = (*snapshot.activity.facts, *term.remember(memory, plan.facts))
+        events = (*snapshot.activity.events, *term.remember(memory, plan.events))
         report = None
         try:
             term.executor.carry_out(actions)
             term.write(plan)
-            self._draining = bool(term.memory.removals)
+            self._draining = bool(term.memory.progress.removals)
             if self._draining:
                 self._leadership.confirm()
             watch.lap("act")
-            report = self._journal.planned(caches, problems, snapshot, plan, memory, facts, watch)
+            report = self._reporter.planned(caches, problems, snapshot, plan, memory, events, watch)
         finally:
             term.save(report)
         return math.inf if plan.wake_at is None else plan.wake_at - clock.now()
@@ -105,7 +105,7 @@ class Loop:
             lagging=lagging,
             unlisted=unlisted,
             faulty=frozenset(one.subject for one in self._provider.problems()) - {cache.name for cache in caches},
-            quotas_written=term.scribe.quotas_written(),
+            quotas_written=term.status_writer.quotas_written(),
         )
 
     def _absorb(self) -> bool:

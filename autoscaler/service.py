@@ -9,20 +9,20 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from autoscaler.actions.events import Events
-from autoscaler.actions.quota_events import QuotaEvents
 from autoscaler.client.api import ApiClient
 from autoscaler.client.configmap_lock import ConfigMapLock
 from autoscaler.client.lease import LeaderElection
 from autoscaler.client.lease_times import LeaseTimes
 from autoscaler.client.limiter import Limiter
 from autoscaler.cluster.observer import Observer
-from autoscaler.journal import Journal
 from autoscaler.leadership import Election, Leadership, Term
 from autoscaler.loop import Loop
 from autoscaler.plugins import load_provider
 from autoscaler.provider import ProviderContext
-from autoscaler.report import Report
+from autoscaler.reporting.event_recorder import EventRecorder
+from autoscaler.reporting.quota_events import QuotaEvents
+from autoscaler.reporting.report import Report
+from autoscaler.reporting.reporter import Reporter
 from autoscaler.settings import Settings
 from autoscaler.wakeup import Wakeup
 
@@ -57,14 +57,14 @@ class Service:
             ProviderContext(settings, client.limiter, client, self._groups_changed)
         )
         self._observer = Observer(client, settings, self._wakeup.arrived, poke)
-        self.events = Events(client, settings)
+        self.events = EventRecorder(client, settings)
         tellers = [self.events.observe, QuotaEvents(self.events.send).observe]
         self.listeners: list[Callable[[Report], None]] = [] if settings.dry_run else list(tellers)
         begin = partial(Term, client=client, provider=provider, settings=settings, finished=poke)
         self._leadership = Leadership(self._election, provider, begin)
-        self._journal = Journal(settings, client.limiter, self._leadership, self.listeners)
+        self._reporter = Reporter(settings, client.limiter, self._leadership, self.listeners)
         loop = Loop(
-            settings, self._observer, provider, self._leadership, self._journal, self._wakeup, _own_pod(settings)
+            settings, self._observer, provider, self._leadership, self._reporter, self._wakeup, _own_pod(settings)
         )
         self._thread = threading.Thread(target=loop.run, name="loop", daemon=True)
 
@@ -78,10 +78,10 @@ class Service:
                 part.start()
 
     def _groups_changed(self) -> None:
-        (self._wakeup.nudge if self._journal.report.synced else self._wakeup.poke)()
+        (self._wakeup.nudge if self._reporter.report.synced else self._wakeup.poke)()
 
     def crashed(self, thread: str) -> None:
-        self._journal.crashed(thread)
+        self._reporter.crashed(thread)
 
     def stop(self) -> None:
         """The Lease is handed over only after the last write."""

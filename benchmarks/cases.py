@@ -15,7 +15,7 @@ from autoscaler.cluster.kinds import sources
 from autoscaler.cluster.state import ClusterState
 from autoscaler.model.memory import Memory
 from autoscaler.model.plan import Grow, Plan
-from autoscaler.model.reasons import Why
+from autoscaler.model.reasons import ReasonCode
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.planner import Planner
 from autoscaler.settings import Settings
@@ -87,11 +87,11 @@ def idle(size: Size) -> dict[str, float]:
     """A minute of loops has one search for a consolidation in it."""
     bench = Bench(size)
     rested = replace(
-        bench.memory,
+        bench.memory.durable,
         replacement=None,
-        groups={name: replace(known, grown_at=0) for name, known in bench.memory.groups.items()},
+        groups={name: replace(known, grown_at=0) for name, known in bench.memory.durable.groups.items()},
     )
-    bench.memory = rested
+    bench.memory = replace(bench.memory, durable=rested)
     loops = [sum(bench.loop()[:2]) for _ in range(6)]
     after_changes = []
     for _ in range(5):
@@ -114,7 +114,7 @@ def scale_up(size: Size, topology: bool = False) -> dict[str, float]:
     return {
         "plan, s": took,
         "nodes added": sum(one.target - one.group.target for one in plan.actions if isinstance(one, Grow)),
-        "pods unserved": sum(len(one.pods) for one in plan.pods if one.reason.why is Why.NO_GROUP),
+        "pods unserved": sum(len(one.pods) for one in plan.pods if one.reason.why is ReasonCode.NO_GROUP),
         "peak MiB": peak_mib(),
     }
 

@@ -32,7 +32,7 @@ class Workload:
     spread: bool
     apart: bool
     by_zone: dict[str, int] = field(default_factory=lambda: dict.fromkeys(ZONES, 0))
-    hosts: set[str] = field(default_factory=set)
+    node_infos: set[str] = field(default_factory=set)
     pods: int = 0
 
 
@@ -152,7 +152,7 @@ class Generator:
                 if kind == "StatefulSet":
                     yield from _claim_and_volume(workload, zone_of[node])
                 yield self._pod(workload, node)
-                workload.hosts.add(node)
+                workload.node_infos.add(node)
                 workload.by_zone[zone_of[node]] += 1
                 places[node] -= 1
                 if not places[node]:
@@ -197,20 +197,20 @@ _MANAGED = {f"f:field{number}": {".": {}, "f:name": {}, "f:value": {}} for numbe
 
 def _allows(workload: Workload, node: str, zone: str) -> bool:
     if workload.apart:
-        return node not in workload.hosts
+        return node not in workload.node_infos
     return not workload.spread or workload.by_zone[zone] == min(workload.by_zone.values())
 
 
 def _spec(cpu: str, memory: str) -> Json:
-    probe = {"httpGet": {"path": "/live", "port": 8080}, "periodSeconds": 10, "failureThreshold": 3}
+    template_node = {"httpGet": {"path": "/live", "port": 8080}, "periodSeconds": 10, "failureThreshold": 3}
     container = {
         "name": "main",
         "image": "images.example/service:2.4.1",
         "env": [{"name": f"OPTION_{number}", "value": f"a value for option {number}"} for number in range(12)],
         "ports": [{"containerPort": 8080, "protocol": "TCP"}],
         "resources": {"requests": {"cpu": cpu, "memory": memory}},
-        "livenessProbe": probe,
-        "readinessProbe": probe,
+        "livenessProbe": template_node,
+        "readinessProbe": template_node,
     }
     return {"containers": [container], "priority": 0, "terminationGracePeriodSeconds": 30}
 

@@ -5,10 +5,10 @@ import copy
 from msgspec.structs import replace
 
 from autoscaler.actions.patches import call_for
-from autoscaler.model.batch import Discard
+from autoscaler.model.batch import DeleteRequest
 from autoscaler.model.memory import Memory
 from autoscaler.model.quota import BASIS_ANNOTATION, SHARE_ANNOTATION, SetQuota
-from autoscaler.planning.requests import ATOMIC
+from autoscaler.planning.capacity.provisioning_requests import ATOMIC
 from autoscaler.state import format
 from tests.rig.builders import pod_template
 from tests.world import World
@@ -129,7 +129,7 @@ class BatchWorld(World):
             if isinstance(write, SetQuota):
                 self.add(patched(obj, body))
                 self.written[write.ref.uid] = write
-            elif isinstance(write, Discard):
+            elif isinstance(write, DeleteRequest):
                 self.delete(write.ref.kind, write.ref.key)
             else:
                 self.add(copy.deepcopy(obj) | {"status": body["status"]})
@@ -142,7 +142,7 @@ class BatchWorld(World):
 
     def restart(self, crashed=False):
         """A crash may come before the last loop's memory is stored."""
-        stored = format.decode(format.encode(format.Stored.of(self.memory, ())))
+        stored = format.decode(format.encode(format.StoredState.of(self.memory, ())))
         self.memory, self.written = Memory() if crashed else stored.memory, {}
 
     def quotas(self, name, *args, kind="ClusterQueue"):

@@ -2,21 +2,21 @@
 
 import time
 
-from autoscaler.model.facts import Did, Fact
+from autoscaler.model.events import Event, EventKind
 from autoscaler.model.groups import Failure, Instance, NodeGroup, Pause
 from autoscaler.model.health import Freshness, Problem
 from autoscaler.model.memory import Backoff, GroupMemory, Memory
 from autoscaler.model.nodes import Node
 from autoscaler.model.plan import GroupState, Plan, Verdict
 from autoscaler.model.pods import Owner, Pod, Shape, identity_of
-from autoscaler.model.reasons import Reason, Why
-from autoscaler.model.snapshot import Cluster, Host, Snapshot
+from autoscaler.model.reasons import Reason, ReasonCode
+from autoscaler.model.snapshot import ClusterSnapshot, NodeInfo, Snapshot
 from autoscaler.model.units import GIB
-from autoscaler.report import LoopRecord, Report
+from autoscaler.reporting.report import LoopRecord, Report
 
 HOST = "api.example:6443"
-TOO_BIG = Reason(Why.INSUFFICIENT, "cpu", need=12_000, have=7_400)
-AT_MAX = Reason(Why.GROUP_AT_MAX, have=10)
+TOO_BIG = Reason(ReasonCode.INSUFFICIENT, "cpu", need=12_000, have=7_400)
+AT_MAX = Reason(ReasonCode.GROUP_AT_MAX, have=10)
 _SHAPE = Shape((("cpu", 500), ("pods", 1)))
 _SIZE = {"cpu": 8000, "memory": 32 * GIB}
 
@@ -44,26 +44,26 @@ def group(name, ready=0, awaited=0, unready=0, deleting=0, least=0, most=10, pau
         "given_up": 0,
         "backoff": failure and Backoff(failure, now, now + 300, 300),
         "healthy": True,
-        "cannot_grow": failure and Reason(Why.BACKED_OFF, failure.code, until=now + 300),
+        "cannot_grow": failure and Reason(ReasonCode.BACKED_OFF, failure.code, until=now + 300),
     }
     return GroupState(**usual | fields)
 
 
 def refused(some, *ruled_out):
-    return Verdict(some, Reason(Why.NO_GROUP), ruled_out or ((TOO_BIG, ("small",)),))
+    return Verdict(some, Reason(ReasonCode.NO_GROUP), ruled_out or ((TOO_BIG, ("small",)),))
 
 
 def grew(name, before, after, some=()):
-    return Fact(Did.GREW, time.time(), name, pods=some, before=before, after=after)
+    return Event(EventKind.GREW, time.time(), name, pods=some, before=before, after=after)
 
 
-def report(groups=(), verdicts=(), facts=(), number=1, bound=None, plan=None, pause=Pause.NONE, **fields):
+def report(groups=(), verdicts=(), events=(), number=1, bound=None, plan=None, pause=Pause.NONE, **fields):
     """A leader's. `bound` gives some nodes their pods, and `plan` holds further fields of the plan."""
     now, bound = time.time(), bound or {}
     names = dict.fromkeys([*(name for state in groups for name in state.members), *bound])
     unready = {name for state in groups for name in state.unready}
     nodes = (Node(name, _SIZE, _SIZE, uid=f"uid-{name}", ready=name not in unready) for name in names)
-    hosts = {node.name: Host.of(node, bound.get(node.name, ())) for node in nodes}
+    node_infos = {node.name: NodeInfo.of(node, bound.get(node.name, ())) for node in nodes}
     pending = {pod.key: pod for verdict in verdicts for pod in verdict.pods}
     phases = {"observe": 0.001, "scale_up": 0.004, "scale_down": 0.002, "act": 0.001}
     usual = {
@@ -73,10 +73,10 @@ def report(groups=(), verdicts=(), facts=(), number=1, bound=None, plan=None, pa
         "leader": "nodetide-0",
         "synced": True,
         "caches": tuple(Freshness(name, True, now - 2) for name in ("nodes", "pods", "machinedeployments")),
-        "snapshot": Snapshot(Cluster(hosts, pending, pause=pause)),
+        "snapshot": Snapshot(ClusterSnapshot(node_infos, pending, pause=pause)),
         "plan": Plan(tuple(groups), pods=tuple(verdicts), **plan or {}),
-        "loops": (LoopRecord(number, now, 0.008, phases, {HOST: 3}, 0.0, tuple(facts)),),
-        "facts": tuple(facts),
+        "loops": (LoopRecord(number, now, 0.008, phases, {HOST: 3}, 0.0, tuple(events)),),
+        "events": tuple(events),
     }
     return Report(**usual | fields)
 
@@ -109,31 +109,34 @@ def busy():
     )
     web = pods("web", 24)
     verdicts = (
-        Verdict(web, Reason(Why.GROWING, "general")),
+        Verdict(web, Reason(ReasonCode.GROWING, "general")),
         refused(
             pods("train", 2), (TOO_BIG, ("general", "small", "batch", "legacy")), (groups[2].cannot_grow, ("gpu",))
         ),
     )
-    nodes = {name: Reason(Why.UTILIZED, "cpu", 0.5, 0.8) for state in groups for name in state.members} | {
-        "batch-0": Reason(Why.BUDGET, "shop/db"),
-        "batch-1": Reason(Why.UNNEEDED, need=600, until=now + 480),
-        "batch-3": Reason(Why.LEAVING, "draining"),
+    nodes = {name: Reason(ReasonCode.UTILIZED, "cpu", 0.5, 0.8) for state in groups for name in state.members} | {
+        "batch-0": Reason(ReasonCode.BUDGET, "shop/db"),
+        "batch-1": Reason(ReasonCode.UNNEEDED, need=600, until=now + 480),
+        "batch-3": Reason(ReasonCode.LEAVING, "draining"),
     }
-    facts = (
-        Fact(Did.GROW_FAILED, now - 50, "gpu", after=2, failure=stock_out),
-        Fact(Did.EVICTED, now - 40, "batch", ("batch-3",), pods("cache")),
+    events = (
+        Event(EventKind.GROW_FAILED, now - 50, "gpu", after=2, failure=stock_out),
+        Event(EventKind.EVICTED, now - 40, "batch", ("batch-3",), pods("cache")),
         grew("general", 6, 9, web),
     )
     *earlier, last = history()
     return report(
         groups,
         verdicts,
-        facts,
+        events,
         bound={"batch-0": pods("db", node="batch-0")},
         plan={"nodes": nodes, "unneeded": {"batch-1": now - 120}},
         memory=Memory({"general": GroupMemory(grown_at=now - 30)}),
         problems=(Problem("arm", "its maximum size annotation is not a number"),),
-        loops=(*earlier, LoopRecord(last.number, last.started_at, last.duration, last.phases, last.requests, 0, facts)),
+        loops=(
+            *earlier,
+            LoopRecord(last.number, last.started_at, last.duration, last.phases, last.requests, 0, events),
+        ),
     )
 
 
@@ -143,5 +146,5 @@ def large():
     names, ids = [name for state in groups for name in state.members], tuple(state.id for state in groups)
     verdicts = [refused(pods(f"job{n}", 20), (TOO_BIG, ids[:400]), (AT_MAX, ids[400:])) for n in range(400)]
     bound = {name: pods(f"on-{name}", 22, node=name) for name in names}
-    nodes = dict.fromkeys(names, Reason(Why.LOCAL_STORAGE, "shop/db-0"))
+    nodes = dict.fromkeys(names, Reason(ReasonCode.LOCAL_STORAGE, "shop/db-0"))
     return report(groups, verdicts, bound=bound, plan={"nodes": nodes}, loops=history())

@@ -17,19 +17,19 @@ from datetime import UTC, datetime
 import msgspec
 from msgspec.structs import replace
 
-from autoscaler.actions.nodes import apply_mark
+from autoscaler.actions.node_updater import apply_taint_update
 from autoscaler.cluster.kinds import sources
 from autoscaler.cluster.state import ClusterState
-from autoscaler.model.facts import Did, Fact
+from autoscaler.model.events import Event, EventKind
 from autoscaler.model.groups import Instance, InstanceState, NodeGroup
 from autoscaler.model.memory import Memory
 from autoscaler.model.nodes import NodeTemplate, Taint
-from autoscaler.model.plan import Evict, Grow, Mark, Remove, Withdraw
+from autoscaler.model.plan import Evict, Grow, Remove, TaintUpdate, Withdraw
 from autoscaler.model.snapshot import Activity, Snapshot
 from autoscaler.model.units import parse_resources
 from autoscaler.planning.planner import plan
 from autoscaler.settings import Settings
-from autoscaler.state.format import Stored, decode, encode
+from autoscaler.state.format import StoredState, decode, encode
 from tests.rig import builders
 
 START = 1_800_000_000.0
@@ -61,7 +61,7 @@ class World:
         self.settings = Settings(**settings)
         self.now, self.memory = START, Memory()
         self.groups, self.objects = {}, {}
-        self.facts, self.charges, self.out_of_reach, self.own_pod = [], (), "", ""
+        self.events, self.charges, self.out_of_reach, self.own_pod = [], (), "", ""
         self._sources = {source.kind: source for source in sources(self.settings)}
         self._state, self._serial, self._node_options = ClusterState(), itertools.count(), {}
 
@@ -160,16 +160,16 @@ class World:
 
     def restart(self):
         """Only what is stored in the cluster is remembered."""
-        self.memory = decode(encode(Stored.of(self.memory, self.charges))).memory
+        self.memory = decode(encode(StoredState.of(self.memory, self.charges))).memory
 
     def snapshot(self):
-        activity = Activity(charges=self.charges, facts=tuple(self.facts))
+        activity = Activity(charges=self.charges, events=tuple(self.events))
         return Snapshot(self._state.snapshot(), tuple(self.groups.values()), activity, self.out_of_reach, self.own_pod)
 
     def plan(self):
         """Plans and remembers, but carries nothing out."""
         made, self.memory = plan(self.snapshot(), self.memory, self.settings, self.now)
-        self.facts = []
+        self.events = []
         return Outcome(made)
 
     def step(self):
@@ -183,7 +183,7 @@ class World:
         match action:
             case Grow(group=group):
                 self.change(group.id, target=action.target)
-                self.facts.append(Fact(Did.GREW, self.now, group.id))
+                self.events.append(Event(EventKind.GREW, self.now, group.id))
             case Withdraw(group=group):
                 self._end(group, action.instances)
                 self.change(group.id, target=self.groups[group.id].target - action.unfilled, launch_failure=None)
@@ -191,12 +191,12 @@ class World:
                 self._end(group, {one.instance for one in action.removals})
                 for removal in action.removals:
                     self.delete("Node", removal.node)
-                    self.facts.append(Fact(Did.REMOVED, self.now, group.id, (removal.node,)))
+                    self.events.append(Event(EventKind.REMOVED, self.now, group.id, (removal.node,)))
             case Evict(pod=pod):
                 self.delete("Pod", pod.key)
-                self.facts.append(Fact(Did.EVICTED, self.now, nodes=(pod.node,), pods=(pod,)))
-            case Mark():
-                self.edit("Node", action.node, lambda node: apply_mark(node, action, self.settings, self.now))
+                self.events.append(Event(EventKind.EVICTED, self.now, nodes=(pod.node,), pods=(pod,)))
+            case TaintUpdate():
+                self.edit("Node", action.node, lambda node: apply_taint_update(node, action, self.settings, self.now))
 
     def _end(self, group, ids):
         staying = tuple(one for one in self.groups[group.id].instances if one.id not in ids)

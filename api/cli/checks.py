@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from autoscaler.client.lease_times import LeaseTimes, qps_too_low
-from autoscaler.settings import FLAGS, Flag, Kind, Settings
+from autoscaler.settings import FLAGS, Flag, Settings, ValueType
 
 _Rule = tuple[str, bool, str]
 _LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
@@ -28,27 +28,27 @@ def _range_fault(flag: Flag, value: Any) -> str | None:
     if flag.positive and value <= 0:
         return "must be more than 0"
     match flag.kind:
-        case Kind.COUNT | Kind.DURATION if value < 0:
+        case ValueType.COUNT | ValueType.DURATION if value < 0:
             return "must not be negative"
-        case Kind.SHARE if not 0 <= value <= 1:
+        case ValueType.SHARE if not 0 <= value <= 1:
             return "must be from 0 to 1"
-        case Kind.REPEATED if not all(value):
+        case ValueType.REPEATED if not all(value):
             return "must not be empty"
-        case Kind.BOUNDS if not 0 <= value[0] <= value[1]:
+        case ValueType.BOUNDS if not 0 <= value[0] <= value[1]:
             return "needs 0 <= MIN <= MAX"
-        case Kind.TYPED_BOUNDS if not all(name and 0 <= least <= most for name, least, most in value):
+        case ValueType.TYPED_BOUNDS if not all(name and 0 <= least <= most for name, least, most in value):
             return "needs a TYPE, and 0 <= MIN <= MAX"
-        case Kind.STAGES if any(seconds < 0 for _, seconds in value):
+        case ValueType.STAGES if any(seconds < 0 for _, seconds in value):
             return "must not have negative seconds"
-        case Kind.STAGES | Kind.TYPED_BOUNDS if len({entry[0] for entry in value}) < len(value):
-            return f"names a {'priority' if flag.kind is Kind.STAGES else 'type'} twice"
-        case Kind.CHAIN if not value or not set(value) <= set(flag.choices):
+        case ValueType.STAGES | ValueType.TYPED_BOUNDS if len({entry[0] for entry in value}) < len(value):
+            return f"names a {'priority' if flag.kind is ValueType.STAGES else 'type'} twice"
+        case ValueType.CHAIN if not value or not set(value) <= set(flag.choices):
             return f"must be one or more of {', '.join(flag.choices)}"
-        case Kind.CHAIN if len(set(value)) < len(value):
+        case ValueType.CHAIN if len(set(value)) < len(value):
             return "names an expander twice"
-        case Kind.CHAIN if "random" in value[:-1]:
+        case ValueType.CHAIN if "random" in value[:-1]:
             return "may have random only last, since it leaves no tie to break"
-        case Kind.TEXT if flag.choices and value not in flag.choices:
+        case ValueType.TEXT if flag.choices and value not in flag.choices:
             return f"must be {' or '.join(flag.choices)}"
     return None
 

@@ -17,7 +17,7 @@ import click
 
 from api.cli.logs import configure_logging
 from api.cli.options import KINDS, flag_name, resolve, suggest
-from autoscaler.settings import Kind
+from autoscaler.settings import ValueType
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ class ServiceCommand(click.Command):
                     yield from [word] if option.is_flag else [spelling, value]
             elif name in KINDS:
                 if value is None:
-                    value = "true" if KINDS[name] is Kind.BOOL else _next_value(spelling, words)
+                    value = "true" if KINDS[name] is ValueType.BOOL else _next_value(spelling, words)
                 yield from (_CARRIER, name, value)
             else:
                 typed = word.partition("=")[0][:100]

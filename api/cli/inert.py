@@ -5,28 +5,28 @@ Ignoring a flag is right only when scaling decisions stay sound without it. The 
 
 from dataclasses import dataclass
 
-from autoscaler.settings import Kind
+from autoscaler.settings import ValueType
 
 
 @dataclass(frozen=True)
 class Inert:
-    kind: Kind
+    kind: ValueType
     reason: str
     only: str | None = None
     """The one value that is accepted, if any other would be a promise that is not kept."""
 
 
 def _ignored(reason: str, **names: str) -> dict[str, Inert]:
-    return {name: Inert(Kind[kind.upper()], reason) for kind, listed in names.items() for name in listed.split()}
+    return {name: Inert(ValueType[kind.upper()], reason) for kind, listed in names.items() for name in listed.split()}
 
 
 INERT: dict[str, Inert] = {
-    "estimator": Inert(Kind.TEXT, "binpacking is the only estimator", only="binpacking"),
-    "grpc-expander-url": Inert(Kind.TEXT, "external expanders are not supported", only=""),
-    "grpc-expander-cert": Inert(Kind.PATH, "external expanders are not supported", only=""),
-    "scheduler-config-file": Inert(Kind.PATH, "only the default scheduler's rules are simulated", only=""),
-    "leader-elect-resource-lock": Inert(Kind.TEXT, "the lock is always a Lease", only="leases"),
-    "capacity-quotas-enabled": Inert(Kind.BOOL, "CapacityQuota objects are not enforced", only="false"),
+    "estimator": Inert(ValueType.TEXT, "binpacking is the only estimator", only="binpacking"),
+    "grpc-expander-url": Inert(ValueType.TEXT, "external expanders are not supported", only=""),
+    "grpc-expander-cert": Inert(ValueType.PATH, "external expanders are not supported", only=""),
+    "scheduler-config-file": Inert(ValueType.PATH, "only the default scheduler's rules are simulated", only=""),
+    "leader-elect-resource-lock": Inert(ValueType.TEXT, "the lock is always a Lease", only="leases"),
+    "capacity-quotas-enabled": Inert(ValueType.BOOL, "CapacityQuota objects are not enforced", only="false"),
     **_ignored(
         "resource claims are not simulated: a pod with one buys no node, and keeps its own",
         bool="enable-dynamic-resource-allocation",

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import click
 
 from api.cli.live import Collection, lease_spec, list_once, read_if_there
-from autoscaler.actions.nodes import apply_mark
+from autoscaler.actions.node_updater import apply_taint_update
 from autoscaler.client import configmap_lock
 from autoscaler.client.api import ApiClient, Json, resource_path
 from autoscaler.client.configmap_lock import ConfigMapLock
@@ -21,7 +21,7 @@ from autoscaler.cluster import wire
 from autoscaler.cluster.objects import read_node
 from autoscaler.model.groups import InstanceState
 from autoscaler.model.nodes import CORDONED, HARD_TAINT, MARKED_BY, REMOVING, SOFT_TAINT, UNNEEDED_SINCE, Node
-from autoscaler.model.plan import Mark
+from autoscaler.model.plan import TaintUpdate
 from autoscaler.provider import Cleanable, Conflict, Provider, ProviderError
 from autoscaler.settings import Settings
 from autoscaler.state import format
@@ -126,7 +126,7 @@ class Leftovers:
                 return False
             taints = stored["spec"].get("taints", ())
             others = [one for one in taints if not _is_ours(one["key"], one.get("value"), annotations)]
-            apply_mark(stored, Mark(node.name, node.uid), self._settings, time.time())
+            apply_taint_update(stored, TaintUpdate(node.name, node.uid), self._settings, time.time())
             stored["spec"]["taints"] = others
             return True
 

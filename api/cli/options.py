@@ -13,7 +13,7 @@ from click import UsageError
 from api.cli.checks import find_fault
 from api.cli.inert import INERT
 from api.cli.values import APPENDING, format_value, parse_value
-from autoscaler.settings import FLAGS, Kind, Settings
+from autoscaler.settings import FLAGS, Settings, ValueType
 
 PREFIX = "NODETIDE_"
 
@@ -26,7 +26,7 @@ def variable_name(flag: str) -> str:
     return PREFIX + flag.upper().replace("-", "_")
 
 
-KINDS: dict[str, Kind] = {
+KINDS: dict[str, ValueType] = {
     **{
         name: flag.kind
         for field, flag in FLAGS.items()

@@ -9,7 +9,7 @@ import click
 from api.cli.inert import INERT
 from api.cli.options import flag_name
 from api.cli.values import format_value
-from autoscaler.settings import FLAGS, Group, Kind, Settings
+from autoscaler.settings import FLAGS, FlagSection, Settings, ValueType
 
 _INTRODUCTION = """\
 # Flags
@@ -47,7 +47,7 @@ Kubernetes makes for a Service, such as `NODETIDE_PORT`, are passed over.
 
 
 def write_help(formatter: click.HelpFormatter) -> None:
-    for group in Group:
+    for group in FlagSection:
         with formatter.section(group.value):
             formatter.write_dl(
                 [(f"--{name}={default or kind.value}", meaning) for name, kind, default, meaning in _entries(group)],
@@ -57,7 +57,7 @@ def write_help(formatter: click.HelpFormatter) -> None:
 
 def reference_page() -> str:
     lines = [_INTRODUCTION]
-    for group in Group:
+    for group in FlagSection:
         lines += [f"## {group.value}", "", "| Flag | Value | Default | Meaning |", "|---|---|---|---|"]
         for name, kind, default, meaning in _entries(group):
             value = kind.value.replace("|", " or ")
@@ -77,7 +77,7 @@ def reference_page() -> str:
     return "\n".join(lines) + "\n"
 
 
-def _entries(group: Group) -> Iterator[tuple[str, Kind, str, str]]:
+def _entries(group: FlagSection) -> Iterator[tuple[str, ValueType, str, str]]:
     for field, flag in FLAGS.items():
         if flag.group is group:
             meaning = flag.help

@@ -36,7 +36,7 @@ def status(view: schema.Status) -> Iterator[str]:
         limit += f" (provider: {_limit(limiter.provider_qps, limiter.provider_burst)})"
     phases = ", ".join(f"{name} {format_duration(seconds)}" for name, seconds in loop.phases.items())
     planned = view.leading and loop.count
-    facts = {
+    events = {
         "Leader": role,
         "Unhealthy": view.not_healthy,
         "Not ready": view.not_ready,
@@ -51,7 +51,7 @@ def status(view: schema.Status) -> Iterator[str]:
         + f"{nodes.unneeded} unneeded, {nodes.deleting} leaving",
         "Pending": planned and (", ".join(f"{count} {code}" for code, count in view.pending_pods.items()) or "none"),
     }
-    yield from (f"{name + ':':<11}{text}" for name, text in facts.items() if text)
+    yield from (f"{name + ':':<11}{text}" for name, text in events.items() if text)
     yield from groups(view.groups)
     yield from table(
         ("HOST", "REQUESTS", "WAITED"),

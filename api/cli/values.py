@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from autoscaler.model.allowance import Allowance
+from autoscaler.model.eviction_limit import EvictionLimit
 from autoscaler.model.units import LARGEST, format_duration, parse_duration
-from autoscaler.settings import Kind
+from autoscaler.settings import ValueType
 
-APPENDING = frozenset({Kind.REPEATED, Kind.NAMES, Kind.TYPED_BOUNDS})
+APPENDING = frozenset({ValueType.REPEATED, ValueType.NAMES, ValueType.TYPED_BOUNDS})
 """Kinds whose repeats add up. For the others the last one wins."""
 
 SEVERITIES = ("INFO", "WARNING", "ERROR", "FATAL")
@@ -20,12 +20,12 @@ BOOLEANS = {
 _LONGEST = 100
 
 
-def parse_value(kind: Kind, text: str) -> Any:
+def parse_value(kind: ValueType, text: str) -> Any:
     """Raises ValueError, with a message that quotes the text."""
-    if kind is Kind.DURATION:
+    if kind is ValueType.DURATION:
         return parse_duration(text)
-    if kind is Kind.ALLOWANCE:
-        return Allowance.parse(text)
+    if kind is ValueType.ALLOWANCE:
+        return EvictionLimit.parse(text)
     read, expected = _READERS[kind]
     try:
         return read(text)
@@ -33,25 +33,25 @@ def parse_value(kind: Kind, text: str) -> Any:
         raise ValueError(f"{text[:_LONGEST]!r} is not {expected}") from None
 
 
-def format_value(kind: Kind, value: Any) -> str:
+def format_value(kind: ValueType, value: Any) -> str:
     """The value as one would type it; repeats are set apart by spaces."""
     if value is None:
         return ""
     match kind:
-        case Kind.BOOL:
+        case ValueType.BOOL:
             return str(value).lower()
-        case Kind.DURATION:
+        case ValueType.DURATION:
             return format_duration(value)
-        case Kind.NUMBER | Kind.SHARE:
+        case ValueType.NUMBER | ValueType.SHARE:
             return str(value).removesuffix(".0")
-        case Kind.REPEATED:
+        case ValueType.REPEATED:
             return " ".join(value)
-        case Kind.NAMES | Kind.CHAIN:
+        case ValueType.NAMES | ValueType.CHAIN:
             return ",".join(value)
-        case Kind.BOUNDS:
+        case ValueType.BOUNDS:
             return ":".join(map(str, value))
-        case Kind.TYPED_BOUNDS | Kind.STAGES:
-            return ("," if kind is Kind.STAGES else " ").join(":".join(map(str, entry)) for entry in value)
+        case ValueType.TYPED_BOUNDS | ValueType.STAGES:
+            return ("," if kind is ValueType.STAGES else " ").join(":".join(map(str, entry)) for entry in value)
     return str(value)
 
 
@@ -90,20 +90,23 @@ def _severity(text: str) -> int:
     return SEVERITIES.index(text.upper()) if text.isalpha() else _whole(text)
 
 
-_READERS: dict[Kind, tuple[Callable[[str], Any], str]] = {
-    Kind.BOOL: (BOOLEANS.__getitem__, "true or false"),
-    Kind.INT: (_go_integer, "a whole number"),
-    Kind.COUNT: (_go_integer, "a whole number"),
-    Kind.NUMBER: (_number, "a number"),
-    Kind.SHARE: (_number, "a share such as 0.5"),
-    Kind.TEXT: (str, "text"),
+_READERS: dict[ValueType, tuple[Callable[[str], Any], str]] = {
+    ValueType.BOOL: (BOOLEANS.__getitem__, "true or false"),
+    ValueType.INT: (_go_integer, "a whole number"),
+    ValueType.COUNT: (_go_integer, "a whole number"),
+    ValueType.NUMBER: (_number, "a number"),
+    ValueType.SHARE: (_number, "a share such as 0.5"),
+    ValueType.TEXT: (str, "text"),
     # A shell leaves the tilde of --kubeconfig=~/.kube/config as it is.
-    Kind.PATH: (os.path.expanduser, "a path"),
-    Kind.REPEATED: (lambda text: (text,), "text"),
-    Kind.NAMES: (_comma_list, "a list of names"),
-    Kind.CHAIN: (_comma_list, "a list of expanders"),
-    Kind.BOUNDS: (_pair, "MIN:MAX, such as 0:400"),
-    Kind.TYPED_BOUNDS: (_typed_bounds, "TYPE:MIN:MAX, such as nvidia-l4:0:16"),
-    Kind.STAGES: (lambda text: tuple(map(_pair, _comma_list(text))), "PRIORITY:SECONDS pairs, such as 1000:120,0:30"),
-    Kind.SEVERITY: (_severity, "info, warning, error, fatal or a number"),
+    ValueType.PATH: (os.path.expanduser, "a path"),
+    ValueType.REPEATED: (lambda text: (text,), "text"),
+    ValueType.NAMES: (_comma_list, "a list of names"),
+    ValueType.CHAIN: (_comma_list, "a list of expanders"),
+    ValueType.BOUNDS: (_pair, "MIN:MAX, such as 0:400"),
+    ValueType.TYPED_BOUNDS: (_typed_bounds, "TYPE:MIN:MAX, such as nvidia-l4:0:16"),
+    ValueType.STAGES: (
+        lambda text: tuple(map(_pair, _comma_list(text))),
+        "PRIORITY:SECONDS pairs, such as 1000:120,0:30",
+    ),
+    ValueType.SEVERITY: (_severity, "info, warning, error, fatal or a number"),
 }

@@ -16,8 +16,8 @@ from api.sandbox.control_plane import ControlPlane
 from api.sandbox.errors import SandboxError
 from api.sandbox.kubelet import SimulatedKubelet
 from api.sandbox.processes import LOOPBACK
-from autoscaler.model.facts import Fact
-from autoscaler.report import Report
+from autoscaler.model.events import Event
+from autoscaler.reporting.report import Report
 from autoscaler.service import Service
 from autoscaler.settings import Settings
 
@@ -32,12 +32,12 @@ _QUICK = {
 _GONE_WITHIN = 60.0
 
 
-class Stage:
+class DemoCluster:
     """All that `open` has set up is undone when `undo` closes, also if `open` failed half way."""
 
     def __init__(self, undo: ExitStack) -> None:
         self.report = Report()
-        self.news: deque[Fact] = deque()
+        self.news: deque[Event] = deque()
         self.check: Callable[[], None] = lambda: None
         """Raises `SandboxError` if a program of the control plane has ended."""
         self._undo = undo
@@ -85,7 +85,7 @@ class Stage:
 
     def _hear(self, report: Report) -> None:
         if report.loops and report.loops[-1:] != self.report.loops[-1:]:
-            self.news += report.loops[-1].facts
+            self.news += report.loops[-1].events
         self._nodes_seen.update(name for state in report.plan.groups for name in state.members)
         self.report = report
 

@@ -10,12 +10,12 @@ import click
 
 from api.cli import text
 from api.demo.cast import BATCH, BURST, GIANT, NAMESPACE
-from api.demo.stage import Stage
+from api.demo.stage import DemoCluster
 from api.http import explain, schema, views
 from api.sandbox.admin import Object
 from api.sandbox.processes import LOOPBACK
 from autoscaler import clock
-from autoscaler.model.facts import Did, Fact
+from autoscaler.model.events import Event, EventKind
 from autoscaler.model.health import Problem
 from autoscaler.model.plan import GroupState
 
@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 PATIENCE = 90.0
 _LOOK_EVERY = 0.1
-_NOT_WORTH_TELLING = (Did.CONFLICT, Did.EVICTED)
+_NOT_WORTH_TELLING = (EventKind.CONFLICT, EventKind.EVICTED)
 
 
 class NotSeen(Exception):
@@ -31,10 +31,10 @@ class NotSeen(Exception):
 
 
 class Story:
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: DemoCluster) -> None:
         self._stage, self._admin = stage, stage.admin
         self._began = time.monotonic()
-        self._facts: list[Fact] = []
+        self._events: list[Event] = []
         self._problems: set[Problem] = set()
 
     def tell(self, pause: float) -> None:
@@ -70,7 +70,7 @@ class Story:
     def _stock_out(self) -> None:
         _heading("2. A stock-out: a batch needs four nodes, and the cheap group can supply only two.")
         self._run(BATCH)
-        self._await("a launch to fail", lambda: any(fact.did is Did.LAUNCH_FAILED for fact in self._facts))
+        self._await("a launch to fail", lambda: any(event.kind is EventKind.LAUNCH_FAILED for event in self._events))
         self._show_groups()
 
     def _misfit(self) -> None:
@@ -94,7 +94,7 @@ class Story:
         self._note(f"all {sum(wanted.values())} pods of {', '.join(wanted)} are running")
 
     def _running(self, app: str) -> int:
-        pods = (pod for host in self._stage.report.snapshot.cluster.hosts.values() for pod in host.pods)
+        pods = (pod for host in self._stage.report.snapshot.cluster.node_infos.values() for pod in host.pods)
         return sum(pod.ready and pod.identity.labels.get("app") == app for pod in pods if pod.namespace == NAMESPACE)
 
     def _has_nodes(self, sizes: dict[str, int]) -> bool:
@@ -133,10 +133,10 @@ class Story:
         stage = self._stage
         stage.check()
         while stage.news:
-            fact = stage.news.popleft()
-            self._facts.append(fact)
-            if fact.did not in _NOT_WORTH_TELLING:
-                self._note(str(fact))
+            event = stage.news.popleft()
+            self._events.append(event)
+            if event.kind not in _NOT_WORTH_TELLING:
+                self._note(str(event))
         before, self._problems = self._problems, set(stage.report.problems)
         for problem in self._problems - before:
             self._note(f"{problem.subject}: {problem.message}")

@@ -18,10 +18,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from api.http import explain, schema, views
 from api.http.access import HEADERS, Caller, classify
-from api.http.board import Board
 from api.http.health import why_not_ready
+from api.http.published import Published
 from autoscaler import clock
-from autoscaler.report import Report
+from autoscaler.reporting.report import Report
 
 MOST_WORKLOADS, MOST_NAMED = 200, 8
 _REF = "#/components/schemas/{name}"
@@ -57,7 +57,7 @@ class _Guard:
         await app(scope, receive, send_with_rules)
 
 
-def create_app(board: Board) -> FastAPI:
+def create_app(board: Published) -> FastAPI:
     app = FastAPI(title="Nodetide", version=version("nodetide"), docs_url=None, redoc_url=None, redirect_slashes=False)
     app.add_middleware(_Guard)
     _add_public(app, board)
@@ -76,7 +76,7 @@ def create_app(board: Board) -> FastAPI:
     return app
 
 
-def _add_public(app: FastAPI, board: Board) -> None:
+def _add_public(app: FastAPI, board: Published) -> None:
     @app.get("/status", responses=_answers(schema.Status))
     async def status() -> Response:
         """The loop, the limiter, the node groups and the caches."""
@@ -105,7 +105,7 @@ def _add_public(app: FastAPI, board: Board) -> None:
         return PlainTextResponse(fault or "OK", 503 if fault else 200)
 
 
-def _add_explanations(app: FastAPI, board: Board) -> None:
+def _add_explanations(app: FastAPI, board: Published) -> None:
     dry_run = board.settings.dry_run
     no_plan = {409: "This replica has no plan: it is a standby, or still starting."}
     one_object = {404: "There is no such object.", **no_plan}

@@ -7,7 +7,7 @@ from prometheus_client import Histogram
 from prometheus_client.core import Metric
 
 from api.http.gauges import UPSTREAM
-from autoscaler.report import LoopRecord
+from autoscaler.reporting.report import LoopRecord
 
 FUNCTIONS = {"observe": "updateClusterState", "scale_up": "scaleUp", "scale_down": "scaleDown"}
 
@@ -41,7 +41,7 @@ def _by_function(loops: Sequence[LoopRecord]) -> list[dict[str, float]]:
         for loop in loops
     ]
     for loop, functions in zip(loops, found, strict=True):
-        if loop.surveyed:
+        if loop.scanned:
             functions["findUnneeded"] = loop.phases["scale_down"]
     for before, loop, functions in zip(loops, loops[1:], found[1:], strict=False):
         functions["loopWait"] = max(0.0, loop.started_at - before.started_at - before.duration)

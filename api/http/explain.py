@@ -9,24 +9,31 @@ from api.http import schema
 from api.http.views import decision, reason_view
 from autoscaler.model.plan import Verdict
 from autoscaler.model.pods import Pod
-from autoscaler.model.reasons import Reason, Why
-from autoscaler.report import Report
+from autoscaler.model.reasons import Reason, ReasonCode
+from autoscaler.reporting.report import Report
 
-_NOT_EXAMINED = Reason(Why.NOT_EXAMINED)
+_NOT_EXAMINED = Reason(ReasonCode.NOT_EXAMINED)
 # The pod would fit a group that is held back like this, which makes it the reason to read first.
-_HELD_BACK = (Why.GROUP_AT_MAX, Why.CLUSTER_LIMIT, Why.BACKED_OFF, Why.GROUP_UNHEALTHY, Why.PAUSED, Why.FRUITLESS)
-_WAITING = frozenset({Why.UNNEEDED, Why.COOLDOWN, Why.QUEUED})
+_HELD_BACK = (
+    ReasonCode.GROUP_AT_MAX,
+    ReasonCode.CLUSTER_LIMIT,
+    ReasonCode.BACKED_OFF,
+    ReasonCode.GROUP_UNHEALTHY,
+    ReasonCode.PAUSED,
+    ReasonCode.FRUITLESS,
+)
+_WAITING = frozenset({ReasonCode.UNNEEDED, ReasonCode.COOLDOWN, ReasonCode.QUEUED})
 # With these a node is simply wanted, or none of our business. Every other reason stands in the way of its removal.
 _WANTED = frozenset(
     {
-        Why.UNMANAGED,
-        Why.UTILIZED,
-        Why.GROUP_AT_MIN,
-        Why.CLUSTER_MINIMUM,
-        Why.STARTING,
-        Why.NOT_EXAMINED,
-        Why.NO_ROOM,
-        Why.RECEIVES,
+        ReasonCode.UNMANAGED,
+        ReasonCode.UTILIZED,
+        ReasonCode.GROUP_AT_MIN,
+        ReasonCode.CLUSTER_MINIMUM,
+        ReasonCode.STARTING,
+        ReasonCode.NOT_EXAMINED,
+        ReasonCode.NO_ROOM,
+        ReasonCode.RECEIVES,
     }
 )
 
@@ -45,20 +52,20 @@ def explain_pod(report: Report, namespace: str, name: str, dry_run: bool, now: f
     view = schema.PodExplanation(now, dry_run, f"{namespace}/{name}")
     if verdict := next((verdict for verdict in report.plan.pods if is_among(verdict.pods)), None):
         view.reason, view.ruled_out = reason_view(verdict.reason), _ruled_out(verdict, None)
-        if verdict.reason.why is Why.GROWING:
+        if verdict.reason.why is ReasonCode.GROWING:
             view.group = verdict.reason.subject
-            memory = report.memory.groups.get(view.group)
+            memory = report.memory.durable.groups.get(view.group)
             view.growing_since = memory.grown_at if memory and memory.grown_at else None
         return view
     if view.pod in report.snapshot.cluster.pending:
         view.reason = reason_view(report.plan.halted or _NOT_EXAMINED)
         return view
-    view.node = next((node for node, host in report.snapshot.cluster.hosts.items() if is_among(host.pods)), None)
+    view.node = next((node for node, host in report.snapshot.cluster.node_infos.items() if is_among(host.pods)), None)
     return view if view.node else None
 
 
 def explain_node(report: Report, name: str, dry_run: bool, now: float) -> schema.NodeExplanation | None:
-    if not (host := report.snapshot.cluster.hosts.get(name)):
+    if not (host := report.snapshot.cluster.node_infos.get(name)):
         return None
     group = next((state.id for state in report.plan.groups if name in state.members), "")
     return schema.NodeExplanation(now, dry_run, _node(report, name, group, dry_run), len(host.pods))
@@ -74,7 +81,9 @@ def overview(report: Report, dry_run: bool, most: int | None = None, most_named:
             alike = found.get(key) or found.setdefault(key, _Alike(pod, verdict))
             alike.count += 1
     chosen = heapq.nsmallest(
-        most or len(found), found.values(), key=lambda one: (one.verdict.reason.why is not Why.NO_GROUP, -one.count)
+        most or len(found),
+        found.values(),
+        key=lambda one: (one.verdict.reason.why is not ReasonCode.NO_GROUP, -one.count),
     )
     controllers = report.snapshot.cluster.controllers
 
@@ -97,7 +106,7 @@ def overview(report: Report, dry_run: bool, most: int | None = None, most_named:
         ],
         pending_left_out=len(found) - len(chosen),
         nodes=[_node(report, name, state.id, dry_run) for state in report.plan.groups for name in state.members],
-        decisions=[decision(fact, str(fact), dry_run) for fact in reversed(report.facts)],
+        decisions=[decision(event, str(event), dry_run) for event in reversed(report.events)],
     )
 
 
@@ -108,12 +117,12 @@ def _ruled_out(verdict: Verdict, most: int | None) -> list[schema.RuledOut]:
 
 def _node(report: Report, name: str, group: str, dry_run: bool) -> schema.NodeView:
     reason = report.plan.nodes.get(name) or report.plan.halted or _NOT_EXAMINED
-    if dry_run and name in report.memory.removals:
-        reason = Reason(Why.REHEARSED)
+    if dry_run and name in report.memory.progress.removals:
+        reason = Reason(ReasonCode.REHEARSED)
     return schema.NodeView(name, group, _state_of(reason.why), reason_view(reason), report.plan.unneeded.get(name))
 
 
-def _state_of(why: Why) -> Literal["leaving", "unneeded", "blocked", "staying"]:
-    if why in (Why.LEAVING, Why.REHEARSED):
+def _state_of(why: ReasonCode) -> Literal["leaving", "unneeded", "blocked", "staying"]:
+    if why in (ReasonCode.LEAVING, ReasonCode.REHEARSED):
         return "leaving"
     return "unneeded" if why in _WAITING else "staying" if why in _WANTED else "blocked"

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from api.http.views import unserved_pods
-from autoscaler.actions.census import count_cluster
 from autoscaler.model.groups import Pause
 from autoscaler.model.nodes import CORDON_TAINT, HARD_TAINT, SOFT_TAINT, Taint
-from autoscaler.model.pods import Stage
-from autoscaler.model.reasons import Why
+from autoscaler.model.pods import SchedulingStage
+from autoscaler.model.reasons import ReasonCode
 from autoscaler.model.units import CPU, GIB, MEMORY
-from autoscaler.planning.taints import is_startup
-from autoscaler.report import Report
+from autoscaler.planning.groups.taints import is_startup
+from autoscaler.reporting.node_counts import count_cluster
+from autoscaler.reporting.report import Report
 from autoscaler.settings import Settings
 
 UPSTREAM = "cluster_autoscaler_"
@@ -58,15 +58,15 @@ def of_replica(report: Report, settings: Settings, now: float) -> Iterator[Metri
 
 def of_cluster(report: Report, settings: Settings) -> Iterator[Metric]:
     plan, cluster, census = report.plan, report.snapshot.cluster, count_cluster(report)
-    nodes = [host.node for host in cluster.hosts.values()]
-    safe = not plan.halted or plan.halted.why is Why.PAUSED
+    nodes = [host.node for host in cluster.node_infos.values()]
+    safe = not plan.halted or plan.halted.why is ReasonCode.PAUSED
     for name, text, value in (
         ("cluster_safe_to_autoscale", "0 while the cluster is unhealthy or out of reach.", safe),
         ("cluster_cpu_current_cores", "Cores of all nodes.", sum(n.capacity.get(CPU, 0) for n in nodes) / 1000),
         ("cluster_memory_current_bytes", "Memory of all nodes.", sum(n.capacity.get(MEMORY, 0) for n in nodes)),
         ("unneeded_nodes_count", "Nodes that could go.", census.unneeded),
         ("scale_down_in_cooldown", "1 while a delay holds scale-down.", plan.in_cooldown),
-        ("pending_node_deletions", "Nodes being removed.", len(report.memory.removals)),
+        ("pending_node_deletions", "Nodes being removed.", len(report.memory.progress.removals)),
         ("overflowing_controllers_count", "Always 0: any number of pod shapes per controller is grouped.", 0),
     ):
         yield gauge(UPSTREAM + name, text, value)
@@ -85,16 +85,19 @@ def of_cluster(report: Report, settings: Settings) -> Iterator[Metric]:
     stages = Counter(
         pod.stage
         for pod in cluster.pending.values()
-        if pod.stage is not Stage.UNSEEN or pod.traits.scheduler in settings.bypassed_scheduler_names
+        if pod.stage is not SchedulingStage.UNSEEN or pod.traits.scheduler in settings.bypassed_scheduler_names
     )
-    pending = {"unschedulable": stages[Stage.UNSCHEDULABLE], "scheduler_unprocessed": stages[Stage.UNSEEN]}
+    pending = {
+        "unschedulable": stages[SchedulingStage.UNSCHEDULABLE],
+        "scheduler_unprocessed": stages[SchedulingStage.UNSEEN],
+    }
     yield gauges(UPSTREAM + "unschedulable_pods_count", "Pods without a node.", "type", pending)
     taints = Counter(_taint_type(taint, settings) for node in nodes for taint in node.taints)
     yield gauges(UPSTREAM + "node_taints_count", "Taints on nodes.", "type", taints)
     kept = Counter(
         reason.code
         for name, reason in plan.nodes.items()
-        if name not in plan.unneeded and reason.why is not Why.LEAVING
+        if name not in plan.unneeded and reason.why is not ReasonCode.LEAVING
     )
     yield gauges(UPSTREAM + "unremovable_nodes_count", "Nodes that stay, by what keeps them.", "reason", kept)
     yield gauge("nodetide_unserved_pods", "Pending pods that no node group can take.", unserved_pods(plan))

@@ -1,7 +1,7 @@
 """The two probes. Liveness is about our own loop only, since a restart does not bring an API server back."""
 
 from autoscaler.model.units import format_duration
-from autoscaler.report import Report
+from autoscaler.reporting.report import Report
 from autoscaler.settings import Settings
 
 

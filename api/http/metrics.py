@@ -9,20 +9,20 @@ from api.http.durations import FUNCTIONS, Durations
 from api.http.gauges import UPSTREAM, gauge, gauges, of_cluster, of_groups, of_replica
 from autoscaler import clock
 from autoscaler.client.limiter import Limiter
-from autoscaler.model.facts import Did, Fact
+from autoscaler.model.events import Event, EventKind
 from autoscaler.model.plan import GroupState
-from autoscaler.model.reasons import Why
+from autoscaler.model.reasons import ReasonCode
 from autoscaler.model.units import GPU_RESOURCES
-from autoscaler.report import Report
+from autoscaler.reporting.report import Report
 from autoscaler.settings import Settings
 
 DRY_RUN_PREFIX = "dry_run_"
 _LIMITS = {"cores-total": "CpuResourceLimit", "memory-total": "MemoryResourceLimit"}
 _ERRORS = {
-    Did.GROW_FAILED: "cloudProviderError",
-    Did.WITHDRAW_FAILED: "cloudProviderError",
-    Did.REMOVE_FAILED: "cloudProviderError",
-    Did.MARK_FAILED: "apiCallError",
+    EventKind.GROW_FAILED: "cloudProviderError",
+    EventKind.WITHDRAW_FAILED: "cloudProviderError",
+    EventKind.REMOVE_FAILED: "cloudProviderError",
+    EventKind.MARK_FAILED: "apiCallError",
 }
 _GPU = ("gpu_resource_name", "gpu_name")
 _NO_GPU = ("", "")
@@ -79,10 +79,10 @@ class Metrics:
         self._durations.observe_newest(report.loops)
         ran = [FUNCTIONS[phase] for phase in ("scale_up", "scale_down") if phase in loop.phases]
         self._activity = self._activity | dict.fromkeys(("autoscaling", *ran), loop.started_at)
-        if loop.facts:
+        if loop.events:
             groups = {state.id: state for state in report.plan.groups}
-            for fact in loop.facts:
-                self._count(fact, _gpu_of(groups.get(fact.group)))
+            for event in loop.events:
+                self._count(event, _gpu_of(groups.get(event.group)))
         self._count_skips(report)
 
     def collect(self) -> Iterator[Metric]:
@@ -123,35 +123,37 @@ class Metrics:
         for reason in _SCALE_UP_FAILURES:
             self._failed.labels(reason, *gpu)
 
-    def _count(self, fact: Fact, gpu: tuple[str, str]) -> None:
+    def _count(self, event: Event, gpu: tuple[str, str]) -> None:
         def add(of_all: Counter, of_gpus: Counter, amount: int, *labels: str) -> None:
             of_all.labels(*labels, *gpu).inc(amount)
             if gpu != _NO_GPU:
                 of_gpus.labels(*labels, *gpu).inc(amount)
 
-        match fact.did:
-            case Did.GREW:
-                add(self._up, self._gpu_up, max(0, fact.after - fact.before))
-            case Did.REMOVED | Did.REMOVAL_STARTED if self._settings.dry_run == (fact.did is Did.REMOVAL_STARTED):
+        match event.kind:
+            case EventKind.GREW:
+                add(self._up, self._gpu_up, max(0, event.after - event.before))
+            case EventKind.REMOVED | EventKind.REMOVAL_STARTED if self._settings.dry_run == (
+                event.kind is EventKind.REMOVAL_STARTED
+            ):
                 # In a dry run a removal gets no further than its start.
-                add(self._down, self._gpu_down, len(fact.nodes), fact.cause)
-            case Did.GROW_FAILED | Did.LAUNCH_FAILED | Did.TIMED_OUT:
-                code = fact.failure.code if fact.failure else "cloudProviderError"
-                reason = "timeout" if fact.did is Did.TIMED_OUT else code
+                add(self._down, self._gpu_down, len(event.nodes), event.cause)
+            case EventKind.GROW_FAILED | EventKind.LAUNCH_FAILED | EventKind.TIMED_OUT:
+                code = event.failure.code if event.failure else "cloudProviderError"
+                reason = "timeout" if event.kind is EventKind.TIMED_OUT else code
                 add(self._failed, self._gpu_failed, 1, reason)
-                self._failed_nodes.labels(reason).inc(fact.count)
-            case Did.EVICTED | Did.EVICTION_FAILED:
-                self._evicted.labels("succeeded" if fact.did is Did.EVICTED else "failed").inc()
-            case Did.WITHDREW:
-                self._withdrawn += fact.count
-        if fact.did in _ERRORS:
-            self._errors.labels(_ERRORS[fact.did]).inc()
+                self._failed_nodes.labels(reason).inc(event.count)
+            case EventKind.EVICTED | EventKind.EVICTION_FAILED:
+                self._evicted.labels("succeeded" if event.kind is EventKind.EVICTED else "failed").inc()
+            case EventKind.WITHDREW:
+                self._withdrawn += event.count
+        if event.kind in _ERRORS:
+            self._errors.labels(_ERRORS[event.kind]).inc()
 
     def _count_skips(self, report: Report) -> None:
         plan, settings = report.plan, self._settings
-        up = {r.subject for verdict in plan.pods for r, _ in verdict.ruled_out if r.why is Why.CLUSTER_LIMIT}
+        up = {r.subject for verdict in plan.pods for r, _ in verdict.ruled_out if r.why is ReasonCode.CLUSTER_LIMIT}
         reasons = plan.nodes.values() if settings.cores_total[0] or settings.memory_total[0] else ()
-        down = {reason.subject for reason in reasons if reason.why is Why.CLUSTER_MINIMUM}
+        down = {reason.subject for reason in reasons if reason.why is ReasonCode.CLUSTER_MINIMUM}
         for direction, flags in (("up", up), ("down", down)):
             for flag in flags & _LIMITS.keys():
                 self._skipped[direction, _LIMITS[flag]] += 1

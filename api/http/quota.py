@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from api.http import schema
-from autoscaler.model.quota import Figure, Pool, QueueFigures, Supply
+from autoscaler.model.quota import Figure, NodePool, QueueFigures, Supply
 from autoscaler.model.reasons import Reason
 from autoscaler.model.units import Resources, format_quantity
 
@@ -53,7 +53,7 @@ def _supply(supply: Supply) -> schema.SupplyView:
     return schema.SupplyView([pool.group for pool in supply.groups], supply.live_nodes, _quantities(supply.total))
 
 
-def _group(pool: Pool) -> schema.CountedGroup:
+def _group(pool: NodePool) -> schema.CountedGroup:
     amounts = _quantities(pool.allocatable), _quantities(pool.overhead)
     return schema.CountedGroup(pool.group, pool.nodes, pool.counted.value, *amounts)
 

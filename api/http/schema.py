@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from autoscaler.actions.census import NodeCounts
+from autoscaler.reporting.node_counts import NodeCounts
 
 
 class Refusal(Struct):

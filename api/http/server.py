@@ -8,10 +8,10 @@ from concurrent.futures import Future
 
 import uvicorn
 
-from api.http.board import Board
 from api.http.connections import ACCEPTED_AT_ONCE, LimitedConnection, Listener
+from api.http.published import Published
 from autoscaler.client.limiter import Limiter
-from autoscaler.report import Report
+from autoscaler.reporting.report import Report
 from autoscaler.settings import Settings
 
 CLOSE_WITHIN = 0.8
@@ -20,7 +20,7 @@ CLOSE_WITHIN = 0.8
 class HttpSide:
     def __init__(self, settings: Settings, limiter: Limiter, dropped: Callable[[], int]) -> None:
         """Raises OSError when --address cannot be bound."""
-        self._board = Board(settings, limiter, dropped)
+        self._board = Published(settings, limiter, dropped)
         host, port = settings.listen_address
         both = not host and socket.has_dualstack_ipv6()
         family = socket.AF_INET6 if both or ":" in host else socket.AF_INET

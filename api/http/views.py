@@ -8,41 +8,41 @@ from msgspec.structs import asdict
 from api.http import schema
 from api.http.health import why_not_ready
 from api.http.quota import quota
-from autoscaler.actions.census import count_cluster, count_group
 from autoscaler.client.limiter import Limiter
-from autoscaler.model.facts import Did, Fact
+from autoscaler.model.events import Event, EventKind
 from autoscaler.model.groups import Pause
 from autoscaler.model.plan import GroupState, Plan
-from autoscaler.model.reasons import Reason, Why
-from autoscaler.report import Report
+from autoscaler.model.reasons import Reason, ReasonCode
+from autoscaler.reporting.node_counts import count_cluster, count_group
+from autoscaler.reporting.report import Report
 from autoscaler.settings import Settings
 
 STALE_AFTER_SCANS = 3
 # Their subjects are never workloads. Any other reason shows only its code to the public.
 _PUBLIC = frozenset(
     {
-        Why.GROUP_AT_MAX,
-        Why.SLOW_DELETION,
-        Why.CONFLICTING,
-        Why.BACKED_OFF,
-        Why.GROUP_UNHEALTHY,
-        Why.NO_TEMPLATE,
-        Why.CLUSTER_LIMIT,
-        Why.PAUSED,
-        Why.OUT_OF_REACH,
-        Why.CLUSTER_UNHEALTHY,
+        ReasonCode.GROUP_AT_MAX,
+        ReasonCode.SLOW_DELETION,
+        ReasonCode.CONFLICTING,
+        ReasonCode.BACKED_OFF,
+        ReasonCode.GROUP_UNHEALTHY,
+        ReasonCode.NO_TEMPLATE,
+        ReasonCode.CLUSTER_LIMIT,
+        ReasonCode.PAUSED,
+        ReasonCode.OUT_OF_REACH,
+        ReasonCode.CLUSTER_UNHEALTHY,
     }
 )
 _FAILURES = frozenset(
     {
-        Did.GROW_FAILED,
-        Did.LAUNCH_FAILED,
-        Did.TIMED_OUT,
-        Did.WITHDRAW_FAILED,
-        Did.REMOVAL_ABORTED,
-        Did.REMOVE_FAILED,
-        Did.MARK_FAILED,
-        Did.EVICTION_FAILED,
+        EventKind.GROW_FAILED,
+        EventKind.LAUNCH_FAILED,
+        EventKind.TIMED_OUT,
+        EventKind.WITHDRAW_FAILED,
+        EventKind.REMOVAL_ABORTED,
+        EventKind.REMOVE_FAILED,
+        EventKind.MARK_FAILED,
+        EventKind.EVICTION_FAILED,
     }
 )
 
@@ -51,7 +51,7 @@ def status(
     report: Report, settings: Settings, limiter: schema.LimiterView, not_healthy: str, now: float
 ) -> schema.Status:
     last = report.loops[-1] if report.loops else None
-    pending: Counter[Why] = Counter()
+    pending: Counter[ReasonCode] = Counter()
     for verdict in report.plan.pods:
         pending[verdict.reason.why] += len(verdict.pods)
     return schema.Status(
@@ -125,16 +125,16 @@ def loops(report: Report, dry_run: bool) -> schema.Loops:
                 phases=dict(loop.phases),
                 requests=dict(loop.requests),
                 limiter_wait_seconds=loop.limiter_wait,
-                decisions=[decision(fact, fact.summary, dry_run) for fact in loop.facts],
+                decisions=[decision(event, event.summary, dry_run) for event in loop.events],
             )
             for loop in report.loops
         ],
     )
 
 
-def decision(fact: Fact, text: str, dry_run: bool) -> schema.Decision:
+def decision(event: Event, text: str, dry_run: bool) -> schema.Decision:
     text = f"dry run, not done: {text}" if dry_run else text
-    return schema.Decision(fact.at, fact.did.name.lower(), fact.group, text, fact.did in _FAILURES)
+    return schema.Decision(event.at, event.kind.name.lower(), event.group, text, event.kind in _FAILURES)
 
 
 def reason_view(reason: Reason) -> schema.ReasonView:
@@ -142,7 +142,7 @@ def reason_view(reason: Reason) -> schema.ReasonView:
 
 
 def unserved_pods(plan: Plan) -> int:
-    return sum(len(verdict.pods) for verdict in plan.pods if verdict.reason.why is Why.NO_GROUP)
+    return sum(len(verdict.pods) for verdict in plan.pods if verdict.reason.why is ReasonCode.NO_GROUP)
 
 
 def _public_reason(reason: Reason | None) -> schema.ReasonView | None:

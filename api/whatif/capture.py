@@ -14,7 +14,7 @@ from autoscaler.cluster.kinds import Source, sources
 from autoscaler.cluster.observer import kind_of
 from autoscaler.cluster.unreadable import node_of
 from autoscaler.settings import Settings
-from autoscaler.state.format import Stored
+from autoscaler.state.format import StoredState
 from autoscaler.state.store import Store
 
 
@@ -30,7 +30,7 @@ def capture(settings: Settings) -> tuple[saved.Saved, list[bytes]]:
         groups, taken_at = tuple(provider.groups()), clock.now()
         problems = (*filter(None, (watch.problem() for watch in watches)), *provider.problems())
         store = Store(client, settings, clock.now)
-        state = Stored.of(store.load(), store.charges)
+        state = StoredState.of(store.load(), store.charges)
         leader = _leader_pod(client, settings)
 
     items, unreadable = [], []

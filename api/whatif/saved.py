@@ -15,7 +15,7 @@ from autoscaler.model.groups import NodeGroup
 from autoscaler.model.health import Problem
 from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP
 from autoscaler.state import format
-from autoscaler.state.format import Stored
+from autoscaler.state.format import StoredState
 
 KIND = "NodetideSnapshot"
 VERSION = 1
@@ -44,7 +44,7 @@ class Saved(Versioned, frozen=True):
     status_config_map_name: str
     leader_pod: str = ""
     groups: tuple[NodeGroup, ...] = ()
-    state: Stored = Stored(format.VERSION)
+    state: StoredState = StoredState(version=format.VERSION)
     problems: tuple[Problem, ...] = ()
     unreadable: tuple[Opaque, ...] = ()
 

@@ -53,8 +53,8 @@ def read_situation(paths: Sequence[str], settings: Settings, scope: Scope) -> Si
     if edited := [name for name, group in groups.saved.items() if groups.by_id[name].template != group.template]:
         # The service would know these groups from before the edit, and so would not take their nodes for the new kind.
         _, before = Planner(replace(snapshot, groups=saved.groups), memory, settings, saved.taken_at).outcome()
-        known = {name: before.groups[name] for name in edited if name in before.groups}
-        memory = replace(memory, groups={**memory.groups, **known})
+        known = {name: before.durable.groups[name] for name in edited if name in before.durable.groups}
+        memory = replace(memory, durable=replace(memory.durable, groups={**memory.durable.groups, **known}))
     return Situation(snapshot, memory, settings, saved.taken_at, inputs.notes, (*saved.problems, *groups.problems))
 
 

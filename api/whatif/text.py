@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 
 from api.cli import text
-from api.whatif.forecast import Cost, Forecast
+from api.whatif.summary import Cost, PlanSummary
 from autoscaler.model.groups import PRICE_ANNOTATION
 
 MOST_ROWS = 30
 
 
-def describe(view: Forecast) -> Iterator[str]:
+def describe(view: PlanSummary) -> Iterator[str]:
     when, pods = Counter(one.when for one in view.removed), view.pods
     if view.halted:
         yield f"Nothing is scaled: {view.halted.text}."

@@ -10,10 +10,10 @@ from api.whatif import manifests
 from api.whatif.inputs import Inputs, Wanted, at, key_of
 from api.whatif.replicas import wanted_workloads
 from autoscaler.cluster import storage, wire
-from autoscaler.cluster.capacity import Workload
+from autoscaler.cluster.capacity import ControllerWithTemplate
 from autoscaler.cluster.pods import read_daemon_set, read_pod
 from autoscaler.model.nodes import Node
-from autoscaler.model.pods import Owner, Pod, Shape, Stage, repels
+from autoscaler.model.pods import Owner, Pod, SchedulingStage, Shape, repels
 from autoscaler.model.selectors import matches
 from autoscaler.model.units import CPU, MEMORY, parse_resources
 from autoscaler.model.workloads import Controller
@@ -105,7 +105,7 @@ class Controllers:
         owner = (present[0].owner if present else None) or Owner(kind, meta.namespace, meta.name, meta.uid)
         table, place = self._tables[kind], f"{owner.namespace}/{owner.name}"
         held, controller = table.get(place), Controller(owner, f"{wanted.kind}/{key}", count)
-        table[place] = replace(held, controller=controller) if isinstance(held, Workload) else controller
+        table[place] = replace(held, controller=controller) if isinstance(held, ControllerWithTemplate) else controller
         return owner
 
     def _daemons(self, wanted: Wanted, key: str, present: list[Pod]) -> None:
@@ -127,7 +127,9 @@ class Controllers:
                 self._count(1)
                 key = f"{daemon.key}-{node.name}"
                 name = key.partition("/")[2]
-                self._pods[key] = replace(daemon, name=name, uid=key, stage=Stage.BOUND, node=node.name, ready=True)
+                self._pods[key] = replace(
+                    daemon, name=name, uid=key, stage=SchedulingStage.BOUND, node=node.name, ready=True
+                )
 
     def _read(self, manifest: manifests.Pod, title: str) -> Pod | None:
         """As it is once the API server has admitted it, and before the scheduler has placed it."""
@@ -144,7 +146,9 @@ class Controllers:
         if not (pod.shape.request(CPU) or pod.shape.request(MEMORY)):
             self._notes.append(f"{title} requests no CPU or memory, so it takes up next to no room.")
         ready = pod.ready or (bool(pod.node) and not manifest.status.conditions)
-        return replace(pod, stage=Stage.UNSCHEDULABLE if pod.stage is Stage.UNSEEN else pod.stage, ready=ready)
+        return replace(
+            pod, stage=SchedulingStage.UNSCHEDULABLE if pod.stage is SchedulingStage.UNSEEN else pod.stage, ready=ready
+        )
 
     def _add_claims(self, pod: Pod | None, spec: manifests.Spec, templates: Sequence[storage.Claim]) -> Pod | None:
         """Makes the claims that are the pod's own, and returns it with all that it mounts."""

@@ -10,13 +10,13 @@ from concurrent import futures
 from functools import partial
 
 from autoscaler.actions.evictions import Evictor
-from autoscaler.actions.nodes import Marker
+from autoscaler.actions.node_updater import NodeUpdater
 from autoscaler.actions.resizes import PATIENCE, Resizer
 from autoscaler.client.api import ApiClient
-from autoscaler.model.facts import Fact
+from autoscaler.model.events import Event
 from autoscaler.model.health import Problem
-from autoscaler.model.memory import Memory, Step
-from autoscaler.model.plan import Action, Evict, Grow, Mark, Remove, Withdraw
+from autoscaler.model.memory import Memory, RemovalStep
+from autoscaler.model.plan import Action, Evict, Grow, Remove, TaintUpdate, Withdraw
 from autoscaler.model.snapshot import Activity
 from autoscaler.provider import Provider, Recovering
 from autoscaler.settings import Settings
@@ -47,14 +47,14 @@ class Executor:
         self._stopping = threading.Event()
         self._resizer = Resizer(provider, client, clock, self._stopping)
         self._evictor = Evictor(client, store, settings, clock)
-        self._marker = Marker(client, settings, clock, self._stopping)
+        self._marker = NodeUpdater(client, settings, clock, self._stopping)
         self._group_writers = workers(GROUP_WRITERS, "resize")
         self._node_writers = workers(NODE_WRITERS, "drain")
         self._changed = threading.Condition()
         self._growing: dict[str, int] = {}
         self._groups: Counter[str] = Counter()
         self._nodes: Counter[str] = Counter()
-        self._facts: list[Fact] = []
+        self._events: list[Event] = []
         self._given_up: frozenset[str] = frozenset()
         self._recovering = threading.Lock()
         self._crashed_at = -math.inf
@@ -67,7 +67,7 @@ class Executor:
     def activity(self) -> Activity:
         """Ask before asking the provider: a write that ends in between then shows in both, rather than in neither."""
         with self._changed:
-            facts, self._facts = tuple(self._facts), []
+            events, self._events = tuple(self._events), []
             busy = frozenset(self._groups), frozenset(self._nodes)
             doubts, now = self._store.doubts.current(), self._clock()
             # An earlier leader's increase counts as made for as long as one of our own would.
@@ -76,7 +76,7 @@ class Executor:
                 for group, one in doubts.items()
                 if one.after > one.before and now < min(one.until, one.at + PATIENCE)
             }
-            return Activity(coming | self._growing, *busy, self._store.charges, facts, doubts)
+            return Activity(coming | self._growing, *busy, self._store.charges, events, doubts)
 
     def carry_out(self, actions: Sequence[Action]) -> None:
         with self._changed:
@@ -91,15 +91,17 @@ class Executor:
                         self._for_group(action.group.id, partial(self._resizer.remove, action))
                     case Evict():
                         self._for_node(action.pod.node, partial(self._evict, action))
-                    case Mark():
+                    case TaintUpdate():
                         self._for_node(action.node, partial(self._marker.mark, action))
 
-    def follow(self, memory: Memory, facts: Sequence[Fact]) -> Sequence[Fact]:
+    def follow(self, memory: Memory, events: Sequence[Event]) -> Sequence[Event]:
         """Call it after each plan. Returns those of the plan's facts that are news."""
-        self._given_up = frozenset(name for name, one in memory.removals.items() if one.step is Step.RELEASING)
+        self._given_up = frozenset(
+            name for name, one in memory.progress.removals.items() if one.step is RemovalStep.RELEASING
+        )
         if isinstance(self._provider, Recovering) and self._recovering.acquire(blocking=False):
             self._group_writers.submit(self._recover, self._provider)
-        return facts
+        return events
 
     def close(self, memory: Memory, deadline: float) -> None:
         """Until the monotonic deadline: let writes under way end, and return half-drained nodes to service."""
@@ -108,9 +110,9 @@ class Executor:
         self._group_writers.shutdown(wait=False, cancel_futures=True)
         self._await(lambda: not self._nodes, (time.monotonic() + deadline) / 2)
         with self._changed:
-            for one in memory.removals.values():
-                if one.step is not Step.DELETING and self._clock() >= one.doubted_until:
-                    self._for_node(one.node, partial(self._marker.mark, Mark(one.node, one.uid)))
+            for one in memory.progress.removals.values():
+                if one.step is not RemovalStep.DELETING and self._clock() >= one.doubted_until:
+                    self._for_node(one.node, partial(self._marker.mark, TaintUpdate(one.node, one.uid)))
         self._node_writers.shutdown(wait=False)
         self._await(lambda: not (self._groups or self._nodes), deadline)
 
@@ -118,31 +120,31 @@ class Executor:
         with self._changed:
             self._changed.wait_for(condition, deadline - time.monotonic())
 
-    def _for_group(self, group: str, work: Callable[[], Sequence[Fact]]) -> None:
+    def _for_group(self, group: str, work: Callable[[], Sequence[Event]]) -> None:
         self._groups[group] += 1
         self._group_writers.submit(self._run, self._groups, group, work)
 
-    def _for_node(self, node: str, work: Callable[[], Sequence[Fact]]) -> None:
+    def _for_node(self, node: str, work: Callable[[], Sequence[Event]]) -> None:
         self._nodes[node] += 1
         self._node_writers.submit(self._run, self._nodes, node, work)
 
-    def _run(self, busy: Counter[str], key: str, work: Callable[[], Sequence[Fact]]) -> None:
-        facts: Sequence[Fact] = ()
+    def _run(self, busy: Counter[str], key: str, work: Callable[[], Sequence[Event]]) -> None:
+        events: Sequence[Event] = ()
         try:
-            facts = work()
+            events = work()
         # A future would keep a plugin's SystemExit to itself, and the group or node would stay busy for good.
         except (Exception, SystemExit):
             log.exception("an action on %s crashed", key)
             self._crashed_at = self._clock()
         with self._changed:
-            self._facts += facts
+            self._events += events
             busy -= Counter([key])
             if busy is self._groups:
                 self._growing.pop(key, None)
             self._changed.notify_all()
         self._finished()
 
-    def _evict(self, eviction: Evict) -> list[Fact]:
+    def _evict(self, eviction: Evict) -> list[Event]:
         node = eviction.pod.node
         return [self._evictor.evict(eviction, lambda: node not in self._given_up and not self._stopping.is_set())]
 

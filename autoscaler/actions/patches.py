@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from autoscaler.actions.census import rfc3339
 from autoscaler.client.api import JSON, Json, resource_path
+from autoscaler.clock import rfc3339
 from autoscaler.cluster.capacity import ACTIVE_STRATEGY
-from autoscaler.model.batch import Discard, SetStatus
+from autoscaler.model.batch import DeleteRequest, SetStatus
 from autoscaler.model.quota import SHARE_ANNOTATION, SetQuota
 from autoscaler.model.units import format_quantity
 
@@ -19,12 +19,12 @@ class Call(NamedTuple):
     body: object
 
 
-def call_for(write: SetQuota | SetStatus | Discard) -> Call:
+def call_for(write: SetQuota | SetStatus | DeleteRequest) -> Call:
     ref = write.ref
     path = resource_path(ref.api_version, f"{ref.kind.lower()}s", ref.namespace, ref.name)
     if isinstance(write, SetQuota):
         return Call("PATCH", path, "application/json-patch+json", _quota_patch(write))
-    if isinstance(write, Discard):
+    if isinstance(write, DeleteRequest):
         return Call("DELETE", path, JSON, {"preconditions": {"uid": ref.uid, "resourceVersion": write.before.version}})
     meta = {"name": ref.name, "namespace": ref.namespace, "uid": ref.uid, "resourceVersion": write.before.version}
     body = {"apiVersion": ref.api_version, "kind": ref.kind, "metadata": meta, "status": _status(write)}

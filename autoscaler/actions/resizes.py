@@ -7,10 +7,10 @@ from collections.abc import Callable, Set
 import tenacity
 from msgspec.structs import replace
 
-from autoscaler.actions.last_look import why_not_drained
+from autoscaler.actions.final_checks import why_not_drained
 from autoscaler.client.api import ApiClient
 from autoscaler.client.errors import RequestError
-from autoscaler.model.facts import Did, Fact
+from autoscaler.model.events import Event, EventKind
 from autoscaler.model.groups import Failure, InstanceState, NodeGroup
 from autoscaler.model.memory import NO_ANSWER
 from autoscaler.model.plan import Grow, Remove, Withdraw
@@ -28,12 +28,16 @@ class Resizer:
     ) -> None:
         self._provider, self._client, self._clock, self._stopping = provider, client, clock, stopping
 
-    def grow(self, action: Grow) -> list[Fact]:
+    def grow(self, action: Grow) -> list[Event]:
         group = action.group
-        done = Fact(Did.GREW, 0, group.id, (), action.pods, group.target, action.target, action.target - group.target)
-        return self._write(self._repeated(lambda: self._provider.grow(group, action.target)), [done], Did.GROW_FAILED)
+        done = Event(
+            EventKind.GREW, 0, group.id, (), action.pods, group.target, action.target, action.target - group.target
+        )
+        return self._write(
+            self._repeated(lambda: self._provider.grow(group, action.target)), [done], EventKind.GROW_FAILED
+        )
 
-    def withdraw(self, action: Withdraw) -> list[Fact]:
+    def withdraw(self, action: Withdraw) -> list[Event]:
         group, count = action.group, len(action.instances) or action.unfilled
 
         def write() -> None:
@@ -42,32 +46,32 @@ class Resizer:
             else:
                 self._provider.cancel(group, group.target - count)
 
-        done = Fact(Did.WITHDREW, 0, group.id, before=group.target, after=group.target - count, count=count)
+        done = Event(EventKind.WITHDREW, 0, group.id, before=group.target, after=group.target - count, count=count)
         done = done if action.instances else replace(done, cause="unfilled")
-        return self._write(self._repeated(write), [done], Did.WITHDRAW_FAILED)
+        return self._write(self._repeated(write), [done], EventKind.WITHDRAW_FAILED)
 
-    def remove(self, action: Remove) -> list[Fact]:
+    def remove(self, action: Remove) -> list[Event]:
         """One attempt. Planning repeats it, so that each has a fresh look at the pods, the brake and the minimum."""
-        facts, empty = [], {}
+        events, empty = [], {}
         for removal in action.removals:
-            done = Fact.about(removal, Did.REMOVED, self._clock(), count=1)
+            done = Event.about(removal, EventKind.REMOVED, self._clock(), count=1)
             try:
                 objection = why_not_drained(self._client, removal.node, action.may_remain)
             except RequestError as error:
                 objection = f"it could not be read: {error}"
             if objection:
-                facts.append(replace(done, did=Did.REMOVE_FAILED, failure=Failure("apiCallError", objection)))
+                events.append(replace(done, kind=EventKind.REMOVE_FAILED, failure=Failure("apiCallError", objection)))
             else:
                 empty[removal.instance] = done
         if empty:
             unready = {one.instance for one in action.removals if one.cause == "unready"}
-            facts += self._write(
+            events += self._write(
                 lambda: self._provider.remove(_with_failed(action.group, unready), empty.keys()),
                 list(empty.values()),
-                Did.REMOVE_FAILED,
+                EventKind.REMOVE_FAILED,
                 unanswered=NO_ANSWER,
             )
-        return facts
+        return events
 
     def _repeated(self, write: Callable[[], None]) -> Callable[[], None]:
         """Each write is absolute and names what it saw, so repeating it is harmless."""
@@ -80,19 +84,19 @@ class Resizer:
         ).wraps(write)
 
     def _write(
-        self, write: Callable[[], None], done: list[Fact], failed: Did, unanswered: str = "cloudProviderError"
-    ) -> list[Fact]:
+        self, write: Callable[[], None], done: list[Event], failed: EventKind, unanswered: str = "cloudProviderError"
+    ) -> list[Event]:
         changes: dict[str, object] = {}
         try:
             write()
         except Conflict as error:
-            changes = {"did": Did.CONFLICT, "pods": (), "failure": Failure("conflict", str(error))}
+            changes = {"kind": EventKind.CONFLICT, "pods": (), "failure": Failure("conflict", str(error))}
         except Exception as error:
             if not isinstance(error, ProviderError):
                 log.exception("the provider crashed")
             code = error.code if isinstance(error, Refused) else unanswered
-            changes = {"did": failed, "failure": Failure(code, str(error) or repr(error))}
-        return [replace(fact, at=self._clock(), **changes) for fact in done]
+            changes = {"kind": failed, "failure": Failure(code, str(error) or repr(error))}
+        return [replace(event, at=self._clock(), **changes) for event in done]
 
 
 def _with_failed(group: NodeGroup, failed: Set[str]) -> NodeGroup:

@@ -21,7 +21,7 @@ import msgspec
 
 from autoscaler import files
 from autoscaler.client.errors import BadCredentials
-from autoscaler.client.kubeconfig import MergedKubeconfig, Selection, default_paths
+from autoscaler.client.kubeconfig import ContextSelection, MergedKubeconfig, default_paths
 from autoscaler.model.value import Value
 
 log = logging.getLogger(__name__)
@@ -186,9 +186,9 @@ class _Kubeconfig:
     def __init__(self, paths: Sequence[Path], context: str) -> None:
         self._paths, self._context = paths, context
         self._last_context = ""
-        self._issued: tuple[Selection, Any, Route] | None = None
+        self._issued: tuple[ContextSelection, Any, Route] | None = None
         """The selection for which a credential plugin last ran, and what came of it."""
-        self._whole: tuple[Selection, Access] | None = None
+        self._whole: tuple[ContextSelection, Access] | None = None
         """Likewise for one that needs no other file. Loading it again would only put its key in a file again."""
 
     def read(self, refused: bool) -> Access:
@@ -223,7 +223,7 @@ class _Kubeconfig:
             self._whole = selection, access
         return access
 
-    def _select(self) -> Selection:
+    def _select(self) -> ContextSelection:
         """The context in use is kept while it exists, so `kubectl config use-context` never moves a running process."""
         merged = MergedKubeconfig(self._paths)
         kept = self._last_context if self._last_context in merged.contexts else ""

@@ -24,7 +24,7 @@ class Page(_Head):
     items: list[msgspec.Raw] | None = None
 
 
-class Event(msgspec.Struct, gc=False):
+class WatchEvent(msgspec.Struct, gc=False):
     type: str
     object: msgspec.Raw
 
@@ -33,14 +33,14 @@ class _Failure(msgspec.Struct):
     code: int = 500
 
 
-_head, _page, _event = msgspec.json.Decoder(_Head), msgspec.json.Decoder(Page), msgspec.json.Decoder(Event)
+_head, _page, _event = msgspec.json.Decoder(_Head), msgspec.json.Decoder(Page), msgspec.json.Decoder(WatchEvent)
 
 
 def read_page(body: bytes) -> Page:
     return decode_shallow(_page, body)
 
 
-def read_event(line: bytes) -> Event:
+def read_event(line: bytes) -> WatchEvent:
     return decode_shallow(_event, line)
 
 

@@ -36,7 +36,7 @@ class _File(msgspec.Struct, rename="kebab"):
     users: list[_Entry] | None = None
 
 
-class Selection(Value, frozen=True):
+class ContextSelection(Value, frozen=True):
     """One context, with the cluster and the user that it names."""
 
     context: str
@@ -75,7 +75,7 @@ class MergedKubeconfig:
     def contexts(self) -> set[str]:
         return {entry.name for file in self._files.values() for entry in file.contexts or ()}
 
-    def select(self, name: str) -> Selection:
+    def select(self, name: str) -> ContextSelection:
         if not name:
             raise ValueError("it has no current-context, so give --context")
         context = files.convert(self._find("context", name)[0], _Context, f"its context {name}")
@@ -83,7 +83,7 @@ class MergedKubeconfig:
         if (authority := cluster.get("certificate-authority")) and isinstance(authority, str):
             cluster = cluster | {"certificate-authority": str(cluster_folder / authority)}
         user, user_folder = self._find("user", context.user) if context.user else ({}, cluster_folder)
-        return Selection(name, cluster, user, user_folder)
+        return ContextSelection(name, cluster, user, user_folder)
 
     def _find(self, kind: str, name: str) -> tuple[dict[str, Any], Path]:
         """The body of a context, cluster or user, and the folder of the file that defines it."""

@@ -17,7 +17,7 @@ from prometheus_client import CollectorRegistry
 
 from autoscaler.client.bucket import Bucket
 from autoscaler.client.errors import GateClosed, TooLate
-from autoscaler.client.slots import Slots
+from autoscaler.client.in_flight import InFlightLimit
 from autoscaler.client.usage import NO_ANSWER, Usage
 
 
@@ -107,7 +107,7 @@ class Limiter:
         self.gate = Gate(dry_run)
         self._main = _buckets(qps, burst)
         self._provider = None if provider_qps is None else _buckets(provider_qps, self.provider_burst)
-        self._slots: dict[tuple[str, Priority], Slots] = {}
+        self._slots: dict[tuple[str, Priority], InFlightLimit] = {}
         self._turn = threading.Condition()
         self._queue: list[Ticket] = []
         self._served_in_order = 0
@@ -149,7 +149,7 @@ class Limiter:
             return ticket
 
         check()
-        slots = self._slots.setdefault((host, priority), Slots(SLOTS[priority])) if priority in SLOTS else None
+        slots = self._slots.setdefault((host, priority), InFlightLimit(SLOTS[priority])) if priority in SLOTS else None
         with slots.hold(lambda: _nap(math.inf, deadline), check) if slots else nullcontext():
             ticket = Ticket(priority, self._buckets_for(destination), self._spend)
             since = ticket.since

@@ -13,7 +13,7 @@ import msgspec
 from autoscaler import clock
 from autoscaler.client.api import ApiClient, Stream, resource_path
 from autoscaler.client.discovery import MAX_AGE
-from autoscaler.client.envelopes import Event, Meta, code_of, meta_of, read_event, read_page
+from autoscaler.client.envelopes import Meta, WatchEvent, code_of, meta_of, read_event, read_page
 from autoscaler.client.errors import Rejected, RequestError, has_status, status_error
 from autoscaler.client.limiter import Priority
 from autoscaler.model.health import Freshness, Problem
@@ -207,7 +207,7 @@ class Watch(Generic[W, T]):
             for line in self._stream.lines():
                 self._apply(read_event(line))
 
-    def _apply(self, event: Event) -> None:
+    def _apply(self, event: WatchEvent) -> None:
         if event.type == "ERROR":
             raise status_error(self._client.host, code_of(event.object), bytes(event.object))
         meta = meta_of(event.object)

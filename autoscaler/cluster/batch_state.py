@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from autoscaler.cluster.kueue import is_pressing
-from autoscaler.model.batch import Batch, Buffer, Mould
+from autoscaler.model.batch import Batch, CapacityBuffer, PodSource
 from autoscaler.model.pods import Pod
 
 _QUEUES = ("ClusterQueue", "Cohort")
@@ -14,20 +14,20 @@ _QUEUES = ("ClusterQueue", "Cohort")
 class BatchState:
     def __init__(self, tables: Mapping[str, Mapping[str, Any]]) -> None:
         self._tables = tables
-        self._moulds: dict[tuple[str, str], Mould] = {}
+        self._pod_sources: dict[tuple[str, str], PodSource] = {}
         self._consumers: dict[str, Counter[tuple[tuple[str, int], ...]]] = {}
-        self._moulds_changed = self._consumers_changed = False
+        self._pod_sources_changed = self._consumers_changed = False
 
-    def put_mould(self, kind: str, key: str, mould: Mould | None) -> bool:
+    def put_pod_source(self, kind: str, key: str, pod_source: PodSource | None) -> bool:
         """Returns whether a request or a buffer may have waited for it."""
-        if self._moulds.get((kind, key)) == mould:
+        if self._pod_sources.get((kind, key)) == pod_source:
             return False
-        if mould:
-            self._moulds[kind, key] = mould
+        if pod_source:
+            self._pod_sources[kind, key] = pod_source
         else:
-            del self._moulds[kind, key]
-        self._moulds_changed = True
-        buffers: Mapping[str, Buffer] = self._tables["CapacityBuffer"]
+            del self._pod_sources[kind, key]
+        self._pod_sources_changed = True
+        buffers: Mapping[str, CapacityBuffer] = self._tables["CapacityBuffer"]
         return kind == "PodTemplate" or any(buffer.source == (kind, key) for buffer in buffers.values())
 
     def count(self, pod: Pod, step: int) -> None:
@@ -52,16 +52,16 @@ class BatchState:
         return True if kind in ("ResourceFlavor", "ProvisioningRequest", "CapacityBuffer") else None
 
     def snapshot(self, last: Batch, copy: Callable[[str], dict[str, Any]]) -> Batch:
-        moulds = dict(self._moulds) if self._moulds_changed else last.moulds
+        pod_sources = dict(self._pod_sources) if self._pod_sources_changed else last.pod_sources
         consumers = dict(self._consumers) if self._consumers_changed else last.consumers
-        self._moulds_changed = self._consumers_changed = False
+        self._pod_sources_changed = self._consumers_changed = False
         return Batch(
             cluster_queues=copy("ClusterQueue"),
             cohorts=copy("Cohort"),
             flavors=copy("ResourceFlavor"),
             requests=copy("ProvisioningRequest"),
             buffers=copy("CapacityBuffer"),
-            moulds=moulds,
+            pod_sources=pod_sources,
             resource_quotas=copy("ResourceQuota"),
             consumers=consumers,
         )

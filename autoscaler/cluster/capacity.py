@@ -10,7 +10,15 @@ from msgspec.structs import replace
 from autoscaler.cluster import custom, wire
 from autoscaler.cluster.objects import read_controller
 from autoscaler.cluster.pods import pod_from_template
-from autoscaler.model.batch import Buffer, Condition, Extent, Mould, Request, ResourceQuota, Status
+from autoscaler.model.batch import (
+    BufferSize,
+    CapacityBuffer,
+    Condition,
+    ObjectStatus,
+    PodSource,
+    ProvisioningRequest,
+    ResourceQuota,
+)
 from autoscaler.model.pods import Owner
 from autoscaler.model.selectors import Requirement
 from autoscaler.model.units import CPU, MEMORY, parse_quantity, parse_resources
@@ -112,19 +120,19 @@ class WorkloadObject(wire.Controller, frozen=True):
     spec: _WorkloadSpec = _WorkloadSpec()
 
 
-class Workload(Value, frozen=True):
+class ControllerWithTemplate(Value, frozen=True):
     """One watch serves both those who ask who controls a pod, and the buffers."""
 
     controller: Controller
-    mould: Mould
+    pod_source: PodSource
 
 
-def read_request(request: RequestObject) -> Request | None:
+def read_request(request: RequestObject) -> ProvisioningRequest | None:
     meta, spec = request.metadata, request.spec
     if meta.deletion_timestamp:
         return None
     parameters = spec.parameters or {}
-    return Request(
+    return ProvisioningRequest(
         request.ref,
         _status(request)[0],
         wire.seconds(meta.creation_timestamp),
@@ -135,7 +143,7 @@ def read_request(request: RequestObject) -> Request | None:
     )
 
 
-def read_buffer(buffer: BufferObject) -> Buffer | None:
+def read_buffer(buffer: BufferObject) -> CapacityBuffer | None:
     meta, spec = buffer.metadata, buffer.spec
     if meta.deletion_timestamp or spec.provisioning_strategy != ACTIVE_STRATEGY:
         return None
@@ -143,7 +151,7 @@ def read_buffer(buffer: BufferObject) -> Buffer | None:
     kind = source.kind if source.api_group in _BUILTIN_GROUPS else f"{source.kind}.{source.api_group}"
     status, seen = _status(buffer)
     template = seen.pod_template_ref.name, seen.pod_template_generation
-    return Buffer(
+    return CapacityBuffer(
         buffer.ref,
         status,
         wire.seconds(meta.creation_timestamp),
@@ -151,7 +159,7 @@ def read_buffer(buffer: BufferObject) -> Buffer | None:
         spec.replicas,
         spec.percentage if spec.scalable_ref else None,
         parse_resources(spec.limits or {}),
-        None if seen.replicas is None else Extent(seen.replicas, *template),
+        None if seen.replicas is None else BufferSize(seen.replicas, *template),
     )
 
 
@@ -168,26 +176,28 @@ def read_resource_quota(quota: QuotaObject) -> ResourceQuota | None:
     return ResourceQuota(quota.metadata.namespace, quota.metadata.name, selector, left) if left else None
 
 
-def read_template(template: TemplateObject) -> Mould:
-    return replace(_mould("PodTemplate", template.metadata, template.template), generation=template.metadata.generation)
+def read_template(template: TemplateObject) -> PodSource:
+    return replace(
+        _pod_source("PodTemplate", template.metadata, template.template), generation=template.metadata.generation
+    )
 
 
-def read_workload(kind: str, workload: WorkloadObject) -> Workload:
-    return Workload(read_controller(kind, workload), read_mould(kind, workload))
+def read_workload(kind: str, workload: WorkloadObject) -> ControllerWithTemplate:
+    return ControllerWithTemplate(read_controller(kind, workload), read_pod_source(kind, workload))
 
 
-def read_mould(kind: str, workload: WorkloadObject) -> Mould:
+def read_pod_source(kind: str, workload: WorkloadObject) -> PodSource:
     spec = workload.spec
     replicas = spec.replicas if spec.parallelism is None else spec.parallelism
-    return replace(_mould(kind, workload.metadata, spec.template), replicas=replicas)
+    return replace(_pod_source(kind, workload.metadata, spec.template), replicas=replicas)
 
 
-def _mould(kind: str, meta: wire.Meta, template: wire.PodTemplate) -> Mould:
+def _pod_source(kind: str, meta: wire.Meta, template: wire.PodTemplate) -> PodSource:
     # The claim of an ephemeral volume is made with the pod, so for a pod that is only planned it is always missing.
     volumes = tuple(volume for volume in template.spec.volumes or () if not volume.ephemeral)
     template = replace(template, spec=replace(template.spec, volumes=volumes))
     pod = pod_from_template(template, Owner(kind, meta.namespace, meta.name, meta.uid), meta.name)
-    return Mould(pod, scopes=_scopes(template.spec, bool(pod.shape.request(CPU) or pod.shape.request(MEMORY))))
+    return PodSource(pod, scopes=_scopes(template.spec, bool(pod.shape.request(CPU) or pod.shape.request(MEMORY))))
 
 
 def _scopes(spec: wire.PodSpec, has_requests: bool) -> dict[str, str]:
@@ -202,11 +212,11 @@ def _scopes(spec: wire.PodSpec, has_requests: bool) -> dict[str, str]:
     return scopes
 
 
-def _status(holder: _WithStatus) -> tuple[Status, _Status]:
+def _status(holder: _WithStatus) -> tuple[ObjectStatus, _Status]:
     stored = holder.status or {}
     seen = msgspec.convert(stored, _Status)
     conditions = {
         one.type: Condition(one.status == "True", one.reason, one.message, wire.seconds(one.last_transition_time))
         for one in seen.conditions or ()
     }
-    return Status(holder.metadata.resource_version, conditions, msgspec.json.encode(stored)), seen
+    return ObjectStatus(holder.metadata.resource_version, conditions, msgspec.json.encode(stored)), seen

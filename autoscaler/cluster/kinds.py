@@ -67,7 +67,9 @@ def _batch_sources(settings: Settings) -> Iterator[Source]:
     if buffers or settings.enable_provisioning_requests:
         yield optional("PodTemplate", "", capacity.TemplateObject, capacity.read_template, "v1")
     if settings.capacity_buffer_controller_enabled:
-        yield optional("Deployment", "apps", capacity.WorkloadObject, partial(capacity.read_mould, "Deployment"), "v1")
+        yield optional(
+            "Deployment", "apps", capacity.WorkloadObject, partial(capacity.read_pod_source, "Deployment"), "v1"
+        )
         yield optional("ResourceQuota", "", capacity.QuotaObject, capacity.read_resource_quota, "v1")
 
 

@@ -3,7 +3,7 @@
 from autoscaler.cluster import custom, wire
 from autoscaler.model.nodes import Taint
 from autoscaler.model.pods import Toleration
-from autoscaler.model.quota import BASIS_ANNOTATION, SHARE_ANNOTATION, Allotment, Flavor, FlavorQuotas, Queue
+from autoscaler.model.quota import BASIS_ANNOTATION, SHARE_ANNOTATION, Flavor, FlavorQuotas, Queue, ResourceQuotaEntry
 from autoscaler.model.selectors import equal_to
 from autoscaler.model.units import parse_quantity
 
@@ -69,10 +69,12 @@ def read_queue(queue: QueueObject) -> Queue:
         for one in flavor.resources
     }
 
-    def allotment(flavor: str, quota: _Quota) -> Allotment:
+    def allotment(flavor: str, quota: _Quota) -> ResourceQuotaEntry:
         name, limit = quota.name, quota.lending_limit
         lending_limit = None if limit is None else parse_quantity(name, limit)
-        return Allotment(name, parse_quantity(name, quota.nominal_quota), lending_limit, held.get((flavor, name), 0))
+        return ResourceQuotaEntry(
+            name, parse_quantity(name, quota.nominal_quota), lending_limit, held.get((flavor, name), 0)
+        )
 
     groups = tuple(
         tuple(FlavorQuotas(one.name, tuple(allotment(one.name, quota) for quota in one.resources)) for one in flavors)

@@ -9,7 +9,7 @@ from autoscaler.cluster.selectors import label_selector
 from autoscaler.model.nodes import Node
 from autoscaler.model.pods import Owner
 from autoscaler.model.units import parse_resources
-from autoscaler.model.workloads import Budget, Controller
+from autoscaler.model.workloads import Controller, DisruptionBudget
 
 _UNFIT_TAINTS = {f"node.kubernetes.io/{key}" for key in ("not-ready", "disk-pressure", "network-unavailable")}
 
@@ -43,7 +43,7 @@ def read_controller(kind: str, controller: wire.Controller) -> Controller:
     return Controller(owner, str(parent if parent and kind == "ReplicaSet" else owner), controller.spec.replicas)
 
 
-def read_budget(budget: wire.Budget) -> Budget:
+def read_budget(budget: wire.Budget) -> DisruptionBudget:
     meta, status = budget.metadata, budget.status
     allowed = status.disruptions_allowed if status.observed_generation >= meta.generation else 0
-    return Budget(meta.namespace, meta.name, label_selector(budget.spec.selector), allowed)
+    return DisruptionBudget(meta.namespace, meta.name, label_selector(budget.spec.selector), allowed)

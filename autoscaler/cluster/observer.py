@@ -10,8 +10,8 @@ from autoscaler.cluster.feed import Change, Feed
 from autoscaler.cluster.kinds import Source, sources
 from autoscaler.cluster.state import ClusterState
 from autoscaler.model.health import Freshness, Problem
-from autoscaler.model.pods import Pod, Stage
-from autoscaler.model.snapshot import Cluster
+from autoscaler.model.pods import Pod, SchedulingStage
+from autoscaler.model.snapshot import ClusterSnapshot
 from autoscaler.settings import Settings
 
 
@@ -72,7 +72,7 @@ class Observer:
         """Apply the changes that have arrived. Returns whether one may call for a scale-up."""
         return sum(self._apply(*self._queue.popleft()) for _ in range(len(self._queue))) > 0
 
-    def snapshot(self) -> Cluster:
+    def snapshot(self) -> ClusterSnapshot:
         return self._state.snapshot()
 
     def _enqueue(self, change: Change) -> None:
@@ -84,8 +84,8 @@ class Observer:
             return self._state.replace(kind, item)
         urgent = self._state.put(kind, key, item)
         if isinstance(item, Pod) and not item.node:
-            bypassed = item.stage is Stage.UNSEEN and item.traits.scheduler in self._bypassed
-            self.unschedulable_seen += bypassed or (urgent and item.stage is Stage.UNSCHEDULABLE)
+            bypassed = item.stage is SchedulingStage.UNSEEN and item.traits.scheduler in self._bypassed
+            self.unschedulable_seen += bypassed or (urgent and item.stage is SchedulingStage.UNSCHEDULABLE)
         return urgent
 
 

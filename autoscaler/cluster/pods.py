@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from autoscaler.cluster import wire
 from autoscaler.cluster.shapes import shape_of
 from autoscaler.cluster.sharing import shared
-from autoscaler.model.allowance import Allowance
+from autoscaler.model.eviction_limit import EvictionLimit
 from autoscaler.model.nodes import UPSTREAM
-from autoscaler.model.pods import Owner, Pod, Shape, Stage, Toleration, Traits, identity_of
+from autoscaler.model.pods import Owner, Pod, SchedulingStage, Shape, Toleration, Traits, identity_of
 from autoscaler.model.units import PODS, parse_duration
 
 T = TypeVar("T")
@@ -56,7 +56,7 @@ def pod_from_template(template: wire.PodTemplate, owner: Owner, name: str) -> Po
     """The pod that a controller would make, as it would be once the scheduler has found no room for it."""
     given = template.metadata
     meta = wire.Meta(name, owner.namespace, given.labels, given.annotations, uid=f"{owner}/{name}")
-    return replace(_pod(meta, template.spec, _NO_STATUS, owner), stage=Stage.UNSCHEDULABLE, node="")
+    return replace(_pod(meta, template.spec, _NO_STATUS, owner), stage=SchedulingStage.UNSCHEDULABLE, node="")
 
 
 def read_daemon_set(daemons: wire.DaemonSet) -> Pod | None:
@@ -82,7 +82,7 @@ def unreadable_pod(namespace: str, name: str, node: str) -> Pod:
         Shape(((PODS, 1),), unmodelled=what),
         Traits(bad_annotation=f"has {what}"),
         uid=f"{namespace}/{name}",
-        stage=Stage.BOUND if node else Stage.UNSCHEDULABLE,
+        stage=SchedulingStage.BOUND if node else SchedulingStage.UNSCHEDULABLE,
         node=node,
     )
 
@@ -103,12 +103,12 @@ def _pod(meta: wire.Meta, spec: wire.PodSpec, status: wire.PodStatus, owner: Own
     identity = identity_of(meta.namespace, meta.labels or {})
     annotations = meta.annotations or {}
     claims, generated, local_volume = _volumes(meta, spec, annotations) if spec.volumes else ((), (), "")
-    stage, ready = Stage.GATED if spec.scheduling_gates else Stage.UNSEEN, False
+    stage, ready = SchedulingStage.GATED if spec.scheduling_gates else SchedulingStage.UNSEEN, False
     for condition in status.conditions or ():
         if condition.type == "Ready":
             ready = condition.status == "True"
         elif condition.type == "PodScheduled" and condition.reason == "Unschedulable" and condition.status == "False":
-            stage = Stage.UNSCHEDULABLE
+            stage = SchedulingStage.UNSCHEDULABLE
     return Pod(
         meta.name,
         identity,
@@ -124,7 +124,7 @@ def _pod(meta: wire.Meta, spec: wire.PodSpec, status: wire.PodStatus, owner: Own
         owner,
         meta.uid,
         wire.seconds(meta.creation_timestamp),
-        Stage.BOUND if spec.node_name else stage,
+        SchedulingStage.BOUND if spec.node_name else stage,
         spec.node_name,
         status.nominated_node_name,
         claims,
@@ -166,7 +166,7 @@ def _traits(
     grace_seconds: int,
 ) -> Traits:
     given = dict(values)
-    limit = _parsed(Allowance.parse, given.get(MAX_EVICTIONS))
+    limit = _parsed(EvictionLimit.parse, given.get(MAX_EVICTIONS))
     return Traits(
         daemon=daemon or given.get(DAEMON) == "true",
         mirror=mirror,

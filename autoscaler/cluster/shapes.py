@@ -6,7 +6,7 @@ import msgspec
 
 from autoscaler.cluster import wire
 from autoscaler.cluster.migration import migrated
-from autoscaler.cluster.requests import requests_of
+from autoscaler.cluster.resource_requests import requests_of
 from autoscaler.cluster.selectors import label_selector, node_terms
 from autoscaler.cluster.sharing import Shapes
 from autoscaler.model.pods import AffinityTerm, Disk, HostPort, Identity, Shape, Spread

@@ -5,19 +5,19 @@ from collections.abc import Mapping
 from typing import Any
 
 from autoscaler.cluster.batch_state import BatchState
-from autoscaler.cluster.capacity import Workload
+from autoscaler.cluster.capacity import ControllerWithTemplate
 from autoscaler.cluster.daemon_sets import DaemonSets
 from autoscaler.cluster.kinds import Configuration
 from autoscaler.model.groups import Pause
-from autoscaler.model.pods import Owner, Pod, Stage
-from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP, Cluster, Host
+from autoscaler.model.pods import Owner, Pod, SchedulingStage
+from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP, ClusterSnapshot, NodeInfo
 from autoscaler.model.storage import Storage
-from autoscaler.model.workloads import Controller, Headcount
+from autoscaler.model.workloads import Controller, PodCount
 
 _CONTROLLERS = ("ReplicaSet", "StatefulSet", "ReplicationController", "Job")
-_MOULDS = ("PodTemplate", "Deployment")
+_POD_SOURCES = ("PodTemplate", "Deployment")
 _URGENT = ("Node", "ConfigMap")
-_NOBODY = Headcount()
+_NOBODY = PodCount()
 
 
 class ClusterState:
@@ -27,15 +27,15 @@ class ClusterState:
         self._tables: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         self._bound: defaultdict[str, dict[str, Pod]] = defaultdict(dict)
         self._pending: dict[str, Pod] = {}
-        self._hosts: dict[str, Host] = {}
+        self._hosts: dict[str, NodeInfo] = {}
         self._controllers: dict[Owner, Controller] = {}
-        self._headcounts: dict[Owner, Headcount] = {}
+        self._pod_counts: dict[Owner, PodCount] = {}
         self._changed_kinds: set[str] = set()
         self._changed_nodes: set[str] = set()
         self._copies: dict[str, dict[str, Any]] = {}
         self._batch = BatchState(self._tables)
         self._daemon_sets = DaemonSets()
-        self._last = Cluster()
+        self._last = ClusterSnapshot()
 
     def replace(self, kind: str, items: Mapping[str, Any]) -> bool:
         gone = [(key, None) for key in self._tables[kind] if key not in items]
@@ -58,31 +58,31 @@ class ClusterState:
             self._changed_nodes.add(key)
         elif kind in _CONTROLLERS:
             return self._put_controller(kind, key, old, item)
-        elif kind in _MOULDS:
-            return self._batch.put_mould(kind, key, item)
+        elif kind in _POD_SOURCES:
+            return self._batch.put_pod_source(kind, key, item)
         if (pressing := self._batch.is_urgent(kind, old, item)) is not None:
             return pressing
         return kind in _URGENT or (bool(self._pending) and kind != "PodDisruptionBudget")
 
-    def snapshot(self) -> Cluster:
+    def snapshot(self) -> ClusterSnapshot:
         if not self._changed_kinds:
             return self._last
         last, changed = self._last, self._changed_kinds
         for name in self._changed_nodes:
             if node := self._tables["Node"].get(name):
-                self._hosts[name] = Host.of(node, self._bound.get(name, {}).values())
+                self._hosts[name] = NodeInfo.of(node, self._bound.get(name, {}).values())
             else:
                 self._hosts.pop(name, None)
         configuration: dict[str, Configuration] = {
             key.partition("/")[2]: one for key, one in self._tables["ConfigMap"].items()
         }
         priorities = configuration.get(PRIORITY_CONFIG_MAP)
-        self._last = Cluster(
-            hosts=dict(self._hosts) if self._changed_nodes else last.hosts,
+        self._last = ClusterSnapshot(
+            node_infos=dict(self._hosts) if self._changed_nodes else last.node_infos,
             pending=dict(self._pending) if "Pod" in changed else last.pending,
             daemons=self._daemon_sets.expected_pods(self._copy("DaemonSet")),
             controllers=dict(self._controllers) if changed.intersection(_CONTROLLERS) else last.controllers,
-            headcounts=dict(self._headcounts) if "Pod" in changed else last.headcounts,
+            pod_counts=dict(self._pod_counts) if "Pod" in changed else last.pod_counts,
             budgets=self._copy("PodDisruptionBudget"),
             namespaces=self._copy("Namespace"),
             storage=Storage(
@@ -109,14 +109,20 @@ class ClusterState:
         return self._copies[kind]
 
     def _put_controller(
-        self, kind: str, key: str, old: Controller | Workload | None, new: Controller | Workload | None
+        self,
+        kind: str,
+        key: str,
+        old: Controller | ControllerWithTemplate | None,
+        new: Controller | ControllerWithTemplate | None,
     ) -> bool:
-        before, after = (one.controller if isinstance(one, Workload) else one for one in (old, new))
+        before, after = (one.controller if isinstance(one, ControllerWithTemplate) else one for one in (old, new))
         if before:
             del self._controllers[before.owner]
         if after:
             self._controllers[after.owner] = after
-        return self._batch.put_mould(kind, key, new.mould if isinstance(new, Workload) else None)
+        return self._batch.put_pod_source(
+            kind, key, new.pod_source if isinstance(new, ControllerWithTemplate) else None
+        )
 
     def _put_pod(self, key: str, old: Pod | None, new: Pod | None) -> bool:
         if old:
@@ -129,13 +135,13 @@ class ClusterState:
             (self._bound[new.node] if new.node else self._pending)[key] = new
         self._daemon_sets.put_pod(key, old, new)
         self._changed_nodes.update(pod.node for pod in (old, new) if pod and pod.node)
-        return any(pod and pod.stage is Stage.UNSCHEDULABLE for pod in (old, new))
+        return any(pod and pod.stage is SchedulingStage.UNSCHEDULABLE for pod in (old, new))
 
     def _count(self, pod: Pod, step: int) -> None:
         self._batch.count(pod, step)
         if pod.owner and not pod.ends_at:
-            before = self._headcounts.get(pod.owner, _NOBODY)
+            before = self._pod_counts.get(pod.owner, _NOBODY)
             if before.live + step:
-                self._headcounts[pod.owner] = Headcount(before.live + step, before.ready + step * pod.ready)
+                self._pod_counts[pod.owner] = PodCount(before.live + step, before.ready + step * pod.ready)
             else:
-                del self._headcounts[pod.owner]
+                del self._pod_counts[pod.owner]

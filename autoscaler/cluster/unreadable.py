@@ -6,7 +6,7 @@ from autoscaler.client.nesting import decode_shallow
 from autoscaler.cluster import wire
 from autoscaler.cluster.pods import unreadable_pod
 from autoscaler.model.pods import Pod
-from autoscaler.model.workloads import Budget
+from autoscaler.model.workloads import DisruptionBudget
 
 
 class _Place(wire.Wire, frozen=True):
@@ -24,7 +24,7 @@ def node_of(kind: str, raw: bytes) -> str:
     return decode_shallow(_placed, raw).spec.node_name if kind == "Pod" else ""
 
 
-def stand_in(kind: str, namespace: str, name: str, node: str) -> Pod | Budget | None:
+def stand_in(kind: str, namespace: str, name: str, node: str) -> Pod | DisruptionBudget | None:
     if kind == "Pod":
         return unreadable_pod(namespace, name, node)
-    return Budget(namespace, name, (), 0) if kind == "PodDisruptionBudget" else None
+    return DisruptionBudget(namespace, name, (), 0) if kind == "PodDisruptionBudget" else None

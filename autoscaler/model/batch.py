@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from autoscaler.model.pods import Pod
-from autoscaler.model.quota import Flavor, Queue, Reverts
+from autoscaler.model.quota import Flavor, Queue
 from autoscaler.model.references import Ref
 from autoscaler.model.selectors import Selector
 from autoscaler.model.units import Resources
@@ -17,7 +17,7 @@ class Condition(Value, frozen=True):
     since: float = 0.0
 
 
-class Status(Value, frozen=True):
+class ObjectStatus(Value, frozen=True):
     version: str
     """The resource version of its object."""
     conditions: Mapping[str, Condition]
@@ -28,11 +28,11 @@ class Status(Value, frozen=True):
         return condition in self.conditions and self.conditions[condition].holds
 
 
-class Request(Value, frozen=True):
+class ProvisioningRequest(Value, frozen=True):
     """A ProvisioningRequest."""
 
     ref: Ref
-    status: Status
+    status: ObjectStatus
     created: float
     provisioning_class: str
     pod_sets: tuple[tuple[str, int], ...]
@@ -47,7 +47,7 @@ class Request(Value, frozen=True):
         return max(ends, default=None)
 
 
-class Extent(Value, frozen=True):
+class BufferSize(Value, frozen=True):
     """What a buffer's spec comes to."""
 
     replicas: int
@@ -55,22 +55,22 @@ class Extent(Value, frozen=True):
     template_generation: int = 0
 
 
-class Buffer(Value, frozen=True):
+class CapacityBuffer(Value, frozen=True):
     """A CapacityBuffer of the active strategy."""
 
     ref: Ref
-    status: Status
+    status: ObjectStatus
     created: float
     source: tuple[str, str]
     """The kind, and the namespace/name, of what gives its pods their shape."""
     replicas: int | None
     percentage: int | None
     limits: Resources
-    extent: Extent | None
+    extent: BufferSize | None
     """As its status has it."""
 
 
-class Mould(Value, frozen=True):
+class PodSource(Value, frozen=True):
     """A PodTemplate, or a workload that has one."""
 
     pod: Pod
@@ -94,9 +94,9 @@ class Batch(Value, frozen=True):
     cluster_queues: Mapping[str, Queue] = {}
     cohorts: Mapping[str, Queue] = {}
     flavors: Mapping[str, Flavor] = {}
-    requests: Mapping[str, Request] = {}
-    buffers: Mapping[str, Buffer] = {}
-    moulds: Mapping[tuple[str, str], Mould] = {}
+    requests: Mapping[str, ProvisioningRequest] = {}
+    buffers: Mapping[str, CapacityBuffer] = {}
+    pod_sources: Mapping[tuple[str, str], PodSource] = {}
     """By kind and namespace/name."""
     resource_quotas: Mapping[str, ResourceQuota] = {}
     consumers: Mapping[str, Mapping[tuple[tuple[str, int], ...], int]] = {}
@@ -105,20 +105,20 @@ class Batch(Value, frozen=True):
 
 class SetStatus(Value, frozen=True):
     ref: Ref
-    before: Status
+    before: ObjectStatus
     conditions: Mapping[str, Condition]
     """Those that change."""
-    extent: Extent | None = None
+    extent: BufferSize | None = None
 
 
-class Discard(Value, frozen=True):
+class DeleteRequest(Value, frozen=True):
     """Deletes a request that ended long ago."""
 
     ref: Ref
-    before: Status
+    before: ObjectStatus
 
 
-class Stake(Value, frozen=True):
+class Reservation(Value, frozen=True):
     """What a gang has bought of one group."""
 
     floor: int
@@ -134,21 +134,3 @@ class Retry(Value, frozen=True):
     refusal: Condition
     room: tuple[int, ...] = ()
     """For each pod set, how many pods there was room for at the last estimate."""
-
-
-class Memo(Value, frozen=True):
-    """A result, and all that it was computed from."""
-
-    inputs: object = None
-    result: object = None
-
-
-class BatchMemory(Value, frozen=True):
-    gangs: Mapping[str, Mapping[str, Stake]] = {}
-    """By the UID of each request whose nodes are on their way, and by group."""
-    refunds: Mapping[str, Stake] = {}
-    """By group: what withdrawn gangs have yet to give back."""
-    # The rest does not outlast a restart.
-    retries: Mapping[str, Retry] = {}
-    reverts: Mapping[str, Reverts] = {}
-    memos: Mapping[str, Memo] = {}

@@ -1,11 +1,15 @@
 """What planning must remember from one loop to the next. It goes in, and comes out, as a value."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 
-from autoscaler.model.batch import BatchMemory
+from msgspec import field
+
+from autoscaler.model.batch import Reservation, Retry
+from autoscaler.model.caches import Caches
 from autoscaler.model.groups import Failure, NodeGroup
 from autoscaler.model.nodes import Node, NodeTemplate
+from autoscaler.model.quota import NodePool, Reverts
 from autoscaler.model.reasons import Reason
 from autoscaler.model.value import Value
 
@@ -20,7 +24,7 @@ class Backoff(Value, frozen=True):
     duration: float
 
 
-class Lesson(Value, frozen=True):
+class LearnedTemplate(Value, frozen=True):
     """What a group's nodes turned out to be, with the edits made to the group since."""
 
     template: NodeTemplate
@@ -62,7 +66,7 @@ class GroupMemory(Value, frozen=True):
     grown_at: float = 0.0
     removed_at: float = 0.0
     removal_failed_at: float = 0.0
-    lesson: Lesson | None = None
+    learned_template: LearnedTemplate | None = field(default=None, name="lesson")
     misses: Mapping[str, frozenset[str]] = {}
     """For each pending workload, the new nodes that should have taken it and did not."""
     missed_at: float = 0.0
@@ -91,7 +95,7 @@ class Replacement(Value, frozen=True):
     since: float
 
 
-class Step(StrEnum):
+class RemovalStep(StrEnum):
     TAINTING = "tainting"
     SETTLING = "settling"
     DRAINING = "draining"
@@ -109,7 +113,7 @@ class Removal(Value, frozen=True):
     cause: str
     pods: frozenset[str]
     """The UIDs of the pods that it was planned with. Any other that arrives ends it."""
-    step: Step
+    step: RemovalStep
     since: float
     """When the step began or, in a drain, last made progress."""
     evicted: frozenset[str] = frozenset()
@@ -126,7 +130,7 @@ class Removal(Value, frozen=True):
     """The write that returns it to service has left."""
 
 
-class SentMark(Value, frozen=True):
+class SentTaintUpdate(Value, frozen=True):
     """A write to a Node that does not show yet."""
 
     unneeded_since: float
@@ -134,7 +138,7 @@ class SentMark(Value, frozen=True):
     at: float
 
 
-class Survey(Value, frozen=True):
+class UnneededScan(Value, frozen=True):
     """The last search for unneeded nodes."""
 
     at: float = 0.0
@@ -159,21 +163,54 @@ class Wait(Value, frozen=True):
     last_seen: float
 
 
-class Memory(Value, frozen=True):
+class DurableMemory(Value, frozen=True):
+    """What is stored in the cluster, and so outlasts a restart."""
+
     groups: Mapping[str, GroupMemory] = {}
     replacement: Replacement | None = None
     replace_after: float = 0.0
     replace_backoff: Backoff | None = None
     """Of the last replacement that did not free all its nodes."""
-    batch: BatchMemory = BatchMemory()
-    # The rest is rebuilt from the cluster after a restart.
+    gangs: Mapping[str, Mapping[str, Reservation]] = {}
+    """By the UID of each ProvisioningRequest whose nodes are on their way, and then by group."""
+    rollbacks: Mapping[str, Reservation] = field(default={}, name="refunds")
+    """By group: what withdrawn gangs have yet to give back."""
+
+
+class ScaleDownProgress(Value, frozen=True):
+    """How far scale-down has got. After a restart it is rebuilt from the taints and annotations on the Nodes."""
+
     removals: Mapping[str, Removal] = {}
-    intruders: Mapping[str, float] = {}
+    returning_pods: Mapping[str, float] = {}
     """By UID, the pods that arrived on a node in the middle of its drain: until when each keeps that node."""
-    survey: Survey = Survey()
-    marks: Mapping[str, SentMark] = {}
+    scan: UnneededScan = UnneededScan()
+    taint_updates: Mapping[str, SentTaintUpdate] = {}
     replacements_weighed_at: float = 0.0
+
+
+class TransientMemory(Value, frozen=True):
+    """Timers and recent observations that a restart may lose without harm."""
+
     samples: Mapping[str, tuple[Node, ...]] = {}
-    """The nodes that each group's lesson was drawn from, so that it is drawn again only when they change."""
+    """The nodes that each group's template was learned from, so that it is learned again only when they change."""
     waits: Mapping[str, Wait] = {}
     """For each workload that has needed a new node, under the same key as in `GroupMemory.misses`."""
+    retries: Mapping[str, Retry] = {}
+    """By the UID of each refused ProvisioningRequest."""
+    room_estimated: tuple[float, object] = (0.0, None)
+    """When the room for refused requests was last estimated, and from what."""
+    reverts: Mapping[str, Reverts] = {}
+    """By the UID of each Kueue queue."""
+    group_pools: Sequence[NodePool] = ()
+    """What each group last counted for in Kueue's quota, in case it cannot be read next time."""
+    members: Mapping[str, str] = {}
+    """The group of each node, as last listed."""
+    former_members: Mapping[str, tuple[str, float]] = {}
+    """Nodes that their provider has stopped listing: the group of each, and since when."""
+
+
+class Memory(Value, frozen=True, gc=True):
+    durable: DurableMemory = DurableMemory()
+    progress: ScaleDownProgress = ScaleDownProgress()
+    transient: TransientMemory = TransientMemory()
+    caches: Caches = field(default_factory=Caches)

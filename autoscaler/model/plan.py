@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from autoscaler.model.batch import Discard, SetStatus
-from autoscaler.model.facts import Fact
+from autoscaler.model.batch import DeleteRequest, SetStatus
+from autoscaler.model.events import Event
 from autoscaler.model.groups import Instance, NodeGroup
 from autoscaler.model.health import Problem
 from autoscaler.model.memory import Backoff, Removal
@@ -60,7 +60,7 @@ class Withdraw(Value, frozen=True):
     unfilled: int = 0
 
 
-class Mark(Value, frozen=True):
+class TaintUpdate(Value, frozen=True):
     """The taints and annotations of ours that a node should have. The default is none."""
 
     node: str
@@ -85,7 +85,7 @@ class Remove(Value, frozen=True):
     """The UIDs of pods that are past their grace period, and so do not hold these nodes."""
 
 
-Action = Grow | Withdraw | Mark | Evict | Remove
+Action = Grow | Withdraw | TaintUpdate | Evict | Remove
 
 
 class Verdict(Value, frozen=True):
@@ -100,7 +100,7 @@ class Verdict(Value, frozen=True):
 class Plan(Value, frozen=True):
     groups: tuple[GroupState, ...] = ()
     actions: tuple[Action, ...] = ()
-    facts: tuple[Fact, ...] = ()
+    events: tuple[Event, ...] = ()
     """What planning itself noticed or decided."""
     pods: tuple[Verdict, ...] = ()
     nodes: Mapping[str, Reason] = {}
@@ -114,5 +114,5 @@ class Plan(Value, frozen=True):
     wake_at: float | None = None
     """When a timer runs out that no event will announce."""
     quotas: tuple[QueueFigures, ...] = ()
-    writes: tuple[SetQuota | SetStatus | Discard, ...] = ()
+    writes: tuple[SetQuota | SetStatus | DeleteRequest, ...] = ()
     """To queues, requests and buffers. Each is planned again until its object shows it."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from enum import IntEnum, StrEnum
 from weakref import WeakValueDictionary
 
-from autoscaler.model.allowance import Allowance
+from autoscaler.model.eviction_limit import EvictionLimit
 from autoscaler.model.nodes import Node, Taint
 from autoscaler.model.selectors import EVERYWHERE, NodeTerms, Requirement, Selector
 from autoscaler.model.storage import Claim, VolumeId
@@ -141,7 +141,7 @@ class Traits(Value, frozen=True, weakref=True, gc=True):
     evict_daemon: bool | None = None
     grace_seconds: int = 30
     scale_up_delay: float = 0.0
-    max_evictions: Allowance | None = None
+    max_evictions: EvictionLimit | None = None
     provisioning_request: str = ""
     bad_annotation: str = ""
     rank: Rank = Rank.REAL
@@ -152,7 +152,7 @@ class Traits(Value, frozen=True, weakref=True, gc=True):
         return self.safe_to_evict not in ("", "true")
 
 
-class Stage(StrEnum):
+class SchedulingStage(StrEnum):
     """How far the scheduler has got with a pod."""
 
     UNSEEN = "unseen"
@@ -169,7 +169,7 @@ class Pod(Value, frozen=True):
     owner: Owner | None = None
     uid: str = ""
     created: float = 0.0
-    stage: Stage = Stage.UNSCHEDULABLE
+    stage: SchedulingStage = SchedulingStage.UNSCHEDULABLE
     node: str = ""
     nominated: str = ""
     claims: tuple[str, ...] = ()

@@ -21,7 +21,7 @@ class Flavor(Value, frozen=True):
     """Its own, and one for each taint that it declares."""
 
 
-class Allotment(Value, frozen=True):
+class ResourceQuotaEntry(Value, frozen=True):
     """One resource of one flavor in a queue."""
 
     resource: str
@@ -33,7 +33,7 @@ class Allotment(Value, frozen=True):
 
 class FlavorQuotas(Value, frozen=True):
     flavor: str
-    allotments: tuple[Allotment, ...]
+    allotments: tuple[ResourceQuotaEntry, ...]
 
 
 class Queue(Value, frozen=True):
@@ -57,7 +57,7 @@ class Counted(StrEnum):
     LIVE = "as it is"
 
 
-class Pool(Value, frozen=True):
+class NodePool(Value, frozen=True):
     """Nodes that are alike: a group by its template, or one live node."""
 
     name: str
@@ -78,7 +78,7 @@ class Pool(Value, frozen=True):
 class Supply(Value, frozen=True):
     """The nodes behind a flavor. Queues that count the same nodes share one."""
 
-    groups: tuple[Pool, ...]
+    groups: tuple[NodePool, ...]
     live_nodes: int
     """Those that are counted one by one."""
     total: Resources
@@ -86,7 +86,7 @@ class Supply(Value, frozen=True):
 
 
 class Figure(Value, frozen=True):
-    allotment: Allotment
+    allotment: ResourceQuotaEntry
     by_share: int | None
     """The queue's share of the supply. None if that is unknown."""
     quota: int
@@ -115,7 +115,7 @@ class QuotaChange(Value, frozen=True):
     place: tuple[int, int, int]
     """The indexes of the resource group, the flavor and the resource."""
     flavor: str
-    before: Allotment
+    before: ResourceQuotaEntry
     quota: int
 
 
@@ -136,3 +136,4 @@ class Reverts(Value, frozen=True):
     count: int
     until: float
     """Nothing is written sooner."""
+    wait: float

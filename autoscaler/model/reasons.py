@@ -6,7 +6,7 @@ from autoscaler.model.units import describe_amount, format_duration
 from autoscaler.model.value import Value
 
 
-class Why(Enum):
+class ReasonCode(Enum):
     """Each member is a sentence, and what would change it. `Reason` fills in the fields."""
 
     # A pod does not fit a node.
@@ -160,7 +160,7 @@ class Why(Enum):
 
 
 class Reason(Value, frozen=True):
-    why: Why
+    why: ReasonCode
     subject: str = ""
     need: float = 0
     have: float = 0
@@ -179,7 +179,7 @@ class Reason(Value, frozen=True):
     def __str__(self) -> str:
         need: float | str = self.need
         have: float | str = self.have
-        if self.why is Why.INSUFFICIENT:
+        if self.why is ReasonCode.INSUFFICIENT:
             need, have = describe_amount(self.subject, self.need), describe_amount(self.subject, self.have)
         return str(self.why.value[0]).format(
             subject=self.subject, need=need, have=have, wait=format_duration(self.need)

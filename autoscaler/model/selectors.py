@@ -58,7 +58,7 @@ def matches(selector: Selector | None, labels: Mapping[str, str]) -> bool:
     return selector is not None and all(rule.admits(labels.get(rule.key)) for rule in selector)
 
 
-class Filing(Generic[T]):
+class SelectorIndex(Generic[T]):
     """Things that select pods, each filed under a label and a namespace that a pod must have to be selected."""
 
     def __init__(self) -> None:
@@ -70,7 +70,7 @@ class Filing(Generic[T]):
             for label in {(needed.key, value) for value in needed.values} if needed else [None]:
                 self._filed.setdefault(namespace, {}).setdefault(label, []).append(thing)
 
-    def suspects(self, namespace: str, labels: Mapping[str, str]) -> Iterator[T]:
+    def candidates(self, namespace: str, labels: Mapping[str, str]) -> Iterator[T]:
         """A few, among which is each that selects such a pod."""
         for filed in filter(None, (self._filed.get(namespace), self._filed.get(None))):
             for label in (None, *labels.items()):

@@ -15,7 +15,7 @@ class Controller(Value, frozen=True):
     replicas: int
 
 
-class Budget(Value, frozen=True):
+class DisruptionBudget(Value, frozen=True):
     """A PodDisruptionBudget."""
 
     namespace: str
@@ -29,7 +29,7 @@ class Budget(Value, frozen=True):
         return f"{self.namespace}/{self.name}"
 
 
-class Headcount(Value, frozen=True):
+class PodCount(Value, frozen=True):
     """An owner's pods, those being deleted aside."""
 
     live: int = 0

@@ -1,40 +1,94 @@
-"""Planning from end to end. The service, dry runs, what-if plans and tests all come through here."""
+"""Planning from end to end. The service, dry runs, what-if plans and tests all come through here.
+
+Each step reads a `PlanningContext` and returns its `Decisions`. This is the one place that puts them together.
+"""
 
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from autoscaler.model.memory import Memory
+from autoscaler.model.memory import GroupMemory, Memory
 from autoscaler.model.plan import Action, Plan
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.planning.assessment import assess
-from autoscaler.planning.quotas import plan_quotas
-from autoscaler.planning.scale_down import plan_scale_down
-from autoscaler.planning.scale_up import ScaleUp
+from autoscaler.planning.decisions import Decisions
+from autoscaler.planning.groups.assessment import assess
+from autoscaler.planning.kueue.quotas import plan_quotas
+from autoscaler.planning.scale_up import plan_scale_up
+from autoscaler.planning.scaledown import consolidation, drains, removal_selection, unneeded
+from autoscaler.planning.scaledown.eligibility import Eligibility
+from autoscaler.planning.scaledown.taint_updates import plan_taint_updates
+from autoscaler.planning.scaleup.purchasing import Purchasing
 from autoscaler.settings import Settings
+
+_NOTHING_KNOWN = GroupMemory()
 
 
 class Planner:
     """One plan in two halves, so that resizes can leave before scale-down is thought about."""
 
     def __init__(self, snapshot: Snapshot, memory: Memory, settings: Settings, now: float) -> None:
-        self._scene = assess(snapshot, memory, settings, now)
-        self._scale_up = ScaleUp(self._scene)
+        self._context, assessed = assess(snapshot, memory, settings, now)
+        self._steps = [assessed]
+        self._purchasing = Purchasing(self._context)
+        self._in_cooldown = False
 
     def scale_up(self) -> list[Action]:
-        self._scale_up.plan()
-        return list(self._scene.actions)
+        decisions, self._pending = plan_scale_up(self._context, self._purchasing)
+        self._apply(decisions)
+        return [action for step in self._steps for action in step.actions]
 
     def scale_down(self, give_way: Callable[[], bool] = lambda: False) -> list[Action]:
         """Long searches end early once `give_way` says so, and go on in a later plan."""
-        done = len(self._scene.actions)
-        plan_scale_down(self._scene, self._scale_up, give_way)
-        return self._scene.actions[done:]
+        first_step = len(self._steps)
+        eligibility = Eligibility(self._context, self._pending)
+
+        def run(step: Callable[[Eligibility], Decisions]) -> None:
+            nonlocal eligibility
+            self._apply(step(eligibility))
+            eligibility = eligibility.in_context(self._context)
+
+        # 1. Removals that are under way go on, whatever else holds.
+        run(drains.take_in_results)
+        run(drains.advance)
+        if reason := eligibility.why_all_stay:
+            self._apply(unneeded.keep_all(self._context, reason))
+        else:
+            # 2. Find the unneeded nodes, and start to remove those whose time has come.
+            run(lambda current: unneeded.scan_if_due(current, give_way))
+            cooldowns = removal_selection.cooldowns(self._context)
+            self._in_cooldown = bool(cooldowns)
+            run(lambda current: removal_selection.start_removals(current, cooldowns))
+            # 3. Replace nodes with cheaper ones.
+            run(consolidation.follow_replacement)
+            if self._context.settings.consolidate and not cooldowns:
+                run(lambda current: consolidation.consolidate(current, self._purchasing, self._pending, give_way))
+        # 4. Bring the taints on the Nodes into line with all that.
+        self._apply(plan_taint_updates(self._context))
+        return [action for step in self._steps[first_step:] for action in step.actions]
 
     def outcome(self) -> tuple[Plan, Memory]:
-        quotas, writes = plan_quotas(self._scene, lambda: self._scale_up.offers)
-        made, memory = self._scene.outcome()
-        return replace(made, quotas=tuple(quotas), writes=(*self._scale_up.writes, *writes)), memory
+        self._apply(plan_quotas(self._context, lambda: self._purchasing.options))
+        context, steps, memory = self._context, self._steps, self._context.memory
+        made = Plan(
+            groups=tuple(context.groups.values()),
+            actions=tuple(action for step in steps for action in step.actions),
+            events=tuple(event for step in steps for event in step.events),
+            pods=tuple(verdict for step in steps for verdict in step.verdicts),
+            nodes={node: reason for step in steps for node, reason in step.node_reasons.items()},
+            unneeded=memory.progress.scan.unneeded,
+            halted=context.halted,
+            in_cooldown=self._in_cooldown,
+            problems=tuple(problem for step in steps for problem in step.problems),
+            wake_at=min((moment for step in steps for moment in step.wake_times), default=None),
+            quotas=tuple(figures for step in steps for figures in step.quotas),
+            writes=tuple(write for step in steps for write in step.writes),
+        )
+        groups = {group: known for group, known in memory.durable.groups.items() if known != _NOTHING_KNOWN}
+        return made, replace(memory, durable=replace(memory.durable, groups=groups))
+
+    def _apply(self, decisions: Decisions) -> None:
+        self._steps.append(decisions)
+        self._context = decisions.next_context()
 
 
 def plan(snapshot: Snapshot, memory: Memory, settings: Settings, now: float) -> tuple[Plan, Memory]:

@@ -1,178 +1,123 @@
-"""The scale-up half of a plan: every group that has to grow, in one pass."""
+"""The scale-up step: every group that has to grow, for pending pods, ProvisioningRequests and buffers, in one pass."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence, Set
-from dataclasses import replace
-from functools import cache, cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 
-from autoscaler.model.batch import Discard, SetStatus
-from autoscaler.model.health import Problem
-from autoscaler.model.memory import Step
-from autoscaler.model.plan import Grow, Verdict
-from autoscaler.model.pods import Pod, Rank
-from autoscaler.model.reasons import Reason, Why
-from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP
-from autoscaler.planning.admission import Admission
-from autoscaler.planning.buffers import Buffers
-from autoscaler.planning.expanders import Ranking, parse_ranking
-from autoscaler.planning.gangs import Gangs
-from autoscaler.planning.layout import passengers
-from autoscaler.planning.limits import Limits
-from autoscaler.planning.memos import memoized, node_ages
-from autoscaler.planning.misses import forget_misses
-from autoscaler.planning.offers import Offer, offers_of
-from autoscaler.planning.pending import sort_pending
-from autoscaler.planning.requests import Requests
-from autoscaler.planning.scene import Scene
-from autoscaler.planning.sizing import Sizer, Sizing
-from autoscaler.planning.zones import aimed
-from autoscaler.scheduling.slots import Role, Slot
-
-_KEEP_ROOM = ("CapacityBuffer", "ProvisioningRequest", "PodTemplate", "Deployment", "ResourceQuota")
+from autoscaler.model.memory import RemovalStep
+from autoscaler.model.plan import Verdict
+from autoscaler.model.pods import Pod
+from autoscaler.planning.capacity.admission import Admission
+from autoscaler.planning.capacity.buffers import Buffers
+from autoscaler.planning.capacity.gangs import Gangs
+from autoscaler.planning.capacity.provisioning_requests import ProvisioningRequests
+from autoscaler.planning.context import PlanningContext
+from autoscaler.planning.decisions import Decisions
+from autoscaler.planning.groups.limits import SizeLimits
+from autoscaler.planning.placement.existing_nodes import movable_pods
+from autoscaler.planning.placement.pending_pods import PendingPods, sort_pending
+from autoscaler.planning.scaleup.estimator import Estimate, Estimator
+from autoscaler.planning.scaleup.ineffective import IneffectiveScaleUps
+from autoscaler.planning.scaleup.purchasing import Purchasing
+from autoscaler.scheduling.simulated_nodes import Role
 
 
-class ScaleUp:
-    def __init__(self, scene: Scene) -> None:
-        self._scene = scene
-        self.pending = sort_pending(scene)
-        """Once planned, it also has the pods that exist only in the plan, so that scale-down leaves them room."""
-        self.floating: list[Pod] = []
-        """Those of them that have a place, but are tied to no node."""
-        self.writes: list[SetStatus | Discard] = []
-        self._ranking = self._read_ranking()
+def plan_scale_up(context: PlanningContext, purchasing: Purchasing) -> tuple[Decisions, PendingPods]:
+    """Also returns the pods that scale-down has to leave room for, with those that exist only in the plan."""
+    decisions = Decisions(context)
+    decisions.problems += purchasing.problems
 
-    @cached_property
-    def offers(self) -> list[Offer]:
-        return offers_of(self._scene)
+    # 1. Gather the pods that need room. Requests that today's nodes can hold are settled first.
+    pending = sort_pending(context)
+    for verdict in pending.passed_over:
+        decisions.wake_at(verdict.reason.until)
+    requests, buffers = ProvisioningRequests(context, pending, decisions), Buffers(context)
+    requests.settle()
+    pending = pending.wanting(requests.crowded_out).with_room_held(requests.bookings)
+    decisions.verdicts += pending.passed_over
+    headroom = buffers.pods()
+    ineffective = IneffectiveScaleUps(context, decisions)
+    ineffective.forget([*pending.wanted, *(pods[0] for _, pods in requests.gangs), *headroom])
+    if context.halted:
+        if pending.wanted:
+            decisions.verdicts.append(Verdict(tuple(pending.wanted), context.halted))
+        decisions.writes += requests.conclude() + buffers.conclude(None)
+        return decisions, pending
 
-    def sizer(self, vacated: Set[str]) -> Sizer:
-        offers = aimed(self._scene, self.offers, self.pending.wanted)
-        return Sizer(self._scene, offers, self._ranking, self.pending.nominated, vacated)
+    # 2. Estimate the nodes that they need.
+    gangs = Gangs(context, requests, decisions)
+    draining = _draining_nodes(context)
+    estimator = cache(lambda: purchasing.estimator(context, pending, ineffective, draining))
 
-    @property
-    def blind_spot(self) -> Reason | None:
-        """Without a list of buffers and requests, any empty node may be one of theirs."""
-        unlisted = self._scene.snapshot.unlisted.intersection(_KEEP_ROOM)
-        return Reason(Why.OUT_OF_REACH, f"the list of {min(unlisted)}s") if unlisted else None
-
-    def plan(self) -> None:
-        scene = self._scene
-        requests, buffers = Requests(scene, self.pending), Buffers(scene)
-        requests.settle()
-        self.pending = self.pending.wanting(requests.crowded_out)
-        wanted = self.pending.wanted
-        scene.verdicts += self.pending.passed_over
-        self._tie(requests.bookings)
-        headroom = buffers.pods()
-        forget_misses(scene, [*wanted, *(pods[0] for _, pods in requests.gangs), *headroom])
-        if scene.halted:
-            scene.verdicts += [Verdict(tuple(wanted), scene.halted)] if wanted else []
-            self.writes = requests.conclude() + buffers.conclude(None)
-            return
-        gangs = Gangs(scene, requests)
-        if wanted or requests.gangs or requests.bookings or not headroom:
-            sizing = self._size(requests, gangs, headroom)
-        else:
-            # A buffer stays for months, and is no reason for an idle loop to simulate anything.
-            misses = [scene.recall(group).misses for group in scene.groups]
-            inputs = (scene.cluster.revision, scene.groups, scene.memory.removals, misses, headroom, node_ages(scene))
-            sizing = memoized(scene, "headroom", inputs, lambda: self._size(requests, gangs, headroom))
-        self.adopt(sizing)
-        gangs.conclude(sizing)
-        self.writes = requests.conclude() + buffers.conclude(sizing.unserved)
-        self._keep_room(sizing)
-
-    def _size(self, requests: Requests, gangs: Gangs, headroom: Sequence[Pod]) -> Sizing:
-        """Real pods first, then gangs, then buffers."""
-        scene, wanted = self._scene, self.pending.wanted
-        minimums = self._to_reach_minimums()
+    def estimate_all() -> Estimate:
         # Pods that are being drained were found room before. They count here so that new pods do not plan on it too.
-        draining = {name for name, removal in scene.memory.removals.items() if removal.step is Step.DRAINING}
-        draining &= scene.cluster.hosts.keys()
-        displaced = [
-            pod
-            for name in (draining if wanted or requests.gangs or headroom else ())
-            for pod in passengers(scene.cluster.hosts[name].pods)
-            if not pod.ends_at and not scene.is_expendable(pod)
-        ]
-        sizer = cache(lambda: self.sizer(draining))
+        displaced = _displaced_pods(context, draining) if pending.wanted or requests.gangs or headroom else []
+        return _estimate(context, estimator, [*pending.wanted, *displaced], requests, gangs, headroom)
 
-        def size(pods: Sequence[Pod]) -> Sizing:
-            return sizer().size(pods, minimums, learn=True) if pods else Sizing(minimums, (), ())
+    if pending.wanted or requests.gangs or requests.bookings or not headroom:
+        estimate = estimate_all()
+    else:
+        # A buffer stays for months, and is no reason for an idle loop to simulate anything.
+        misses = [decisions.recall(group).misses for group in context.groups]
+        about_nodes = (context.cluster.revision, context.groups, context.memory.progress.removals, context.new_nodes)
+        estimate = context.memory.caches.headroom.get((*about_nodes, misses, headroom), estimate_all)
 
-        needed = gangs.admit(Admission(size, [*wanted, *displaced]), requests.gangs)
-        if not headroom:
-            return needed.sizing
-        padded = needed.plus(headroom)
-        if padded.displaces(needed) or gangs.must_wait(padded.sizing, gangs.admitted):
-            return needed.sizing
-        return padded.sizing
-
-    def _keep_room(self, sizing: Sizing) -> None:
-        """Scale-down packs in another order. Were it to free an empty node that sizing needs, that is bought again."""
-        hosts = self._scene.cluster.hosts
-        tied: defaultdict[str, list[Pod]] = defaultdict(list)
-        for slot, pods in sizing.placed:
-            if pods[0].traits.rank:
-                is_empty = slot.role is Role.OPEN and not hosts[slot.name].occupied
-                (tied[slot.name] if is_empty else self.floating).extend(pods)
-        self._tie(tied)
-        if self.floating:
-            self.pending = replace(self.pending, wanted=[*self.pending.wanted, *self.floating])
-
-    def _tie(self, guests: Mapping[str, Sequence[Pod]]) -> None:
-        """Like nominated pods, they take the room of one node in every later simulation."""
-        before = self.pending.nominated
-        nominated = before | {node: [*before.get(node, ()), *pods] for node, pods in guests.items()}
-        self.pending = replace(self.pending, nominated=nominated)
-
-    def adopt(self, sizing: Sizing) -> None:
-        """Turn a sizing into actions and verdicts."""
-        scene = self._scene
-        fates: defaultdict[Reason, list[Pod]] = defaultdict(list)
-        causes: defaultdict[str, list[Pod]] = defaultdict(list)
-        for slot, pods in sizing.placed:
-            fates[self._fate_on(slot)] += pods
-            if slot.role is Role.PLANNED:
-                causes[slot.group] += pods
-        verdicts = (*(Verdict(tuple(pods), fate) for fate, pods in fates.items()), *sizing.unserved)
-        scene.verdicts += (Verdict(pods, one.reason, one.ruled_out) for one in verdicts if (pods := _pending(one.pods)))
-        for group, count in sorted(sizing.added.items()):
-            # The write that is under way wakes the loop when it ends, and the group is sized again.
-            if count and group not in scene.busy_groups:
-                state = scene.groups[group]
-                scene.act(Grow(state.group, state.target + count, _pending(causes[group])))
-
-    def _fate_on(self, slot: Slot) -> Reason:
-        if slot.role is Role.OPEN:
-            return Reason(Why.FITS_NODE, slot.name)
-        is_delayed = slot.role is Role.PLANNED and slot.group in self._scene.busy_groups
-        return Reason(Why.GROUP_BUSY if is_delayed else Why.GROWING, slot.group)
-
-    def _to_reach_minimums(self) -> Mapping[str, int]:
-        scene = self._scene
-        small = [state for state in scene.groups.values() if state.target < state.group.min]
-        if not (small and scene.settings.enforce_node_group_min_size):
-            return {}
-        limits = Limits(scene)
-        for state in small:
-            limits.add(state.id, min(state.group.min - state.target, limits.headroom(state)))
-        return +limits.added
-
-    def _read_ranking(self) -> Ranking:
-        scene = self._scene
-        if "price" in scene.settings.expander and all(state.price_is_estimate for state in scene.groups.values()):
-            scene.problems.append(Problem("price expander", "no group has a price, so all groups pass it"))
-        if "priority" not in scene.settings.expander:
-            return ()
-        try:
-            if scene.cluster.priorities is None:
-                raise ValueError("it does not exist")
-            return parse_ranking(scene.cluster.priorities)
-        except ValueError as error:
-            scene.problems.append(Problem(PRIORITY_CONFIG_MAP, f"{error}; all groups pass the priority expander"))
-            return ()
+    # 3. Buy them, and tell each request and buffer how it fared.
+    purchasing.buy(estimate, decisions)
+    gangs.conclude(estimate)
+    decisions.writes += requests.conclude() + buffers.conclude(estimate.unserved)
+    return decisions, _with_virtual_pods(context, pending, estimate)
 
 
-def _pending(pods: Sequence[Pod]) -> tuple[Pod, ...]:
-    return tuple(pod for pod in pods if not pod.node and pod.traits.rank is Rank.REAL)
+def _estimate(
+    context: PlanningContext,
+    estimator: Callable[[], Estimator],
+    real_pods: Sequence[Pod],
+    requests: ProvisioningRequests,
+    gangs: Gangs,
+    headroom: Sequence[Pod],
+) -> Estimate:
+    """Real pods first, then gangs, then buffers. None may take room from those before it."""
+    minimums = _to_reach_minimums(context)
+
+    def size(pods: Sequence[Pod]) -> Estimate:
+        return estimator().size(pods, minimums, learn=True) if pods else Estimate(minimums, (), ())
+
+    needed = gangs.admit(Admission(size, real_pods), requests.gangs)
+    if not headroom:
+        return needed.estimate
+    padded = needed.plus(headroom)
+    if padded.displaces(needed) or gangs.must_wait(padded.estimate, gangs.admitted):
+        return needed.estimate
+    return padded.estimate
+
+
+def _draining_nodes(context: PlanningContext) -> set[str]:
+    removals, nodes = context.memory.progress.removals, context.cluster.node_infos
+    return {name for name, removal in removals.items() if removal.step is RemovalStep.DRAINING and name in nodes}
+
+
+def _displaced_pods(context: PlanningContext, nodes: set[str]) -> list[Pod]:
+    pods = (pod for name in nodes for pod in movable_pods(context.cluster.node_infos[name].pods))
+    return [pod for pod in pods if not pod.ends_at and not context.is_expendable(pod)]
+
+
+def _to_reach_minimums(context: PlanningContext) -> Mapping[str, int]:
+    small = [state for state in context.groups.values() if state.target < state.group.min]
+    if not (small and context.settings.enforce_node_group_min_size):
+        return {}
+    limits = SizeLimits(context)
+    for state in small:
+        limits.add(state.id, min(state.group.min - state.target, limits.headroom(state)))
+    return +limits.added
+
+
+def _with_virtual_pods(context: PlanningContext, pending: PendingPods, estimate: Estimate) -> PendingPods:
+    """A virtual pod on an empty node holds that node. Scale-down packs in another order, and would free it."""
+    held: defaultdict[str, list[Pod]] = defaultdict(list)
+    floating: list[Pod] = []
+    for node, pods in estimate.placed:
+        if pods[0].traits.rank:
+            is_empty = node.role is Role.OPEN and not context.cluster.node_infos[node.name].occupied
+            (held[node.name] if is_empty else floating).extend(pods)
+    return pending.with_room_held(held).with_floating(floating)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from autoscaler.model.nodes import BETA_LABELS, REGION, ZONE
 from autoscaler.model.pods import Pod
-from autoscaler.model.reasons import Reason, Why
+from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.model.selectors import EVERYWHERE, NODE_NAME, NodeTerms, Requirement, matches
 from autoscaler.model.storage import Claim, Storage, Volume, VolumeId
 from autoscaler.model.value import Value
@@ -43,7 +43,7 @@ class VolumeNeeds(Value, frozen=True):
     """Claims that only one pod may use, and that others want too."""
 
 
-class Claims:
+class ClaimResolver:
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
         self._unbound: dict[tuple[Claim, tuple[str, ...]], Unbound] = {}
@@ -56,7 +56,7 @@ class Claims:
         attached: dict[str, dict[str, bool]] = {}
         for key in pod.claims:
             if trouble := self._trouble(key, pod):
-                return VolumeNeeds(Reason(Why.CLAIM_UNUSABLE, f"{key} {trouble}"))
+                return VolumeNeeds(Reason(ReasonCode.CLAIM_UNUSABLE, f"{key} {trouble}"))
             claim = self._storage.claims[key]
             if claim.bound:
                 volume = self._storage.volumes[claim.volume]

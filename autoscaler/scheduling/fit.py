@@ -9,13 +9,13 @@ import numpy as np
 
 from autoscaler.model.nodes import CORDON_TAINT, Taint
 from autoscaler.model.pods import HostPort, Pod, Shape, repels
-from autoscaler.model.reasons import Reason, Why
+from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.model.selectors import describe_terms
-from autoscaler.scheduling.bits import Mask, from_flags, lowest, mask_of, to_flags, union
-from autoscaler.scheduling.board import Board
-from autoscaler.scheduling.census import Placement
-from autoscaler.scheduling.demands import Demand
-from autoscaler.scheduling.rule import Capacity, Exclusion, Fixed, Obstacles, Rule, itself
+from autoscaler.scheduling.masks import Mask, from_flags, lowest, mask_of, to_flags, union
+from autoscaler.scheduling.pod_groups import PodGroup
+from autoscaler.scheduling.pod_index import Placement
+from autoscaler.scheduling.rule import CapacityRule, ExclusionRule, FixedRule, Obstacles, Rule, itself
+from autoscaler.scheduling.simulated_cluster import SimulatedCluster
 from autoscaler.scheduling.topology import SpreadRule, topology_rules
 from autoscaler.scheduling.volumes import volume_rules
 
@@ -25,11 +25,11 @@ _CORDON = Taint(CORDON_TAINT)
 class Fit:
     """It follows its own placements. Make a new one after any other change to the board."""
 
-    def __init__(self, board: Board, demand: Demand) -> None:
-        self._board, self._demand, self._done = board, demand, 0
-        self.rules = list(self._all_rules(demand.pods[0]))
+    def __init__(self, simulation: SimulatedCluster, pod_group: PodGroup) -> None:
+        self._simulation, self._pod_group, self._done = simulation, pod_group, 0
+        self.rules = list(self._all_rules(pod_group.pods[0]))
         self._moving = [rule for rule in self.rules if rule.moves]
-        self._capacities = [rule for rule in self.rules if isinstance(rule, Capacity)]
+        self._capacities = [rule for rule in self.rules if isinstance(rule, CapacityRule)]
         self._standing = self._narrow()
 
     @property
@@ -60,31 +60,31 @@ class Fit:
         return sum(rule.level(index) for rule in self.rules if isinstance(rule, SpreadRule))
 
     @property
-    def left(self) -> Demand:
+    def left(self) -> PodGroup:
         """The pods that have not been put anywhere."""
-        return self._demand.after(self._done)
+        return self._pod_group.after(self._done)
 
     @property
     def wanting(self) -> int:
-        return len(self._demand.pods) - self._done
+        return len(self._pod_group.pods) - self._done
 
     def fill(self, within: Mask = -1) -> "Fit":
         """Put the pods, in order, on the first destinations that take them."""
-        within &= self._board.destinations
+        within &= self._simulation.destinations
         while placements := self._first_fit(self._standing & within):
             self._bind(placements)
         return self
 
-    def offer(self, index: int) -> None:
+    def try_place(self, index: int) -> None:
         """Put the next pod on this slot, if it fits."""
         if self.wanting and self.allowed >> index & 1:
             for rule in self._moving:
                 rule.placed(index)
-            self._bind([(index, self._demand.pods[self._done : self._done + 1])])
+            self._bind([(index, self._pod_group.pods[self._done : self._done + 1])])
 
     def _first_fit(self, roomy: Mask) -> list[Placement]:
         """The rules follow pod by pod. The board is told of all at once, which is much quicker."""
-        pods, done, moving = self._demand.pods, self._done, self._moving
+        pods, done, moving = self._pod_group.pods, self._done, self._moving
         placements: list[Placement] = []
         seats: dict[int, float] = {}
         while done < len(pods):
@@ -106,7 +106,7 @@ class Fit:
         return placements
 
     def _bind(self, placements: Sequence[Placement]) -> None:
-        self._board.bind(placements)
+        self._simulation.bind(placements)
         self._done += sum(len(pods) for _, pods in placements)
         if self.wanting:
             for rule in self._capacities:
@@ -115,7 +115,7 @@ class Fit:
 
     def _narrow(self) -> Mask:
         """What the rules allow that do not move."""
-        mask = self._board.slots.everything
+        mask = self._simulation.nodes.everything
         for rule in self.rules:
             if not rule.moves:
                 mask &= rule.allowed
@@ -123,45 +123,49 @@ class Fit:
 
     def _all_rules(self, pod: Pod) -> Iterator[Rule]:
         """In the order in which their reasons are most telling."""
-        board, shape, volumes = self._board, pod.shape, self._demand.volumes
-        slots = board.slots
+        simulation, shape, volumes = self._simulation, pod.shape, self._pod_group.volumes
+        nodes = simulation.nodes
         if shape.unmodelled:
-            yield Exclusion(-1, Reason(Why.UNMODELLED, shape.unmodelled))
+            yield ExclusionRule(-1, Reason(ReasonCode.UNMODELLED, shape.unmodelled))
         if volumes.unusable:
-            yield Exclusion(-1, volumes.unusable)
-        if slots.cordoned and repels(_CORDON, shape.tolerations):
-            yield Exclusion(slots.cordoned, Reason(Why.CORDONED))
-        yield Fixed(slots.matching(shape.node_terms), self._unmet_terms)
-        yield Fixed(slots.tolerated(shape.tolerations), self._untolerated)
-        yield Room(board, shape)
+            yield ExclusionRule(-1, volumes.unusable)
+        if nodes.cordoned and repels(_CORDON, shape.tolerations):
+            yield ExclusionRule(nodes.cordoned, Reason(ReasonCode.CORDONED))
+        yield FixedRule(nodes.matching(shape.node_terms), self._unmet_terms)
+        yield FixedRule(nodes.tolerated(shape.tolerations), self._untolerated)
+        yield ResourceRule(simulation, shape)
         for port in shape.ports:
-            holders = (where for other, where in board.ports.where.items() if _clash(port, other))
-            yield Exclusion(union(map(mask_of, holders)), Reason(Why.HOST_PORT, f"{port.port}/{port.protocol}"), itself)
-        yield from volume_rules(board, pod, volumes)
-        yield from topology_rules(board, pod)
+            holders = (where for other, where in simulation.ports.where.items() if _clash(port, other))
+            yield ExclusionRule(
+                union(map(mask_of, holders)), Reason(ReasonCode.HOST_PORT, f"{port.port}/{port.protocol}"), itself
+            )
+        yield from volume_rules(simulation, pod, volumes)
+        yield from topology_rules(simulation, pod)
 
     def _unmet_terms(self, refused: Mask) -> Obstacles:
-        slots, terms = self._board.slots, self._demand.shape.node_terms
+        nodes, terms = self._simulation.nodes, self._pod_group.shape.node_terms
         alike = [refused]
         for rule in chain(*terms):
-            met = slots.matching(((rule,),))
+            met = nodes.matching(((rule,),))
             alike = [part for whole in alike for part in (whole & met, whole & ~met) if part]
         for part in alike:
-            slot = slots[lowest(part)]
-            unmet = tuple(tuple(rule for rule in term if not rule.admits(slot.label(rule.key))) for term in terms)
-            yield Reason(Why.NODE_AFFINITY, describe_terms(unmet)), part
+            node = nodes[lowest(part)]
+            unmet = tuple(tuple(rule for rule in term if not rule.admits(node.label(rule.key))) for term in terms)
+            yield Reason(ReasonCode.NODE_AFFINITY, describe_terms(unmet)), part
 
     def _untolerated(self, refused: Mask) -> Obstacles:
-        slots = self._board.slots
-        for taint in slots.repelling(self._demand.shape.tolerations):
-            if part := refused & slots.tainted[taint]:
-                yield Reason(Why.TAINT, str(taint)), part
+        nodes = self._simulation.nodes
+        for taint in nodes.repelling(self._pod_group.shape.tolerations):
+            if part := refused & nodes.tainted[taint]:
+                yield Reason(ReasonCode.TAINT, str(taint)), part
                 refused ^= part
 
 
-class Room(Capacity):
-    def __init__(self, board: Board, shape: Shape) -> None:
-        self._needs = [(resource, need, board.free(resource)[: len(board.slots)]) for resource, need in shape.requests]
+class ResourceRule(CapacityRule):
+    def __init__(self, simulation: SimulatedCluster, shape: Shape) -> None:
+        self._needs = [
+            (resource, need, simulation.free(resource)[: len(simulation.nodes)]) for resource, need in shape.requests
+        ]
         self.recount()
 
     def explain(self, refused: Mask) -> Obstacles:
@@ -170,7 +174,7 @@ class Room(Capacity):
                 refused ^= short
                 nearby = free[: short.bit_length()].clip(min=0)
                 for have in np.unique(nearby[to_flags(short, len(nearby))]).tolist():
-                    yield Reason(Why.INSUFFICIENT, resource, need, int(have)), short & from_flags(nearby == have)
+                    yield Reason(ReasonCode.INSUFFICIENT, resource, need, int(have)), short & from_flags(nearby == have)
 
     def seats(self, index: int) -> float:
         seats: float = min([free.item(index) // need for _, need, free in self._needs])

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 
 from autoscaler.model.reasons import Reason
-from autoscaler.scheduling.bits import Mask
+from autoscaler.scheduling.masks import Mask
 
 Obstacles = Iterable[tuple[Reason, Mask]]
 """Reasons, each with the slots that it holds for."""
@@ -25,7 +25,7 @@ class Rule(ABC):
         """One such pod goes on this slot. The board may not show it yet."""
 
 
-class Capacity(Rule):
+class CapacityRule(Rule):
     """A slot holds only so many of these pods, whatever goes on the others."""
 
     @abstractmethod
@@ -37,7 +37,7 @@ class Capacity(Rule):
         """Read `allowed` off the board again."""
 
 
-class Fixed(Rule):
+class FixedRule(Rule):
     def __init__(self, allowed: Mask, explain: Callable[[Mask], Obstacles]) -> None:
         self.allowed, self._explain = allowed, explain
 
@@ -45,7 +45,7 @@ class Fixed(Rule):
         return self._explain(refused)
 
 
-class Exclusion(Rule):
+class ExclusionRule(Rule):
     """Keeps pods off some slots. With `spoils`, each placed pod keeps the next off some more."""
 
     def __init__(self, excluded: Mask, reason: Reason, spoils: Callable[[int], Mask] | None = None) -> None:

@@ -6,50 +6,50 @@ from itertools import islice
 
 from autoscaler.model.nodes import HOSTNAME
 from autoscaler.model.pods import AffinityTerm, Pod, Spread
-from autoscaler.model.reasons import Reason, Why
+from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.model.selectors import matches
-from autoscaler.scheduling.bits import Mask
-from autoscaler.scheduling.board import Board
-from autoscaler.scheduling.census import Whereabouts, selects
-from autoscaler.scheduling.rule import Exclusion, Obstacles, Rule
-from autoscaler.scheduling.slots import Role
+from autoscaler.scheduling.masks import Mask
+from autoscaler.scheduling.pod_index import PodsPerNode, selects
+from autoscaler.scheduling.rule import ExclusionRule, Obstacles, Rule
+from autoscaler.scheduling.simulated_cluster import SimulatedCluster
+from autoscaler.scheduling.simulated_nodes import Role
 
 
-def topology_rules(board: Board, pod: Pod) -> Iterator[Rule]:
-    shape, namespaces = pod.shape, board.cluster.namespaces
+def topology_rules(simulation: SimulatedCluster, pod: Pod) -> Iterator[Rule]:
+    shape, namespaces = pod.shape, simulation.cluster.namespaces
     if shape.spread:
-        keyed = board.slots.everything
+        keyed = simulation.nodes.everything
         for spread in shape.spread:
-            keyed &= board.slots.having(spread.topology_key)
-        yield from (SpreadRule(board, pod, spread, keyed) for spread in shape.spread)
+            keyed &= simulation.nodes.having(spread.topology_key)
+        yield from (SpreadRule(simulation, pod, spread, keyed) for spread in shape.spread)
     if shape.affinity:
-        yield Affinity(board, pod)
+        yield AffinityRule(simulation, pod)
     for term in shape.anti_affinity:
         key = term.topology_key
-        held = _domains_of(board, key, board.census.selected((term,)))
-        spoils = partial(_domain_around, board, key) if selects(term, pod.identity, namespaces) else None
-        yield Exclusion(held, Reason(Why.POD_ANTI_AFFINITY, key), spoils)
-    for term in board.repellers.filed.suspects(pod.namespace, pod.identity.labels):
+        held = _domains_of(simulation, key, simulation.pod_index.selected((term,)))
+        spoils = partial(_domain_around, simulation, key) if selects(term, pod.identity, namespaces) else None
+        yield ExclusionRule(held, Reason(ReasonCode.POD_ANTI_AFFINITY, key), spoils)
+    for term in simulation.anti_affinity_index.filed.candidates(pod.namespace, pod.identity.labels):
         if selects(term, pod.identity, namespaces):
-            held = _domains_of(board, term.topology_key, board.repellers.where[term])
-            yield Exclusion(held, Reason(Why.OTHERS_ANTI_AFFINITY, term.topology_key))
+            held = _domains_of(simulation, term.topology_key, simulation.anti_affinity_index.where[term])
+            yield ExclusionRule(held, Reason(ReasonCode.OTHERS_ANTI_AFFINITY, term.topology_key))
 
 
-class Affinity(Rule):
-    def __init__(self, board: Board, pod: Pod) -> None:
+class AffinityRule(Rule):
+    def __init__(self, simulation: SimulatedCluster, pod: Pod) -> None:
         terms = pod.shape.affinity
-        friends = board.census.selected(terms)
-        self._board = board
-        self._near = {term.topology_key: _domains_of(board, term.topology_key, friends) for term in terms}
-        self.moves = all(selects(term, pod.identity, board.cluster.namespaces) for term in terms)
+        friends = simulation.pod_index.selected(terms)
+        self._simulation = simulation
+        self._near = {term.topology_key: _domains_of(simulation, term.topology_key, friends) for term in terms}
+        self.moves = all(selects(term, pod.identity, simulation.cluster.namespaces) for term in terms)
         self._update()
 
     def explain(self, refused: Mask) -> Obstacles:
-        yield Reason(Why.POD_AFFINITY, ", ".join(self._near)), refused
+        yield Reason(ReasonCode.POD_AFFINITY, ", ".join(self._near)), refused
 
     def placed(self, index: int) -> None:
         for key in self._near:
-            self._near[key] |= _domain_around(self._board, key, index)
+            self._near[key] |= _domain_around(self._simulation, key, index)
         self._update()
 
     def _update(self) -> None:
@@ -57,34 +57,34 @@ class Affinity(Rule):
         first = self.moves and not any(self._near.values())
         self.allowed = -1
         for key, near in self._near.items():
-            self.allowed &= self._board.slots.having(key) if first else near
+            self.allowed &= self._simulation.nodes.having(key) if first else near
 
 
 class SpreadRule(Rule):
-    def __init__(self, board: Board, pod: Pod, spread: Spread, keyed: Mask) -> None:
-        slots, key = board.slots, spread.topology_key
+    def __init__(self, simulation: SimulatedCluster, pod: Pod, spread: Spread, keyed: Mask) -> None:
+        nodes, key = simulation.nodes, spread.topology_key
         self.moves = bool(spread.selector) and matches(spread.selector, pod.identity.labels)
-        self._board, self._spread, self.keyed = board, spread, keyed
+        self._simulation, self._spread, self.keyed = simulation, spread, keyed
         self._slack = spread.max_skew - matches(spread.selector, pod.identity.labels)
-        self._eligible = keyed & ~slots.roles[Role.PROBE]
+        self._eligible = keyed & ~nodes.roles[Role.TEMPLATE]
         if spread.honors_affinity:
-            self._eligible &= slots.matching(pod.shape.node_terms)
+            self._eligible &= nodes.matching(pod.shape.node_terms)
         if spread.honors_taints:
-            self._eligible &= slots.tolerated(pod.shape.tolerations) & ~board.leaving
-        present = (domain for domain in slots.domains(key).values() if domain & self._eligible)
+            self._eligible &= nodes.tolerated(pod.shape.tolerations) & ~simulation.leaving
+        present = (domain for domain in nodes.domains(key).values() if domain & self._eligible)
         self._too_few = spread.min_domains > 1 and spread.min_domains > len(list(islice(present, spread.min_domains)))
-        peers = board.census.selected((AffinityTerm("", spread.selector or None, (pod.namespace,)),))
-        self._levels = board.levels(peers, key, self._eligible, with_ending=False)
+        peers = simulation.pod_index.selected((AffinityTerm("", spread.selector or None, (pod.namespace,)),))
+        self._levels = simulation.levels(peers, key, self._eligible, with_ending=False)
         self._update()
 
     def explain(self, refused: Mask) -> Obstacles:
-        yield Reason(Why.SPREAD, self._spread.topology_key, have=self._spread.max_skew), refused
+        yield Reason(ReasonCode.SPREAD, self._spread.topology_key, have=self._spread.max_skew), refused
 
     def level(self, index: int) -> int:
-        return self._levels.counts.get(self._board.slots[index].labels.get(self._spread.topology_key, ""), 0)
+        return self._levels.counts.get(self._simulation.nodes[index].labels.get(self._spread.topology_key, ""), 0)
 
     def placed(self, index: int) -> None:
-        self._levels.add(self._board.slots.all[index].labels[self._spread.topology_key], 1)
+        self._levels.add(self._simulation.nodes.all[index].labels[self._spread.topology_key], 1)
         self._update()
 
     def _update(self) -> None:
@@ -98,15 +98,15 @@ class SpreadRule(Rule):
         self.allowed = allowed
 
 
-def _domains_of(board: Board, key: str, where: Whereabouts) -> Mask:
+def _domains_of(simulation: SimulatedCluster, key: str, where: PodsPerNode) -> Mask:
     if not where:
         return 0
-    keyed = board.slots.having(key)
+    keyed = simulation.nodes.having(key)
     # A probe's DaemonSet pods would share its host, but they are in no zone yet.
-    eligible = keyed if key == HOSTNAME else keyed & ~board.slots.roles[Role.PROBE]
-    return keyed ^ board.levels(where, key, eligible, with_ending=True).masks.get(0, 0)
+    eligible = keyed if key == HOSTNAME else keyed & ~simulation.nodes.roles[Role.TEMPLATE]
+    return keyed ^ simulation.levels(where, key, eligible, with_ending=True).masks.get(0, 0)
 
 
-def _domain_around(board: Board, key: str, index: int) -> Mask:
-    value = board.slots.all[index].labels.get(key)
-    return 0 if value is None else board.slots.domains(key)[value]
+def _domain_around(simulation: SimulatedCluster, key: str, index: int) -> Mask:
+    value = simulation.nodes.all[index].labels.get(key)
+    return 0 if value is None else simulation.nodes.domains(key)[value]

@@ -4,59 +4,63 @@ import math
 from collections.abc import Iterator
 
 from autoscaler.model.pods import Pod
-from autoscaler.model.reasons import Reason, Why
+from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.model.selectors import describe_terms
-from autoscaler.scheduling.bits import Mask, from_flags, mask_of, members, union
-from autoscaler.scheduling.board import Board
 from autoscaler.scheduling.claims import Attach, Unbound, VolumeNeeds
-from autoscaler.scheduling.rule import Capacity, Exclusion, Obstacles, Rule, itself
+from autoscaler.scheduling.masks import Mask, from_flags, mask_of, members, union
+from autoscaler.scheduling.rule import CapacityRule, ExclusionRule, Obstacles, Rule, itself
+from autoscaler.scheduling.simulated_cluster import SimulatedCluster
 
 
-def volume_rules(board: Board, pod: Pod, needs: VolumeNeeds) -> Iterator[Rule]:
+def volume_rules(simulation: SimulatedCluster, pod: Pod, needs: VolumeNeeds) -> Iterator[Rule]:
     for disk in pod.shape.disks:
         clashes = (
             where
-            for other, where in board.disks.where.items()
+            for other, where in simulation.disks.where.items()
             if other.id == disk.id and not (disk.shareable and other.shareable)
         )
-        yield Exclusion(
-            union(map(mask_of, clashes)), Reason(Why.VOLUME_IN_USE, disk.id), None if disk.shareable else itself
+        yield ExclusionRule(
+            union(map(mask_of, clashes)), Reason(ReasonCode.VOLUME_IN_USE, disk.id), None if disk.shareable else itself
         )
     for claim in needs.exclusive:
-        yield Exclusion(-1 if board.claimants.where.get(claim) else 0, Reason(Why.VOLUME_IN_USE, claim), lambda _: -1)
+        yield ExclusionRule(
+            -1 if simulation.claimants.where.get(claim) else 0, Reason(ReasonCode.VOLUME_IN_USE, claim), lambda _: -1
+        )
     for terms in needs.node_terms:
-        yield Exclusion(~board.slots.matching(terms), Reason(Why.VOLUME_AFFINITY, describe_terms(terms[:1])))
+        yield ExclusionRule(
+            ~simulation.nodes.matching(terms), Reason(ReasonCode.VOLUME_AFFINITY, describe_terms(terms[:1]))
+        )
     if needs.unbound:
-        yield Binding(board, needs.unbound)
+        yield BindingRule(simulation, needs.unbound)
     for attach in needs.attach:
-        yield AttachLimit(board, attach)
+        yield AttachLimitRule(simulation, attach)
 
 
-class Binding(Rule):
+class BindingRule(Rule):
     """Each unbound claim needs a free volume of its own that the node can reach, or a class that makes one there."""
 
-    def __init__(self, board: Board, claims: tuple[Unbound, ...]) -> None:
-        slots, volumes = board.slots, board.cluster.storage.volumes
-        self._board, self._claims = board, claims
-        self._reach = {name: slots.matching(volumes[name].node_terms) for claim in claims for name in claim.volumes}
+    def __init__(self, simulation: SimulatedCluster, claims: tuple[Unbound, ...]) -> None:
+        nodes, volumes = simulation.nodes, simulation.cluster.storage.volumes
+        self._simulation, self._claims = simulation, claims
+        self._reach = {name: nodes.matching(volumes[name].node_terms) for claim in claims for name in claim.volumes}
         self._made_on: list[Mask] = []
         for claim in claims:
-            mask = slots.everything
+            mask = nodes.everything
             for terms in claim.provisioned_on:
-                mask &= slots.matching(terms)
+                mask &= nodes.matching(terms)
             self._made_on.append(mask)
         self.moves = bool(self._reach)
         self._update()
 
     def explain(self, refused: Mask) -> Obstacles:
         yield (
-            Reason(Why.VOLUME_UNAVAILABLE, ", ".join(dict.fromkeys(one.storage_class for one in self._claims))),
+            Reason(ReasonCode.VOLUME_UNAVAILABLE, ", ".join(dict.fromkeys(one.storage_class for one in self._claims))),
             refused,
         )
 
     def placed(self, index: int) -> None:
         for name in self._choose(index) or ():
-            self._board.take_volume(name)
+            self._simulation.take_volume(name)
         self._update()
 
     def _choose(self, index: int) -> set[str] | None:
@@ -72,7 +76,7 @@ class Binding(Rule):
         return chosen
 
     def _free(self, claim: Unbound) -> Iterator[str]:
-        return (name for name in claim.volumes if name not in self._board.taken_volumes)
+        return (name for name in claim.volumes if name not in self._simulation.taken_volumes)
 
     def _update(self) -> None:
         self.allowed = certain = -1
@@ -84,15 +88,15 @@ class Binding(Rule):
             self.allowed &= ~mask_of(i for i in members(self.allowed & ~certain) if self._choose(i) is None)
 
 
-class AttachLimit(Capacity):
-    def __init__(self, board: Board, attach: Attach) -> None:
+class AttachLimitRule(CapacityRule):
+    def __init__(self, simulation: SimulatedCluster, attach: Attach) -> None:
         self._attach = attach
-        self._spare = board.attached.spare(attach.driver)[: len(board.slots)]
-        self._shared = [board.attached.where.setdefault((attach.driver, volume), {}) for volume in attach.shared]
+        self._spare = simulation.attached.spare(attach.driver)[: len(simulation.nodes)]
+        self._shared = [simulation.attached.where.setdefault((attach.driver, volume), {}) for volume in attach.shared]
         self.recount()
 
     def explain(self, refused: Mask) -> Obstacles:
-        yield Reason(Why.ATTACH_LIMIT, self._attach.driver), refused
+        yield Reason(ReasonCode.ATTACH_LIMIT, self._attach.driver), refused
 
     def seats(self, index: int) -> float:
         own, lacking = self._attach.own, sum(index not in where for where in self._shared)

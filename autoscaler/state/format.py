@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from autoscaler.model.batch import BatchMemory, Stake
-from autoscaler.model.doubt import Doubt
-from autoscaler.model.memory import Backoff, GroupMemory, Memory, Replacement
-from autoscaler.model.snapshot import Charge
+from autoscaler.model.memory import DurableMemory, GroupMemory, Memory
+from autoscaler.model.snapshot import EvictionRecord
+from autoscaler.model.unconfirmed_resize import UnconfirmedResize
 from autoscaler.model.value import Value
 
 KEY = "nodetide-state"
@@ -25,53 +24,55 @@ class _Versioned(Value, frozen=True):
     version: int
 
 
-class Stored(_Versioned, frozen=True):
-    groups: Mapping[str, GroupMemory] = {}
-    replacement: Replacement | None = None
-    replace_after: float = 0.0
-    replace_backoff: Backoff | None = None
-    charges: tuple[Charge, ...] = ()
-    gangs: Mapping[str, Mapping[str, Stake]] = {}
-    refunds: Mapping[str, Stake] = {}
-    doubts: Mapping[str, Doubt] = {}
+class StoredState(DurableMemory, frozen=True, kw_only=True):
+    """Planning's durable memory, and what the actions have to remember."""
+
+    version: int
+    charges: tuple[EvictionRecord, ...] = ()
+    doubts: Mapping[str, UnconfirmedResize] = {}
 
     @classmethod
-    def of(cls, memory: Memory, charges: tuple[Charge, ...]) -> "Stored":
-        groups = {name: _without_relearnable(known) for name, known in memory.groups.items()}
-        groups = {name: known for name, known in groups.items() if known != _NOTHING}
-        batch = memory.batch.gangs, memory.batch.refunds
-        return cls(VERSION, groups, memory.replacement, memory.replace_after, memory.replace_backoff, charges, *batch)
+    def of(cls, memory: Memory, charges: tuple[EvictionRecord, ...]) -> "StoredState":
+        groups = {name: _without_relearnable(known) for name, known in memory.durable.groups.items()}
+        durable = replace(memory.durable, groups={name: known for name, known in groups.items() if known != _NOTHING})
+        return cls(**asdict(durable), version=VERSION, charges=charges)
 
     @property
     def memory(self) -> Memory:
-        batch = BatchMemory(self.gangs, self.refunds)
-        return Memory(self.groups, self.replacement, self.replace_after, self.replace_backoff, batch)
+        return Memory(DurableMemory(**{name: getattr(self, name) for name in DurableMemory.__struct_fields__}))
 
 
 _NOTHING = GroupMemory()
+_CUTS: tuple[dict[str, object], ...] = (
+    {"learned_template": None},
+    {"awaited": {}, "given_up": frozenset(), "misses": {}},
+)
 
 
-def encode(stored: Stored) -> str:
+def encode(stored: StoredState) -> str:
     """If it is too long, lessons go first and then the clocks of awaited nodes. Nothing else does."""
     text = msgspec.json.encode(stored, order="deterministic")
-    cuts: tuple[dict[str, object], ...] = ({"lesson": None}, {"awaited": {}, "given_up": frozenset(), "misses": {}})
-    for cut in cuts:
+    for cut in _CUTS:
         if len(text) > LONGEST:
             stored = replace(stored, groups={name: replace(known, **cut) for name, known in stored.groups.items()})
             text = msgspec.json.encode(stored, order="deterministic")
     return text.decode()
 
 
-def decode(text: str) -> Stored:
+def decode(text: str) -> StoredState:
     try:
         version = msgspec.json.decode(text, type=_Versioned).version
         if version != VERSION:
             raise UnreadableState(f"it has format {version}, and this release reads format {VERSION}")
-        return msgspec.json.decode(text, type=Stored)
+        return msgspec.json.decode(text, type=StoredState)
     except (msgspec.MsgspecError, RecursionError) as error:
         raise UnreadableState(str(error)) from error
 
 
 def _without_relearnable(known: GroupMemory) -> GroupMemory:
-    lesson = known.lesson
-    return known if lesson is None or lesson.alone_since or lesson.edited_at else replace(known, lesson=None)
+    learned_template = known.learned_template
+    return (
+        known
+        if learned_template is None or learned_template.alone_since or learned_template.edited_at
+        else replace(known, learned_template=None)
+    )

@@ -14,11 +14,11 @@ from autoscaler.client.limiter import Priority
 from autoscaler.model.health import Problem
 from autoscaler.model.memory import Memory
 from autoscaler.model.nodes import UPSTREAM
-from autoscaler.model.snapshot import Charge
+from autoscaler.model.snapshot import EvictionRecord
 from autoscaler.settings import Settings
 from autoscaler.state import format
-from autoscaler.state.doubts import Doubts
-from autoscaler.state.format import Stored
+from autoscaler.state.format import StoredState
+from autoscaler.state.unconfirmed_resizes import UnconfirmedResizes
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,11 @@ class Store:
     earlier leader that arrives late is taken in rather than overwritten."""
 
     def __init__(
-        self, client: ApiClient, settings: Settings, clock: Callable[[], float], doubts: Doubts | None = None
+        self,
+        client: ApiClient,
+        settings: Settings,
+        clock: Callable[[], float],
+        doubts: UnconfirmedResizes | None = None,
     ) -> None:
         self._client, self._settings, self._clock = client, settings, clock
         self._path = resource_path("v1", "configmaps", settings.namespace, settings.status_config_map_name)
@@ -48,10 +52,10 @@ class Store:
         self._wake, self._closed = threading.Event(), threading.Event()
         self.lock = threading.Lock()
         """Held to read and replace `charges` in one step."""
-        self.charges: tuple[Charge, ...] = ()
-        self.doubts = doubts or Doubts(clock)
+        self.charges: tuple[EvictionRecord, ...] = ()
+        self.doubts = doubts or UnconfirmedResizes(clock)
         self.problem: Problem | None = None
-        self._known_charges: set[Charge] = set()
+        self._known_charges: set[EvictionRecord] = set()
 
     def load(self) -> Memory:
         """Raises `RequestError`. Nothing may be decided before it has succeeded."""
@@ -150,19 +154,19 @@ class Store:
             horizon = self._clock() - self._settings.eviction_window
             self.charges = tuple(charge for charge in self.charges if charge.at > horizon)
             self._known_charges = {one for one in self._known_charges if one.at > horizon} | set(self.charges)
-            return format.encode(replace(Stored.of(self._memory, self.charges), doubts=self.doubts.current()))
+            return format.encode(replace(StoredState.of(self._memory, self.charges), doubts=self.doubts.current()))
 
     def _text(self) -> str:
         return str((self._object or {}).get("data", {}).get(format.KEY, ""))
 
-    def _read(self, priority: Priority, deadline: float = float("inf")) -> Stored:
+    def _read(self, priority: Priority, deadline: float = float("inf")) -> StoredState:
         try:
             self._object = self._client.get(self._path, priority, Json, deadline=deadline)
         except RequestError as error:
             if not has_status(error, 404):
                 raise
             self._object = None
-        self._current, stored = True, Stored(format.VERSION)
+        self._current, stored = True, StoredState(version=format.VERSION)
         try:
             stored = format.decode(self._text()) if self._text() else stored
         except format.UnreadableState as error:

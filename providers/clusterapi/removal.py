@@ -15,7 +15,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from autoscaler.actions.last_look import why_not_drained
+from autoscaler.actions.final_checks import why_not_drained
 from autoscaler.client.api import ApiClient
 from autoscaler.client.limiter import Priority
 from autoscaler.model.groups import InstanceState, NodeGroup, Pause

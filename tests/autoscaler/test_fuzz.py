@@ -6,9 +6,9 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from autoscaler.actions.status import StatusText
 from autoscaler.model.nodes import CORDONED, HARD_TAINT, MARKED_BY, REMOVING, SOFT_TAINT, UNNEEDED_SINCE, UPSTREAM
-from autoscaler.report import Report
+from autoscaler.reporting.report import Report
+from autoscaler.reporting.status_config_map import StatusText
 from autoscaler.state import format
 from tests.autoscaler.planning.rules import ranking
 from tests.damage import damaged

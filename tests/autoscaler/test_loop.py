@@ -6,14 +6,14 @@ import pytest
 
 from autoscaler import clock
 from autoscaler.client.limiter import Limiter, Priority
-from autoscaler.journal import Journal, Stopwatch
 from autoscaler.leadership import Leadership, Term
 from autoscaler.loop import Loop
 from autoscaler.model.groups import NodeGroup
 from autoscaler.model.plan import Grow
-from autoscaler.model.snapshot import Cluster
+from autoscaler.model.snapshot import ClusterSnapshot
 from autoscaler.planning.planner import Planner
 from autoscaler.provider import Refused
+from autoscaler.reporting.reporter import Reporter, Stopwatch
 from autoscaler.settings import Settings
 from autoscaler.state.store import Store
 from autoscaler.wakeup import Wakeup
@@ -33,7 +33,7 @@ def crash(*_, **__):
 
 @pytest.mark.parametrize(
     "step",
-    [(Planner, "__init__"), (Planner, "scale_down"), (Planner, "outcome"), (Term, "write"), (Journal, "planned")],
+    [(Planner, "__init__"), (Planner, "scale_down"), (Planner, "outcome"), (Term, "write"), (Reporter, "planned")],
 )
 def test_a_refused_increase_ends_in_a_stored_back_off_whichever_step_fails(monkeypatch, step):
     client, settings = Client(Server()), Settings(write_status_configmap=False)
@@ -42,7 +42,7 @@ def test_a_refused_increase_ends_in_a_stored_back_off_whichever_step_fails(monke
         freshness=list,
         problems=list,
         absorb=bool,
-        snapshot=Cluster,
+        snapshot=ClusterSnapshot,
         lagging=lambda: (frozenset(), frozenset()),
         unschedulable_seen=0,
         has_news=False,
@@ -50,7 +50,7 @@ def test_a_refused_increase_ends_in_a_stored_back_off_whichever_step_fails(monke
     finished = []
     term = Term(0, client, provider, settings, lambda: finished.append(True))
     leadership = Leadership(None, provider, lambda _: term)
-    loop = Loop(settings, observer, provider, leadership, Journal(settings, Limiter(), leadership, []), Wakeup(), "")
+    loop = Loop(settings, observer, provider, leadership, Reporter(settings, Limiter(), leadership, []), Wakeup(), "")
     term.executor.carry_out([Grow(GROUP, 1, ())])
     wait_for(lambda: finished, step=0.01)
 
@@ -61,6 +61,6 @@ def test_a_refused_increase_ends_in_a_stored_back_off_whichever_step_fails(monke
         loop._turn(Stopwatch())
 
     term.store.flush(Priority.ACTION, float("inf"))
-    assert Store(client, settings, clock.now).load().groups["pool"].backoff.failure.message == "sold out"
-    assert not term.activity().facts
+    assert Store(client, settings, clock.now).load().durable.groups["pool"].backoff.failure.message == "sold out"
+    assert not term.activity().events
     term.close(0)

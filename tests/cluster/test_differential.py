@@ -10,11 +10,11 @@ import pytest
 from autoscaler.cluster import wire
 from autoscaler.cluster.pods import pod_from_template
 from autoscaler.model.pods import Owner
-from autoscaler.model.reasons import Why
+from autoscaler.model.reasons import ReasonCode
 from autoscaler.model.units import parse_quantity
-from autoscaler.scheduling.demands import classify
 from autoscaler.scheduling.fit import Fit
-from tests.autoscaler.scheduling.boards import board_of, read, reasons
+from autoscaler.scheduling.pod_groups import group_pods
+from tests.autoscaler.scheduling.boards import read, reasons, simulation_of
 from tests.autoscaler.scheduling.random_cluster import RandomCluster
 from tests.cluster.scheduler_oracle import create, feasible_nodes
 from tests.rig import node
@@ -23,20 +23,20 @@ NODES, RESIDENTS, PENDING = 24, 70, 150
 CLUSTERS = math.ceil(int(os.environ.get("DIFFERENTIAL_VERDICTS", 25_000)) / (NODES * PENDING))
 FIRST_SEED = int(os.environ.get("DIFFERENTIAL_SEED", 0))
 RULES = [
-    Why.INSUFFICIENT,
-    Why.NODE_AFFINITY,
-    Why.TAINT,
-    Why.CORDONED,
-    Why.HOST_PORT,
-    Why.POD_AFFINITY,
-    Why.POD_ANTI_AFFINITY,
-    Why.OTHERS_ANTI_AFFINITY,
-    Why.SPREAD,
-    Why.VOLUME_AFFINITY,
-    Why.VOLUME_UNAVAILABLE,
-    Why.CLAIM_UNUSABLE,
-    Why.VOLUME_IN_USE,
-    Why.ATTACH_LIMIT,
+    ReasonCode.INSUFFICIENT,
+    ReasonCode.NODE_AFFINITY,
+    ReasonCode.TAINT,
+    ReasonCode.CORDONED,
+    ReasonCode.HOST_PORT,
+    ReasonCode.POD_AFFINITY,
+    ReasonCode.POD_ANTI_AFFINITY,
+    ReasonCode.OTHERS_ANTI_AFFINITY,
+    ReasonCode.SPREAD,
+    ReasonCode.VOLUME_AFFINITY,
+    ReasonCode.VOLUME_UNAVAILABLE,
+    ReasonCode.CLAIM_UNUSABLE,
+    ReasonCode.VOLUME_IN_USE,
+    ReasonCode.ATTACH_LIMIT,
 ]
 
 
@@ -49,17 +49,17 @@ def plane(shared_management_plane, capi_version):
 
 def compare(objects, feasible):
     """Counts verdicts as `fits`, as `several` rules against, or by the only rule against. Lists disagreements too."""
-    board, tally, disagreements = board_of(objects), Counter(), []
-    for demand in classify(board, list(board.cluster.pending.values())):
-        fit = Fit(board, demand)
-        for index, slot in enumerate(board.slots):
+    simulation, tally, disagreements = simulation_of(objects), Counter(), []
+    for pod_group in group_pods(simulation, list(simulation.cluster.pending.values())):
+        fit = Fit(simulation, pod_group)
+        for index, simulated_node in enumerate(simulation.nodes):
             against = reasons(fit, index)
             whys = {reason.why for reason in against}
-            tally["several" if len(whys) > 1 else whys.pop().name if whys else "fits"] += len(demand.pods)
+            tally["several" if len(whys) > 1 else whys.pop().name if whys else "fits"] += len(pod_group.pods)
             disagreements += [
-                f"{pod.name} on {slot.name}: we say {'; '.join(map(str, against)) or 'it fits'}"
-                for pod in demand.pods
-                if bool(fit.allowed >> index & 1) != (slot.name in feasible[pod.name])
+                f"{pod.name} on {simulated_node.name}: we say {'; '.join(map(str, against)) or 'it fits'}"
+                for pod in pod_group.pods
+                if bool(fit.allowed >> index & 1) != (simulated_node.name in feasible[pod.name])
             ]
     return tally, disagreements
 

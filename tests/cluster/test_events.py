@@ -4,10 +4,10 @@ import contextlib
 
 import pytest
 
-from autoscaler.actions.events import Events
-from autoscaler.actions.notices import Notice, Subject
 from autoscaler.client.api import ApiClient
 from autoscaler.client.limiter import Limiter
+from autoscaler.reporting.event_recorder import EventRecorder
+from autoscaler.reporting.kubernetes_events import KubernetesEvent, Subject
 from autoscaler.settings import Settings
 from tests.reports import grew, group, pods, report
 from tests.rig import overshoot, wait_for
@@ -19,7 +19,9 @@ def sender(cluster):
 
         def start(qps=-1):
             client = stack.enter_context(contextlib.closing(ApiClient.connect(Limiter(qps), str(cluster.kubeconfig))))
-            events = stack.enter_context(contextlib.closing(Events(client, Settings(write_status_configmap=False))))
+            events = stack.enter_context(
+                contextlib.closing(EventRecorder(client, Settings(write_status_configmap=False)))
+            )
             events.start()
             return events
 
@@ -28,8 +30,10 @@ def sender(cluster):
 
 def test_any_object_can_get_an_event_and_a_refused_one_stops_no_other(cluster, sender):
     events, name = sender(), "q" * 253
-    events.send(Notice(Subject("v1", "Pod", "no-such-namespace", "web", "1"), "Lost", "nobody hears this"))
-    events.send(Notice(Subject("kueue.x-k8s.io/v1beta2", "ClusterQueue", "", name, "2"), "Quota", "é" * 5000, True))
+    events.send(KubernetesEvent(Subject("v1", "Pod", "no-such-namespace", "web", "1"), "Lost", "nobody hears this"))
+    events.send(
+        KubernetesEvent(Subject("kueue.x-k8s.io/v1beta2", "ClusterQueue", "", name, "2"), "Quota", "é" * 5000, True)
+    )
     [event] = wait_for(lambda: cluster.events("Quota"))
     assert (event["type"], event["involvedObject"]["name"], event["message"]) == ("Warning", name, "é" * 1024)
     wait_for(lambda: events.dropped == 1)
@@ -37,7 +41,7 @@ def test_any_object_can_get_an_event_and_a_refused_one_stops_no_other(cluster, s
 
 def test_a_flood_takes_a_quarter_of_the_limit_and_counts_what_it_drops(cluster, sender):
     events = sender(qps=16)
-    events.observe(report([group("a")], facts=[grew("a", 0, 9, pods("flood", 8000, "default"))]))
+    events.observe(report([group("a")], events=[grew("a", 0, 9, pods("flood", 8000, "default"))]))
     wait_for(lambda: len(cluster.events("TriggeredScaleUp")) >= 10)
     assert overshoot(cluster.audit.requests(resource="events"), qps=4, burst=2, jitter=0.5) <= 1
     assert events.dropped == 7000

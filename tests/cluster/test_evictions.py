@@ -11,7 +11,7 @@ from autoscaler.client.api import ApiClient
 from autoscaler.client.limiter import Limiter
 from autoscaler.cluster import wire
 from autoscaler.cluster.pods import read_pod
-from autoscaler.model.facts import Did
+from autoscaler.model.events import EventKind
 from autoscaler.model.plan import Evict
 from autoscaler.settings import Settings
 from autoscaler.state.store import Store
@@ -53,10 +53,10 @@ def bench(cluster):
 
 
 def test_only_the_very_pod_is_evicted_and_only_that_is_charged(bench, cluster):
-    assert bench.evict(name="gone").did is Did.EVICTED
+    assert bench.evict(name="gone").kind is EventKind.EVICTED
     assert "answered 409" in str(bench.evict(uid="an-earlier-one"))
     assert (bench.grace, bench.store.charges) == (None, ())
-    assert bench.evict().did is Did.EVICTED
+    assert bench.evict().kind is EventKind.EVICTED
     assert (bench.grace, len(bench.store.charges)) == (200, 1)
     assert {one.uri.partition("?")[2] for one in cluster.audit.requests(resource="pods/eviction")} == {"timeout=30s"}
 
@@ -67,7 +67,7 @@ def test_a_closed_budget_refuses_a_ready_pod_and_may_let_an_unready_one_go(bench
     assert (bench.grace, bench.store.charges) == (None, ())
     unready = {"status": {"conditions": [condition("Ready", False)]}}
     cluster.admin.patch("Pod", bench.pod.name, unready, subresource="status")
-    assert bench.evict().did is Did.EVICTED
+    assert bench.evict().kind is EventKind.EVICTED
 
 
 def test_a_pod_under_two_budgets_cannot_be_evicted_though_both_allow_it(bench):

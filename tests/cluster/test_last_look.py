@@ -1,6 +1,6 @@
 """The last look before a removal, for pods that the scheduler has given the node and not yet bound."""
 
-from autoscaler.actions.last_look import why_not_drained
+from autoscaler.actions.final_checks import why_not_drained
 from autoscaler.client.api import ApiClient
 from autoscaler.client.limiter import Limiter
 from autoscaler.model.nodes import HARD_TAINT

@@ -10,7 +10,7 @@ from autoscaler.client.api import ApiClient
 from autoscaler.client.limiter import Limiter
 from autoscaler.cluster import wire
 from autoscaler.cluster.pods import read_pod
-from autoscaler.model.facts import Did
+from autoscaler.model.events import EventKind
 from autoscaler.model.plan import Evict
 from autoscaler.settings import Settings
 from autoscaler.state.store import Store
@@ -73,7 +73,7 @@ def test_the_limit_holds_at_the_call_with_no_planner_before_it_and_two_leaders_a
         evictors.append(Evictor(client, store, settings, time.time))
 
     def evict(number):
-        return evictors[number % 2].evict(Evict(pods[number], 0, "web", 3), lambda: True).did is Did.EVICTED
+        return evictors[number % 2].evict(Evict(pods[number], 0, "web", 3), lambda: True).kind is EventKind.EVICTED
 
     with ThreadPoolExecutor(20) as threads:
         wait_for(lambda: any(list(threads.map(evict, range(20)))), 120)

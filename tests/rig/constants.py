@@ -14,7 +14,7 @@ LONG_HOLD = {"autoscaler.client.bucket.LONGEST_HOLD": 60}
 """For checks of the limit at the server. Requests that a stall delays for longer than the hold may arrive together."""
 SLOW_HANDOVER = {"api.cli.serve.STOP_WITHIN": 50, "autoscaler.client.lease.RELEASE_WITHIN": 20}
 """For checks that a stopping leader releases the Lease, which it gives up on after some seconds."""
-QUICK_DELETIONS = {"autoscaler.planning.deletions.SLOW_DRAIN": 1}
+QUICK_DELETIONS = {"autoscaler.planning.groups.slow_deletions.SLOW_DRAIN": 1}
 """For checks of what happens once a deletion counts as slow."""
 
 

@@ -47,7 +47,7 @@ def command(settings: Settings, once: bool, kubeconfig: Path | None) -> None:
         # The story tells what the log would.
         logging.disable(logging.WARNING)
 
-    from api.demo.stage import Stage
+    from api.demo.stage import DemoCluster
     from api.demo.story import NotSeen, Story
     from api.sandbox.admin import AdminError
 
@@ -57,7 +57,7 @@ def command(settings: Settings, once: bool, kubeconfig: Path | None) -> None:
         with ExitStack() as undo:
             try:
                 click.echo(f"Starting Nodetide on {'your cluster' if kubeconfig else 'a local control plane'}...")
-                stage = Stage(undo)
+                stage = DemoCluster(undo)
                 stage.open(settings, kubeconfig)
                 click.echo("Kubernetes and the service are real. The cloud and its machines are simulated.")
                 click.echo(f"\n   Status page: {stage.url}/\n   Kubeconfig:  {stage.kubeconfig}")

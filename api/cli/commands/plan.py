@@ -29,8 +29,8 @@ def command(settings: Settings, files: tuple[str, ...], output: str) -> None:
     gc.set_threshold(1_000_000)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-    from api.whatif.forecast import forecast
     from api.whatif.situation import read_situation
+    from api.whatif.summary import summarize_plan
     from api.whatif.text import describe
     from autoscaler.files import BadFile
     from providers.clusterapi.scope import Scope
@@ -40,7 +40,7 @@ def command(settings: Settings, files: tuple[str, ...], output: str) -> None:
     except ValueError as error:
         raise click.UsageError(str(error)) from error
     try:
-        view = forecast(read_situation(files, settings, scope))
+        view = summarize_plan(read_situation(files, settings, scope))
     except BadFile as error:
         raise click.UsageError(str(error)) from error
     if settings.cloud_config and settings.cloud_config not in files:

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from api.cli.checks import find_fault
 from api.cli.options import KINDS, flag_name, resolve, variable_name
 from api.cli.values import format_value
-from autoscaler.model.allowance import Allowance
-from autoscaler.settings import FLAGS, Kind, Settings
+from autoscaler.model.eviction_limit import EvictionLimit
+from autoscaler.settings import FLAGS, Settings, ValueType
 from tests.api.cli.parsing import parse
 
 
@@ -39,7 +39,7 @@ from tests.api.cli.parsing import parse
         ("--cores-total=4:400 --memory-total=0:64", {"cores_total": (4, 400), "memory_total": (0, 64)}),
         ("--gpu-total=l4:0:8 --gpu-total=a100:1:2", {"gpu_total": (("l4", 0, 8), ("a100", 1, 2))}),
         ("--drain-priority-config=1000:120,-5:30", {"drain_priority_config": ((1000, 120), (-5, 30))}),
-        ("--max-evictions-per-workload=20%", {"max_evictions_per_workload": Allowance(20, percent=True)}),
+        ("--max-evictions-per-workload=20%", {"max_evictions_per_workload": EvictionLimit(20, percent=True)}),
         ("--kube-client-qps=5 --kube-client-burst=7", {"kube_api_qps": 5, "kube_api_burst": 7}),
         ("--kube-api-qps=5 --kube-client-qps=6", {"kube_api_qps": 6}),
         ("--kube-client-qps=6 --kube-api-qps=5", {"kube_api_qps": 5}),
@@ -189,7 +189,7 @@ def test_an_address_is_a_host_and_a_port(address, split):
     ("text", "replicas", "allowed"), [("3", 1, 3), ("0", 9, 0), ("25%", 11, 2), ("10%", 3, 1), ("0%", 50, 0)]
 )
 def test_a_percentage_rounds_down_but_not_to_nothing(text, replicas, allowed):
-    assert Allowance.parse(text).of(replicas) == allowed
+    assert EvictionLimit.parse(text).of(replicas) == allowed
 
 
 names = st.sampled_from(sorted(KINDS))
@@ -224,5 +224,5 @@ def test_every_way_to_give_a_value_means_the_same(name, text):
     expected = outcome(lambda: parse(f"--{name}={text}"))
     assert outcome(lambda: parse(f"--{name.replace('-', '_')}={text}")) == expected
     assert outcome(lambda: resolve([], {variable_name(name): text})) == expected
-    if KINDS[name] is not Kind.BOOL:
+    if KINDS[name] is not ValueType.BOOL:
         assert outcome(lambda: parse(f"--{name}", text)) == expected

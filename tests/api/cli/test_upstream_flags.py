@@ -4,17 +4,17 @@ from pathlib import Path
 
 from api.cli.options import KINDS
 from api.cli.values import APPENDING
-from autoscaler.settings import Kind
+from autoscaler.settings import ValueType
 from tests.api.cli.parsing import parse
 
 READS_AS = {
-    "Bool": {Kind.BOOL},
-    "Duration": {Kind.DURATION},
-    "Int": {Kind.INT, Kind.COUNT},
-    "Float64": {Kind.NUMBER, Kind.SHARE},
-    "String": {Kind.TEXT, Kind.PATH, Kind.CHAIN, Kind.BOUNDS, Kind.STAGES},
+    "Bool": {ValueType.BOOL},
+    "Duration": {ValueType.DURATION},
+    "Int": {ValueType.INT, ValueType.COUNT},
+    "Float64": {ValueType.NUMBER, ValueType.SHARE},
+    "String": {ValueType.TEXT, ValueType.PATH, ValueType.CHAIN, ValueType.BOUNDS, ValueType.STAGES},
     "StringArray": APPENDING,
-    "StringSlice": {Kind.NAMES},
+    "StringSlice": {ValueType.NAMES},
 }
 
 

@@ -3,10 +3,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from autoscaler.model.facts import Did, Fact
+from autoscaler.model.events import Event, EventKind
 from autoscaler.model.groups import Failure
 from autoscaler.model.nodes import UPSTREAM, Node, NodeTemplate, Taint
-from autoscaler.model.snapshot import Cluster, Host, Snapshot
+from autoscaler.model.snapshot import ClusterSnapshot, NodeInfo, Snapshot
 from tests.api.http.serving import Served
 from tests.reports import HOST, busy, grew, group, report, standby
 
@@ -39,16 +39,16 @@ def test_gauges_describe_the_latest_report():
 
 def test_a_loop_is_counted_once_however_often_it_is_published():
     size = {"nvidia.com/gpu": 1}
-    facts = (
+    events = (
         grew("gpu", 1, 4),
-        Fact(Did.REMOVAL_STARTED, 0, "a", ("a-0",), cause="empty"),
-        Fact(Did.REMOVED, 0, "a", ("a-0", "a-1"), cause="empty"),
-        Fact(Did.GROW_FAILED, 0, "a", count=5, failure=Failure("OutOfStock")),
-        Fact(Did.LAUNCH_FAILED, 0, "gpu", count=3, failure=Failure("OutOfStock")),
-        Fact(Did.TIMED_OUT, 0, "a", count=2),
-        Fact(Did.WITHDREW, 0, "a", count=2),
+        Event(EventKind.REMOVAL_STARTED, 0, "a", ("a-0",), cause="empty"),
+        Event(EventKind.REMOVED, 0, "a", ("a-0", "a-1"), cause="empty"),
+        Event(EventKind.GROW_FAILED, 0, "a", count=5, failure=Failure("OutOfStock")),
+        Event(EventKind.LAUNCH_FAILED, 0, "gpu", count=3, failure=Failure("OutOfStock")),
+        Event(EventKind.TIMED_OUT, 0, "a", count=2),
+        Event(EventKind.WITHDREW, 0, "a", count=2),
     )
-    once = report([group("gpu", template=NodeTemplate(size, size))], facts=facts)
+    once = report([group("gpu", template=NodeTemplate(size, size))], events=events)
     with Served(once) as served:
         served.publish(once)
         served.publish(report(number=2))
@@ -74,10 +74,10 @@ def test_a_loop_is_counted_once_however_often_it_is_published():
 
 def test_suspended_nodes_count_as_neither_ready_nor_unready():
     before = report([group("a", ready=2, unready=2)], bound={"unmanaged": ()})
-    hosts = dict(before.snapshot.cluster.hosts)
+    hosts = dict(before.snapshot.cluster.node_infos)
     for name in (before.plan.groups[0].unready[0], "unmanaged"):
-        hosts[name] = Host.of(replace(hosts[name].node, suspended=True), ())
-    with Served(replace(before, snapshot=Snapshot(Cluster(hosts)))) as served:
+        hosts[name] = NodeInfo.of(replace(hosts[name].node, suspended=True), ())
+    with Served(replace(before, snapshot=Snapshot(ClusterSnapshot(hosts)))) as served:
         found = served.metrics()
     assert [found[CA + "nodes_count", state] for state in ("ready", "unready", "suspended")] == [2, 1, 2]
 
@@ -98,7 +98,7 @@ def test_a_standby_reports_its_caches_but_no_loops_or_nodes():
 
 
 def test_a_dry_run_shares_no_name_with_a_live_autoscaler():
-    would = report(facts=[grew("a", 0, 2), Fact(Did.REMOVAL_STARTED, 0, "b", ("b-0",), cause="empty")])
+    would = report(events=[grew("a", 0, 2), Event(EventKind.REMOVAL_STARTED, 0, "b", ("b-0",), cause="empty")])
     with Served(would, dry_run=True) as served:
         found = served.metrics()
     assert all(name.startswith("dry_run_") for name, *_ in found)
@@ -152,7 +152,7 @@ def test_the_reference_page_lists_every_metric():
 
 def test_the_search_for_unneeded_nodes_is_timed_only_in_loops_that_make_one():
     (loop,) = report().loops
-    with Served(report(loops=(replace(loop, surveyed=True),))) as served:
+    with Served(report(loops=(replace(loop, scanned=True),))) as served:
         served.publish(report(number=2))
         found = served.metrics()
     assert [found[CA + "function_duration_seconds_count", name] for name in ("findUnneeded", "scaleDown")] == [1, 2]
@@ -160,7 +160,7 @@ def test_the_search_for_unneeded_nodes_is_timed_only_in_loops_that_make_one():
 
 def test_taints_count_as_startup_or_status_by_upstreams_prefixes_too():
     taints = tuple(Taint(f"{kind}-taint.{UPSTREAM}agent") for kind in ("startup", "status"))
-    cluster = Cluster({"a": Host.of(Node("a", {}, {}, taints=taints), ())})
+    cluster = ClusterSnapshot({"a": NodeInfo.of(Node("a", {}, {}, taints=taints), ())})
     with Served(report(snapshot=Snapshot(cluster))) as served:
         found = served.metrics()
     assert [found[CA + "node_taints_count", kind] for kind in ("startup-taint", "status-taint")] == [1, 1]

@@ -6,9 +6,9 @@ import time
 import pytest
 from playwright.sync_api import expect
 
-from autoscaler.model.facts import Did, Fact
+from autoscaler.model.events import Event, EventKind
 from autoscaler.model.health import Freshness, Problem
-from autoscaler.model.reasons import Reason, Why
+from autoscaler.model.reasons import Reason, ReasonCode
 from tests.api.http.serving import Served
 from tests.batch import BatchWorld, flavor, queue
 from tests.reports import busy, grew, group, large, pods, refused, report, standby
@@ -79,9 +79,9 @@ def test_names_and_messages_stay_text(visit):
     name = "<img src=x onerror=alert(1)><b id=injected>&amp;"
     shown = report(
         [group(name, ready=1)],
-        [refused(pods(name), (Reason(Why.TAINT, name), (name,)))],
-        [Fact(Did.GREW, time.time(), name)],
-        plan={"nodes": {f"{name}-0": Reason(Why.BUDGET, name)}},
+        [refused(pods(name), (Reason(ReasonCode.TAINT, name), (name,)))],
+        [Event(EventKind.GREW, time.time(), name)],
+        plan={"nodes": {f"{name}-0": Reason(ReasonCode.BUDGET, name)}},
         caches=(Freshness(name, True, 1, name),),
         problems=(Problem(name, name),),
     )
@@ -117,7 +117,7 @@ def test_it_says_when_it_is_on_a_standby_or_stale(visit):
 
 
 def test_a_dry_run_says_that_its_decisions_were_not_carried_out(visit):
-    page, _ = visit(report(facts=[grew("a", 0, 1)]), dry_run=True)
+    page, _ = visit(report(events=[grew("a", 0, 1)]), dry_run=True)
     expect(page.locator("#banners")).to_contain_text("Dry run.")
     expect(page.locator("#decisions")).to_contain_text("not done: raised a")
 

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from api.http.access import Caller, classify
 from api.http.health import why_not_healthy
 from autoscaler.model.health import Freshness
-from autoscaler.model.reasons import Reason, Why
-from autoscaler.report import Report
+from autoscaler.model.reasons import Reason, ReasonCode
+from autoscaler.reporting.report import Report
 from autoscaler.settings import Settings
 from tests.api.http.serving import Served
 from tests.reports import HOST, busy, grew, group, large, report, standby
@@ -47,7 +47,7 @@ def test_public_views_name_no_workload(served, path):
 
 
 def test_a_group_reason_that_may_name_a_workload_shows_only_its_code():
-    with Served(report([group("a", cannot_grow=Reason(Why.WRITE_FAILED, "shop/web"))])) as served:
+    with Served(report([group("a", cannot_grow=Reason(ReasonCode.WRITE_FAILED, "shop/web"))])) as served:
         assert served.get("/status").json()["groups"][0]["cannot_grow"]["text"] == "WriteFailed"
 
 
@@ -172,7 +172,7 @@ def test_a_report_from_before_the_clock_was_corrected_does_not_fail_the_health_c
 def test_every_view_of_a_dry_run_says_so():
     with Served(busy(), dry_run=True) as served:
         assert all(served.get(path).json()["dry_run"] for path in ("/status", "/loops", *PRIVATE))
-        served.publish(report(facts=[grew("a", 1, 3)], number=121))
+        served.publish(report(events=[grew("a", 1, 3)], number=121))
         [decision] = served.get("/loops").json()["loops"][-1]["decisions"]
     assert decision["text"] == "dry run, not done: raised a from 1 to 3"
 

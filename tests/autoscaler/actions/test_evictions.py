@@ -10,9 +10,9 @@ from autoscaler.actions.evictions import Evictor
 from autoscaler.client.limiter import Priority
 from autoscaler.cluster import wire
 from autoscaler.cluster.pods import read_pod
-from autoscaler.model.facts import Did
+from autoscaler.model.events import EventKind
 from autoscaler.model.plan import Evict
-from autoscaler.model.reasons import Why
+from autoscaler.model.reasons import ReasonCode
 from autoscaler.settings import Settings
 from autoscaler.state.store import Store
 from tests.autoscaler.simulation.server import Client, Killed, Server
@@ -43,9 +43,9 @@ def test_twenty_evictions_at_once_get_three_through():
     server = Server()
     leader = Leader(server, meanwhile=lambda: time.sleep(0.005))
     with ThreadPoolExecutor(20) as threads:
-        facts = list(threads.map(lambda number: leader.evict(f"web-{number}", limit=3), range(20)))
+        events = list(threads.map(lambda number: leader.evict(f"web-{number}", limit=3), range(20)))
     assert len(evicted(server)) == 3
-    assert [fact.reason.why for fact in facts if fact.reason] == [Why.ALLOWANCE_SPENT] * 17
+    assert [event.reason.why for event in events if event.reason] == [ReasonCode.ALLOWANCE_SPENT] * 17
 
 
 def test_the_window_slides_and_the_namespace_has_a_limit_of_its_own():
@@ -68,9 +68,9 @@ def test_a_refusal_is_refunded_and_an_unknown_outcome_is_not_also_for_the_next_l
     server = Server()
     leader = Leader(server)
     leader.faults["eviction"] = fault
-    assert leader.evict("a").did is Did.EVICTION_FAILED
+    assert leader.evict("a").kind is EventKind.EVICTION_FAILED
     leader.store.flush(Priority.ACTION, float("inf"))
-    assert (Leader(server).evict("b").did is Did.EVICTED) == refunded
+    assert (Leader(server).evict("b").kind is EventKind.EVICTED) == refunded
 
 
 def test_a_charge_is_stored_before_its_eviction_leaves():
@@ -96,8 +96,8 @@ def test_a_charge_that_an_earlier_leader_stores_late_counts_whichever_write_find
         flush(*arguments)
 
     new.store.flush = flush_after_the_background_writer
-    assert new.evict("b").reason.why is Why.ALLOWANCE_SPENT
-    assert (evicted(server), len(new.store.charges), overtaking[0].did) == (["a"], 1, Did.EVICTED)
+    assert new.evict("b").reason.why is ReasonCode.ALLOWANCE_SPENT
+    assert (evicted(server), len(new.store.charges), overtaking[0].kind) == (["a"], 1, EventKind.EVICTED)
 
 
 def test_an_eviction_that_is_no_longer_wanted_costs_nothing_and_one_without_a_limit_stores_nothing():
@@ -113,6 +113,6 @@ def test_an_eviction_that_is_no_longer_wanted_costs_nothing_and_one_without_a_li
 def test_a_pod_goes_only_if_the_api_server_shows_another_replica_ready(ready, may_go):
     server = Server()
     server.put(builders.pod("peer", node="m") | {"status": {"conditions": [{"type": "Ready", "status": ready}]}})
-    fact = Leader(server).evict("a", peers=("gone", "peer"))
+    event = Leader(server).evict("a", peers=("gone", "peer"))
     assert evicted(server) == ["a"] * may_go
-    assert may_go or fact.reason.why is Why.LAST_READY
+    assert may_go or event.reason.why is ReasonCode.LAST_READY

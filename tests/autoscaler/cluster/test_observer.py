@@ -53,7 +53,7 @@ def test_an_unreadable_pod_keeps_its_node_and_is_a_problem_until_it_is_readable(
         events.put({"type": kind, "object": pod})
         wait_for(lambda: observer.has_news, step=0.01)
         observer.absorb()
-        unread = {pod.name: bool(pod.shape.unmodelled) for pod in observer.snapshot().hosts["a"].pods}
+        unread = {pod.name: bool(pod.shape.unmodelled) for pod in observer.snapshot().node_infos["a"].pods}
         return unread, [problem.subject for problem in observer.problems()]
 
     assert after("MODIFIED", odd) == ({"odd": True, "web": False}, ["Pod"])
@@ -75,4 +75,4 @@ def test_an_unreadable_pod_that_is_nested_nearly_too_deep_costs_no_other_pod(obs
     odd = json.dumps(builders.pod("odd", node="a", cpu="plenty", extra="DEEP"))
     odd = odd.replace('"DEEP"', "[" * depth + "]" * depth)
     observer, _ = observe(pods=[odd, json.dumps(builders.pod("web", node="a"))])
-    assert [pod.name for pod in observer.snapshot().hosts["a"].pods] == ["odd", "web"]
+    assert [pod.name for pod in observer.snapshot().node_infos["a"].pods] == ["odd", "web"]

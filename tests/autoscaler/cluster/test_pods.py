@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autoscaler.cluster import pods
-from autoscaler.model.allowance import Allowance
-from autoscaler.model.pods import Stage, Traits
+from autoscaler.model.eviction_limit import EvictionLimit
+from autoscaler.model.pods import SchedulingStage, Traits
 from autoscaler.model.selectors import matches
 from autoscaler.model.units import GIB, LARGEST
 from tests.autoscaler.scheduling.boards import read
@@ -114,8 +114,8 @@ def test_null_lists_and_maps_are_read_as_empty():
         ({pods.DAEMON: "true", pods.EVICT_DAEMON: "FALSE"}, Traits(daemon=True, evict_daemon=False)),
         ({pods.DAEMON: "1", pods.EVICT_DAEMON: "maybe", pods.SCALE_UP_DELAY: "soon"}, Traits()),
         ({pods.SCALE_UP_DELAY: "1m30s"}, Traits(scale_up_delay=90)),
-        ({pods.MAX_EVICTIONS: "0"}, Traits(max_evictions=Allowance(0))),
-        ({pods.MAX_EVICTIONS: "25%"}, Traits(max_evictions=Allowance(25, percent=True))),
+        ({pods.MAX_EVICTIONS: "0"}, Traits(max_evictions=EvictionLimit(0))),
+        ({pods.MAX_EVICTIONS: "25%"}, Traits(max_evictions=EvictionLimit(25, percent=True))),
         ({pods.MIRROR: ""}, Traits(mirror=True)),
         ({pods.CONSUMES[1]: "job"}, Traits(provisioning_request="job")),
     ],
@@ -156,10 +156,10 @@ def test_only_the_schedulers_own_verdict_makes_a_pod_unschedulable():
     def stage(reason, **spec):
         return pod(status={"conditions": [{"type": "PodScheduled", "status": "False", "reason": reason}]}, **spec).stage
 
-    assert stage("Unschedulable") is Stage.UNSCHEDULABLE
-    assert stage("Unschedulable", nodeName="a") is Stage.BOUND
-    assert stage("SchedulerError") is Stage.UNSEEN
-    assert stage("SchedulingGated", schedulingGates=[{"name": "quota"}]) is Stage.GATED
+    assert stage("Unschedulable") is SchedulingStage.UNSCHEDULABLE
+    assert stage("Unschedulable", nodeName="a") is SchedulingStage.BOUND
+    assert stage("SchedulerError") is SchedulingStage.UNSEEN
+    assert stage("SchedulingGated", schedulingGates=[{"name": "quota"}]) is SchedulingStage.GATED
 
 
 def test_a_pod_that_will_never_run_again_is_left_out_but_one_that_is_ending_is_not():

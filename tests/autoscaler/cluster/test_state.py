@@ -36,9 +36,9 @@ def contents(cluster):
 
     fields = msgspec.structs.asdict(cluster)
     del fields["revision"]
-    fields["hosts"] = {
+    fields["node_infos"] = {
         name: msgspec.structs.replace(host, pods=sorted(host.pods, key=lambda pod: pod.key))
-        for name, host in cluster.hosts.items()
+        for name, host in cluster.node_infos.items()
     }
     return {
         name: {key: plain(one) for key, one in value.items()} if isinstance(value, dict) else plain(value)
@@ -91,5 +91,5 @@ def test_a_change_rebuilds_only_the_node_that_it_is_on():
     before = state.snapshot()
     state.put("Pod", "default/web", read(builders.pod("web", node="a", cpu=1)))
     after = state.snapshot()
-    assert (after.revision, after.hosts["a"].requested["cpu"]) == (before.revision + 1, 1000)
-    assert after.hosts["b"] is before.hosts["b"]
+    assert (after.revision, after.node_infos["a"].requested["cpu"]) == (before.revision + 1, 1000)
+    assert after.node_infos["b"] is before.node_infos["b"]

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autoscaler.model.selectors import Filing, Requirement, describe_terms, matches
+from autoscaler.model.selectors import Requirement, SelectorIndex, describe_terms, matches
 
 keys, values = st.sampled_from("ab"), st.sampled_from(["", "x", "y"])
 operators = st.sampled_from(["In", "NotIn", "Exists", "DoesNotExist"])
@@ -36,9 +36,9 @@ def test_an_empty_selector_matches_everything_and_a_missing_one_nothing():
 
 @given(selectors, st.sampled_from([None, (), ("ours",), ("other", "ours", "ours")]), st.dictionaries(keys, values))
 def test_whatever_a_selector_matches_finds_it_in_the_filing_once(selector, namespaces, labels):
-    filing = Filing()
+    filing = SelectorIndex()
     filing.add("it", selector, namespaces)
-    found = list(filing.suspects("ours", labels))
+    found = list(filing.candidates("ours", labels))
     assert found == ["it"] if matches(selector, labels) and namespaces != () else len(found) <= 1
 
 

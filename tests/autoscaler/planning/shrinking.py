@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from autoscaler.model.facts import Did, Fact
+from autoscaler.model.events import Event, EventKind
 from autoscaler.model.groups import Failure
 from autoscaler.model.nodes import HARD_TAINT, UPSTREAM
 from autoscaler.model.plan import Evict, Remove
@@ -27,7 +27,7 @@ class Shrinking(World):
     def step(self):
         """Actions of the kinds in `withheld` stay under way: they are neither carried out nor answered."""
         self.last = super().step()
-        self.heard += self.last.plan.facts
+        self.heard += self.last.plan.events
         return self.last
 
     def _carry_out(self, action):
@@ -65,11 +65,11 @@ class Shrinking(World):
         self.begin_removal()
         return self.run_until(lambda: self.last.removed)
 
-    def fail(self, did: Did, node="pool-0", code="apiCallError", **fields):
-        self.facts.append(Fact(did, self.now, "pool", (node,), failure=Failure(code, "no"), **fields))
+    def fail(self, kind: EventKind, node="pool-0", code="apiCallError", **fields):
+        self.events.append(Event(kind, self.now, "pool", (node,), failure=Failure(code, "no"), **fields))
 
     def restart(self):
-        self.memory = format.decode(format.encode(format.Stored.of(self.memory, ()))).memory
+        self.memory = format.decode(format.encode(format.StoredState.of(self.memory, ()))).memory
 
     def node(self, name="pool-0"):
         return self.objects["Node", name]
@@ -84,7 +84,7 @@ class Shrinking(World):
 
     @property
     def aborts(self):
-        return [fact.reason.why for fact in self.heard if fact.did is Did.REMOVAL_ABORTED]
+        return [event.reason.why for event in self.heard if event.kind is EventKind.REMOVAL_ABORTED]
 
     def taints(self, name="pool-0"):
         return {taint["key"] for taint in self.node(name)["spec"].get("taints", ())}

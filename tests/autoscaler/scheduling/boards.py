@@ -4,8 +4,8 @@ import msgspec
 
 from autoscaler.cluster.kinds import sources
 from autoscaler.cluster.state import ClusterState
-from autoscaler.scheduling.board import Board
-from autoscaler.scheduling.slots import Role, Slot
+from autoscaler.scheduling.simulated_cluster import SimulatedCluster
+from autoscaler.scheduling.simulated_nodes import Role, SimulatedNode
 from autoscaler.settings import Settings
 
 SOURCES = {source.kind: source for source in sources(Settings())}
@@ -28,9 +28,11 @@ def state_of(objects):
     return state
 
 
-def board_of(objects):
+def simulation_of(objects):
     cluster = state_of(objects).snapshot()
-    return Board(cluster, [Slot.of(host, Role.OPEN, cluster.storage) for _, host in sorted(cluster.hosts.items())])
+    return SimulatedCluster(
+        cluster, [SimulatedNode.of(info, Role.OPEN, cluster.storage) for _, info in sorted(cluster.node_infos.items())]
+    )
 
 
 def reasons(fit, index):

@@ -4,12 +4,12 @@ import pytest
 from msgspec.structs import replace
 
 from autoscaler.model.nodes import BETA_LABELS, HOSTNAME, ZONE
-from autoscaler.model.reasons import Why
-from autoscaler.scheduling.bits import members
-from autoscaler.scheduling.demands import classify
+from autoscaler.model.reasons import ReasonCode
 from autoscaler.scheduling.fit import Fit
-from autoscaler.scheduling.slots import Role
-from tests.autoscaler.scheduling.boards import board_of, reasons
+from autoscaler.scheduling.masks import members
+from autoscaler.scheduling.pod_groups import group_pods
+from autoscaler.scheduling.simulated_nodes import Role
+from tests.autoscaler.scheduling.boards import reasons, simulation_of
 from tests.autoscaler.scheduling.random_cluster import REQUIRED
 from tests.rig.builders import node, pod_template
 
@@ -24,13 +24,13 @@ def named(kind, name, **body):
     return {"kind": kind, "metadata": {"name": name, **body.pop("metadata", {})}, **body}
 
 
-def fit_on(board):
-    (demand,) = classify(board, list(board.cluster.pending.values()))
-    return Fit(board, demand)
+def fit_on(simulation):
+    (pod_group,) = group_pods(simulation, list(simulation.cluster.pending.values()))
+    return Fit(simulation, pod_group)
 
 
-def allowed(board):
-    return [board.slots[index].name for index in members(fit_on(board).allowed)]
+def allowed(simulation):
+    return [simulation.nodes[index].name for index in members(fit_on(simulation).allowed)]
 
 
 def mounting(claim):
@@ -38,14 +38,14 @@ def mounting(claim):
 
 
 def test_a_pod_with_a_resource_claim_fits_nowhere_and_says_why():
-    fit = fit_on(board_of([node("a"), pod("web", resourceClaims=[{"name": "gpu"}])]))
-    assert (fit.allowed, reasons(fit, 0)[0].why) == (0, Why.UNMODELLED)
+    fit = fit_on(simulation_of([node("a"), pod("web", resourceClaims=[{"name": "gpu"}])]))
+    assert (fit.allowed, reasons(fit, 0)[0].why) == (0, ReasonCode.UNMODELLED)
 
 
 def test_a_node_that_filling_has_used_up_gives_that_as_its_reason():
-    fit = fit_on(board_of([node("a", cpu=4), *(pod(f"web-{n}", cpu="1500m") for n in range(3))])).fill()
+    fit = fit_on(simulation_of([node("a", cpu=4), *(pod(f"web-{n}", cpu="1500m") for n in range(3))])).fill()
     reason = reasons(fit, 0)[0]
-    assert (fit.wanting, reason.why, reason.need, reason.have) == (1, Why.INSUFFICIENT, 1500, 1000)
+    assert (fit.wanting, reason.why, reason.need, reason.have) == (1, ReasonCode.INSUFFICIENT, 1500, 1000)
 
 
 def test_a_negative_namespace_selector_leaves_out_the_namespaces_that_it_names():
@@ -56,29 +56,32 @@ def test_a_negative_namespace_selector_leaves_out_the_namespaces_that_it_names()
         *(made for name in ("ours", "theirs") for made in (node(name), pod("resident", name, node=name))),
         pod("web", "ours", affinity={"podAntiAffinity": {REQUIRED: [term]}}),
     ]
-    assert allowed(board_of(objects)) == ["ours"]
+    assert allowed(simulation_of(objects)) == ["ours"]
 
 
 def test_a_group_in_an_empty_zone_is_a_way_out_for_spread_pods_but_holds_none_back():
     spread = [
         {"topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": {"matchLabels": {"app": "web"}}}
     ]
-    board = board_of(
+    simulation = simulation_of(
         [node("a", labels={ZONE: "a"}), pod("old", node="a"), pod("new", topologySpreadConstraints=spread)]
     )
-    empty = replace(board.slots[0], name="b", labels={ZONE: "b"}, pods=(), requested={})
-    with board.trial():
-        board.add([replace(empty, role=Role.PROBE)])
-        assert allowed(board) == ["a", "b"]
-    board.add([replace(empty, role=Role.PLANNED)])
-    assert allowed(board) == ["b"]
+    empty = replace(simulation.nodes[0], name="b", labels={ZONE: "b"}, pods=(), requested={})
+    with simulation.trial():
+        simulation.add([replace(empty, role=Role.TEMPLATE)])
+        assert allowed(simulation) == ["a", "b"]
+    simulation.add([replace(empty, role=Role.PLANNED)])
+    assert allowed(simulation) == ["b"]
 
 
 @pytest.mark.parametrize(("policy", "nodes"), [("Honor", ["a"]), ("Ignore", [])])
 def test_a_zone_that_a_pod_cannot_select_holds_it_back_only_if_it_says_so(policy, nodes):
     spread = {"topologyKey": ZONE, "labelSelector": {"matchLabels": {"app": "web"}}, "nodeAffinityPolicy": policy}
     new = pod("new", nodeSelector={ZONE: "a"}, topologySpreadConstraints=[spread])
-    assert allowed(board_of([*(node(name, labels={ZONE: name}) for name in "ab"), pod("old", node="a"), new])) == nodes
+    assert (
+        allowed(simulation_of([*(node(name, labels={ZONE: name}) for name in "ab"), pod("old", node="a"), new]))
+        == nodes
+    )
 
 
 def test_a_stateful_sets_pods_are_one_class_and_stop_at_the_attach_limit():
@@ -92,8 +95,8 @@ def test_a_stateful_sets_pods_are_one_class_and_stop_at_the_attach_limit():
         meta = {"namespace": "default", "uid": name}
         objects.append(named("PersistentVolumeClaim", name, metadata=meta, spec={"storageClassName": "gp2"}))
         objects.append(pod(name, labels={"statefulset.kubernetes.io/pod-name": name}, **mounting(name)))
-    fit = fit_on(board_of(objects)).fill()
-    assert (fit.wanting, reasons(fit, 0)[0].why) == (2, Why.ATTACH_LIMIT)
+    fit = fit_on(simulation_of(objects)).fill()
+    assert (fit.wanting, reasons(fit, 0)[0].why) == (2, ReasonCode.ATTACH_LIMIT)
 
 
 def test_an_old_cloud_volume_reaches_nodes_that_have_only_the_stable_zone_label():
@@ -110,4 +113,4 @@ def test_an_old_cloud_volume_reaches_nodes_that_have_only_the_stable_zone_label(
         named("PersistentVolumeClaim", "data", metadata=bound, spec={"volumeName": "old"}),
         pod("db", **mounting("data")),
     ]
-    assert allowed(board_of(objects)) == ["b"]
+    assert allowed(simulation_of(objects)) == ["b"]

@@ -7,9 +7,9 @@ import random
 from collections import Counter
 
 from autoscaler.client.errors import Rejected
-from autoscaler.model.facts import Did
+from autoscaler.model.events import EventKind
 from autoscaler.model.groups import PRICE_ANNOTATION
-from autoscaler.model.reasons import Why
+from autoscaler.model.reasons import ReasonCode
 from autoscaler.settings import Settings
 from tests.autoscaler.simulation.controllers import PODS_PER_NODE, is_ending, name_of, owner_of
 from tests.autoscaler.simulation.habits import Fault, RealisticControllers
@@ -67,7 +67,7 @@ class ProgressRun:
             self._second()
             # The loop wakes again whenever a write has ended.
             for _ in range(5):
-                self._see_facts(self.replica.turn())
+                self._see_events(self.replica.turn())
                 wrote = len(self.replica.tasks) > 1
                 while self.replica.tasks:
                     self.replica.tasks.pop(0)()
@@ -137,9 +137,9 @@ class ProgressRun:
         if not holds:
             self.harm.append(f"{harm} at {self.server.now % 1e5:.0f}s, with {dict(self.controllers.faults)}")
 
-    def _see_facts(self, facts):
-        self.tally.update(fact.did for fact in facts)
-        self._conflicts += {fact.at for fact in facts if fact.did is Did.CONFLICT}
+    def _see_events(self, events):
+        self.tally.update(event.kind for event in events)
+        self._conflicts += {event.at for event in events if event.kind is EventKind.CONFLICT}
         self._expect(sum(at > self.server.now - 60 for at in self._conflicts) <= MOST_CONFLICTS, "writes are not paced")
 
     def _see_victim(self, machine):
@@ -174,14 +174,17 @@ class ProgressRun:
         if subject not in self._maximum:
             return False
         machines, replicas = self.controllers.children("Machine", subject), self._group(subject)["spec"]["replicas"]
-        if why is Why.GROWING:
+        if why is ReasonCode.GROWING:
             starting = (one for one in machines if not (is_ending(one) or self.controllers.is_usable(one)))
             return replicas > len(machines) or any(self._is_within_time(one) for one in starting)
-        if why is Why.GROUP_AT_MAX:
+        if why is ReasonCode.GROUP_AT_MAX:
             return replicas >= self._maximum[subject]
-        if why is Why.SLOW_DELETION:
+        if why is ReasonCode.SLOW_DELETION:
             return any(map(is_ending, machines)) and max(replicas, len(machines)) >= self._maximum[subject]
-        return why in (Why.BACKED_OFF, Why.CONFLICTING, Why.GROUP_UNHEALTHY) and subject in self._faulty
+        return (
+            why in (ReasonCode.BACKED_OFF, ReasonCode.CONFLICTING, ReasonCode.GROUP_UNHEALTHY)
+            and subject in self._faulty
+        )
 
     def _is_within_time(self, machine):
         return self.controllers.age(machine["metadata"]["creationTimestamp"]) <= PROVISION_TIME

@@ -87,10 +87,10 @@ class Replica:
         snapshot = Snapshot(self._state.snapshot(), tuple(self.provider.groups()), activity)
         made, self.memory = plan(snapshot, self.memory, self._settings, self._server.now)
         self.plan = made
-        self.executor.follow(self.memory, made.facts)
+        self.executor.follow(self.memory, made.events)
         self.executor.carry_out(made.actions)
         self.store.save(self.memory, lambda: None)
-        return (*activity.facts, *made.facts)
+        return (*activity.events, *made.events)
 
     def write_state(self):
         with contextlib.suppress(RequestError):

@@ -7,7 +7,7 @@ import random
 from collections import Counter, defaultdict
 
 from autoscaler.client.errors import RequestError
-from autoscaler.model.allowance import Allowance
+from autoscaler.model.eviction_limit import EvictionLimit
 from autoscaler.model.nodes import CORDONED, HARD_TAINT, REMOVING, UPSTREAM
 from autoscaler.settings import Settings
 from tests.autoscaler.simulation.controllers import MIN_SIZE, Controllers, is_ending, is_ready, name_of, owner_of
@@ -27,7 +27,7 @@ SETTINGS = Settings(
     node_delete_delay_after_taint=2,
     max_drain_parallelism=3,
     max_pod_eviction_time=30,
-    max_evictions_per_workload=Allowance(LIMIT),
+    max_evictions_per_workload=EvictionLimit(LIMIT),
     eviction_window=WINDOW,
 )
 WRITE_FAULTS = {None: 70, "not sent": 2, "forbidden": 2, "throttled": 2, "lost": 7, "answer lost": 7, "late": 7}
@@ -135,7 +135,7 @@ class Run:
 
     def _turn(self):
         if self.replica:
-            self.tally.update(fact.did for fact in self.replica.turn())
+            self.tally.update(event.kind for event in self.replica.turn())
 
     def _watch(self):
         for kind in WATCHED:

@@ -3,8 +3,8 @@
 import os
 from collections import Counter
 
-from autoscaler.model.facts import Did
-from autoscaler.model.reasons import Why
+from autoscaler.model.events import EventKind
+from autoscaler.model.reasons import ReasonCode
 from tests.autoscaler.simulation.habits import Fault
 from tests.autoscaler.simulation.progress import ProgressRun
 
@@ -18,5 +18,13 @@ def test_every_pod_gets_a_node_within_the_provision_time_and_one_back_off_and_is
         run.go(SECONDS)
         assert not run.harm, f"seed {seed}"
         tally += run.tally
-    for event in (*Fault, "long waits", Did.TIMED_OUT, Did.CONFLICT, Did.WITHDREW, Did.REMOVED, Why.GROWING):
+    for event in (
+        *Fault,
+        "long waits",
+        EventKind.TIMED_OUT,
+        EventKind.CONFLICT,
+        EventKind.WITHDREW,
+        EventKind.REMOVED,
+        ReasonCode.GROWING,
+    ):
         assert tally[event] >= 5, event

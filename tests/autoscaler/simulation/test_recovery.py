@@ -5,9 +5,9 @@ import random
 import pytest
 
 from autoscaler.client.errors import Rejected
-from autoscaler.model.facts import Did
+from autoscaler.model.events import EventKind
 from autoscaler.model.nodes import HARD_TAINT
-from autoscaler.model.reasons import Why
+from autoscaler.model.reasons import ReasonCode
 from autoscaler.settings import Settings
 from tests.autoscaler.simulation.controllers import Controllers, name_of
 from tests.autoscaler.simulation.replica import WATCHED, Replica
@@ -20,7 +20,7 @@ class Bench:
     """One group of two empty nodes. `faults` are by the end of a path, and each strikes one write."""
 
     def __init__(self, least=1, boots=True, **settings):
-        self.server, self.victims, self.faults, self.stalled, self.facts = Server(), [], {}, (), []
+        self.server, self.victims, self.faults, self.stalled, self.events = Server(), [], {}, (), []
         self.settings = Settings(scale_down_unneeded_time=0, node_delete_delay_after_taint=0, **settings)
         self.controllers = Controllers(self.server, random.Random(0), self.victims.append)
         self.controllers.add_group("a", 2, least)
@@ -36,7 +36,7 @@ class Bench:
     def run(self, seconds):
         for _ in range(seconds):
             self._watch()
-            self.facts += self.replica.turn()
+            self.events += self.replica.turn()
             while self.replica.tasks:
                 self.replica.tasks.pop(0)()
 
@@ -149,7 +149,7 @@ def test_a_crash_in_a_write_leaves_no_removal_stuck():
     bench.faults = {name_of(node): KeyError(HARD_TAINT) for node in bench.server.all("Node")} | {"scale": KeyError()}
     bench.run(30)
     assert bench.replicas == 1
-    assert [fact.did for fact in bench.facts].count(Did.REMOVED) == 1
+    assert [event.kind for event in bench.events].count(EventKind.REMOVED) == 1
 
 
 @pytest.mark.parametrize(("forced", "replicas"), [(False, 2), (True, 0)])
@@ -166,7 +166,7 @@ def test_before_cluster_api_1_9_a_healthy_node_is_not_drained_beside_an_unhealth
     for machine, more in ((healthy, {}), (unhealthy, status)):
         bench.server.update(machine, apiVersion="cluster.x-k8s.io/v1beta1", status=more)
     bench.run(1)
-    assert bench.replica.memory.survey.kept[name_of(healthy)].why is Why.GROUP_HOLD
+    assert bench.replica.memory.progress.scan.kept[name_of(healthy)].why is ReasonCode.GROUP_HOLD
     bench.run(9)
     assert (bench.replicas, bench.tainted) == (1, [name_of(unhealthy)])
 
@@ -186,7 +186,7 @@ def test_a_shutdown_overtakes_a_taint_that_has_not_been_written_yet():
     bench = Bench()
     bench.replica.turn()
     bench.replica.executor.close(bench.replica.memory, 0)
-    assert bench.replica.memory.removals
+    assert bench.replica.memory.progress.removals
     for task in reversed(bench.replica.tasks):
         task()
     assert not bench.tainted

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 
-from autoscaler.model.facts import Did
+from autoscaler.model.events import EventKind
 from tests.autoscaler.simulation.run import Run
 
 STEPS = 2000
@@ -18,5 +18,14 @@ def test_no_interleaving_of_faults_writers_and_restarts_does_harm():
         assert not run.harm, f"seed {seed}"
         tally += run.tally
     assert tally["steps"] >= 10_000
-    for event in ("removed", "evictions", "intruders", "kills", "late", "answer lost", Did.CONFLICT, Did.RELEASED):
+    for event in (
+        "removed",
+        "evictions",
+        "intruders",
+        "kills",
+        "late",
+        "answer lost",
+        EventKind.CONFLICT,
+        EventKind.RELEASED,
+    ):
         assert tally[event] >= 30, event

@@ -48,7 +48,7 @@ def test_each_sample_is_loaded_and_stored_again_whole(sample):
 
 
 def test_the_samples_use_every_stored_field():
-    definitions = msgspec.json.schema(format.Stored)["$defs"].values()
+    definitions = msgspec.json.schema(format.StoredState)["$defs"].values()
     assert {field for one in definitions for field in one["properties"]} <= keys_in([*map(json.loads, SAMPLES)])
 
 

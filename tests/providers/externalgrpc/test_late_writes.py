@@ -9,15 +9,15 @@ from grpc import StatusCode
 from autoscaler.actions.executor import Executor
 from autoscaler.client.limiter import Priority
 from autoscaler.conformance import Fault
-from autoscaler.model.doubt import WATCHED_FOR
 from autoscaler.model.groups import Pause
-from autoscaler.model.snapshot import Cluster, Snapshot
+from autoscaler.model.snapshot import ClusterSnapshot, Snapshot
+from autoscaler.model.unconfirmed_resize import WATCHED_FOR
 from autoscaler.planning.planner import plan
 from autoscaler.provider import Refused, Unavailable
 from autoscaler.settings import Settings
 from autoscaler.state import format, store
-from autoscaler.state.doubts import Doubts
 from autoscaler.state.store import Store
+from autoscaler.state.unconfirmed_resizes import UnconfirmedResizes
 from providers.externalgrpc.provider import ID_REUSED_AFTER
 from tests.autoscaler.simulation.server import Client, Server
 from tests.providers.externalgrpc.server import CREATING, UNSPECIFIED
@@ -33,7 +33,7 @@ class Leader:
             return api.now
 
         self._cloud, self._api, self.provider = cloud, api, cloud.create(grpc_timeout="5s")
-        self.provider.doubts = Doubts(clock)
+        self.provider.doubts = UnconfirmedResizes(clock)
         self._store = Store(Client(api, fault), Settings(), clock, self.provider.doubts)
         self._memory = self._store.load()
         self.executor = Executor(None, self.provider, self._store, Settings(), clock, lambda: None)
@@ -52,7 +52,7 @@ class Leader:
         self._cloud.errors.clear()
 
     def turn(self, pause=Pause.NONE):
-        snapshot = Snapshot(Cluster(pause=pause), (self.group(),), self.executor.activity())
+        snapshot = Snapshot(ClusterSnapshot(pause=pause), (self.group(),), self.executor.activity())
         made, self._memory = plan(snapshot, self._memory, Settings(), self._api.now)
         self.executor.carry_out(made.actions)
         wait_for(lambda: not self.executor.activity().busy_groups, step=0.01)

@@ -1,0 +1,132 @@
+"""The planner's answer, as what would be added and removed and what that would cost. Fields are never removed."""
+
+from collections.abc import Iterator, Mapping
+from typing import Literal
+
+from msgspec import Struct
+
+from api.http import explain, schema, views
+from api.whatif.situation import Situation
+from autoscaler.model.events import EventKind
+from autoscaler.model.memory import Memory
+from autoscaler.model.plan import Grow, Plan, Withdraw
+from autoscaler.model.reasons import ReasonCode
+from autoscaler.planning.planner import plan
+from autoscaler.reporting.report import Report
+
+_SERVED = (ReasonCode.GROWING, ReasonCode.FITS_NODE)
+
+
+class Addition(Struct):
+    group: str
+    nodes: int
+    before: int
+    after: int
+    hourly_price: float
+    """Of one node."""
+    price_is_estimate: bool
+
+
+class RemovedNode(Struct):
+    node: str | None
+    """None for one that was asked for and never came."""
+    group: str
+    when: Literal["now", "later"]
+    why: str
+    hourly_price: float
+    price_is_estimate: bool
+
+
+class Cost(Struct):
+    """Of all the groups' nodes, for an hour."""
+
+    before: float
+    now: float
+    later: float
+    change: float
+    """From before to later."""
+    is_estimate: bool
+
+
+class Pods(Struct):
+    """What becomes of the pods that have no node."""
+
+    with_room: int
+    pending: int
+
+
+class PlanSummary(Struct):
+    halted: schema.ReasonView | None
+    added: list[Addition]
+    removed: list[RemovedNode]
+    cost: Cost
+    pods: Pods
+    pending: list[schema.PendingWorkload]
+    kept: list[schema.NodeView]
+    """The groups' nodes that stay, each with its reason."""
+    problems: list[schema.ProblemView]
+    notes: list[str]
+
+
+def summarize_plan(situation: Situation) -> PlanSummary:
+    made, memory = plan(situation.snapshot, situation.memory, situation.settings, situation.now)
+    unserved = tuple(verdict for verdict in made.pods if verdict.reason.why not in _SERVED)
+    shown = Plan(made.groups, pods=unserved, nodes=made.nodes, halted=made.halted)
+    overview = explain.overview(Report(snapshot=situation.snapshot, plan=shown), dry_run=False)
+    added, removed = list(_additions(made)), list(_departures(made, memory))
+    going = {one.node for one in removed}
+    waiting, pending = (sum(len(verdict.pods) for verdict in verdicts) for verdicts in (made.pods, unserved))
+    return PlanSummary(
+        halted=views.reason_view(made.halted) if made.halted else None,
+        added=added,
+        removed=removed,
+        cost=_cost(made, added, removed),
+        pods=Pods(waiting - pending, pending),
+        pending=overview.pending,
+        kept=[node for node in overview.nodes if node.name not in going],
+        problems=[schema.ProblemView(one.subject, one.message) for one in (*situation.problems, *made.problems)],
+        notes=list(situation.notes),
+    )
+
+
+def _additions(made: Plan) -> Iterator[Addition]:
+    states = {state.id: state for state in made.groups}
+    for action in made.actions:
+        if isinstance(action, Grow):
+            state, target = states[action.group.id], action.target
+            price = state.price, state.price_is_estimate
+            yield Addition(state.id, target - state.target, state.target, target, *price)
+
+
+def _departures(made: Plan, memory: Memory) -> Iterator[RemovedNode]:
+    states = {state.id: state for state in made.groups}
+    group_of = {name: state.id for state in made.groups for name in state.members}
+
+    def departure(node: str | None, group: str, when: Literal["now", "later"], why: str) -> RemovedNode:
+        return RemovedNode(node, group, when, why, states[group].price, states[group].price_is_estimate)
+
+    for action in made.actions:
+        if isinstance(action, Withdraw):
+            for _ in range(len(action.instances) or action.unfilled):
+                yield departure(None, action.group.id, "now", "it failed to launch, or is overdue")
+    for event in made.events:
+        if event.kind is EventKind.REMOVAL_STARTED:
+            yield departure(event.nodes[0], event.group, "now", f"it is {event.cause}")
+    replaced = memory.durable.replacement.nodes if memory.durable.replacement else ()
+    later: Mapping[str, str] = {
+        **{name: "cheaper nodes replace it" for name in replaced if name not in memory.progress.removals},
+        **{name: str(made.nodes[name]) for name in made.unneeded},
+    }
+    yield from (departure(name, group_of[name], "later", why) for name, why in later.items() if name in group_of)
+
+
+def _cost(made: Plan, added: list[Addition], removed: list[RemovedNode]) -> Cost:
+    before = sum(state.price * state.target for state in made.groups)
+    now = before + sum(one.hourly_price * one.nodes for one in added)
+    now -= sum(one.hourly_price for one in removed if one.when == "now")
+    later = now - sum(one.hourly_price for one in removed if one.when == "later")
+    grown = {one.group for one in added}
+    guessed = any(state.price_is_estimate for state in made.groups if state.target or state.id in grown)
+    # Adding zero turns a rounded -0.0 into 0.0.
+    before, now, later, change = (round(amount, 6) + 0.0 for amount in (before, now, later, later - before))
+    return Cost(before, now, later, change, guessed)

@@ -1,0 +1,38 @@
+"""Results that planning keeps from one loop to the next, only to save time. Dropping them changes no plan."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from autoscaler.model.pods import Pod
+from autoscaler.model.quota import NodePool, QueueFigures, QuotaChange
+
+if TYPE_CHECKING:
+    from autoscaler.model.snapshot import NodeInfo
+
+T = TypeVar("T")
+
+Quotas = list[tuple[QueueFigures, tuple[QuotaChange, ...]]]
+
+
+class Cached(Generic[T]):
+    """The latest result of a computation."""
+
+    def __init__(self) -> None:
+        self._entry: tuple[object, T] | None = None
+
+    def get(self, key: object, compute: Callable[[], T]) -> T:
+        """`key` holds everything that the result depends on. Snapshots share unchanged parts, so it compares fast."""
+        self._entry = key, self._entry[1] if self._entry and self._entry[0] == key else compute()
+        return self._entry[1]
+
+
+@dataclass(frozen=True)
+class Caches:
+    buffer_pods: Cached[list[Pod]] = field(default_factory=Cached, compare=False)
+    headroom: Cached[Any] = field(default_factory=Cached, compare=False)
+    """Scale-up's `Estimate` for the buffers' pods."""
+    quotas: Cached[Quotas] = field(default_factory=Cached, compare=False)
+    shares: Cached[Quotas] = field(default_factory=Cached, compare=False)
+    live_pools: Cached[dict[str, tuple["NodeInfo", NodePool]]] = field(default_factory=Cached, compare=False)
+    """By node name, with what each pool was made from."""

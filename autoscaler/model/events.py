@@ -1,0 +1,77 @@
+"""Things that happened. Planning learns from them, and logs, events and metrics report them."""
+
+from enum import Enum
+from typing import Any
+
+from msgspec.structs import replace
+
+from autoscaler.model.groups import Failure
+from autoscaler.model.memory import Removal
+from autoscaler.model.pods import Pod
+from autoscaler.model.reasons import Reason
+from autoscaler.model.value import Value
+
+
+class EventKind(Enum):
+    """Each member is a sentence that names no workload."""
+
+    GREW = "raised {group} from {before} to {after}"
+    GROW_FAILED = "could not raise {group} to {after}"
+    CONFLICT = "{group} changed under a write, so it is planned again"
+    LAUNCH_FAILED = "{count} new node(s) of {group} failed to launch"
+    TIMED_OUT = "{count} new node(s) of {group} did not join in time"
+    WITHDREW = "withdrew {count} failed, overdue or spare node(s) from {group}"
+    WITHDRAW_FAILED = "could not withdraw {count} node(s) from {group}"
+    REPLACING = "replacing {nodes} with cheaper nodes"
+    REMOVAL_STARTED = "removing {cause} node {nodes} from {group}"
+    REMOVAL_ABORTED = "gave up removing node {nodes} from {group}"
+    REMOVED = "removed {cause} node {nodes} from {group}"
+    REMOVE_FAILED = "could not remove node {nodes} from {group}"
+    MARK_FAILED = "could not update node {nodes}"
+    RELEASED = "returned node {nodes} to service"
+    EVICTED = "evicted a pod from node {nodes}"
+    EVICTION_FAILED = "could not evict a pod from node {nodes}"
+
+
+class Event(Value, frozen=True):
+    kind: EventKind
+    at: float
+    group: str = ""
+    nodes: tuple[str, ...] = ()
+    pods: tuple[Pod, ...] = ()
+    before: int = 0
+    after: int = 0
+    count: int = 0
+    cause: str = ""
+    """Why a node goes: empty, underutilized or unready. Or unfilled, for requests that had no machine."""
+    failure: Failure | None = None
+    reason: Reason | None = None
+    pods_left_out: int = 0
+    node_uid: str = ""
+    """An event needs it, and by the time that one is sent the Node may be gone."""
+
+    @classmethod
+    def about(cls, removal: Removal, kind: EventKind, at: float, **details: Any) -> "Event":
+        return cls(kind, at, removal.group, (removal.node,), cause=removal.cause, node_uid=removal.uid, **details)
+
+    def slim(self) -> "Event":
+        """It reads the same, but holds on to one pod only."""
+        return replace(self, pods=self.pods[:1], pods_left_out=self.pods_left_out + len(self.pods[1:]))
+
+    @property
+    def summary(self) -> str:
+        """Fit for anyone to read. `str` adds what may name a workload."""
+        return str(self.kind.value).format(
+            group=self.group,
+            nodes=", ".join(self.nodes),
+            before=self.before,
+            after=self.after,
+            count=self.count,
+            cause=self.cause,
+        )
+
+    def __str__(self) -> str:
+        more = len(self.pods) - 1 + self.pods_left_out
+        pods = f" ({self.pods[0].key}{f' and {more} more' * (more > 0)})" if self.pods else ""
+        detail = self.reason or (self.failure and (self.failure.message or self.failure.code))
+        return f"{self.summary}{pods}: {detail}" if detail else f"{self.summary}{pods}"

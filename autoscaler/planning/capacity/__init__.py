@@ -1,0 +1,1 @@
+"""Capacity ahead of the pods: ProvisioningRequests and CapacityBuffers."""

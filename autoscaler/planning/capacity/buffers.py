@@ -1,0 +1,138 @@
+"""CapacityBuffers: how many pods of which shape each one keeps room for."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from autoscaler.model.batch import BufferSize, CapacityBuffer, Condition, PodSource, ResourceQuota, SetStatus
+from autoscaler.model.plan import Verdict
+from autoscaler.model.pods import Pod, Rank
+from autoscaler.model.selectors import matches
+from autoscaler.model.units import Resources
+from autoscaler.planning.capacity.virtual_pods import MOST_PODS, obstacles, status_write, virtual_pods
+from autoscaler.planning.context import PlanningContext
+
+READY = "ReadyForProvisioning"
+_SOURCES = ("PodTemplate", "Deployment", "ReplicaSet", "StatefulSet", "ReplicationController", "Job")
+_IS_READY = Condition(True, "AttributesSetSuccessfully", "ready")
+
+
+class _Rations:
+    """What each namespace's ResourceQuotas leave. Room for pods that they would refuse is of no use."""
+
+    def __init__(self, quotas: Iterable[ResourceQuota]) -> None:
+        self._left: defaultdict[str, list[tuple[ResourceQuota, dict[str, int]]]] = defaultdict(list)
+        for quota in quotas:
+            self._left[quota.namespace].append((quota, dict(quota.left)))
+
+    def take(self, pod_source: PodSource, wanted: int) -> tuple[int, list[str]]:
+        """How many pods may be had, and the names of the quotas that allow fewer than are wanted."""
+        pod = pod_source.pod
+        quotas = [(one.name, left) for one, left in self._left[pod.namespace] if matches(one.scopes, pod_source.scopes)]
+        short = {name: most for name, left in quotas if (most := _fitting(pod, left)) is not None and most < wanted}
+        count = min(short.values(), default=wanted)
+        for _, left in quotas:
+            for resource in left:
+                left[resource] -= count * pod.shape.request(resource)
+        return count, sorted(short)
+
+
+class Buffers:
+    """With injection alone, another controller works out each status, and that is what counts."""
+
+    def __init__(self, context: PlanningContext) -> None:
+        self._context = context
+        self._controls = context.settings.capacity_buffer_controller_enabled
+        self._injects = context.settings.capacity_buffer_pod_injection_enabled
+        self._sound: list[tuple[CapacityBuffer, PodSource, BufferSize]] = []
+        self._unsound: list[tuple[CapacityBuffer, str]] = []
+        self._rations = _Rations(context.cluster.batch.resource_quotas.values())
+        self._limited: dict[str, Condition] = {}
+        for buffer in sorted(context.cluster.batch.buffers.values(), key=lambda one: (one.created, one.ref.key)):
+            try:
+                self._sound.append((buffer, *(self._from_spec if self._controls else self._from_status)(buffer)))
+            except ValueError as error:
+                self._unsound.append((buffer, str(error)))
+
+    def pods(self) -> list[Pod]:
+        if not (self._injects and self._sound):
+            return []
+        return self._context.memory.caches.buffer_pods.get(self._sound, self._expand)
+
+    def conclude(self, unserved: Sequence[Verdict] | None) -> list[SetStatus]:
+        """`unserved` is None if the pods were not sized."""
+        context, writes = self._context, []
+        for buffer, _, extent in self._sound:
+            said = {READY: _IS_READY, "LimitedByQuotas": self._limited[buffer.ref.uid]} if self._controls else {}
+            if self._injects and unserved is not None:
+                why = obstacles(unserved, buffer.ref.uid)
+                message = f"Some of its pods can get no node: {why}" if why else "Room is kept for all its pods"
+                said["Provisioning"] = Condition(True, "FakePodsInjected", message)
+            writes += status_write(
+                buffer, said, context.now, extent if self._controls and extent != buffer.extent else None
+            )
+        for buffer, mistake in self._unsound:
+            said = {READY: Condition(False, "error", mistake)} if self._controls else {}
+            if self._injects:
+                said["Provisioning"] = Condition(False, "NotReadyForProvisioning", mistake)
+            writes += status_write(buffer, said, context.now)
+        return writes
+
+    def _expand(self) -> list[Pod]:
+        return [
+            pod
+            for buffer, pod_source, extent in self._sound
+            for pod in virtual_pods(buffer, [(pod_source.pod, extent.replicas)], Rank.BUFFER)
+        ]
+
+    def _from_spec(self, buffer: CapacityBuffer) -> tuple[PodSource, BufferSize]:
+        kind, key = buffer.source
+        if kind not in _SOURCES:
+            raise ValueError(f"{kind[:100]} is none of {', '.join(_SOURCES)}")
+        pod_source = self._pod_source(kind, key)
+        if "ResourceQuota" in self._context.snapshot.unlisted:
+            raise ValueError("ResourceQuotas cannot be read")
+        wanted = _bounded(_wanted(buffer, pod_source))
+        count, quotas = self._rations.take(pod_source, wanted)
+        message = f"{count} of its {wanted} pods fit in {', '.join(quotas)}" if quotas else "No ResourceQuota limits it"
+        self._limited[buffer.ref.uid] = Condition(bool(quotas), "ResourceQuotasAllocated", message)
+        if kind == "PodTemplate":
+            return pod_source, BufferSize(count, key.partition("/")[2], pod_source.generation)
+        return pod_source, BufferSize(count)
+
+    def _from_status(self, buffer: CapacityBuffer) -> tuple[PodSource, BufferSize]:
+        if not (buffer.status.holds(READY) and buffer.extent):
+            raise ValueError(f"no controller has marked it {READY}")
+        pod_source = self._pod_source("PodTemplate", f"{buffer.ref.namespace}/{buffer.extent.template}")
+        return pod_source, BufferSize(_bounded(buffer.extent.replicas))
+
+    def _pod_source(self, kind: str, key: str) -> PodSource:
+        if pod_source := self._context.cluster.batch.pod_sources.get((kind, key)):
+            return pod_source
+        raise ValueError(
+            f"{kind} {key} {'cannot be read' if kind in self._context.snapshot.lagging else 'does not exist'}"
+        )
+
+
+def _wanted(buffer: CapacityBuffer, pod_source: PodSource) -> int:
+    asked = [] if buffer.replicas is None else [buffer.replicas]
+    if buffer.percentage is not None:
+        asked.append(-(-buffer.percentage * pod_source.replicas // 100))
+    cap = _fitting(pod_source.pod, buffer.limits)
+    if cap is not None:
+        return min(cap, max(asked, default=cap))
+    if buffer.limits:
+        raise ValueError("its limits name no resource that its pods request")
+    if not asked:
+        raise ValueError("it needs replicas, a percentage or limits")
+    return max(asked)
+
+
+def _fitting(pod: Pod, room: Resources) -> int | None:
+    """How many such pods fit. None if they request none of these resources."""
+    return min((most // need for name, most in room.items() if (need := pod.shape.request(name))), default=None)
+
+
+def _bounded(count: int) -> int:
+    if not 0 <= count <= MOST_PODS:
+        raise ValueError(f"it comes to {count} pods, and a buffer may have up to {MOST_PODS}")
+    return count

@@ -1,0 +1,123 @@
+"""What every step of a plan reads. No step changes it: each returns its `Decisions`, and the planner applies them."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
+
+from autoscaler.model.groups import NodeGroup
+from autoscaler.model.memory import GroupMemory, Memory
+from autoscaler.model.nodes import Node
+from autoscaler.model.plan import GroupState
+from autoscaler.model.pods import AffinityTerm, Pod
+from autoscaler.model.reasons import Reason, ReasonCode
+from autoscaler.model.selectors import SelectorIndex
+from autoscaler.model.snapshot import ClusterSnapshot, Snapshot
+from autoscaler.planning.groups.readiness import SETTLING_TIME, Readiness
+from autoscaler.planning.groups.slow_deletions import SlowDeletions
+from autoscaler.scheduling.pod_index import selects
+from autoscaler.settings import Settings
+
+
+@dataclass(frozen=True)
+class PlanningContext:
+    snapshot: Snapshot
+    cluster: ClusterSnapshot
+    settings: Settings
+    now: float
+    memory: Memory
+    """As the previous step left it."""
+    busy_groups: frozenset[str] = frozenset()
+    """Groups with a write that is under way or planned. A group takes one write at a time."""
+    growing_groups: frozenset[str] = frozenset()
+    """The groups whose write is a scale-up."""
+    # The first step, `assess`, fills in the rest.
+    groups: Mapping[str, GroupState] = field(default_factory=dict)
+    group_of: Mapping[str, GroupState] = field(default_factory=dict)
+    """By node name."""
+    unmanaged: Mapping[str, Readiness] = field(default_factory=dict)
+    """The nodes of no group, unless they are being deleted."""
+    slow_deletions: Mapping[str, SlowDeletions] = field(default_factory=dict)
+    halted: Reason | None = None
+    """Why nothing may be bought or removed."""
+
+    def with_changes(self, memory: Memory, busy: frozenset[str], growing: frozenset[str]) -> "PlanningContext":
+        """The context of the next step. It keeps the cached properties, which depend on none of the three."""
+        following = copy.copy(self)
+        vars(following).update(memory=memory, busy_groups=busy, growing_groups=growing)
+        return following
+
+    def recall(self, group: str) -> GroupMemory:
+        return self.memory.durable.groups[group]
+
+    @property
+    def samples(self) -> Mapping[str, tuple[Node, ...]]:
+        """By group: the nodes that its template is learned from."""
+        return self.memory.transient.samples
+
+    def option(self, group: NodeGroup, name: str) -> float:
+        """A setting that a group may override."""
+        own: float | None = getattr(group.options, name)
+        return float(getattr(self.settings, name)) if own is None else own
+
+    def is_expendable(self, pod: Pod) -> bool:
+        return pod.shape.priority is not None and pod.shape.priority < self.settings.expendable_pods_priority_cutoff
+
+    def can_be_preempted(self, pod: Pod) -> bool:
+        """Whether other pods may count on this pod's room. The scheduler preempts no pod that they must be near."""
+        if not self.is_expendable(pod):
+            return False
+        terms = self._affinity_terms.candidates(pod.namespace, pod.identity.labels)
+        return not any(selects(term, pod.identity, self.cluster.namespaces) for term in terms)
+
+    @cached_property
+    def _affinity_terms(self) -> SelectorIndex[AffinityTerm]:
+        """The required pod affinity of every pod that is not expendable itself."""
+        pods = chain(self.cluster.pending.values(), *(info.pods for info in self.cluster.node_infos.values()))
+        filed: SelectorIndex[AffinityTerm] = SelectorIndex()
+        for term in {term for pod in pods if not self.is_expendable(pod) for term in pod.shape.affinity}:
+            filed.add(term, term.selector, term.scope)
+        return filed
+
+    @cached_property
+    def all_preempt(self) -> bool:
+        pods = chain(self.cluster.pending.values(), *(info.pods for info in self.cluster.node_infos.values()))
+        return all(pod.shape.preempts or pod.stays_with_node or self.is_expendable(pod) for pod in pods)
+
+    @cached_property
+    def required_drivers(self) -> list[str]:
+        return [name for name, driver in self.cluster.storage.drivers.items() if driver.must_be_present]
+
+    def pause_of(self, group: NodeGroup) -> Reason | None:
+        """The brake that holds this group's scale-down, if any."""
+        if pause := self.cluster.pause or group.pause:
+            return Reason(
+                ReasonCode.PAUSED, f"{pause}, on {'the status ConfigMap' if self.cluster.pause else group.id}"
+            )
+        return None
+
+    @cached_property
+    def usable(self) -> set[str]:
+        """The nodes that are ready and are not being deleted."""
+        managed = (name for state in self.groups.values() for name in state.ready)
+        return {*managed, *(name for name, condition in self.unmanaged.items() if condition is Readiness.READY)}
+
+    @cached_property
+    def unclaimed(self) -> set[str]:
+        """Starting nodes that are taken to be among the awaited ones. A provider id comes only after its Node."""
+        starting = (name for name, condition in self.unmanaged.items() if condition is Readiness.STARTING)
+        empty = sorted(name for name in starting if not self.cluster.node_infos[name].occupied)
+        return set(empty[: sum(state.awaited for state in self.groups.values())])
+
+    @cached_property
+    def new_nodes(self) -> list[set[str]]:
+        """Stands for the time in the key of a cached simulation, which reads the clock only to tell new nodes.
+
+        Until it has settled, a node is credited with what its template promises. Until its startup time is over, room
+        is kept for the DaemonSet pods that it lacks, and if it is in no group it may be taken for an upcoming one.
+        """
+        return [
+            {name for name, info in self.cluster.node_infos.items() if self.now - info.node.created < age}
+            for age in (SETTLING_TIME, self.settings.max_node_startup_time)
+        ]

@@ -1,0 +1,116 @@
+"""The bounds of groups, and of the cluster as a whole, as nodes are added to a plan or taken away."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from autoscaler.model.nodes import Node, NodeTemplate
+from autoscaler.model.plan import GroupState
+from autoscaler.model.reasons import Reason, ReasonCode
+from autoscaler.model.units import CPU, GIB, MEMORY, gpu_count
+from autoscaler.planning.context import PlanningContext
+from autoscaler.settings import Settings
+
+_NODES, _CORES, _MEMORY = "max-nodes-total", "cores-total", "memory-total"
+_UNITS = {_CORES: 1000, _MEMORY: GIB}
+_DEFAULTS = {_CORES: Settings.cores_total[1], _MEMORY: Settings.memory_total[1]}
+
+
+class SizeLimits:
+    """Totals count every Node, managed or not, and every awaited one. Each is named after its flag."""
+
+    def __init__(self, context: PlanningContext) -> None:
+        settings = context.settings
+        self._context = context
+        self._gpu_labels = {state.group.gpu_label for state in context.groups.values()} if settings.gpu_total else set()
+        self._bounds = {
+            _NODES: (0, settings.max_nodes_total or sys.maxsize),
+            _CORES: settings.cores_total,
+            _MEMORY: settings.memory_total,
+        } | {f"gpu-total={kind}": (least, most) for kind, least, most in settings.gpu_total}
+        self._nominal = {name: most * _UNITS[name] for name, most in _DEFAULTS.items() if self._bounds[name][1] == most}
+        self._totals: Counter[str] = Counter()
+        self._outsized: dict[str, Mapping[str, int]] = {}
+        """By group: what it awaits, where that holds back no group but itself."""
+        self._of_template = {
+            state.id: self._amounts(state.template) if state.template else {_NODES: 1}
+            for state in context.groups.values()
+        }
+        self.added: Counter[str] = Counter()
+        """By group. Negative for nodes taken away."""
+        for name, info in context.cluster.node_infos.items():
+            if name in context.unclaimed:
+                continue
+            state = context.group_of.get(name)
+            starting = state and state.template and name in state.starting
+            self._count(self._of_template[state.id] if state and starting else self._amounts(info.node), 1)
+        for state in context.groups.values():
+            self._outsized[state.id] = self._count(self._of_template[state.id], state.awaited)
+
+    def add(self, group: str, count: int) -> None:
+        self.added[group] += count
+        self._count(self._of_template[group], count)
+
+    def headroom(self, state: GroupState) -> int:
+        """How many more nodes the group can have."""
+        return 0 if state.cannot_grow else max(0, min(self._group_room(state), self.cluster_headroom(state)))
+
+    def cluster_headroom(self, state: GroupState) -> int:
+        return max(0, min(self._cluster_rooms(state).values()))
+
+    def why_full(self, state: GroupState) -> Reason | None:
+        if state.cannot_grow:
+            return state.cannot_grow
+        if self._group_room(state) <= 0:
+            return Reason(ReasonCode.GROUP_AT_MAX, have=state.group.max)
+        reached = (name for name, room in self._cluster_rooms(state).items() if room <= 0)
+        return next((Reason(ReasonCode.CLUSTER_LIMIT, name, have=self._bounds[name][1]) for name in reached), None)
+
+    def take(self, state: GroupState, node: Node, step: int = 1) -> None:
+        self.added[state.id] -= step
+        self._count(self._amounts(node), -step)
+
+    def discount(self, nodes: Iterable[Node]) -> None:
+        """Nodes that are being deleted: their groups' targets no longer count them, and minimums should not."""
+        for node in nodes:
+            self._count(self._amounts(node), -1)
+
+    def why_needed(self, state: GroupState, node: Node) -> Reason | None:
+        """The minimum that taking this node away would break. Nodes that will never come do not help to meet one."""
+        if state.group.target - state.given_up + self.added[state.id] <= state.group.min:
+            return Reason(ReasonCode.GROUP_AT_MIN, have=state.group.min)
+        for name, amount in self._amounts(node).items():
+            if amount and self._totals[name] - amount < self._bounds[name][0] * _UNITS.get(name, 1):
+                return Reason(ReasonCode.CLUSTER_MINIMUM, name)
+        return None
+
+    def _group_room(self, state: GroupState) -> int:
+        return state.group.max - state.target - state.held_over_target - self.added[state.id]
+
+    def _cluster_rooms(self, state: GroupState) -> dict[str, int]:
+        """How many more of the group's nodes each of the cluster's limits leaves room for."""
+        outsized = self._outsized[state.id]
+        return {
+            name: (self._bounds[name][1] * _UNITS.get(name, 1) - self._totals[name] - outsized.get(name, 0)) // amount
+            for name, amount in self._of_template[state.id].items()
+            if amount
+        }
+
+    def _amounts(self, node: Node | NodeTemplate) -> Mapping[str, int]:
+        if node.labels.get("type") == "virtual-kubelet":
+            return {_NODES: 1}
+        amounts = {_NODES: 1, _CORES: node.capacity.get(CPU, 0), _MEMORY: node.capacity.get(MEMORY, 0)}
+        for label in self._gpu_labels:
+            if (name := f"gpu-total={node.labels.get(label)}") in self._bounds:
+                amounts[name] = gpu_count(node.capacity)
+        return amounts
+
+    def _count(self, amounts: Mapping[str, int], times: int) -> Mapping[str, int]:
+        """Returns what it leaves out: a node or target that alone is over a limit which nobody set is a mistake."""
+        outsized = {}
+        for name, amount in amounts.items():
+            if name in self._nominal and abs(amount * times) > self._nominal[name]:
+                outsized[name] = amount * times
+            else:
+                self._totals[name] += amount * times
+        return outsized

@@ -1,0 +1,105 @@
+"""Whether a node can be used now, soon, or not at all."""
+
+from enum import Enum, auto
+
+from msgspec.structs import replace
+
+from autoscaler.model.batch import Reservation
+from autoscaler.model.groups import NodeGroup
+from autoscaler.model.nodes import ZONE, Node, NodeTemplate
+from autoscaler.model.snapshot import NodeInfo
+from autoscaler.model.units import GPU_RESOURCES, gpu_count
+from autoscaler.planning.groups.taints import is_startup, lasting
+from autoscaler.planning.groups.templates import names_zone
+from autoscaler.settings import Settings
+
+CLOCK_SKEW = 5.0
+"""Between our clock and the API server's, whose timestamps are also rounded down to a second."""
+SETTLING_TIME = 90.0
+"""How long a new node may fall short of its template before the difference is believed."""
+_UNREACHABLE = "node.kubernetes.io/unreachable"
+_GPU_VENDORS = tuple(f"{name.partition('/')[0]}/" for name in GPU_RESOURCES)
+
+
+class Readiness(Enum):
+    READY = auto()
+    STARTING = auto()
+    UNREADY = auto()
+    WITHOUT_GPUS = auto()
+    """It is ready, but lacks the GPUs that its group's nodes have. That is a fault of the group, not of the cluster."""
+    SUSPENDED = auto()
+    """It takes no pods, and that is no fault."""
+
+
+def readiness_of(info: NodeInfo, settings: Settings, now: float, group: NodeGroup | None = None) -> Readiness:
+    node = info.node
+    if node.suspended:
+        return Readiness.SUSPENDED
+    if node.ready and not (node.taints and any(is_startup(one, settings) for one in node.taints)):
+        return Readiness.READY
+    # A node that has gone silent under its pods had started already, as with a spot machine that was taken back.
+    died = info.occupied and node.taint(_UNREACHABLE)
+    return Readiness.STARTING if _is_young(node, group, settings, now) and not died else Readiness.UNREADY
+
+
+def gpu_condition(
+    node: Node, group: NodeGroup, template: NodeTemplate | None, is_learned: bool, settings: Settings, now: float
+) -> Readiness:
+    """For a ready node. With the accelerator label it may still list no GPU, as under Dynamic Resource Allocation."""
+    if group.gpu_label not in node.labels or _reports_gpus(node):
+        return Readiness.READY
+    expects_gpus = template is not None and _reports_gpus(template)
+    if _is_young(node, group, settings, now) and (expects_gpus or not is_learned):
+        return Readiness.STARTING
+    return Readiness.WITHOUT_GPUS if expects_gpus else Readiness.READY
+
+
+def is_unfinished(
+    info: NodeInfo, group: NodeGroup, template: NodeTemplate, awaited: bool, settings: Settings, now: float
+) -> bool:
+    """A node can be Ready before its device plugins have reported, or before an agent has lifted its taint."""
+    node = info.node
+    if not _is_young(node, group, settings, now):
+        return False
+    if gpu_count(template.allocatable) and not _reports_gpus(node):
+        return True
+    if not awaited or info.occupied or now - node.created >= SETTLING_TIME:
+        return False
+    return bool(_missing_devices(node, template)) or not set(lasting(node.taints, settings)) <= set(template.taints)
+
+
+def settled(node: Node, template: NodeTemplate | None, now: float) -> Node:
+    """A new node, with the labels and devices that its agents have yet to add, such as a CSI driver's zone."""
+    if template is None or now - node.created >= SETTLING_TIME:
+        return node
+    devices = _missing_devices(node, template)
+    # In a group that spans zones, the node's own zone says what the other zone labels will be.
+    expected, zone = template.labels.get(ZONE), node.labels.get(ZONE)
+    zonal = {key: zone for key, value in template.labels.items() if zone and value == expected and names_zone(key)}
+    return replace(
+        node,
+        labels={**template.labels, **zonal, **node.labels},
+        capacity={**node.capacity, **devices},
+        allocatable={**node.allocatable, **devices},
+    )
+
+
+def is_rolled_back(info: NodeInfo, reservation: Reservation | None) -> bool:
+    """Whether a node came for a gang that was withdrawn, and is still empty. It then waits for no timer."""
+    return reservation is not None and not info.occupied and info.node.created >= reservation.since - CLOCK_SKEW
+
+
+def _missing_devices(node: Node, template: NodeTemplate) -> dict[str, int]:
+    return {
+        name: count for name, count in template.allocatable.items() if "/" in name and not node.allocatable.get(name)
+    }
+
+
+def _reports_gpus(node: Node | NodeTemplate) -> bool:
+    """Partitioned or shared GPUs go by other names, such as nvidia.com/mig-1g.5gb."""
+    return any(count and name.startswith(_GPU_VENDORS) for name, count in node.allocatable.items())
+
+
+def _is_young(node: Node, group: NodeGroup | None, settings: Settings, now: float) -> bool:
+    own = group.options.max_node_startup_time if group else None
+    return now - node.created < (settings.max_node_startup_time if own is None else own)

@@ -1,0 +1,1 @@
+"""Kueue quota that follows what the node groups can provide."""

@@ -1,0 +1,67 @@
+"""Puts the cluster's present nodes on a board."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from autoscaler.model.nodes import HARD_TAINT, Node
+from autoscaler.model.pods import Pod, repels
+from autoscaler.model.selectors import matches
+from autoscaler.model.snapshot import NodeInfo
+from autoscaler.planning.context import PlanningContext
+from autoscaler.planning.groups.readiness import SETTLING_TIME, settled
+from autoscaler.scheduling.simulated_nodes import Role, SimulatedNode
+
+
+def simulated_node_of(
+    context: PlanningContext, info: NodeInfo, nominated: Mapping[str, Sequence[Pod]]
+) -> SimulatedNode:
+    """The node with the pods that it is about to get, and without expendable pods that any other may preempt."""
+    node = info.node
+    thinned = info.lowest_priority < context.settings.expendable_pods_priority_cutoff and context.all_preempt
+    arriving = (*missing_daemon_pods(context, info), *nominated.get(node.name, ()))
+    if thinned or arriving:
+        staying = (pod for pod in info.pods if not (thinned and context.can_be_preempted(pod)))
+        info = NodeInfo.of(node, (*staying, *arriving))
+    is_open = (
+        node.name in context.usable and node.name not in context.memory.progress.removals and not node.taint(HARD_TAINT)
+    )
+    simulated_node = SimulatedNode.of(info, Role.OPEN if is_open else Role.CLOSED, context.cluster.storage)
+    # A new node is about to get its drivers, and must not be bought again meanwhile.
+    if context.required_drivers and context.now - node.created >= SETTLING_TIME:
+        return replace(
+            simulated_node, attach_limits={**dict.fromkeys(context.required_drivers, 0), **simulated_node.attach_limits}
+        )
+    return simulated_node
+
+
+def missing_daemon_pods(context: PlanningContext, info: NodeInfo) -> list[Pod]:
+    """The DaemonSet pods that a new node is still to get. Most are only created once it has turned ready."""
+    node = info.node
+    if not context.cluster.daemons or context.now - node.created >= context.settings.max_node_startup_time:
+        return []
+    present = {pod.owner for pod in info.pods if pod.traits.daemon}
+    absent = [pod for pod in context.cluster.daemons.values() if pod.owner not in present]
+    matching = [pod for pod in absent if _is_meant_for(pod, node) and not context.can_be_preempted(pod)]
+    return [replace(pod, node=node.name) for pod in matching]
+
+
+def _is_meant_for(daemon: Pod, node: Node) -> bool:
+    shape = daemon.shape
+    return (
+        any(matches(term, node.labels) for term in shape.node_terms)
+        and not any(repels(taint, shape.tolerations) for taint in node.taints)
+        and all(amount <= node.allocatable.get(resource, 0) for resource, amount in shape.requests)
+    )
+
+
+def expected_node_info(context: PlanningContext, name: str) -> NodeInfo:
+    """For scale-up, which must not buy again what a new node is about to offer."""
+    info, state = context.cluster.node_infos[name], context.group_of.get(name)
+    node = settled(info.node, state.template if state else None, context.now)
+    return info if node is info.node else replace(info, node=node)
+
+
+def movable_pods(pods: Sequence[Pod]) -> list[Pod]:
+    """Those that do not end with their node."""
+    return [pod for pod in pods if not pod.stays_with_node]

@@ -1,0 +1,145 @@
+"""Places pods on the nodes that a board has.
+
+The result depends only on the pods and the nodes, and not on whether a node is planned, awaited or ready and empty.
+So a plan that has been checked with it is not bought again while its nodes boot, or after a restart.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from itertools import groupby
+
+import numpy as np
+
+from autoscaler.model.units import CPU, MEMORY
+from autoscaler.planning.groups.prices import WEIGHTS, size_of
+from autoscaler.planning.placement.colocation import find_bundles, place_tenant, tenant_of
+from autoscaler.scheduling.fit import Fit
+from autoscaler.scheduling.masks import Mask, to_flags
+from autoscaler.scheduling.pod_groups import PodGroup
+from autoscaler.scheduling.simulated_cluster import SimulatedCluster
+
+MOST_ALIGNED = 3000
+"""Aligning ranks all the nodes for each pod, so more pods than this only get first fit."""
+
+
+def count_pods(pod_groups: Sequence[PodGroup]) -> int:
+    return sum(len(pod_group.pods) for pod_group in pod_groups)
+
+
+def pod_size(pod_group: PodGroup) -> float:
+    return size_of(dict(pod_group.shape.requests))
+
+
+def precedence(pod_group: PodGroup) -> tuple[int, int]:
+    return pod_group.pods[0].traits.rank, -(pod_group.shape.priority or 0)
+
+
+def hardest_first(pod_group: PodGroup, choices: int = 0) -> tuple[tuple[int, int], int, bool, bool, float, str]:
+    """By priority; then those with few `choices` of group, lest others take their place; then large first.
+
+    Pods that need a node each go before larger ones, which would fill the nodes that they could have shared.
+    """
+    return (
+        precedence(pod_group),
+        choices,
+        not pod_group.sole_uses,
+        pod_group.plain,
+        -pod_size(pod_group),
+        pod_group.pods[0].key,
+    )
+
+
+def first_fit(simulation: SimulatedCluster, pod_groups: Sequence[PodGroup], preferred: int = -1) -> list[PodGroup]:
+    """Returns the pods that are left over."""
+    return _rounds(pod_groups, lambda pod_group: Fit(simulation, pod_group).fill(preferred).fill().left)
+
+
+def pack(
+    simulation: SimulatedCluster,
+    pod_groups: Sequence[PodGroup],
+    could_do_better: Callable[[list[PodGroup]], bool],
+    growable: Callable[[Sequence[PodGroup]], Mask] = lambda _: 0,
+) -> list[PodGroup]:
+    """First fit is quick, and best when one resource is scarce. When both are, it strands the other.
+
+    `growable` gives the groups that can still grow for a bundle, which may then wait for one of their nodes.
+    """
+    with simulation.trial() as trial:
+        left = _sets_first(simulation, pod_groups, growable, partial(first_fit, simulation))
+        trial.kept = not left or count_pods(pod_groups) > MOST_ALIGNED or not could_do_better(left)
+    if trial.kept:
+        return left
+    with simulation.trial() as trial:
+        aligned = _sets_first(simulation, pod_groups, growable, lambda some: _rounds(some, partial(_align, simulation)))
+        trial.kept = _shortfall(aligned) < _shortfall(left)
+    return aligned if trial.kept else _sets_first(simulation, pod_groups, growable, partial(first_fit, simulation))
+
+
+def _sets_first(
+    simulation: SimulatedCluster,
+    pod_groups: Sequence[PodGroup],
+    growable: Callable[[Sequence[PodGroup]], Mask],
+    place: Callable[[Sequence[PodGroup]], list[PodGroup]],
+) -> list[PodGroup]:
+    """Bundles and tenants choose their nodes before single pods of the same priority, which `place` places."""
+    if not any(pod_group.shape.affinity or tenant_of(pod_group) for pod_group in pod_groups):
+        return place(pod_groups)
+    rest = list(pod_groups)
+    bundles = {members[0]: (members, bundle) for members, bundle in find_bundles(simulation, pod_groups)}
+    for_new_nodes: list[PodGroup] = []
+    left: list[PodGroup] = []
+    for _, run in groupby(range(len(pod_groups)), lambda position: precedence(pod_groups[position])):
+        tier = list(run)
+        for members, bundle in (bundles[position] for position in tier if position in bundles):
+            is_placed = bundle.place(growable(bundle.pod_groups))
+            for position, pod_group in zip(members, bundle.pod_groups, strict=True):
+                rest[position] = pod_group if is_placed else PodGroup(())
+            if not is_placed:
+                for_new_nodes += (pod_group for pod_group in bundle.pod_groups if pod_group.pods)
+        tenants: dict[Hashable, list[int]] = {}
+        for position in tier:
+            if rest[position].pods and (tenant := tenant_of(rest[position])):
+                tenants.setdefault(tenant, []).append(position)
+        for members in tenants.values() if len(tenants) > 1 else ():
+            for position, pod_group in zip(
+                members, place_tenant(simulation, [rest[one] for one in members]), strict=True
+            ):
+                rest[position] = pod_group
+        left += place([rest[position] for position in tier if rest[position].pods])
+    # A pod with affinity may fit now that pods of lower priority have their places.
+    waiting = place(left) if any(pod_group.shape.affinity for pod_group in left) else left
+    return sorted([*for_new_nodes, *waiting], key=precedence)
+
+
+def _rounds(pod_groups: Sequence[PodGroup], place: Callable[[PodGroup], PodGroup]) -> list[PodGroup]:
+    """A pod with affinity may fit only once a later one has been placed."""
+    left = [rest for rest in map(place, pod_groups) if rest.pods]
+    before = count_pods(pod_groups)
+    while any(pod_group.shape.affinity for pod_group in left) and count_pods(left) < before:
+        before = count_pods(left)
+        left = [
+            rest for pod_group in left if (rest := place(pod_group) if pod_group.shape.affinity else pod_group).pods
+        ]
+    return left
+
+
+def _align(simulation: SimulatedCluster, pod_group: PodGroup) -> PodGroup:
+    """Each pod goes where the free room has the proportions most like its own."""
+    fit, destinations = Fit(simulation, pod_group), simulation.destinations
+    cpu_need, memory_need = (pod_group.shape.request(name) * WEIGHTS[name] for name in (CPU, MEMORY))
+    while fit.wanting and (allowed := fit.allowed & destinations):
+        indexes = np.flatnonzero(to_flags(allowed, len(simulation.nodes)))
+        cpu, memory = (simulation.free(name)[indexes] * WEIGHTS[name] for name in (CPU, MEMORY))
+        likeness = (cpu * cpu_need + memory * memory_need) / (np.hypot(cpu, memory) + 1e-9)
+        fit.try_place(int(indexes[likeness.argmax()]))
+    return fit.left
+
+
+def _shortfall(left: Sequence[PodGroup]) -> list[float]:
+    """Compares by the most important pods first."""
+    sizes: dict[tuple[int, int], float] = {}
+    for pod_group in left:
+        sizes[precedence(pod_group)] = sizes.get(precedence(pod_group), 0.0) + len(pod_group.pods) * (
+            pod_size(pod_group) + 1e-3
+        )
+    return [number for (rank, priority), size in sorted(sizes.items()) for number in (-rank, -priority, size)]

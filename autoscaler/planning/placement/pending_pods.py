@@ -1,0 +1,72 @@
+"""Which pending pods may add a node."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from autoscaler.model.plan import Verdict
+from autoscaler.model.pods import Pod, SchedulingStage
+from autoscaler.model.reasons import Reason, ReasonCode
+from autoscaler.planning.context import PlanningContext
+from autoscaler.planning.placement.request_consumers import waits_for_request
+
+
+@dataclass(frozen=True)
+class PendingPods:
+    wanted: list[Pod]
+    nominated: dict[str, list[Pod]]
+    """By node. They take its room already."""
+    passed_over: list[Verdict]
+    floating: Sequence[Pod] = ()
+    """The wanted pods that exist only in the plan, and are tied to no node."""
+
+    def with_room_held(self, pods: Mapping[str, Sequence[Pod]]) -> "PendingPods":
+        """These pods, by node, take that node's room in every later simulation, like nominated ones."""
+        held = {node: [*self.nominated.get(node, ()), *some] for node, some in pods.items()}
+        return replace(self, nominated=self.nominated | held)
+
+    def with_floating(self, pods: Sequence[Pod]) -> "PendingPods":
+        return replace(self, wanted=[*self.wanted, *pods], floating=pods)
+
+    def wanting(self, pods: list[Pod]) -> "PendingPods":
+        """These pods were passed over, and may add a node after all."""
+        if not pods:
+            return self
+        keys = {pod.key for pod in pods}
+        rest = (Verdict(tuple(pod for pod in one.pods if pod.key not in keys), one.reason) for one in self.passed_over)
+        return PendingPods([*self.wanted, *pods], self.nominated, [one for one in rest if one.pods])
+
+
+def sort_pending(context: PlanningContext) -> PendingPods:
+    wanted: list[Pod] = []
+    passed_over: defaultdict[Reason, list[Pod]] = defaultdict(list)
+    for pod in context.cluster.pending.values():
+        reason = _why_not(context, pod)
+        (passed_over[reason] if reason else wanted).append(pod)
+    nominated = {reason.subject: pods for reason, pods in passed_over.items() if reason.why is ReasonCode.NOMINATED}
+    return PendingPods(wanted, nominated, [Verdict(tuple(pods), reason) for reason, pods in passed_over.items()])
+
+
+def _why_not(context: PlanningContext, pod: Pod) -> Reason | None:
+    settings, traits = context.settings, pod.traits
+    # The scheduler is making room for it there, or is waiting for its volume, on a node that may look empty.
+    if (pod.nominated or pod.claims) and (node := context.cluster.destination(pod)) and not context.is_expendable(pod):
+        return Reason(ReasonCode.NOMINATED, node)
+    if pod.stage is SchedulingStage.GATED:
+        return Reason(ReasonCode.GATED)
+    if settings.allowed_scheduler_names and traits.scheduler not in settings.allowed_scheduler_names:
+        return Reason(ReasonCode.OTHER_SCHEDULER, traits.scheduler)
+    if pod.stage is SchedulingStage.UNSEEN and traits.scheduler not in settings.bypassed_scheduler_names:
+        return Reason(ReasonCode.NOT_MARKED)
+    if context.is_expendable(pod):
+        return Reason(
+            ReasonCode.EXPENDABLE, need=settings.expendable_pods_priority_cutoff, have=pod.shape.priority or 0
+        )
+    if traits.daemon:
+        return Reason(ReasonCode.DAEMON)
+    delay = max(settings.new_pod_scale_up_delay, traits.scale_up_delay)
+    if delay and context.now < pod.created + delay:
+        return Reason(ReasonCode.TOO_NEW, need=delay, until=pod.created + delay)
+    if traits.provisioning_request and settings.enable_provisioning_requests:
+        return waits_for_request(context, pod)
+    return None

@@ -1,0 +1,1 @@
+"""Which nodes go and why, and the drain that empties them."""

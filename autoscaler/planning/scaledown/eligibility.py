@@ -1,0 +1,165 @@
+"""Whether one node could go. The search for unneeded nodes, the start of a removal and consolidation all ask here."""
+
+import copy
+from collections.abc import Sequence
+from functools import cached_property
+
+from autoscaler.model.groups import InstanceState
+from autoscaler.model.memory import RemovalStep
+from autoscaler.model.nodes import HARD_TAINT, UPSTREAM
+from autoscaler.model.plan import GroupState
+from autoscaler.model.pods import Pod
+from autoscaler.model.reasons import Reason, ReasonCode
+from autoscaler.model.snapshot import NodeInfo, total_requests
+from autoscaler.model.units import CPU, GPU_RESOURCES, MEMORY
+from autoscaler.planning.context import PlanningContext
+from autoscaler.planning.groups.limits import SizeLimits
+from autoscaler.planning.placement.pending_pods import PendingPods
+from autoscaler.planning.placement.relocation import Relocation
+from autoscaler.planning.scaledown.drain_rules import DrainRules
+from autoscaler.planning.scaledown.eviction_limiter import EvictionLimiter
+
+DISABLED = f"{UPSTREAM}scale-down-disabled"
+_KINDS_THAT_HOLD_ROOM = ("CapacityBuffer", "ProvisioningRequest", "PodTemplate", "Deployment", "ResourceQuota")
+
+
+class Eligibility:
+    def __init__(self, context: PlanningContext, pending: PendingPods) -> None:
+        self.context, self._pending = context, pending
+        self.rules = DrainRules(context)
+        enabled = context.settings.scale_down_enabled
+        self.switched_off = None if enabled else Reason(ReasonCode.SCALE_DOWN_OFF, "--scale-down-enabled=false")
+
+    def in_context(self, context: PlanningContext) -> "Eligibility":
+        """For the next step. It shares the simulation and the eviction limiter, so that neither counts room twice."""
+        following = copy.copy(self)
+        following.context = context
+        return following
+
+    @property
+    def why_all_stay(self) -> Reason | None:
+        # Without a list of buffers and requests, any empty node may be one of theirs.
+        unlisted = self.context.snapshot.unlisted.intersection(_KINDS_THAT_HOLD_ROOM)
+        blind = Reason(ReasonCode.OUT_OF_REACH, f"the list of {min(unlisted)}s") if unlisted else None
+        return self.switched_off or self.context.halted or blind
+
+    @cached_property
+    def relocation(self) -> Relocation:
+        return Relocation(self.context, self._pending)
+
+    @cached_property
+    def eviction_limiter(self) -> EvictionLimiter:
+        """With the evictions reserved that drains under way have yet to make."""
+        context = self.context
+        eviction_limiter = EvictionLimiter(context.snapshot.activity.charges, context.settings, context.now)
+        charged = {charge.pod for charge in eviction_limiter.charges}
+        for removal in context.memory.progress.removals.values():
+            if removal.step is not RemovalStep.RELEASING and (info := context.cluster.node_infos.get(removal.node)):
+                pods = [
+                    pod
+                    for pod in self.rules.pods_to_drain(info)
+                    if not (pod.uid in removal.evicted and pod.uid in charged)
+                ]
+                eviction_limiter.reserve(self.rules.evictions(pods))
+        return eviction_limiter
+
+    def floors(self) -> SizeLimits:
+        """With the nodes taken off that are on their way out."""
+        context, limits = self.context, SizeLimits(self.context)
+        node_infos = context.cluster.node_infos
+        limits.discount(node_infos[name].node for state in context.groups.values() for name in state.deleting)
+        for name, removal in context.memory.progress.removals.items():
+            state = context.group_of.get(name)
+            if state and removal.step is not RemovalStep.RELEASING and name not in state.deleting:
+                limits.take(state, node_infos[name].node)
+        return limits
+
+    def exclusion(self, info: NodeInfo) -> Reason | None:
+        """What rules a node out, whatever its pods are."""
+        context, node = self.context, info.node
+        state = context.group_of.get(node.name)
+        if state is None:
+            return Reason(ReasonCode.UNMANAGED)
+        if node.deleting or state.members[node.name].state is InstanceState.DELETING:
+            return Reason(ReasonCode.LEAVING, "its machine is being deleted")
+        if node.annotations.get(DISABLED, "false").strip().lower() != "false":
+            return Reason(ReasonCode.SCALE_DOWN_OFF, f"its annotation {DISABLED}")
+        if node.name in state.starting:
+            return Reason(ReasonCode.STARTING)
+        if not context.settings.scale_down_unready_enabled and node.name in state.unready:
+            return Reason(ReasonCode.SCALE_DOWN_OFF, "--scale-down-unready-enabled=false")
+        return context.pause_of(state.group)
+
+    def is_marked_for_removal(self, info: NodeInfo) -> bool:
+        return info.node.name in self.context.memory.progress.removals or info.node.taint(HARD_TAINT) is not None
+
+    def utilization(self, info: NodeInfo, state: GroupState) -> tuple[float, str, float]:
+        """The highest requested share, of which resource, and the threshold for it."""
+        context, allocatable = self.context, info.node.allocatable
+        own = state.group.options.ignore_daemonsets_utilization
+        no_daemons = context.settings.ignore_daemonsets_utilization if own is None else own
+        no_mirrors = context.settings.ignore_mirror_pods_utilization
+        has_expendable = info.lowest_priority < context.settings.expendable_pods_priority_cutoff
+        void = total_requests(filter(self._is_void, info.pods)) if info.ending or has_expendable else {}
+        ignored: dict[str, int] = {}
+        if no_daemons or no_mirrors:
+            fixtures = (p for p in info.pods if (no_daemons and p.traits.daemon) or (no_mirrors and p.traits.mirror))
+            ignored = total_requests(pod for pod in fixtures if not self._is_void(pod))
+        gpus = [name for name in GPU_RESOURCES if allocatable.get(name)]
+        share, resource = max(
+            (
+                (info.requested.get(name, 0) - ignored.get(name, 0) - void.get(name, 0))
+                / max(1, allocatable.get(name, 0) - ignored.get(name, 0)),
+                name,
+            )
+            for name in gpus or (CPU, MEMORY)
+        )
+        option = "scale_down_gpu_utilization_threshold" if gpus else "scale_down_utilization_threshold"
+        return share, resource, context.option(state.group, option)
+
+    def _is_void(self, pod: Pod) -> bool:
+        return self.rules.is_stuck(pod) or self.context.is_expendable(pod)
+
+    def in_use(self, info: NodeInfo, state: GroupState) -> Reason | None:
+        """The threshold does not hold a node that is being replaced."""
+        share, resource, threshold = self.utilization(info, state)
+        replacement = self.context.memory.durable.replacement
+        if share <= threshold or (replacement and info.node.name in replacement.nodes):
+            return None
+        return Reason(ReasonCode.UTILIZED, resource, threshold, round(share, 3))
+
+    def blocker(self, info: NodeInfo) -> Reason | None:
+        """What its pods hold against its removal, other than for the moment."""
+        namespace, _, name = self.context.snapshot.own_pod.partition("/")
+        pods = self.rules.pods_to_drain(info)
+        if name and any(pod.name == name and pod.namespace == namespace for pod in pods):
+            return Reason(ReasonCode.OWN_POD, self.context.snapshot.own_pod)
+        if reason := self.rules.blocker(info) or self._intruder(pods):
+            return reason
+        reason = self.shortfall(pods)
+        return reason if reason and reason.why is ReasonCode.OVER_ALLOWANCE else None
+
+    def _intruder(self, pods: Sequence[Pod]) -> Reason | None:
+        held = self.context.memory.progress.returning_pods
+        return next(
+            (Reason(ReasonCode.CAME_BACK, pod.key, until=held[pod.uid]) for pod in pods if pod.uid in held), None
+        )
+
+    def shortfall(self, pods: Sequence[Pod]) -> Reason | None:
+        """The eviction limit that keeps these pods from all going now."""
+        settings = self.context.settings
+        limited = settings.max_evictions_per_workload or settings.max_evictions_per_namespace is not None
+        if limited or any(pod.traits.max_evictions for pod in pods):
+            return self.eviction_limiter.shortfall(self.rules.evictions(pods))
+        return None
+
+    def hold(self, info: NodeInfo, state: GroupState) -> Reason | None:
+        """Why the provider could not remove exactly this node just now."""
+        instance, text = state.members[info.node.name], state.group.removal_hold
+        if not (instance.replaceable and info.node.name in state.unready):
+            text = text or instance.removal_hold
+        return Reason(ReasonCode.GROUP_HOLD, text) if text else None
+
+    def obstacle(self, info: NodeInfo, state: GroupState) -> Reason | None:
+        """What keeps its removal from starting just now. Another removal can be the cause."""
+        return self.hold(info, state) or self.rules.obstacle(self.rules.pods_to_drain(info))

@@ -1,0 +1,128 @@
+"""Chooses which unneeded nodes start to go now, and says what the others wait for."""
+
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from autoscaler.model.events import Event, EventKind
+from autoscaler.model.memory import Removal, RemovalStep
+from autoscaler.model.plan import GroupState
+from autoscaler.model.reasons import Reason, ReasonCode
+from autoscaler.model.snapshot import NodeInfo
+from autoscaler.planning.context import PlanningContext
+from autoscaler.planning.decisions import Decisions
+from autoscaler.planning.groups.limits import SizeLimits
+from autoscaler.planning.groups.readiness import is_rolled_back
+from autoscaler.planning.scaledown.eligibility import Eligibility
+
+_COOLDOWNS = (("add", "grown_at"), ("delete", "removed_at"), ("failure", "removal_failed_at"))
+
+
+def cooldowns(context: PlanningContext) -> dict[str, Reason]:
+    """By group. A scale-up counts from the moment that it is planned."""
+    holding: dict[str, Reason] = {}
+    growing = context.growing_groups
+    for group in context.groups:
+        for cause, field in _COOLDOWNS:
+            delay = getattr(context.settings, f"scale_down_delay_after_{cause}")
+            until = (
+                context.now if cause == "add" and group in growing else getattr(context.recall(group), field)
+            ) + delay
+            if until > max(context.now, holding[group].until if group in holding else 0.0):
+                holding[group] = Reason(ReasonCode.COOLDOWN, f"scale-down-delay-after-{cause}", delay, until=until)
+    if context.settings.scale_down_delay_type_local or not holding:
+        return holding
+    return dict.fromkeys(context.groups, max(holding.values(), key=lambda reason: reason.until))
+
+
+def start_removals(eligibility: Eligibility, cooling: dict[str, Reason]) -> Decisions:
+    """`cooling` are the `cooldowns`. The decisions also say what keeps each node that stays."""
+    return _RemovalSelection(eligibility, cooling).start()
+
+
+class _RemovalSelection:
+    def __init__(self, eligibility: Eligibility, cooling: dict[str, Reason]) -> None:
+        self._eligibility, self._context, self._rules = eligibility, eligibility.context, eligibility.rules
+        self._cooling, self._decisions = cooling, Decisions(eligibility.context)
+        self._removals = dict(eligibility.context.memory.progress.removals)
+
+    def start(self) -> Decisions:
+        context, last = self._context, self._context.memory.progress.scan
+        waiting: dict[str, Reason] = {}
+        needed: dict[str, Reason] = {}
+        for name, since in last.unneeded.items():
+            info, state = context.cluster.node_infos.get(name), context.group_of.get(name)
+            if not info or not state or name in self._removals:
+                continue
+            if reason := self._why_wait(info, state, since):
+                waiting[name] = reason
+                self._decisions.wake_at(reason.until)
+            elif reason := self._why_needed(info, state):
+                needed[name] = reason
+            else:
+                self._begin(info, state)
+        unneeded = {name: since for name, since in last.unneeded.items() if name in waiting}
+        if len(unneeded) < len(last.unneeded):
+            last = replace(last, unneeded=unneeded, kept={**last.kept, **needed})
+        self._decisions.progress = replace(self._decisions.progress, removals=self._removals, scan=last)
+        reasons, unexamined = {**last.kept, **waiting}, Reason(ReasonCode.NOT_EXAMINED)
+        self._decisions.node_reasons = {name: reasons.get(name, unexamined) for name in context.cluster.node_infos}
+        return self._decisions
+
+    @cached_property
+    def _floors(self) -> SizeLimits:
+        return self._eligibility.floors()
+
+    @cached_property
+    def _budgets_in_use(self) -> set[str]:
+        node_infos = self._context.cluster.node_infos
+        return {key for name in self._removals for key in self._budgets(node_infos[name])}
+
+    def _budgets(self, info: NodeInfo) -> set[str]:
+        return {budget.key for pod in self._rules.pods_to_drain(info) for budget in self._rules.workloads.budgets(pod)}
+
+    def _why_wait(self, info: NodeInfo, state: GroupState, since: float) -> Reason | None:
+        context, settings = self._context, self._context.settings
+        unready = info.node.name in state.unready
+        wait = context.option(state.group, "scale_down_unready_time" if unready else "scale_down_unneeded_time")
+        rolled_back = is_rolled_back(info, context.memory.durable.rollbacks.get(state.id))
+        if context.now < since + wait and not rolled_back:
+            return Reason(ReasonCode.UNNEEDED, need=wait, until=since + wait)
+        if not rolled_back and (reason := self._cooling.get(state.id)):
+            return reason
+        if len(self._removals) >= settings.max_scale_down_parallelism:
+            return Reason(ReasonCode.QUEUED, "max-scale-down-parallelism")
+        pods = self._rules.pods_to_drain(info)
+        if pods and sum(bool(removal.pods) for removal in self._removals.values()) >= settings.max_drain_parallelism:
+            return Reason(ReasonCode.QUEUED, "max-drain-parallelism")
+        if state.id in context.busy_groups or info.node.name in context.snapshot.activity.busy_nodes:
+            return Reason(ReasonCode.GROUP_HOLD, "a write is under way")
+        if shared := self._budgets(info) & self._budgets_in_use:
+            return Reason(ReasonCode.BUDGET_BUSY, min(shared))
+        return self._eligibility.obstacle(info, state) or self._eligibility.shortfall(pods)
+
+    def _why_needed(self, info: NodeInfo, state: GroupState) -> Reason | None:
+        """The survey may be some seconds old, so a node is examined once more."""
+        eligibility = self._eligibility
+        if eligibility.is_marked_for_removal(info):
+            return Reason(ReasonCode.LEAVING, "it has the deletion taint")
+        return (
+            eligibility.exclusion(info)
+            or eligibility.in_use(info, state)
+            or eligibility.blocker(info)
+            or self._floors.why_needed(state, info.node)
+            or eligibility.relocation.move(info.node.name)
+        )
+
+    def _begin(self, info: NodeInfo, state: GroupState) -> None:
+        context, node = self._context, info.node
+        pods = self._rules.pods_to_drain(info)
+        cause = "unready" if node.name in state.unready else "underutilized" if pods else "empty"
+        self._floors.take(state, node)
+        self._budgets_in_use.update(self._budgets(info))
+        self._eligibility.eviction_limiter.reserve(self._rules.evictions(pods))
+        uids = frozenset(pod.uid for pod in pods)
+        instance = state.members[node.name].id
+        removal = Removal(node.name, node.uid, state.id, instance, cause, uids, RemovalStep.TAINTING, context.now)
+        self._removals[node.name] = removal
+        self._decisions.record(Event.about(removal, EventKind.REMOVAL_STARTED, context.now, pods=tuple(pods)))

@@ -1,0 +1,176 @@
+"""Finds the nodes that the cluster could do without, all at the same time."""
+
+from collections.abc import Callable, Mapping
+from itertools import takewhile
+
+from msgspec.structs import replace
+
+from autoscaler.model.memory import UnneededScan
+from autoscaler.model.nodes import SOFT_TAINT, UNNEEDED_SINCE
+from autoscaler.model.reasons import Reason, ReasonCode
+from autoscaler.model.snapshot import NodeInfo
+from autoscaler.planning.context import PlanningContext
+from autoscaler.planning.decisions import Decisions
+from autoscaler.planning.scaledown.eligibility import Eligibility
+from autoscaler.planning.scaledown.taint_updates import moment_in
+
+MOST_PUT_OFF, LEAST_DRAINS = 2, 20
+"""After so many surveys that got nowhere, one tries so many drains. Steady scale-ups cannot stop scale-down."""
+AFTERMATH = 300.0
+"""For so long after a removal or a scale-up, what it unsettled is taken for its doing, and resets no timer."""
+_NOT_EXAMINED = Reason(ReasonCode.NOT_EXAMINED)
+
+
+def scan_if_due(eligibility: Eligibility, give_way: Callable[[], bool]) -> Decisions:
+    decisions = Decisions(eligibility.context)
+    if _is_due(eligibility.context):
+        decisions.progress = replace(decisions.progress, scan=_scan(eligibility, give_way))
+    return decisions
+
+
+def keep_all(context: PlanningContext, reason: Reason) -> Decisions:
+    """No node is unneeded while `reason` holds."""
+    decisions = Decisions(context)
+    # A lapse in our own knowledge says nothing about the nodes, so it resets no timer.
+    if reason.why is not ReasonCode.OUT_OF_REACH:
+        decisions.progress = replace(
+            decisions.progress, scan=UnneededScan(context.now - context.settings.scan_interval)
+        )
+    decisions.node_reasons = dict.fromkeys(context.cluster.node_infos, reason)
+    return decisions
+
+
+def _is_due(context: PlanningContext) -> bool:
+    last, settings = context.memory.progress.scan, context.settings
+    age = context.now - last.at
+    inputs = context.cluster.revision, context.snapshot.groups, _under_way(context)
+    changed = not last.complete or (last.revision, last.groups, last.under_way) != inputs
+    # Loops come a little early or late, and one that is just early should not skip a whole interval.
+    return age >= 0.9 * settings.scan_interval and (changed or age >= settings.unremovable_node_recheck_timeout)
+
+
+def _scan(eligibility: Eligibility, give_way: Callable[[], bool]) -> UnneededScan:
+    context = eligibility.context
+    last, now = context.memory.progress.scan, context.now
+    timers = last.unneeded if last.at else _timers_on_nodes(context)
+    kept: dict[str, Reason] = {}
+    candidates = []
+    for name, info in context.cluster.node_infos.items():
+        if reason := eligibility.exclusion(info) or eligibility.in_use(info, context.group_of[name]):
+            kept[name] = reason
+        elif eligibility.is_marked_for_removal(info):
+            kept[name] = Reason(ReasonCode.LEAVING, "it has the deletion taint")
+        else:
+            candidates.append(info)
+    found = UnneededScan(
+        now, context.cluster.revision, context.snapshot.groups, {}, kept, {}, True, _under_way(context)
+    )
+    if not candidates:
+        return found
+
+    replaced = context.memory.durable.replacement.nodes if context.memory.durable.replacement else ()
+    rank = {name: position for position, name in enumerate(timers)}
+
+    def turn(info: NodeInfo) -> tuple[bool, bool, int, float, float, str]:
+        name = info.node.name
+        share = eligibility.utilization(info, context.group_of[name])[0]
+        return (
+            name not in replaced,
+            info.occupied,
+            rank.get(name, len(rank)),
+            last.examined_at.get(name, 0),
+            share,
+            name,
+        )
+
+    candidates.sort(key=turn)
+    least = LEAST_DRAINS if last.put_off >= MOST_PUT_OFF else 0
+    verdicts, drains = _examine(eligibility, timers, candidates, lambda tried: tried >= least and give_way())
+    unneeded = {}
+    for name in (info.node.name for info in candidates):
+        as_before = None if name in timers else last.kept.get(name, _NOT_EXAMINED)
+        if reason := verdicts.get(name, as_before):
+            kept[name] = reason
+        else:
+            unneeded[name] = timers.get(name, now)
+    if len(verdicts) == len(candidates):
+        return replace(found, unneeded=unneeded)
+    examined_at = {
+        name: now if name in verdicts else last.examined_at.get(name, 0.0)
+        for name in (info.node.name for info in candidates)
+    }
+    put_off = 0 if drains >= LEAST_DRAINS else last.put_off + 1
+    return replace(found, unneeded=unneeded, examined_at=examined_at, complete=False, put_off=put_off)
+
+
+def _under_way(context: PlanningContext) -> frozenset[str]:
+    memory = context.memory
+    return frozenset(
+        (*memory.progress.removals, *(memory.durable.replacement.nodes if memory.durable.replacement else ()))
+    )
+
+
+def _examine(
+    eligibility: Eligibility,
+    timers: Mapping[str, float],
+    node_infos: list[NodeInfo],
+    stops_after: Callable[[int], bool],
+) -> tuple[dict[str, Reason | None], int]:
+    """What keeps each node, given that the earlier ones which nothing keeps are gone, and how many drains it tried.
+
+    It may stop before the last. Only drains count as progress: empty nodes come first each time, and may stay for good.
+    """
+    context, floors, replacement = (
+        eligibility.context,
+        eligibility.floors(),
+        eligibility.context.memory.durable.replacement,
+    )
+    last_removal = max(context.recall(group).removed_at for group in context.groups)
+    excused = timers if context.memory.progress.removals or context.now - last_removal < AFTERMATH else {}
+
+    def held(info: NodeInfo) -> Reason | None:
+        name, state = info.node.name, context.group_of[info.node.name]
+        if replacement and name not in replacement.nodes and state.id in replacement.groups:
+            return Reason(ReasonCode.REPLACEMENT)
+        reason = floors.why_needed(state, info.node) or eligibility.blocker(info)
+        if reason or name in excused:
+            return reason
+        growing = state.id in context.busy_groups or context.now - context.recall(state.id).grown_at < AFTERMATH
+        if growing and name in timers:
+            return eligibility.rules.obstacle(eligibility.rules.pods_to_drain(info))
+        return eligibility.obstacle(info, state)
+
+    holds = {info.node.name: held(info) for info in takewhile(lambda _: not stops_after(0), node_infos)}
+    if len(holds) < len(node_infos):
+        return {}, 0
+    if all(holds.values()):
+        return holds, 0
+    relocation = eligibility.relocation
+    relocation.spare([name for name, reason in holds.items() if not reason])
+    verdicts: dict[str, Reason | None] = {}
+    drains = 0
+    with relocation.simulation.trial():
+        for info in node_infos:
+            if stops_after(drains):
+                break
+            name, state = info.node.name, context.group_of[info.node.name]
+            reason = holds[name] or floors.why_needed(state, info.node)
+            drains += info.occupied and not reason
+            verdicts[name] = reason or relocation.move(name)
+            if verdicts[name]:
+                relocation.prefer(name)
+            else:
+                floors.take(state, info.node)
+    return verdicts, drains
+
+
+def _timers_on_nodes(context: PlanningContext) -> dict[str, float]:
+    """After a restart. With `--node-deletion-candidate-ttl`, the upstream autoscaler's taints count too."""
+    ttl = context.settings.node_deletion_candidate_ttl
+    timers = {}
+    for name, info in context.cluster.node_infos.items():
+        taint = info.node.taint(SOFT_TAINT) if ttl else None
+        since = moment_in(info.node.annotations.get(UNNEEDED_SINCE, taint.value if taint else ""))
+        if since and since <= context.now and not (ttl and context.now - since > ttl):
+            timers[name] = since
+    return dict(sorted(timers.items(), key=lambda timer: timer[::-1]))

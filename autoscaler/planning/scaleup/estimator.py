@@ -1,0 +1,279 @@
+"""Sizes all groups for a set of pods: what to add to which, and where each pod would then go."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import chain, islice
+
+from msgspec.structs import replace
+
+from autoscaler.model.nodes import HOSTNAME
+from autoscaler.model.plan import Verdict
+from autoscaler.model.pods import Pod
+from autoscaler.model.reasons import Reason, ReasonCode
+from autoscaler.model.snapshot import total_requests
+from autoscaler.planning.context import PlanningContext
+from autoscaler.planning.groups.limits import SizeLimits
+from autoscaler.planning.placement.existing_nodes import expected_node_info, movable_pods, simulated_node_of
+from autoscaler.planning.placement.packing import count_pods, hardest_first, pack
+from autoscaler.planning.scaleup.expanders import CHEAPEST, Ranking
+from autoscaler.planning.scaleup.expansion_options import ExpansionOption, least_price
+from autoscaler.planning.scaleup.group_selector import GroupSelector
+from autoscaler.planning.scaleup.ineffective import IneffectiveScaleUps, miss_keys
+from autoscaler.planning.scaleup.planned_nodes import PlannedNodes
+from autoscaler.planning.scaleup.refusals import Refusals
+from autoscaler.planning.scaleup.storage_guesses import StorageGuesses
+from autoscaler.planning.scaleup.zones import newly_opened
+from autoscaler.scheduling.fit import Fit
+from autoscaler.scheduling.masks import Mask, members, union
+from autoscaler.scheduling.pod_groups import PodGroup, group_pods
+from autoscaler.scheduling.simulated_cluster import SimulatedCluster
+from autoscaler.scheduling.simulated_nodes import Role, SimulatedNode
+
+MOST_PURCHASES = 8
+MOST_TRIMS = 3
+WORTH_A_ZONE = 0.75
+"""Of two purchases, with and without a new zone, one is clearly cheaper if it costs less than this share."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    added: Mapping[str, int]
+    """Nodes, by group."""
+    placed: Sequence[tuple[SimulatedNode, Sequence[Pod]]]
+    unserved: Sequence[Verdict]
+    put_off: Counter[str] = field(default_factory=Counter)
+    """The nodes that some of the unserved are expected to get once the others are bound."""
+
+
+class Estimator:
+    """Holds one board, which each call leaves as it found it. The pods on `vacated` nodes are not on it."""
+
+    def __init__(
+        self,
+        context: PlanningContext,
+        options: Sequence[ExpansionOption],
+        ranking: Ranking,
+        nominated: Mapping[str, Sequence[Pod]],
+        vacated: Set[str],
+        ineffective: IneffectiveScaleUps,
+    ) -> None:
+        self._guesses, self._ineffective = StorageGuesses(context), ineffective
+        options = [self._guesses.applied_to(option) for option in options]
+        self._context, self._options, self._ranking = context, options, ranking
+        self.limits = SizeLimits(context)
+        self._empty: dict[str, list[SimulatedNode]] = {option.state.id: [] for option in options}
+        """Each group's nodes that are as good as new. They are laid out with its awaited and planned ones."""
+        offer_of = {option.state.id: option for option in options}
+        nodes = [option.template_node for option in options]
+        for name in sorted(context.cluster.node_infos.keys() - context.unclaimed):
+            info, state = expected_node_info(context, name), context.group_of.get(name)
+            option, node = state and offer_of.get(state.id), simulated_node_of(context, info, nominated)
+            if option and name in option.state.starting:
+                node = option.finished(node)
+            if option:
+                node = self._guesses.applied_to_node(node, option)
+            if option and node.role is not Role.CLOSED and not (info.occupied or name in nominated or name in vacated):
+                self._empty[option.state.id].append(replace(node, group=option.state.id))
+            else:
+                nodes.append(node)
+        self.simulation = SimulatedCluster(context.cluster, nodes)
+        self._planned_nodes = PlannedNodes(self.simulation, options, self.limits, context.settings)
+        self._template_nodes = self.simulation.nodes.roles[Role.TEMPLATE]
+        self._barred: dict[str, Mask] = {}
+        self._shunned: Mask = 0
+        self._thrifty = context.settings.expander[:1] == (CHEAPEST,)
+        self.vacate(vacated)
+
+    def vacate(self, nodes: Set[str]) -> None:
+        """Close these occupied nodes, and take their pods off the board. A trial around it undoes that."""
+        for index, node in enumerate(self.simulation.nodes):
+            if node.name in nodes:
+                self.simulation.vacate(index, movable_pods(node.pods))
+
+    def size(self, pods: Sequence[Pod], at_least: Mapping[str, int], learn: bool = False) -> Estimate:
+        """`at_least` are nodes that are added anyway. With `learn`, new nodes that did not take the pods are noted."""
+        whole = self._size_by_zones(pods, at_least, learn)
+        # These bounds are applied last, since they should slow a purchase down and not move it to a worse group.
+        delayed = self._delayed_nodes(whole, at_least)
+        if not delayed:
+            return whole
+        placed = [(node, there) for node, there in whole.placed if node.name not in delayed]
+        later: defaultdict[Reason, list[Pod]] = defaultdict(list)
+        dropped: dict[str, str] = {}
+        for node, there in whole.placed:
+            if node.name in delayed:
+                later[delayed[node.name]] += there
+                dropped[node.name] = node.group
+        added = Counter(whole.added) - Counter(dropped.values())
+        return Estimate(added, placed, [*whole.unserved, *(Verdict(tuple(some), why) for why, some in later.items())])
+
+    def _delayed_nodes(self, estimate: Estimate, at_least: Mapping[str, int]) -> dict[str, Reason]:
+        """By name: the planned nodes that are left to a later loop, and why."""
+        planned: defaultdict[str, defaultdict[str, list[Pod]]] = defaultdict(lambda: defaultdict(list))
+        for node, pods in estimate.placed:
+            if node.role is Role.PLANNED:
+                planned[node.group][node.name] += pods
+        step = self._context.settings.max_nodes_per_scaleup
+        delayed: dict[str, Reason] = {}
+        for group, nodes in planned.items():
+            held = self._guesses.held_for_trial(self._context.groups[group], nodes)
+            reasons = dict.fromkeys(held, Reason(ReasonCode.TRIAL_NODE, group))
+            if step:
+                others = [name for name in nodes if name not in reasons]
+                reasons |= dict.fromkeys(others[step:], Reason(ReasonCode.STEP_LIMIT, have=step))
+            delayed |= dict(islice(reasons.items(), estimate.added[group] - at_least.get(group, 0)))
+        return delayed
+
+    def _size_by_zones(self, pods: Sequence[Pod], at_least: Mapping[str, int], learn: bool) -> Estimate:
+        """A zone's first node binds all pods that spread to use the zone, where nodes may be dear or too small."""
+        best = self._size(pods, at_least, learn)
+        growing = {*best.added, *best.put_off}
+        choices = newly_opened(self._context, self._options, pods, growing) if growing else []
+        if not (choices and self._may_improve(best)):
+            return best
+        for zones in choices:
+            before, self._shunned = self._shunned, self._shunned | zones
+            other = self._size(pods, at_least, learn=False)
+            if self._is_better(other, best):
+                best = other
+            else:
+                self._shunned = before
+        self._shunned = 0
+        return best
+
+    def _may_improve(self, estimate: Estimate) -> bool:
+        """Pods that do not spread need their new nodes whichever zones there are, which bounds what can be saved."""
+        if estimate.put_off or any(pod.shape.spread for one in estimate.unserved for pod in one.pods):
+            return True
+        on_new = (pods for node, pods in estimate.placed if node.role is Role.PLANNED and not pods[0].shape.spread)
+        least = least_price(self._options, total_requests(chain.from_iterable(on_new)))
+        return self._thrifty and least < WORTH_A_ZONE * self._cost(estimate)
+
+    def _is_better(self, one: Estimate, other: Estimate) -> bool:
+        """No pod may fare worse. Some then get a node at all, or sooner at a like price, or it is clearly cheaper."""
+        waiting, waiting_otherwise = _ids(one.unserved), _ids(other.unserved)
+        refused, refused_otherwise = _refused(one), _refused(other)
+        if not (waiting <= waiting_otherwise and refused <= refused_otherwise):
+            return False
+        if refused < refused_otherwise:
+            return True
+        if waiting < waiting_otherwise:
+            return WORTH_A_ZONE * self._cost(one) <= self._cost(other)
+        return self._thrifty and self._cost(one) < WORTH_A_ZONE * self._cost(other)
+
+    def _cost(self, estimate: Estimate) -> float:
+        nodes = estimate.put_off + Counter(estimate.added)
+        return sum(self._context.groups[group].price * count for group, count in nodes.items())
+
+    def _size(self, pods: Sequence[Pod], at_least: Mapping[str, int], learn: bool) -> Estimate:
+        """After each purchase the pods are packed from scratch onto all the nodes chosen so far, as in the next loop.
+
+        Only that counts: a new node may open a zone, or draw other pods than those that it was meant for.
+        """
+        pod_groups = self._in_order(
+            group_pods(self.simulation, sorted(pods, key=lambda pod: (pod.created, pod.name, pod.key)))
+        )
+        selector = GroupSelector(self._planned_nodes, self._ranking, self._barred_for)
+        first_placed = len(self.simulation.placed)
+        chosen = proposed = Counter(at_least)
+        waiting: set[int] = set()
+        for number in range(MOST_PURCHASES + 1):
+            with self._packed(selector, pod_groups, proposed, at_least) as (used, left):
+                if number == 0:
+                    if learn and left:
+                        self._ineffective.note(self.simulation, self._options, self._guesses, left)
+                    self._barred = self._ineffective.barred_options(self._options)
+                elif used == chosen or waiting <= _ids(left):
+                    break
+                chosen, waiting, laid_out = used, _ids(left), len(self.simulation.nodes)
+                left = selector.buy(left)
+                if len(self.simulation.nodes) == laid_out:
+                    return Estimate(chosen, self._placed(first_placed), self._explain(left))
+                proposed = +self.limits.added
+        with self._packed(selector, pod_groups, chosen, at_least) as (used, left):
+            placed = self._placed(first_placed)
+            # With no pod ahead of them, waiting would change nothing.
+            unserved = self._put_off(selector, left) if placed else self._explain(left)
+            return Estimate(used, placed, unserved, self.limits.added - used)
+
+    @contextmanager
+    def _packed(
+        self, selector: GroupSelector, pod_groups: list[PodGroup], planned: Counter[str], at_least: Mapping[str, int]
+    ) -> Iterator[tuple[Counter[str], list[PodGroup]]]:
+        """Gives the planned nodes that take pods, and the pods that are left over."""
+        simulation, first_new = self.simulation, len(self.simulation.nodes)
+        for trims_left in range(MOST_TRIMS, -1, -1):
+            with simulation.trial():
+                self._lay_out(planned, count_pods(pod_groups))
+                could_do_better = self._might_fit if len(simulation.nodes) > first_new else lambda _: False
+                left = pack(simulation, pod_groups, could_do_better, selector.growable)
+                new = members(simulation.nodes.roles[Role.PLANNED])
+                idle = [index for index in new if simulation.pods[index] is simulation.nodes[index].pods]
+                used = (planned - Counter(simulation.nodes[index].group for index in idle)) | Counter(at_least)
+                # Nodes that took no pod made no difference to the others, unless they were a domain of their own.
+                harmless = used.keys() == planned.keys() and not any(map(_spreads_over_hosts, pod_groups))
+                if used == planned or harmless or not trims_left:
+                    self._planned_nodes.take_back(idle, planned - used)
+                    yield used, left
+                    return
+            planned = used
+
+    def _placed(self, first: int) -> list[tuple[SimulatedNode, Sequence[Pod]]]:
+        return [(self.simulation.nodes[index], pods) for index, pods in self.simulation.placed[first:]]
+
+    def _put_off(self, selector: GroupSelector, left: list[PodGroup]) -> list[Verdict]:
+        """Other pending pods would take the room that is bought for these. They get theirs once those are bound."""
+        first = len(self.simulation.placed)
+        refused = self._explain(selector.buy(left))
+        later = tuple(pod for _, pods in self._placed(first) for pod in pods)
+        return [*refused, Verdict(later, Reason(ReasonCode.PUT_OFF))] if later else refused
+
+    def _lay_out(self, planned: Mapping[str, int], most_awaited: int) -> None:
+        for group, option in enumerate(self._options):
+            if empty := self._empty[option.state.id]:
+                self.simulation.add(empty)
+            if option.state.awaited:
+                self._planned_nodes.add([group] * min(option.state.awaited, most_awaited), Role.UPCOMING)
+            if count := planned.get(option.state.id):
+                self._planned_nodes.add([group] * count)
+
+    def _in_order(self, pod_groups: list[PodGroup]) -> list[PodGroup]:
+        if len(pod_groups) == 1:
+            return pod_groups
+        return sorted(
+            pod_groups,
+            key=lambda one: hardest_first(one, (Fit(self.simulation, one).allowed & self._template_nodes).bit_count()),
+        )
+
+    def _might_fit(self, left: list[PodGroup]) -> bool:
+        """Whether some of these pods would fit a node of a group that has new ones on the board."""
+        nodes = self.simulation.nodes
+        present = {node.group for node in nodes if node.role is not Role.TEMPLATE}
+        groups = union(1 << index for index, option in enumerate(self._options) if option.state.id in present)
+        return any(Fit(self.simulation, pod_group).allowed & groups for pod_group in left)
+
+    def _barred_for(self, pod_group: PodGroup) -> Mask:
+        keys = miss_keys(self._context.cluster, pod_group.pods) if self._barred else ()
+        return self._shunned | union(self._barred.get(key, 0) for key in keys)
+
+    def _explain(self, pod_groups: Sequence[PodGroup]) -> list[Verdict]:
+        if not pod_groups:
+            return []
+        refusals = Refusals(self._context, self._options, self.limits, self._shunned)
+        return [
+            refusals.verdict(Fit(self.simulation, pod_group), self._barred_for(pod_group)) for pod_group in pod_groups
+        ]
+
+
+def _spreads_over_hosts(pod_group: PodGroup) -> bool:
+    return any(rule.topology_key == HOSTNAME for rule in pod_group.shape.spread)
+
+
+def _ids(holders: Sequence[PodGroup | Verdict]) -> set[int]:
+    return {id(pod) for holder in holders for pod in holder.pods}
+
+
+def _refused(estimate: Estimate) -> set[int]:
+    return _ids([one for one in estimate.unserved if one.reason.why is ReasonCode.NO_GROUP])

@@ -1,0 +1,49 @@
+"""Why no group grows for some pods. Groups that share a reason are handled as one, since stuck pods stay for days."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+from autoscaler.model.plan import Verdict
+from autoscaler.model.reasons import Reason, ReasonCode
+from autoscaler.planning.context import PlanningContext
+from autoscaler.planning.groups.limits import SizeLimits
+from autoscaler.planning.scaleup.expansion_options import ExpansionOption
+from autoscaler.planning.scaleup.ineffective import TOLERATED
+from autoscaler.scheduling.fit import Fit
+from autoscaler.scheduling.masks import Mask, members
+
+
+class Refusals:
+    """It holds for as long as the limits stay as they are. The board's first slots are the offers' probes."""
+
+    def __init__(
+        self, context: PlanningContext, options: Sequence[ExpansionOption], limits: SizeLimits, shunned: Mask
+    ) -> None:
+        self._shunned = shunned
+        self._template_nodes = (1 << len(options)) - 1
+        self._names = cache(lambda groups: tuple(sorted(options[index].state.id for index in members(groups))))
+        self._full: defaultdict[Reason, Mask] = defaultdict(int)
+        for index, option in enumerate(options):
+            if reason := limits.why_full(option.state):
+                self._full[reason] |= 1 << index
+        unknown = tuple(sorted(state.id for state in context.groups.values() if not state.template))
+        self._unknown = ((Reason(ReasonCode.NO_TEMPLATE), unknown),) if unknown else ()
+
+    def verdict(self, fit: Fit, barred: Mask) -> Verdict:
+        ruled_out: defaultdict[Reason, Mask] = defaultdict(int)
+        unexplained = self._template_nodes
+        for reason, groups in self._reasons(fit, barred):
+            if groups := groups & unexplained:
+                ruled_out[reason] |= groups
+                unexplained ^= groups
+        named = ((reason, self._names(groups)) for reason, groups in ruled_out.items())
+        return Verdict(fit.left.pods, Reason(ReasonCode.NO_GROUP), (*named, *self._unknown))
+
+    def _reasons(self, fit: Fit, barred: Mask) -> Iterator[tuple[Reason, Mask]]:
+        """The most telling come first."""
+        yield from fit.obstacles(self._template_nodes)
+        yield from self._full.items()
+        yield Reason(ReasonCode.EMPTY_ZONE), self._shunned
+        yield Reason(ReasonCode.FRUITLESS, have=TOLERATED + 1), barred
+        yield Reason(ReasonCode.DISTURBS), self._template_nodes

@@ -1,0 +1,1 @@
+"""What happened, for people: the report, Kubernetes events and the status ConfigMap."""

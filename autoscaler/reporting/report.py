@@ -1,0 +1,49 @@
+"""What the loop publishes. It is immutable, so any thread reads it without a lock."""
+
+from collections.abc import Mapping
+
+from autoscaler.model.events import Event
+from autoscaler.model.health import Freshness, Problem
+from autoscaler.model.memory import Memory
+from autoscaler.model.plan import Plan
+from autoscaler.model.snapshot import Snapshot
+from autoscaler.model.value import Value
+
+
+class LoopRecord(Value, frozen=True):
+    number: int
+    started_at: float
+    duration: float
+    phases: Mapping[str, float]
+    """Seconds in observe, scale_up, scale_down and act."""
+    requests: Mapping[str, int]
+    """By host: sent from the end of the loop before to the end of this one. Actions run beside the loop."""
+    limiter_wait: float
+    """Seconds that those requests waited, added up."""
+    events: tuple[Event, ...]
+    scanned: bool = False
+    """It searched for unneeded nodes, which most loops need not."""
+
+
+class Report(Value, frozen=True):
+    at: float = 0.0
+    """When the loop's thread last came round, with or without planning. Zero before the first time."""
+    succeeded_at: float = 0.0
+    """When it last came round without a fault of our own."""
+    leading: bool = False
+    leader: str = ""
+    """Who holds the Lease."""
+    synced: bool = False
+    """Every cache that planning needs has been filled."""
+    caches: tuple[Freshness, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    snapshot: Snapshot = Snapshot()
+    plan: Plan = Plan()
+    """Empty on a standby, and before the caches are filled."""
+    memory: Memory = Memory()
+    loops: tuple[LoopRecord, ...] = ()
+    """The most recent, oldest first."""
+    events: tuple[Event, ...] = ()
+    """The most recent, oldest first."""
+    crashed: str = ""
+    """Names a background thread that has died."""

@@ -1,0 +1,82 @@
+"""Sorts pods into classes that every rule treats alike, so that work grows with the classes and not with the pods."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+
+from autoscaler.model.nodes import HOSTNAME
+from autoscaler.model.pods import Identity, Pod, Shape
+from autoscaler.model.storage import VolumeId
+from autoscaler.model.value import Value
+from autoscaler.scheduling.claims import VolumeNeeds
+from autoscaler.scheduling.pod_index import selects
+from autoscaler.scheduling.simulated_cluster import SimulatedCluster
+
+_NO_VOLUMES = VolumeNeeds()
+
+
+class PodGroup(Value, frozen=True):
+    pods: tuple[Pod, ...]
+    volumes: VolumeNeeds = _NO_VOLUMES
+
+    @property
+    def shape(self) -> Shape:
+        return self.pods[0].shape
+
+    @property
+    def topology_keys(self) -> set[str]:
+        shape = self.shape
+        return {rule.topology_key for rules in (shape.affinity, shape.anti_affinity, shape.spread) for rule in rules}
+
+    @property
+    def plain(self) -> bool:
+        """Only room decides how many of these pods a node takes."""
+        return not (self.topology_keys or self.shape.ports or self.shape.disks or self.volumes.exclusive)
+
+    @property
+    def local(self) -> bool:
+        """Every new node takes as many of these pods as the one before."""
+        return self.topology_keys <= {HOSTNAME}
+
+    @property
+    def sole_uses(self) -> set[Hashable]:
+        """What only one pod on a node can have."""
+        shape, identity = self.shape, self.pods[0].identity
+        apart = (term for term in shape.anti_affinity if term.topology_key == HOSTNAME and selects(term, identity, {}))
+        return {*shape.ports, *apart}
+
+    def after(self, count: int) -> "PodGroup":
+        return PodGroup(self.pods[count:], self.volumes)
+
+
+def group_pods(simulation: SimulatedCluster, pods: Sequence[Pod]) -> list[PodGroup]:
+    """Labels that no rule mentions, such as a StatefulSet pod's own name, do not set a pod apart."""
+    own_keys = {
+        rule.key
+        for shape in {pod.shape for pod in pods}
+        for terms in (shape.affinity, shape.anti_affinity, shape.spread)
+        for term in terms
+        for rule in term.selector or ()
+    }
+    resident_keys = simulation.anti_affinity_index.label_keys
+    stateful = [pod for pod in pods if pod.claims or pod.shape.disks]
+    claim_users = Counter(claim for pod in stateful for claim in pod.claims)
+    volume_users = Counter(volume for pod in stateful for volume in simulation.claims.attachments(pod))
+
+    def shares_claim(claim: str) -> bool:
+        return claim_users[claim] > 1 or bool(simulation.claimants.where.get(claim))
+
+    def shares_volume(volume: VolumeId) -> bool:
+        return volume_users[volume] > 1 or bool(simulation.attached.where.get(volume))
+
+    visible: dict[Identity, Hashable] = {}
+    classes: dict[tuple[Shape, Hashable, VolumeNeeds, int], list[Pod]] = {}
+    for pod in pods:
+        identity = pod.identity
+        if identity not in visible:
+            labels = (item for item in identity.labels.items() if item[0] in own_keys or item[0] in resident_keys)
+            visible[identity] = (identity.namespace, frozenset(labels))
+        volumes = (
+            simulation.claims.needs(pod, shares_claim, shares_volume) if pod.claims or pod.shape.disks else _NO_VOLUMES
+        )
+        classes.setdefault((pod.shape, visible[identity], volumes, pod.traits.rank), []).append(pod)
+    return [PodGroup(tuple(alike), volumes) for (_, _, volumes, _), alike in classes.items()]

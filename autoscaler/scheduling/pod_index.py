@@ -1,0 +1,135 @@
+"""Where pods of each sort are. Selectors look at each distinct label set once, never at each pod."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from itertools import chain
+from operator import attrgetter
+from typing import Generic, Protocol, TypeVar
+
+from autoscaler.model.pods import AffinityTerm, Identity, Pod
+from autoscaler.model.selectors import Requirement, SelectorIndex, matches
+
+K = TypeVar("K", bound=Hashable)
+PodsPerNode = dict[int, int]
+"""How many on each slot."""
+Terms = tuple[AffinityTerm, ...]
+Placement = tuple[int, Sequence[Pod]]
+"""A slot, and some pods on it."""
+
+_NAMESPACE = "field metadata.namespace"
+
+
+class PodCounter(Protocol):
+    def count(self, placements: Iterable[Placement], step: int) -> None:
+        """These pods arrive on their slots (+1), or leave them (-1)."""
+
+
+def shift(where: PodsPerNode, index: int, step: int) -> None:
+    if total := where.get(index, 0) + step:
+        where[index] = total
+    else:
+        del where[index]
+
+
+class PodsByKey(Generic[K]):
+    """The whereabouts of pods, by whatever they hold: ports, disks, claims, terms."""
+
+    def __init__(self, held: Callable[[Pod], Iterable[K]]) -> None:
+        self.where: dict[K, PodsPerNode] = {}
+        self._held = held
+
+    def count(self, placements: Iterable[Placement], step: int) -> None:
+        for index, pods in placements:
+            for keys in filter(None, map(self._held, pods)):
+                for key in keys:
+                    if (where := self.where.get(key)) is None:
+                        where = self.where[key] = {}
+                        self._discover(key)
+                    shift(where, index, step)
+
+    def _discover(self, key: K) -> None:
+        """Called when a key is first seen."""
+
+
+class AntiAffinityIndex(PodsByKey[AffinityTerm]):
+    """The anti-affinity terms of placed pods."""
+
+    def __init__(self) -> None:
+        super().__init__(attrgetter("shape.anti_affinity"))
+        self.label_keys: set[str] = set()
+        self.filed: SelectorIndex[AffinityTerm] = SelectorIndex()
+
+    def _discover(self, key: AffinityTerm) -> None:
+        self.label_keys.update(rule.key for rule in key.selector or ())
+        self.filed.add(key, key.selector, key.scope)
+
+
+class PodIndex:
+    """The whereabouts of pods by their labels. One that is being deleted on slot `i` is counted under `~i`."""
+
+    def __init__(self, namespaces: Mapping[str, Mapping[str, str]]) -> None:
+        self._namespaces = namespaces
+        self._tallies: dict[Identity, list[PodsPerNode]] = {}
+        """Its own, and then that of each selection which it is in."""
+        self._by_label: dict[str, dict[str | None, list[Identity]]] = {}
+        self._selections: dict[Terms, PodsPerNode] = {}
+        self._filed: SelectorIndex[Terms] = SelectorIndex()
+
+    def count(self, placements: Iterable[Placement], step: int) -> None:
+        tallies = self._tallies
+        for index, pods in placements:
+            for pod in pods:
+                for where in tallies.get(pod.identity) or self._discover(pod.identity):
+                    shift(where, ~index if pod.ends_at else index, step)
+
+    def selected(self, terms: Terms) -> PodsPerNode:
+        """Of the pods that match all the terms. It is kept up to date from now on."""
+        if terms not in self._selections:
+            where = self._selections[terms] = {}
+            self._filed.add(terms, terms[0].selector, terms[0].scope)
+            for identity in self._candidates(terms[0]):
+                if self._is_among(terms, identity):
+                    self._tallies[identity].append(where)
+                    for spot, count in self._tallies[identity][0].items():
+                        shift(where, spot, count)
+        return self._selections[terms]
+
+    def _discover(self, identity: Identity) -> list[PodsPerNode]:
+        for key, values in self._by_label.items():
+            values.setdefault(_value(identity, key), []).append(identity)
+        tallies = self._tallies[identity] = [{}]
+        for terms in self._filed.candidates(identity.namespace, identity.labels) if self._selections else ():
+            if self._is_among(terms, identity):
+                tallies.append(self._selections[terms])
+        return tallies
+
+    def _is_among(self, terms: Terms, identity: Identity) -> bool:
+        return all(selects(term, identity, self._namespaces) for term in terms)
+
+    def _candidates(self, term: AffinityTerm) -> Iterable[Identity]:
+        """A short list that holds every identity that the term matches."""
+        if term.selector is None:
+            return ()
+        needed = [rule for rule in term.selector if rule.operator == "In"]
+        if term.scope is not None:
+            needed.append(Requirement(_NAMESPACE, "In", term.scope))
+        if not needed:
+            return self._tallies
+        return chain(*min(map(self._with, needed), key=lambda lists: sum(map(len, lists))))
+
+    def _with(self, rule: Requirement) -> list[list[Identity]]:
+        if rule.key not in self._by_label:
+            values = self._by_label[rule.key] = {}
+            for identity in self._tallies:
+                values.setdefault(_value(identity, rule.key), []).append(identity)
+        return [self._by_label[rule.key].get(value, []) for value in set(rule.values)]
+
+
+def _value(identity: Identity, key: str) -> str | None:
+    return identity.namespace if key == _NAMESPACE else identity.labels.get(key)
+
+
+def selects(term: AffinityTerm, identity: Identity, namespaces: Mapping[str, Mapping[str, str]]) -> bool:
+    in_scope = identity.namespace in term.namespaces or matches(
+        term.namespace_selector, namespaces.get(identity.namespace, {})
+    )
+    return in_scope and matches(term.selector, identity.labels)

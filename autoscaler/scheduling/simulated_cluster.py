@@ -1,0 +1,218 @@
+"""The cluster as a scratch pad: nodes and pods are put on it and taken off, and a trial undoes itself."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial
+from operator import attrgetter
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autoscaler.model.pods import Disk, HostPort, Pod
+from autoscaler.model.snapshot import ClusterSnapshot, total_requests
+from autoscaler.model.storage import VolumeId
+from autoscaler.scheduling.claims import ClaimResolver
+from autoscaler.scheduling.masks import Mask
+from autoscaler.scheduling.pod_index import (
+    AntiAffinityIndex,
+    Placement,
+    PodCounter,
+    PodIndex,
+    PodsByKey,
+    PodsPerNode,
+    shift,
+)
+from autoscaler.scheduling.simulated_nodes import Role, SimulatedNode, SimulatedNodes
+from autoscaler.scheduling.topology_counts import TopologyCounter, TopologyCounts
+
+L = TypeVar("L", bound=PodCounter)
+Column = NDArray[np.float64]
+"""One number for each slot. Floats hold every real amount exactly, and cannot overflow on an absurd one."""
+FEW_SLOTS = 8
+"""A workload on no more than these is counted afresh each time."""
+
+
+@dataclass
+class Trial:
+    kept: bool = False
+
+
+class SimulatedCluster:
+    """Each index of pods is built when a rule first needs it, so a cluster pays only for the rules that it uses."""
+
+    def __init__(self, cluster: ClusterSnapshot, nodes: Iterable[SimulatedNode]) -> None:
+        self.cluster = cluster
+        self.nodes = SimulatedNodes(nodes)
+        self.pods: list[tuple[Pod, ...]] = [node.pods for node in self.nodes]
+        self.placed: list[Placement] = []
+        """What was put where, in order."""
+        self.leaving: Mask = 0
+        self.taken_volumes: set[str] = set()
+        self._columns: dict[str, Column] = {}
+        self._first_values: dict[str, Callable[[SimulatedNode], float]] = {}
+        self._counters: list[PodCounter] = []
+        self._touched: list[int] = []
+        """The slots whose pods have changed, in order. A new list begins when slots are taken away."""
+        self._topology_counters: dict[tuple[int, str, bool], TopologyCounter] = {}
+        self._undo: list[Callable[[], object]] = []
+
+    @property
+    def destinations(self) -> Mask:
+        roles = self.nodes.roles
+        return self.nodes.everything & ~(roles[Role.CLOSED] | roles[Role.TEMPLATE] | self.leaving)
+
+    def free(self, resource: str) -> Column:
+        """It may be longer than there are slots."""
+        column = self._columns.get(resource)
+        return self.column(resource, lambda node: node.room(resource)) if column is None else column
+
+    def column(self, name: str, first_value: Callable[[SimulatedNode], float]) -> Column:
+        if name not in self._columns:
+            self._first_values[name] = first_value
+            self._columns[name] = np.fromiter(map(first_value, self.nodes), np.float64)
+        return self._columns[name]
+
+    @contextmanager
+    def trial(self) -> Iterator[Trial]:
+        trial, depth = Trial(), len(self._undo)
+        try:
+            yield trial
+        finally:
+            while not trial.kept and len(self._undo) > depth:
+                self._undo.pop()()
+
+    def add(self, nodes: Sequence[SimulatedNode]) -> None:
+        first, end = len(self.pods), len(self.pods) + len(nodes)
+        self.nodes.extend(nodes)
+        self.pods += (node.pods for node in nodes)
+        for name, column in self._columns.items():
+            if end > len(column):
+                column = self._columns[name] = np.resize(column, 2 * end)
+            column[first:end] = [*map(self._first_values[name], nodes)]
+        self._post([*enumerate(self.pods[first:], first)], 1)
+        self._undo.append(partial(self._truncate, first))
+
+    def bind(self, placements: Sequence[Placement]) -> None:
+        """Put pods of one shape on slots, whether they fit or not."""
+        if placements:
+            self._undo.append(partial(self._unbind, placements, {index: self.pods[index] for index, _ in placements}))
+            self.placed += placements
+            self._count(placements, 1)
+            for index, pods in placements:
+                self.pods[index] += tuple(pods)
+
+    def vacate(self, index: int, pods: Sequence[Pod]) -> None:
+        """Close a slot as a removal would, and take these of its pods off it."""
+        self._undo.append(partial(self._reopen, index, pods, self.pods[index], self.leaving))
+        self.leaving |= 1 << index
+        self._count_mixed(index, pods, -1)
+        gone = set(map(id, pods))
+        self.pods[index] = tuple(pod for pod in self.pods[index] if id(pod) not in gone)
+
+    def levels(self, where: PodsPerNode, key: str, eligible: Mask, with_ending: bool) -> TopologyCounts:
+        """`where` is from one of this board's indexes."""
+        if (counter := self._topology_counters.get(name := (id(where), key, with_ending))) is None:
+            counter = TopologyCounter(self.nodes, key, where, with_ending)
+            if len(where) > FEW_SLOTS:
+                self._topology_counters[name] = counter
+        return counter.read(eligible, self._touched)
+
+    def take_volume(self, name: str) -> None:
+        self.taken_volumes.add(name)
+        self.on_undo(partial(self.taken_volumes.discard, name))
+
+    def on_undo(self, step: Callable[[], object]) -> None:
+        self._undo.append(step)
+
+    @cached_property
+    def claims(self) -> ClaimResolver:
+        return ClaimResolver(self.cluster.storage)
+
+    @cached_property
+    def pod_index(self) -> PodIndex:
+        return self._open(PodIndex(self.cluster.namespaces))
+
+    @cached_property
+    def anti_affinity_index(self) -> AntiAffinityIndex:
+        return self._open(AntiAffinityIndex())
+
+    @cached_property
+    def ports(self) -> PodsByKey[HostPort]:
+        return self._open(PodsByKey(attrgetter("shape.ports")))
+
+    @cached_property
+    def disks(self) -> PodsByKey[Disk]:
+        return self._open(PodsByKey(attrgetter("shape.disks")))
+
+    @cached_property
+    def claimants(self) -> PodsByKey[str]:
+        return self._open(PodsByKey(attrgetter("claims")))
+
+    @cached_property
+    def attached(self) -> "AttachedVolumes":
+        return self._open(AttachedVolumes(self))
+
+    def _open(self, counter: L) -> L:
+        counter.count(enumerate(self.pods), 1)
+        self._counters.append(counter)
+        return counter
+
+    def _post(self, placements: Sequence[Placement], step: int) -> None:
+        self._touched += [index for index, _ in placements]
+        for counter in self._counters:
+            counter.count(placements, step)
+
+    def _count(self, placements: Sequence[Placement], step: int) -> None:
+        for resource, amount in placements[0][1][0].shape.requests:
+            free, each = self.free(resource).data, amount * step
+            for index, pods in placements:
+                free[index] -= each * len(pods)
+        self._post(placements, step)
+
+    def _count_mixed(self, index: int, pods: Sequence[Pod], step: int) -> None:
+        for resource, amount in total_requests(pods).items():
+            self.free(resource)[index] -= amount * step
+        self._post([(index, pods)], step)
+
+    def _unbind(self, placements: Sequence[Placement], before: Mapping[int, tuple[Pod, ...]]) -> None:
+        del self.placed[-len(placements) :]
+        self._count(placements, -1)
+        for index, pods in before.items():
+            self.pods[index] = pods
+
+    def _reopen(self, index: int, pods: Sequence[Pod], before: tuple[Pod, ...], leaving: Mask) -> None:
+        self._count_mixed(index, pods, 1)
+        self.pods[index], self.leaving = before, leaving
+
+    def _truncate(self, size: int) -> None:
+        self._post([*enumerate(self.pods[size:], size)], -1)
+        del self.pods[size:]
+        self._touched = []
+        self.nodes.truncate(size)
+
+
+class AttachedVolumes:
+    """How many more volumes each CSI driver can attach to each slot. A volume counts once, however many pods use it."""
+
+    def __init__(self, simulation: SimulatedCluster) -> None:
+        self.where: dict[VolumeId, PodsPerNode] = {}
+        self._simulation = simulation
+
+    def spare(self, driver: str) -> Column:
+        def at_first(node: SimulatedNode) -> float:
+            return node.attach_limits.get(driver, np.inf) - len(self._simulation.claims.lingering(node.name, driver))
+
+        return self._simulation.column(f"attach {driver}", at_first)
+
+    def count(self, placements: Iterable[Placement], step: int) -> None:
+        claims, nodes = self._simulation.claims, self._simulation.nodes
+        for index, pods in placements:
+            for pod in pods:
+                for driver, volume in claims.attachments(pod) if pod.claims or pod.shape.disks else ():
+                    where = self.where.setdefault((driver, volume), {})
+                    was_there = index in where
+                    shift(where, index, step)
+                    if was_there != (index in where) and volume not in claims.lingering(nodes[index].name, driver):
+                        self.spare(driver)[index] -= step
