@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import Future, wait
 from typing import Generic, TypeVar
 
+from autoscaler.model.backoff import next_backoff
 from autoscaler.provider import ProviderError, Refused
 from providers.aws.errors import NoAnswer
 
@@ -14,6 +15,7 @@ K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 
 TTL = 600.0
+_FIRST_RETRY_DELAY = 5.0
 RENEWALS_PER_LISTING = 5
 """How many expired entries one listing fetches again. The others are served stale until their turn."""
 
@@ -42,7 +44,7 @@ class LookupCache(Generic[K, V]):
         self._renewing: set[K] = set()
         self._call: tuple[K, Future[V | Refused]] | None = None
         self._tried_at: dict[K, float] = {}
-        self._outage_began = 0.0
+        self._retry_delay = 0.0
         self._retry_at = 0.0
         self.outage: ProviderError | None = None
 
@@ -129,9 +131,7 @@ class LookupCache(Generic[K, V]):
         self.outage = self._first_timeout = None
 
     def _note_outage(self, error: ProviderError) -> None:
-        now = self._clock()
-        if not self.outage:
-            self._outage_began = now
+        # The first retry is made at the next listing, without a delay.
+        self._retry_delay = next_backoff(self._retry_delay, _FIRST_RETRY_DELAY, TTL) if self.outage else 0.0
+        self._retry_at = self._clock() + self._retry_delay
         self.outage = error
-        # The pause is as long as the outage so far, so it doubles with each failure.
-        self._retry_at = now + min(TTL, now - self._outage_began)

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from autoscaler import clock
 from autoscaler.client.errors import GateClosed, Rejected
 from autoscaler.client.limiter import Gate, Priority
+from autoscaler.model.backoff import next_backoff
 from autoscaler.model.health import Problem
 from autoscaler.provider import Refused
 from providers.stub.cloud_state import joined, next_event, provider_id, reconcile
@@ -58,7 +59,7 @@ class NodeSimulator:
             )
 
     def _run(self) -> None:
-        retry = _FIRST_RETRY
+        retry = 0.0
         while not self._stopped:
             self._wake.clear()
             self._errors, due = [], math.inf
@@ -69,10 +70,10 @@ class NodeSimulator:
                 self._registered, due = None, clock.now() + _GATE_CHECK_INTERVAL
             except Exception as error:
                 self._errors.append(str(error) or repr(error))
+            retry = next_backoff(retry, _FIRST_RETRY, HEARTBEAT / 2) if self._errors else 0.0
             if self._errors:
                 # A request's outcome is unknown, or someone else changed a Node, so list the Nodes again.
                 self._registered, due = None, min(due, clock.now() + retry)
-            retry = min(retry * 2, HEARTBEAT / 2) if self._errors else _FIRST_RETRY
             self._report()
             self._wake.wait(min(due - clock.now(), HEARTBEAT))
 
