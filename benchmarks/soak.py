@@ -14,10 +14,10 @@ from pathlib import Path
 
 import click
 
-from api.sandbox.control_plane import ControlPlane
 from tests import batch
 from tests.cluster.test_batch import BUFFERS, QUOTA, REQUESTS, install_autoscaling, install_kueue
 from tests.rig import CAPI_VERSIONS, OTHER_USER, USER, Cluster, Service, daemon_set, deployment, node, pdb
+from tests.rig.control_plane import RigControlPlane
 from tests.rig.crds import capi_crds, install_crd
 
 STEP = 5.0
@@ -130,7 +130,7 @@ def churn(cluster: Cluster, seconds: float) -> list[dict[str, float]]:
 @click.option("--minutes", default=30, type=click.IntRange(1), help="How long the churn lasts.")
 def main(minutes: int) -> None:
     """Prints the median of each figure in each sixth of the time, and fails if one has grown."""
-    with ControlPlane((USER, OTHER_USER)) as plane:
+    with RigControlPlane((USER, OTHER_USER)) as plane:
         install_crd(plane.admin, *capi_crds(CAPI_VERSIONS[-1]))
         with Cluster(plane, plane, CAPI_VERSIONS[-1], plane.folder) as cluster:
             samples = churn(cluster, 60 * minutes)

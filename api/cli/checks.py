@@ -1,4 +1,4 @@
-"""Values that parse but cannot work: out of range, or at odds with another flag. They are refused before the start."""
+"""Start-up validation of flag values that parse but are out of range, or contradict another flag."""
 
 import math
 import re
@@ -76,7 +76,7 @@ def _combination_rules(s: Settings) -> Iterator[_Rule]:
 
 
 def _lease_rules(s: Settings) -> Iterator[_Rule]:
-    """The Lease never pays the provider's bucket, so --cluster-api-qps has no floor."""
+    """Rules for leader election. Lease requests do not count against --cluster-api-qps, so that has no minimum."""
     if not (times := LeaseTimes.of(s)):
         return
     deadline, retry = times.renew_deadline, times.retry_period

@@ -21,19 +21,19 @@ from autoscaler.settings import ValueType
 
 log = logging.getLogger(__name__)
 
-_CARRIER = "--service-flag"
+_HIDDEN_OPTION = "--service-flag"
 
 
 class ServiceCommand(click.Command):
-    """Click parses the command's own parameters and the flags' values; `_respell` bridges the two dialects.
+    """A command that takes the service's flags. `_respell` rewrites pflag's syntax into click's.
 
-    All the service's flags travel through one repeated option, because click forgets the order between options, and
-    between a flag and its alias the last one has to win.
+    All service flags pass through one repeated hidden option, because click forgets the order between options, and
+    the last of a flag and its alias has to win.
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.params.append(click.Option([_CARRIER, "service_flags"], nargs=2, multiple=True, hidden=True))
+        self.params.append(click.Option([_HIDDEN_OPTION, "service_flags"], nargs=2, multiple=True, hidden=True))
         self.epilog = self.epilog or "It also takes the service's flags: see nodetide --help."
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -74,7 +74,7 @@ class ServiceCommand(click.Command):
             elif name in KINDS:
                 if value is None:
                     value = "true" if KINDS[name] is ValueType.BOOL else _next_value(spelling, words)
-                yield from (_CARRIER, name, value)
+                yield from (_HIDDEN_OPTION, name, value)
             else:
                 typed = word.partition("=")[0][:100]
                 known = [*KINDS, *(long.removeprefix("--") for long in own if long.startswith("--"))]
@@ -82,7 +82,7 @@ class ServiceCommand(click.Command):
 
 
 def held_warnings(ctx: click.Context) -> list[str]:
-    """What parsing has to say. It waits here until the flags have settled where logs go."""
+    """The warnings from parsing, which are kept until logging has been configured."""
     held: list[str] = ctx.meta.setdefault("nodetide.warnings", [])
     return held
 

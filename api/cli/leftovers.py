@@ -1,4 +1,4 @@
-"""Finds what one installation has put on a cluster's objects, and takes off that and nothing else."""
+"""The work of `nodetide cleanup`: finds what one installation left on a cluster's objects, and removes only that."""
 
 import math
 import threading
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import click
 
-from api.cli.live import Collection, lease_spec, list_once, read_if_there
+from api.cli.live import ListSink, lease_spec, list_once, read_if_there
 from autoscaler.actions.node_updater import apply_taint_update
 from autoscaler.client import configmap_lock
 from autoscaler.client.api import ApiClient, Json, resource_path
@@ -28,7 +28,7 @@ from autoscaler.state import format
 from autoscaler.state.store import ASIDE
 
 _ANNOTATION_OF = {HARD_TAINT: REMOVING, SOFT_TAINT: UNNEEDED_SINCE}
-"""The upstream autoscaler uses the same taints. One is ours if its value is that of our annotation."""
+"""The Cluster Autoscaler uses the same taints. A taint is ours if its value equals that of our annotation."""
 _LOOK_AT_LEASE_EVERY = 0.5
 
 
@@ -39,20 +39,20 @@ class Leftover(NamedTuple):
 
 
 class Leftovers:
-    """Making one only reads."""
+    """The constructor only reads the cluster, and fills `found`. `remove` does the writing."""
 
     def __init__(self, client: ApiClient, provider: Provider, settings: Settings) -> None:
         self._client, self._provider, self._settings = client, provider, settings
         self._config_map_path = resource_path("v1", "configmaps", settings.namespace, settings.status_config_map_name)
-        nodes = Collection[Node]()
+        nodes = ListSink[Node]()
         list_once(provider, [Watch(client, Kind("nodes"), wire.Node, read_node, nodes)])
-        # A machine's mark goes first: while it stays, so must the taint that keeps pods off its node.
+        # Delete marks go first: while a machine has one, its node must keep the taint that keeps pods off.
         self.found = [*self._of_provider(), *self._on_nodes(nodes), *self._in_config_map()]
 
     def remove(self) -> dict[str, str]:
-        """Returns why each that stays does so. Raises `click.ClickException` while a replica leads."""
+        """Returns the reason for each leftover that stays. Raises `click.ClickException` while a replica leads."""
         if not isinstance(self._provider, Cleanable):
-            # It has nothing to do here, and must not take the open gate for leadership.
+            # The provider has nothing to clean, and must not mistake the open write gate for leadership.
             self._provider.close()
         self._refuse_while_led()
         self._refuse_while_locked()
@@ -67,7 +67,7 @@ class Leftovers:
         return stayed
 
     def _refuse_while_led(self) -> None:
-        """Clocks are not compared: the holder lives if it renews the Lease before that runs out."""
+        """Raises if the Lease's holder renews it before it expires. Waiting for that avoids comparing clocks."""
         first, began = lease_spec(self._client, self._settings), time.monotonic()
         if not first.get("holderIdentity"):
             return
@@ -82,7 +82,7 @@ class Leftovers:
                 raise click.ClickException(f"nothing was removed: {holder} runs and holds the Lease; stop it first")
 
     def _refuse_while_locked(self) -> None:
-        """A service without leader election holds the ConfigMap lock instead, and runs if it answers a ping."""
+        """Raises if a service without leader election holds the ConfigMap lock and still answers a ping."""
         record = configmap_lock.record_in(read_if_there(self._client, self._config_map_path))
         if not (record and record.holder):
             return
@@ -106,12 +106,13 @@ class Leftovers:
             for name in self._provider.leftovers():
                 yield Leftover(name, "deletion mark", partial(self._provider.clean, name))
 
-    def _on_nodes(self, nodes: Collection[Node]) -> Iterator[Leftover]:
+    def _on_nodes(self, nodes: ListSink[Node]) -> Iterator[Leftover]:
         for name, node in sorted(nodes.items.items()):
             if isinstance(node, Node) and node.annotations.get(MARKED_BY) == self._settings.instance:
-                taints = [f"taint {one.key}" for one in node.taints if _is_ours(one.key, one.value, node.annotations)]
-                what = ", ".join((*taints, *["cordon"] * (CORDONED in node.annotations), "annotations"))
-                yield Leftover(f"Node/{name}", what, partial(self._release, node))
+                parts = [f"taint {one.key}" for one in node.taints if _is_ours(one.key, one.value, node.annotations)]
+                if CORDONED in node.annotations:
+                    parts.append("cordon")
+                yield Leftover(f"Node/{name}", ", ".join([*parts, "annotations"]), partial(self._release, node))
 
     def _release(self, node: Node) -> None:
         for group in self._provider.groups():
@@ -133,7 +134,7 @@ class Leftovers:
         self._client.edit(resource_path("v1", "nodes", name=node.name), Priority.ACTION, change)
 
     def _in_config_map(self) -> Iterator[Leftover]:
-        """The ConfigMap itself stays: the upstream autoscaler shares it, and it may carry an administrator's pause."""
+        """Our keys in the ConfigMap. The object stays: the Cluster Autoscaler shares it, and it may hold a pause."""
         found = read_if_there(self._client, self._config_map_path)
         keys = [key for key in (format.KEY, ASIDE) if key in found.get("data", {})]
         what = [f"key {', '.join(keys)}"] if keys else []

@@ -1,4 +1,4 @@
-"""What the commands share that read a cluster once: a client, the provider, and failures as one line."""
+"""Shared by the commands that read a cluster once: the client, the provider, and one-line errors."""
 
 import logging
 import time
@@ -21,13 +21,13 @@ from autoscaler.settings import Settings
 
 T = TypeVar("T")
 
-PATIENCE = 4.0
-"""Seconds that a cache may go on failing. The service would retry for ever, but here somebody is waiting."""
+WATCH_FAILURE_TIMEOUT = 4.0
+"""Seconds that a watch may keep failing. The service retries for ever, but a command has a user waiting."""
 
 
 @contextmanager
 def session(settings: Settings) -> Iterator[tuple[ApiClient, Provider]]:
-    """The provider has been started. No write leaves until the caller opens the limiter's gate."""
+    """A client and a started provider. No write is sent until the caller opens the limiter's gate."""
     if not settings.v:
         logging.disable(logging.WARNING)
     try:
@@ -52,13 +52,13 @@ def _await_current(freshness: Callable[[], Sequence[Freshness]]) -> None:
         error = next((cache.error for cache in behind if cache.error), "")
         if not error:
             last_well = time.monotonic()
-        elif time.monotonic() - last_well > PATIENCE:
+        elif time.monotonic() - last_well > WATCH_FAILURE_TIMEOUT:
             raise click.ClickException(error)
         time.sleep(0.02)
 
 
 def read_if_there(client: ApiClient, path: str) -> Json:
-    """Empty if the object does not exist."""
+    """The object at this path, or an empty dictionary if it does not exist."""
     try:
         return client.get(path, Priority.ACTION, Json)
     except RequestError as error:
@@ -73,8 +73,8 @@ def lease_spec(client: ApiClient, settings: Settings) -> Json:
     return spec
 
 
-class Collection(Generic[T]):
-    """A watch's sink for whoever wants one listing, and no later change."""
+class ListSink(Generic[T]):
+    """A watch sink that keeps the list and ignores later events."""
 
     def __init__(self) -> None:
         self.items: dict[str, T | Unreadable] = {}
@@ -90,7 +90,7 @@ class Collection(Generic[T]):
 
 
 def list_once(provider: Provider, watches: Sequence[Watch[Any, Any]]) -> None:
-    """Returns when each has listed its kind and the provider its groups."""
+    """Runs the watches until each has listed its kind and the provider has listed its groups."""
     for watch in watches:
         watch.start()
     try:

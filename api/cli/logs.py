@@ -13,15 +13,15 @@ from autoscaler.settings import Settings
 
 log = logging.getLogger(__name__)
 
-# Upstream's chart passes --v=4 to everyone, and an idle service should be silent there too.
+# The Cluster Autoscaler's chart passes --v=4 by default, and an idle service should be silent at that level.
 DEBUG_VERBOSITY = 5
 _OWN = ("api", "autoscaler", "providers")
-# These never go below warnings: their chatter includes request headers, and so credentials.
+# These libraries log only warnings and above: their debug output has request headers, and so credentials.
 _LIBRARIES = ("boto3", "botocore", "grpc", "kubernetes", "urllib3", "uvicorn")
 
 
 def one_line(text: str) -> str:
-    """The text, with line breaks and all else that does not print written as escapes."""
+    """The text with line breaks and other unprintable characters escaped."""
     if text.isprintable():
         return text
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

@@ -1,6 +1,6 @@
 """The `nodetide` command. With only flags it runs the service; a first word picks a subcommand.
 
-Whatever is slow to import is imported once it is known to be needed, so help and errors come at once.
+Slow imports are put off until they are needed, so that help and usage errors appear at once.
 """
 
 import shutil
@@ -42,7 +42,7 @@ class _Root(ServiceCommand):
 
 def _check_stray_words(ctx: click.Context, param: click.Parameter, words: tuple[str, ...]) -> None:
     for word in words:
-        # Upstream ignores stray words, but whoever typed a command did not mean to start an autoscaler.
+        # The Cluster Autoscaler ignores stray words, but a user who typed a command did not mean to start the service.
         if meant := suggest(word, COMMANDS, "nodetide "):
             raise click.UsageError(f"unexpected {word!r}: a command comes first{meant}")
         hint = f"; a boolean flag takes its value as --name={word}, and alone means true" if word in BOOLEANS else ""
@@ -74,11 +74,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 hint = suggest(first, COMMANDS) or f"; there are {', '.join(COMMANDS)}, --help and --version"
                 raise click.UsageError(f"unknown command {first[:100]!r}{hint}")
             command, name = import_module(f"api.cli.commands.{first}").command, f"nodetide {first}"
-        # Into a pipe, a wide page keeps each flag's help on one line for grep.
+        # Without a terminal, a wide page keeps each flag's help on one line for grep.
         width = shutil.get_terminal_size(fallback=(160, 0)).columns
         code: int | None = command.main(words, name, standalone_mode=False, terminal_width=max(width, 80), **_HELP)
     except click.ClickException as error:
-        hint = f" See {name} --help." * isinstance(error, click.NoSuchOption | click.MissingParameter)
+        hint = f" See {name} --help." if isinstance(error, click.NoSuchOption | click.MissingParameter) else ""
         print(f"nodetide: {one_line(error.format_message())}{hint}", file=sys.stderr)
         return error.exit_code
     except click.Abort:

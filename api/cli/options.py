@@ -1,4 +1,4 @@
-"""Every flag that parses, and how flags and NODETIDE_* variables together make the settings."""
+"""Builds the settings from flags and NODETIDE_* environment variables."""
 
 import re
 from collections import defaultdict
@@ -11,7 +11,7 @@ from typing import Any
 from click import UsageError
 
 from api.cli.checks import find_fault
-from api.cli.inert import INERT
+from api.cli.unsupported_flags import UNSUPPORTED
 from api.cli.values import APPENDING, format_value, parse_value
 from autoscaler.settings import FLAGS, Settings, ValueType
 
@@ -33,12 +33,12 @@ KINDS: dict[str, ValueType] = {
         for name in (flag_name(field), flag.alias, flag.fallback)
         if name
     },
-    **{name: inert.kind for name, inert in INERT.items()},
+    **{name: unsupported.kind for name, unsupported in UNSUPPORTED.items()},
 }
-"""By flag name, without the dashes in front."""
+"""The value type of every accepted flag, by its name without the leading dashes."""
 
 _VARIABLES = {variable_name(name): name for name in KINDS}
-# Kubernetes gives each pod variables for the Services of its namespace, and one of them may well be called nodetide.
+# Kubernetes gives each pod variables for the Services of its namespace, and a Service may be called nodetide.
 _SERVICE_LINK = re.compile(r"_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT(_[0-9]+_(TCP|UDP|SCTP)(_\w+)?)?)$")
 
 
@@ -68,12 +68,12 @@ def resolve(flags: Sequence[tuple[str, str]], environ: Mapping[str, str]) -> tup
         field, rule = fault
         source = chosen[field].source if field in chosen else f"--{flag_name(field)}"
         raise UsageError(f"{source}={format_value(FLAGS[field].kind, getattr(settings, field))[:100]} {rule}")
-    inert = (_from_flags(given, [name]) or _from_variables(environ, [name]) for name in INERT)
-    return settings, [*_inert_warnings(filter(None, inert)), *_unknown_variable_warnings(environ)]
+    unsupported = (_from_flags(given, [name]) or _from_variables(environ, [name]) for name in UNSUPPORTED)
+    return settings, [*_unsupported_warnings(filter(None, unsupported)), *_unknown_variable_warnings(environ)]
 
 
 def suggest(word: str, known: Iterable[str], prefix: str = "") -> str:
-    """The end of an error message about `word`, if something known is close to it."""
+    """A "did you mean" suffix for an error message, or empty if nothing in `known` is close to `word`."""
     close = get_close_matches(word[:100], list(known), n=1, cutoff=0.7)
     return f"; did you mean {prefix}{close[0]}?" if close else ""
 
@@ -108,13 +108,13 @@ def _from_variables(environ: Mapping[str, str], names: Sequence[str]) -> _Given 
     return _from_flags(found, names)
 
 
-def _inert_warnings(given: Iterable[_Given]) -> Iterator[str]:
+def _unsupported_warnings(given: Iterable[_Given]) -> Iterator[str]:
     by_reason = defaultdict(list)
     for one in given:
-        inert = INERT[one.name]
-        if inert.only is not None and one.value != parse_value(inert.kind, inert.only):
-            raise UsageError(f"{one.source} cannot be honoured: {inert.reason}")
-        by_reason[inert.reason].append(one.source)
+        unsupported = UNSUPPORTED[one.name]
+        if unsupported.only is not None and one.value != parse_value(unsupported.kind, unsupported.only):
+            raise UsageError(f"{one.source} cannot be honoured: {unsupported.reason}")
+        by_reason[unsupported.reason].append(one.source)
     for reason, sources in by_reason.items():
         yield f"ignoring {', '.join(sources)}: {reason}"
 
@@ -122,7 +122,7 @@ def _inert_warnings(given: Iterable[_Given]) -> Iterator[str]:
 def _unknown_variable_warnings(environ: Mapping[str, str]) -> Iterator[str]:
     for variable in sorted(environ):
         if variable.startswith(PREFIX) and variable not in _VARIABLES and not _SERVICE_LINK.search(variable):
-            # A near miss is a setting that somebody relies on. Anything else may belong to a script around us.
+            # A near match is probably a typo in a setting that matters. Other names may belong to a wrapper script.
             name = flag_name(variable.removeprefix(PREFIX).lower())
             if close := get_close_matches(name[:100], KINDS, n=1, cutoff=0.85):
                 raise UsageError(f"unknown variable {variable}; did you mean {variable_name(close[0])}?")

@@ -1,4 +1,4 @@
-"""The flags for people: the body of --help, and docs/flags.md, which `python -m api.cli.reference` prints."""
+"""The flag reference: the body of --help, and docs/flags.md, which `python -m api.cli.reference` prints."""
 
 import re
 from collections import defaultdict
@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import click
 
-from api.cli.inert import INERT
 from api.cli.options import flag_name
+from api.cli.unsupported_flags import UNSUPPORTED
 from api.cli.values import format_value
 from autoscaler.settings import FLAGS, FlagSection, Settings, ValueType
 
@@ -66,11 +66,13 @@ def reference_page() -> str:
     lines += ["## Refused", "", "Any other value than the one shown ends the start.", ""]
     lines += ["| Flag | Accepted | Why |", "|---|---|---|"]
     ignored = defaultdict(list)
-    for name, inert in INERT.items():
-        if inert.only is None:
-            ignored[inert.reason].append(f"`--{name}`")
+    for name, unsupported in UNSUPPORTED.items():
+        if unsupported.only is None:
+            ignored[unsupported.reason].append(f"`--{name}`")
         else:
-            lines.append(f"| `--{name}` | {f'`{inert.only}`' if inert.only else 'empty'} | {inert.reason} |")
+            lines.append(
+                f"| `--{name}` | {f'`{unsupported.only}`' if unsupported.only else 'empty'} | {unsupported.reason} |"
+            )
     lines += ["", "## Accepted and ignored", "", "Each one that is given is named once in the log.", ""]
     lines += ["| Flags | Why |", "|---|---|"]
     lines += (f"| {', '.join(names)} | {_code_spans(reason)} |" for reason, names in ignored.items())

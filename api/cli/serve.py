@@ -1,4 +1,4 @@
-"""Runs the service as a process: its HTTP side, its signals and its exit."""
+"""Runs the service as a process: its HTTP server, its signal handling and its exit."""
 
 import gc
 import logging
@@ -18,33 +18,33 @@ from autoscaler.settings import Settings
 log = logging.getLogger(__name__)
 
 STOP_WITHIN = 4.6
-"""Time for the last writes, and then for a token to release the Lease with, even at 1 qps."""
-SWEEP_EVERY = 120.0
+"""Seconds allowed for shutdown: enough for the last writes and for releasing the Lease, even at 1 qps."""
+COLLECT_EVERY = 120.0
 _SIGNALS = {signal.SIGTERM, signal.SIGINT}
 
 
 def tune_interpreter() -> None:
-    """Call it before numpy is imported."""
+    """Tunes threads and garbage collection for the service. Call it before numpy is imported."""
     # Our matrices are small. A pool of BLAS threads would only cost memory, and spin under a CPU limit.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # While a plan is computed, a request needs the interpreter many times over, and waits this long for it each time.
+    # During planning, a request thread needs the GIL many times, and waits this long each time.
     sys.setswitchinterval(0.001)
     # The caches hold many objects and no cycles, so frequent collections find nothing.
     gc.set_threshold(50_000, 20, 20)
 
 
 def sweep(every: float, stopped: threading.Event) -> None:
-    """A very large plan lasts long enough to be taken for long-lived, and Python would not look at it for hours."""
+    """Collects garbage regularly. A large plan reaches the oldest generation, which Python may not visit for hours."""
     while not stopped.wait(every):
         gc.collect()
 
 
 def serve(settings: Settings) -> NoReturn:
-    # Threads inherit the mask, so both signals wait for the main thread to ask for them.
+    # Threads inherit the mask, so only the main thread's sigwait receives these signals.
     signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
     tune_interpreter()
 
-    from api.http.server import HttpSide
+    from api.http.server import HttpServer
     from autoscaler.service import Service
 
     try:
@@ -52,7 +52,7 @@ def serve(settings: Settings) -> NoReturn:
     except (BadConfig, BadCredentials) as error:
         raise click.UsageError(str(error)) from error
     try:
-        http = HttpSide(settings, service.client.limiter, lambda: service.events.dropped)
+        http = HttpServer(settings, service.client.limiter, lambda: service.events.dropped)
     except OSError as error:
         raise click.UsageError(f"--address={settings.address} cannot be used: {error}") from error
 
@@ -62,12 +62,12 @@ def serve(settings: Settings) -> NoReturn:
         service.crashed(name)
 
     threading.excepthook = thread_died
-    # First, so that the probes hear of a crash even if another listener is its cause.
+    # The first listener, so that the health probes report a crash even if another listener caused it.
     service.listeners.insert(0, http.publish)
     service.start()
     http.start()
     stopped = threading.Event()
-    threading.Thread(target=sweep, args=(SWEEP_EVERY, stopped), name="sweep", daemon=True).start()
+    threading.Thread(target=sweep, args=(COLLECT_EVERY, stopped), name="sweep", daemon=True).start()
 
     log.info("stopping on %s", signal.Signals(signal.sigwait(_SIGNALS)).name)
     stopped.set()

@@ -1,4 +1,4 @@
-"""The views as text for a terminal. Every line passes `lines`, so nothing from a cluster can drive the terminal."""
+"""Formats the JSON views for a terminal. `lines` escapes all output, so cluster text cannot control the terminal."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -36,7 +36,7 @@ def status(view: schema.Status) -> Iterator[str]:
         limit += f" (provider: {_limit(limiter.provider_qps, limiter.provider_burst)})"
     phases = ", ".join(f"{name} {format_duration(seconds)}" for name, seconds in loop.phases.items())
     planned = view.leading and loop.count
-    events = {
+    summary = {
         "Leader": role,
         "Unhealthy": view.not_healthy,
         "Not ready": view.not_ready,
@@ -51,7 +51,7 @@ def status(view: schema.Status) -> Iterator[str]:
         + f"{nodes.unneeded} unneeded, {nodes.deleting} leaving",
         "Pending": planned and (", ".join(f"{count} {code}" for code, count in view.pending_pods.items()) or "none"),
     }
-    yield from (f"{name + ':':<11}{text}" for name, text in events.items() if text)
+    yield from (f"{name + ':':<11}{text}" for name, text in summary.items() if text)
     yield from groups(view.groups)
     yield from table(
         ("HOST", "REQUESTS", "WAITED"),
@@ -73,7 +73,7 @@ def status(view: schema.Status) -> Iterator[str]:
 
 def groups(views: Sequence[schema.GroupView]) -> Iterator[str]:
     def row(group: schema.GroupView) -> Sequence[object]:
-        price = f"{group.hourly_price:.4g}{' (estimate)' * group.price_is_estimate}"
+        price = f"{group.hourly_price:.4g}" + (" (estimate)" if group.price_is_estimate else "")
         state = f"{group.state}: {group.cannot_grow.text}" if group.cannot_grow else group.state
         return group.id, group.min, group.max, group.target, group.ready, price, state
 

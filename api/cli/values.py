@@ -10,7 +10,7 @@ from autoscaler.model.units import LARGEST, format_duration, parse_duration
 from autoscaler.settings import ValueType
 
 APPENDING = frozenset({ValueType.REPEATED, ValueType.NAMES, ValueType.TYPED_BOUNDS})
-"""Kinds whose repeats add up. For the others the last one wins."""
+"""The value types whose repeated flags accumulate. For the others the last flag wins."""
 
 SEVERITIES = ("INFO", "WARNING", "ERROR", "FATAL")
 BOOLEANS = {
@@ -34,7 +34,7 @@ def parse_value(kind: ValueType, text: str) -> Any:
 
 
 def format_value(kind: ValueType, value: Any) -> str:
-    """The value as one would type it; repeats are set apart by spaces."""
+    """The value as a user would type it. Repeated values are separated by spaces."""
     if value is None:
         return ""
     match kind:

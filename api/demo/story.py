@@ -1,4 +1,4 @@
-"""What the demo does to the cluster, and what it waits to see. All that it tells is read from the running service."""
+"""The demo's steps: what each does to the cluster and waits for. The narration is read from the running service."""
 
 import shlex
 import sys
@@ -9,8 +9,8 @@ from typing import NoReturn, TypeVar
 import click
 
 from api.cli import text
-from api.demo.cast import BATCH, BURST, GIANT, NAMESPACE
-from api.demo.stage import DemoCluster
+from api.demo.demo_cluster import DemoCluster
+from api.demo.fixtures import BATCH, BURST, GIANT, NAMESPACE
 from api.http import explain, schema, views
 from api.sandbox.admin import Object
 from api.sandbox.processes import LOOPBACK
@@ -21,26 +21,26 @@ from autoscaler.model.plan import GroupState
 
 T = TypeVar("T")
 
-PATIENCE = 90.0
+STEP_TIMEOUT = 90.0
 _LOOK_EVERY = 0.1
 _NOT_WORTH_TELLING = (EventKind.CONFLICT, EventKind.EVICTED)
 
 
-class NotSeen(Exception):
-    """Something that the story needs did not happen. The message says what."""
+class StepTimedOut(Exception):
+    """A step of the demo timed out. The message says what it waited for."""
 
 
 class Story:
-    def __init__(self, stage: DemoCluster) -> None:
-        self._stage, self._admin = stage, stage.admin
+    def __init__(self, demo: DemoCluster) -> None:
+        self._demo, self._admin = demo, demo.admin
         self._began = time.monotonic()
         self._events: list[Event] = []
         self._problems: set[Problem] = set()
 
     def tell(self, pause: float) -> None:
-        """`pause` is the time to read, in seconds, before each part. Raises `NotSeen`."""
+        """Runs every step, with `pause` seconds of reading time before each. Raises `StepTimedOut`."""
         self._await("the service to start on its first node", lambda: self._has_nodes({"general": 1}))
-        for part in (self._burst, self._stock_out, self._misfit, self._scale_down):
+        for part in (self._burst, self._stock_out, self._unschedulable_pod, self._scale_down):
             self._idle(pause)
             part()
 
@@ -49,7 +49,7 @@ class Story:
             self._idle(60)
 
     def invite(self) -> None:
-        url, settings, nodetide = self._stage.url, self._stage.settings, shlex.quote(sys.argv[0])
+        url, settings, nodetide = self._demo.url, self._demo.settings, shlex.quote(sys.argv[0])
         cluster = f"--kubeconfig={shlex.quote(settings.kubeconfig)} --namespace={NAMESPACE}"
         flags = f"{cluster} --cloud-provider=stub --cloud-config={shlex.quote(settings.cloud_config)}"
         _heading("Your turn. Decisions go on being shown here, and Ctrl-C ends the demo and cleans up.")
@@ -73,11 +73,11 @@ class Story:
         self._await("a launch to fail", lambda: any(event.kind is EventKind.LAUNCH_FAILED for event in self._events))
         self._show_groups()
 
-    def _misfit(self) -> None:
+    def _unschedulable_pod(self) -> None:
         _heading("3. A pod that fits nowhere: it asks for 12 CPUs. Nothing is bought, and the service says why.")
         self._admin.create(GIANT)
         view = self._await("the pod to be explained", self._explain_giant)
-        _say([f"$ nodetide explain pod {view.pod} --url {self._stage.url}", *text.pod(view)])
+        _say([f"$ nodetide explain pod {view.pod} --url {self._demo.url}", *text.pod(view)])
 
     def _scale_down(self) -> None:
         _heading("4. A scale-down: batch and train end, and web shrinks to 3 pods. Timers are cut to seconds.")
@@ -94,17 +94,17 @@ class Story:
         self._note(f"all {sum(wanted.values())} pods of {', '.join(wanted)} are running")
 
     def _running(self, app: str) -> int:
-        pods = (pod for host in self._stage.report.snapshot.cluster.node_infos.values() for pod in host.pods)
+        pods = (pod for info in self._demo.report.snapshot.cluster.node_infos.values() for pod in info.pods)
         return sum(pod.ready and pod.identity.labels.get("app") == app for pod in pods if pod.namespace == NAMESPACE)
 
     def _has_nodes(self, sizes: dict[str, int]) -> bool:
         def settled(state: GroupState) -> bool:
             return state.target == len(state.ready) == len(state.members) == sizes[state.id]
 
-        return sum(settled(state) for state in self._stage.report.plan.groups if state.id in sizes) == len(sizes)
+        return sum(settled(state) for state in self._demo.report.plan.groups if state.id in sizes) == len(sizes)
 
     def _explain_giant(self) -> schema.PodExplanation | None:
-        report = self._stage.report
+        report = self._demo.report
         for verdict in report.plan.pods:
             pod = verdict.pods[0]
             if verdict.ruled_out and pod.namespace == NAMESPACE and pod.identity.labels.get("app") == "giant":
@@ -112,14 +112,14 @@ class Story:
         return None
 
     def _show_groups(self) -> None:
-        _say(text.groups(views.groups(self._stage.report)))
+        _say(text.groups(views.groups(self._demo.report)))
 
     def _await(self, what: str, check: Callable[[], T | None]) -> T:
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + STEP_TIMEOUT
         while not (found := check()):
             if time.monotonic() > deadline:
-                trouble = "".join(f"; {cache.error}" for cache in self._stage.report.caches if cache.error)
-                raise NotSeen(f"waited {PATIENCE:g} s in vain for {what}{trouble}")
+                trouble = "".join(f"; {cache.error}" for cache in self._demo.report.caches if cache.error)
+                raise StepTimedOut(f"waited {STEP_TIMEOUT:g} s in vain for {what}{trouble}")
             self._idle(_LOOK_EVERY)
         self._narrate()
         return found
@@ -130,14 +130,14 @@ class Story:
             self._narrate()
 
     def _narrate(self) -> None:
-        stage = self._stage
-        stage.check()
-        while stage.news:
-            event = stage.news.popleft()
+        demo = self._demo
+        demo.check()
+        while demo.new_events:
+            event = demo.new_events.popleft()
             self._events.append(event)
             if event.kind not in _NOT_WORTH_TELLING:
                 self._note(str(event))
-        before, self._problems = self._problems, set(stage.report.problems)
+        before, self._problems = self._problems, set(demo.report.problems)
         for problem in self._problems - before:
             self._note(f"{problem.subject}: {problem.message}")
 

@@ -1,1 +1,1 @@
-"""The read-only HTTP side: status, explanations, metrics and the page."""
+"""The read-only HTTP server: status, explanations, metrics and the status page."""

@@ -1,7 +1,7 @@
-"""Who sees what. There is no login: reaching the loopback address, as `kubectl port-forward` does, is the credential.
+"""Access control. There is no login: a caller that reaches the loopback address, as by port-forward, is trusted.
 
 A browser on the operator's machine reaches a forwarded port too. The same-origin rule keeps other sites from reading
-it, except one that points its own name at 127.0.0.1, and that one gives itself away in the Host header.
+it, except by DNS rebinding (a site points its own name at 127.0.0.1), which the Host header reveals.
 """
 
 import re
@@ -23,11 +23,11 @@ class Caller(Enum):
     LOCAL = "local"
     REMOTE = "remote"
     FOREIGN = "foreign"
-    """Came to the loopback address under some other name."""
+    """Reached the loopback address under an unknown host name, as in DNS rebinding."""
 
 
 def classify(local_address: str, host_header: str) -> Caller:
-    """`local_address` is our end of the connection."""
+    """Classifies a caller. `local_address` is the server's end of the connection."""
     reached = _address(local_address)
     if not (reached and reached.is_loopback):
         return Caller.REMOTE
@@ -35,7 +35,7 @@ def classify(local_address: str, host_header: str) -> Caller:
     if named := _address(name):
         # A sidecar proxy hands other pods' requests to loopback, and they still carry this pod's own address.
         return Caller.LOCAL if named.is_loopback else Caller.REMOTE
-    # Or they carry the name of our Service, under a domain in which no web site can have a name.
+    # Or such requests carry the name of our Service, in a domain that no web site can use.
     if name.removesuffix(".").endswith((".svc", ".svc.cluster.local")):
         return Caller.REMOTE
     return Caller.LOCAL if name == "localhost" else Caller.FOREIGN

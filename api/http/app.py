@@ -1,7 +1,7 @@
 """The routes. All are read-only, and answer from the last report.
 
-Handlers are coroutines, because each hand-over to another thread would queue behind the loop for the interpreter.
-Bodies are encoded by msgspec, so their schemas come from it too.
+Handlers are coroutines, because each hand-over to a worker thread would wait for the GIL while the loop plans.
+msgspec encodes the bodies, so it also supplies their OpenAPI schemas.
 """
 
 from collections.abc import Awaitable, Callable
@@ -19,14 +19,14 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from api.http import explain, schema, views
 from api.http.access import HEADERS, Caller, classify
 from api.http.health import why_not_ready
-from api.http.published import Published
+from api.http.latest_report import LatestReport
 from autoscaler import clock
 from autoscaler.reporting.report import Report
 
 MOST_WORKLOADS, MOST_NAMED = 200, 8
 _REF = "#/components/schemas/{name}"
 _BODIES = (schema.Status, schema.Loops, schema.Overview, schema.PodExplanation, schema.NodeExplanation, schema.Refusal)
-# A probe may come through a sidecar, under any name.
+# Paths that skip the Host check: a health probe may come through a sidecar, under any name.
 _PROBES = ("/health-check", "/readyz")
 _PAGE = {
     "/": ("index.html", "text/html"),
@@ -38,8 +38,8 @@ _PAGE = {
 }
 
 
-class _Guard:
-    """Turns a rebound name away, and puts the browser's rules on every answer."""
+class _SecurityMiddleware:
+    """Middleware that refuses DNS rebinding, and adds the security headers to every response."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -57,11 +57,11 @@ class _Guard:
         await app(scope, receive, send_with_rules)
 
 
-def create_app(board: Published) -> FastAPI:
+def create_app(latest: LatestReport) -> FastAPI:
     app = FastAPI(title="Nodetide", version=version("nodetide"), docs_url=None, redoc_url=None, redirect_slashes=False)
-    app.add_middleware(_Guard)
-    _add_public(app, board)
-    _add_explanations(app, board)
+    app.add_middleware(_SecurityMiddleware)
+    _add_public(app, latest)
+    _add_explanations(app, latest)
     for path, (name, media_type) in _PAGE.items():
         app.get(path, include_in_schema=False)(_file(name, media_type))
     describe_routes = app.openapi
@@ -76,44 +76,44 @@ def create_app(board: Published) -> FastAPI:
     return app
 
 
-def _add_public(app: FastAPI, board: Published) -> None:
+def _add_public(app: FastAPI, latest: LatestReport) -> None:
     @app.get("/status", responses=_answers(schema.Status))
     async def status() -> Response:
         """The loop, the limiter, the node groups and the caches."""
-        return _json(board.status())
+        return _json(latest.status())
 
     @app.get("/loops", responses=_answers(schema.Loops))
     async def loops() -> Response:
         """The recent loops: time by phase, requests and decisions."""
-        return _json(views.loops(board.report, board.settings.dry_run))
+        return _json(views.loops(latest.report, latest.settings.dry_run))
 
     @app.get("/metrics", response_class=PlainTextResponse)
     async def metrics() -> Response:
         """Prometheus metrics."""
-        return Response(generate_latest(board.metrics), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(generate_latest(latest.metrics), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     @app.get("/health-check", response_class=PlainTextResponse, responses={500: _text("The loop is stuck.")})
     async def health_check() -> Response:
         """Liveness. An API server that is away does not fail it."""
-        fault = board.why_not_healthy()
+        fault = latest.why_not_healthy()
         return PlainTextResponse(fault or "OK", 500 if fault else 200)
 
     @app.get("/readyz", response_class=PlainTextResponse, responses={503: _text("A cache is not current.")})
     async def readyz() -> Response:
         """Readiness: every cache is filled and current."""
-        fault = why_not_ready(board.report)
+        fault = why_not_ready(latest.report)
         return PlainTextResponse(fault or "OK", 503 if fault else 200)
 
 
-def _add_explanations(app: FastAPI, board: Published) -> None:
-    dry_run = board.settings.dry_run
+def _add_explanations(app: FastAPI, latest: LatestReport) -> None:
+    dry_run = latest.settings.dry_run
     no_plan = {409: "This replica has no plan: it is a standby, or still starting."}
     one_object = {404: "There is no such object.", **no_plan}
 
     def planned(request: Request) -> Report:
-        if _caller(request) is not Caller.LOCAL and not board.settings.expose_workloads:
+        if _caller(request) is not Caller.LOCAL and not latest.settings.expose_workloads:
             raise HTTPException(403, "this names workloads: use kubectl port-forward, or set --expose-workloads")
-        report = board.report
+        report = latest.report
         if not report.leading and report.leader:
             raise HTTPException(409, f"this replica is a standby; ask the leader, {report.leader}")
         if not (report.leading and report.loops):

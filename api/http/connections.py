@@ -1,7 +1,7 @@
 """Limits on the connections to the HTTP port, so that silent or slow clients cannot lock the probes out.
 
 uvicorn has no time limit for a request's headers, and its own limit on connections turns away the newest one, which may
-be the kubelet's. Here the connection that has waited longest makes way for it.
+be the kubelet's probe. Here the connection that has waited longest is closed instead.
 """
 
 import asyncio
@@ -60,6 +60,6 @@ class LimitedConnection(H11Protocol):
     def _drop_longest_waiting(self) -> None:
         connections: set[Any] = self.connections
         longest = min(connections, key=lambda connection: connection._waiting_since)
-        # It would leave the set only in the next turn, and each connection of this turn has to drop another.
+        # uvicorn would remove it only in the event loop's next turn, and each new connection must drop a different one.
         connections.discard(longest)
         longest.transport.abort()

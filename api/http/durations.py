@@ -13,7 +13,7 @@ FUNCTIONS = {"observe": "updateClusterState", "scale_up": "scaleUp", "scale_down
 
 
 class Durations:
-    """`loops` are a report's, oldest first."""
+    """The duration histogram and quantiles. `loops` is always a report's list of loops, oldest first."""
 
     def __init__(self) -> None:
         self._histogram = Histogram(
@@ -35,7 +35,7 @@ class Durations:
 
 
 def _by_function(loops: Sequence[LoopRecord]) -> list[dict[str, float]]:
-    """For each loop, the seconds of each of upstream's functions."""
+    """For each loop, the seconds spent in each phase, by the Cluster Autoscaler's function name."""
     found = [
         {"main": loop.duration} | {FUNCTIONS[phase]: s for phase, s in loop.phases.items() if phase in FUNCTIONS}
         for loop in loops

@@ -1,4 +1,4 @@
-"""Why a pod is pending and why a node stays, read off the plan's own reasons. These views name workloads."""
+"""Explains why a pod is pending and why a node stays, from the plan's reasons. These views name workloads."""
 
 import heapq
 from collections.abc import Hashable
@@ -13,7 +13,7 @@ from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.reporting.report import Report
 
 _NOT_EXAMINED = Reason(ReasonCode.NOT_EXAMINED)
-# The pod would fit a group that is held back like this, which makes it the reason to read first.
+# Reasons that block a group which the pod would otherwise fit. They are the most useful, so they are listed first.
 _HELD_BACK = (
     ReasonCode.GROUP_AT_MAX,
     ReasonCode.CLUSTER_LIMIT,
@@ -23,7 +23,7 @@ _HELD_BACK = (
     ReasonCode.FRUITLESS,
 )
 _WAITING = frozenset({ReasonCode.UNNEEDED, ReasonCode.COOLDOWN, ReasonCode.QUEUED})
-# With these a node is simply wanted, or none of our business. Every other reason stands in the way of its removal.
+# Reasons for which a node is needed or unmanaged, and shown as "staying". Most others are shown as "blocked".
 _WANTED = frozenset(
     {
         ReasonCode.UNMANAGED,
@@ -39,7 +39,7 @@ _WANTED = frozenset(
 
 
 @dataclass(slots=True)
-class _Alike:
+class _PendingPods:
     pod: Pod
     verdict: Verdict
     count: int = 0
@@ -60,43 +60,36 @@ def explain_pod(report: Report, namespace: str, name: str, dry_run: bool, now: f
     if view.pod in report.snapshot.cluster.pending:
         view.reason = reason_view(report.plan.halted or _NOT_EXAMINED)
         return view
-    view.node = next((node for node, host in report.snapshot.cluster.node_infos.items() if is_among(host.pods)), None)
+    view.node = next((node for node, info in report.snapshot.cluster.node_infos.items() if is_among(info.pods)), None)
     return view if view.node else None
 
 
 def explain_node(report: Report, name: str, dry_run: bool, now: float) -> schema.NodeExplanation | None:
-    if not (host := report.snapshot.cluster.node_infos.get(name)):
+    if not (info := report.snapshot.cluster.node_infos.get(name)):
         return None
     group = next((state.id for state in report.plan.groups if name in state.members), "")
-    return schema.NodeExplanation(now, dry_run, _node(report, name, group, dry_run), len(host.pods))
+    return schema.NodeExplanation(now, dry_run, _node(report, name, group, dry_run), len(info.pods))
 
 
 def overview(report: Report, dry_run: bool, most: int | None = None, most_named: int | None = None) -> schema.Overview:
-    """At `most` so many workloads, each with `most_named` reasons, each with as many of its groups."""
-    found: dict[Hashable, _Alike] = {}
+    """The /explain view. `most` limits the workloads; `most_named` limits the reasons of each, and their groups."""
+    found: dict[Hashable, _PendingPods] = {}
     for verdict in report.plan.pods:
         why = verdict.reason.why.name
         for pod in verdict.pods:
             key = pod.owner or pod.identity, pod.shape, why
-            alike = found.get(key) or found.setdefault(key, _Alike(pod, verdict))
+            alike = found.get(key) or found.setdefault(key, _PendingPods(pod, verdict))
             alike.count += 1
     chosen = heapq.nsmallest(
         most or len(found),
         found.values(),
         key=lambda one: (one.verdict.reason.why is not ReasonCode.NO_GROUP, -one.count),
     )
-    controllers = report.snapshot.cluster.controllers
-
-    def workload(pod: Pod) -> str:
-        if not pod.owner:
-            return f"Pod/{pod.key}"
-        return controllers[pod.owner].workload if pod.owner in controllers else str(pod.owner)
-
     return schema.Overview(
         dry_run=dry_run,
         pending=[
             schema.PendingWorkload(
-                workload(one.pod),
+                report.snapshot.cluster.workload_of(one.pod),
                 one.pod.key,
                 one.count,
                 reason_view(one.verdict.reason),
@@ -125,4 +118,6 @@ def _node(report: Report, name: str, group: str, dry_run: bool) -> schema.NodeVi
 def _state_of(why: ReasonCode) -> Literal["leaving", "unneeded", "blocked", "staying"]:
     if why in (ReasonCode.LEAVING, ReasonCode.REHEARSED):
         return "leaving"
-    return "unneeded" if why in _WAITING else "staying" if why in _WANTED else "blocked"
+    if why in _WAITING:
+        return "unneeded"
+    return "staying" if why in _WANTED else "blocked"

@@ -1,4 +1,4 @@
-"""Gauges, worked out from the latest report at each scrape, so that a group which is gone leaves no series behind."""
+"""Gauges, computed from the latest report at each scrape, so that a deleted group leaves no series behind."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -39,7 +39,7 @@ def _gauges_by(
 
 
 def of_replica(report: Report, settings: Settings, now: float) -> Iterator[Metric]:
-    """What a standby knows too."""
+    """The gauges that every replica exports, including a standby."""
     ages = {cache.name: max(0.0, now - cache.heard_at) for cache in report.caches if cache.heard_at}
     yield gauge("nodetide_leader", "1 on the replica that acts.", report.leading)
     yield gauges("nodetide_cache_age_seconds", "Time since a cache was last known to be current.", "cache", ages)
@@ -57,14 +57,14 @@ def of_replica(report: Report, settings: Settings, now: float) -> Iterator[Metri
 
 
 def of_cluster(report: Report, settings: Settings) -> Iterator[Metric]:
-    plan, cluster, census = report.plan, report.snapshot.cluster, count_cluster(report)
-    nodes = [host.node for host in cluster.node_infos.values()]
+    plan, cluster, counts = report.plan, report.snapshot.cluster, count_cluster(report)
+    nodes = [info.node for info in cluster.node_infos.values()]
     safe = not plan.halted or plan.halted.why is ReasonCode.PAUSED
     for name, text, value in (
         ("cluster_safe_to_autoscale", "0 while the cluster is unhealthy or out of reach.", safe),
         ("cluster_cpu_current_cores", "Cores of all nodes.", sum(n.capacity.get(CPU, 0) for n in nodes) / 1000),
         ("cluster_memory_current_bytes", "Memory of all nodes.", sum(n.capacity.get(MEMORY, 0) for n in nodes)),
-        ("unneeded_nodes_count", "Nodes that could go.", census.unneeded),
+        ("unneeded_nodes_count", "Nodes that could go.", counts.unneeded),
         ("scale_down_in_cooldown", "1 while a delay holds scale-down.", plan.in_cooldown),
         ("pending_node_deletions", "Nodes being removed.", len(report.memory.progress.removals)),
         ("overflowing_controllers_count", "Always 0: any number of pod shapes per controller is grouped.", 0),
@@ -72,12 +72,12 @@ def of_cluster(report: Report, settings: Settings) -> Iterator[Metric]:
         yield gauge(UPSTREAM + name, text, value)
 
     states = {
-        "ready": census.ready,
-        "unready": census.unready,
-        "notStarted": census.starting,
-        "suspended": census.suspended,
-        "unregistered": census.awaited,
-        "longUnregistered": census.given_up,
+        "ready": counts.ready,
+        "unready": counts.unready,
+        "notStarted": counts.starting,
+        "suspended": counts.suspended,
+        "unregistered": counts.awaited,
+        "longUnregistered": counts.given_up,
     }
     yield gauges(UPSTREAM + "nodes_count", "Nodes, by state.", "state", states)
     kinds = {"autoscaled": len(plan.groups), "autoprovisioned": 0}
@@ -107,7 +107,7 @@ def of_cluster(report: Report, settings: Settings) -> Iterator[Metric]:
         UPSTREAM + "skipped_pods_count", "Pending pods that the last plan did not cover.", "requestor", skipped
     )
     if settings.capacity_buffer_controller_enabled:
-        # Each loop works out every buffer, so none, old or new, has waited since before the last one.
+        # Every loop reconciles every buffer, so the oldest reconciliation is the start of the last loop.
         yield gauges(
             UPSTREAM + "capacity_buffer_oldest_reconciliation_timestamp_seconds",
             "When all CapacityBuffers were last worked out, in Unix seconds.",

@@ -1,4 +1,4 @@
-"""The two probes. Liveness is about our own loop only, since a restart does not bring an API server back."""
+"""Liveness and readiness. Liveness checks only our own loop, since a restart cannot bring an API server back."""
 
 from autoscaler.model.units import format_duration
 from autoscaler.reporting.report import Report
@@ -7,7 +7,7 @@ from autoscaler.settings import Settings
 
 def why_not_healthy(report: Report, settings: Settings, started_at: float, now: float) -> str:
     if report.crashed:
-        return _death(report)
+        return _crash_message(report)
     if report.succeeded_at:
         checks = [
             (report.at, settings.max_inactivity, "no loop has run", "max-inactivity"),
@@ -23,7 +23,7 @@ def why_not_healthy(report: Report, settings: Settings, started_at: float, now: 
 
 def why_not_ready(report: Report) -> str:
     if report.crashed:
-        return _death(report)
+        return _crash_message(report)
     if report.succeeded_at < report.at:
         return "the last loop failed; the log has the cause"
     if errors := [f"{cache.name}: {cache.error}" for cache in report.caches if cache.error]:
@@ -33,5 +33,5 @@ def why_not_ready(report: Report) -> str:
     return f"waiting for {', '.join(cache.name for cache in report.caches if not cache.synced) or 'the first lists'}"
 
 
-def _death(report: Report) -> str:
+def _crash_message(report: Report) -> str:
     return f"a thread has died: {report.crashed}"

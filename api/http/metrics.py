@@ -32,7 +32,7 @@ _SCALE_UP_FAILURES = (*_CALL_FAILURES, "timeout")
 
 
 class Metrics:
-    """`publish` is for the loop's thread, and `collect` for any other."""
+    """The Prometheus collector. The loop's thread calls `publish`; any thread may call `collect`."""
 
     def __init__(self, settings: Settings, limiter: Limiter, dropped: Callable[[], int]) -> None:
         self._settings, self._limiter, self._dropped = settings, limiter, dropped
@@ -100,7 +100,7 @@ class Metrics:
         yield from self._registry.collect()
         yield from self._limiter.registry.collect()
         yield from self._durations.collect(report.loops)
-        # Upstream's names for these two lack the _total that a counter's name must end in here.
+        # The Cluster Autoscaler's names for these counters lack _total, which prometheus_client would append.
         yield _untyped(
             "old_unregistered_nodes_removed_count", "Failed or overdue nodes withdrawn.", [({}, self._withdrawn)]
         )

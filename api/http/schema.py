@@ -102,7 +102,7 @@ class QueueView(Struct):
 
 
 class SupplyView(Struct):
-    """The groups and the single nodes behind a flavor, and what they offer to workloads together."""
+    """The groups and single nodes behind a flavor, and their total capacity for workloads."""
 
     groups: list[str]
     live_nodes: int
@@ -110,7 +110,7 @@ class SupplyView(Struct):
 
 
 class CountedGroup(Struct):
-    """It offers `nodes` times one node's `allocatable`, less the `overhead` of DaemonSet and static pods."""
+    """A group supplies `nodes` times one node's `allocatable`, less the `overhead` of DaemonSet and static pods."""
 
     id: str
     nodes: int
@@ -128,7 +128,7 @@ class QuotaView(Struct):
 
 
 class Status(Struct):
-    """Names groups, but no workload. `nodes` counts those that are in no group too."""
+    """The service's state. It names groups but no workloads. `nodes` includes nodes that are in no group."""
 
     now: float
     reported_at: float
@@ -183,7 +183,7 @@ class RuledOut(Struct):
 
 
 class PendingWorkload(Struct):
-    """Pods of one owner and shape that share a fate. `pod` is one of them, and the reasons are its own."""
+    """Pending pods with the same owner, shape and outcome. The reasons are those of `pod`, which is one of them."""
 
     workload: str
     pod: str
@@ -201,7 +201,7 @@ class NodeView(Struct):
 
 
 class Overview(Struct):
-    """Names workloads. Pods that no group can take come first, and the newest decision does."""
+    """It names workloads. Pods that no group can take are listed first, and decisions are newest first."""
 
     dry_run: bool
     pending: list[PendingWorkload]

@@ -1,4 +1,4 @@
-"""The HTTP side of the service: a socket bound at once, and uvicorn on a thread of its own."""
+"""The service's HTTP server. The socket is bound at once, and uvicorn runs on its own thread."""
 
 import asyncio
 import socket
@@ -9,7 +9,7 @@ from concurrent.futures import Future
 import uvicorn
 
 from api.http.connections import ACCEPTED_AT_ONCE, LimitedConnection, Listener
-from api.http.published import Published
+from api.http.latest_report import LatestReport
 from autoscaler.client.limiter import Limiter
 from autoscaler.reporting.report import Report
 from autoscaler.settings import Settings
@@ -17,16 +17,16 @@ from autoscaler.settings import Settings
 CLOSE_WITHIN = 0.8
 
 
-class HttpSide:
+class HttpServer:
     def __init__(self, settings: Settings, limiter: Limiter, dropped: Callable[[], int]) -> None:
         """Raises OSError when --address cannot be bound."""
-        self._board = Published(settings, limiter, dropped)
+        self._latest = LatestReport(settings, limiter, dropped)
         host, port = settings.listen_address
         both = not host and socket.has_dualstack_ipv6()
         family = socket.AF_INET6 if both or ":" in host else socket.AF_INET
         bound = socket.create_server((host, port), family=family, dualstack_ipv6=both)
         self._socket = Listener(fileno=bound.detach())
-        # Connections inherit it. Without it, a body waits 40 ms for the acknowledgement of its headers.
+        # Connections inherit this option. Without it, a body waits 40 ms for the acknowledgement of its headers.
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.port: int = self._socket.getsockname()[1]
         self._stop: Future[None] = Future()
@@ -36,7 +36,7 @@ class HttpSide:
         self._thread.start()
 
     def publish(self, report: Report) -> None:
-        self._board.publish(report)
+        self._latest.publish(report)
 
     def close(self) -> None:
         if not self._stop.done():
@@ -56,13 +56,13 @@ class HttpSide:
         from api.http.app import create_app
 
         config = uvicorn.Config(
-            create_app(self._board),
+            create_app(self._latest),
             http=LimitedConnection,
             backlog=ACCEPTED_AT_ONCE,
             ws="none",
             lifespan="off",
             log_config=None,
-            # Its warnings are about what a client sent, so any client could fill the log with them.
+            # uvicorn's warnings are about what a client sent, so any client could fill the log with them.
             log_level="error",
             access_log=False,
             proxy_headers=False,

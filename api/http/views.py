@@ -1,4 +1,4 @@
-"""A report as the views that anyone who reaches the port may read: they name groups and nodes, but no workload."""
+"""The public views of a report, which anyone who reaches the port may read. They name no workloads."""
 
 from collections import Counter
 from typing import Literal
@@ -18,7 +18,7 @@ from autoscaler.reporting.report import Report
 from autoscaler.settings import Settings
 
 STALE_AFTER_SCANS = 3
-# Their subjects are never workloads. Any other reason shows only its code to the public.
+# Reasons whose text never names a workload. For any other reason, public views show only the code.
 _PUBLIC = frozenset(
     {
         ReasonCode.GROUP_AT_MAX,

@@ -1,6 +1,6 @@
-"""The sandbox's administrator: objects by kind and name, as plain dictionaries.
+"""The sandbox's admin client: it reads and writes objects by kind and name, as plain dictionaries.
 
-It stands for the rest of the cluster, so it has connections of its own and pays no limiter.
+It plays the rest of the cluster, so it has its own connections and does not use the service's rate limiter.
 """
 
 import json
@@ -147,7 +147,7 @@ class Admin:
         return found
 
     def discover(self) -> list[Resource]:
-        """Ask again which kinds there are. Core kinds and preferred versions come first."""
+        """Refreshes the list of served kinds. Core kinds and preferred versions come first."""
         self._resources = [
             Resource(
                 api_version=f"{group['metadata'].get('name', '')}/{version['version']}".lstrip("/"),

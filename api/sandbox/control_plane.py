@@ -9,7 +9,6 @@ import secrets
 import shutil
 import tempfile
 import time
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
@@ -39,30 +38,21 @@ _CONTROLLERS = (
     "resourcequota",
     "statefulset",
 )
-_AUDIT_POLICY = {
-    "apiVersion": "audit.k8s.io/v1",
-    "kind": "Policy",
-    "omitStages": ["ResponseStarted"],
-    "rules": [{"level": "None", "userGroups": ["system:masters"]}, {"level": "Metadata"}],
-}
 _START_SECONDS = 180
 
 
 class ControlPlane:
-    """Runs inside a `with` block. `users` get a token and no permission; the audit log holds all but `ADMIN`."""
+    """Runs for the length of a `with` block, with one user: `ADMIN`."""
 
-    def __init__(self, users: Sequence[str] = (), controllers: bool = True) -> None:
-        self._tokens = {user: secrets.token_urlsafe() for user in (ADMIN, *users)}
-        self._controllers = controllers
+    def __init__(self) -> None:
+        self._tokens = {ADMIN: secrets.token_urlsafe()}
         self._children: dict[str, Child] = {}
-        self._scheduler_flags: tuple[str, ...] = ()
         self._port = free_port()
         self.server = f"https://{LOOPBACK}:{self._port}"
         self.etcd = f"http://{LOOPBACK}:{free_port()}"
 
     def __enter__(self) -> Self:
         self.folder = Path(tempfile.mkdtemp(prefix="nodetide-sandbox-"))
-        self.audit_log = self.folder / "audit.log"
         self.certificate = self.folder / "server.crt"
         self.private_key = self.folder / "server.key"
         try:
@@ -70,8 +60,7 @@ class ControlPlane:
             self.admin = Admin(self.kubeconfig())
             self._start_etcd()
             self.start_api_server()
-            if self._controllers:
-                self._start_controllers()
+            self._start_controllers()
         except BaseException:
             self.__exit__()
             raise
@@ -87,23 +76,8 @@ class ControlPlane:
     def kubeconfig(self, user: str = ADMIN) -> Path:
         return self._write_kubeconfig(user, self._tokens[user])
 
-    def service_account_kubeconfig(self, name: str, namespace: str) -> Path:
-        """For a ServiceAccount that exists, with a token that the server issues."""
-        path = self.admin.resource("ServiceAccount").path(namespace, name, "token")
-        issued = self.admin.call("POST", path, {"spec": {"expirationSeconds": 86_400}})
-        return self._write_kubeconfig(f"{namespace}.{name}", issued["status"]["token"])
-
-    def kill_api_server(self) -> None:
-        self._children.pop("kube-apiserver").kill()
-
-    def restart_scheduler(self) -> None:
-        """If there is one. It then knows only the nodes that exist."""
-        if scheduler := self._children.pop("kube-scheduler", None):
-            scheduler.kill()
-            self._spawn("kube-scheduler", *self._scheduler_flags)
-
-    def start_api_server(self) -> None:
-        """Returns once it is ready. After `kill_api_server` it comes back on the same port with the same objects."""
+    def start_api_server(self, *extra_flags: str) -> None:
+        """Starts the API server, and returns once it is ready."""
         self._spawn(
             "kube-apiserver",
             f"--etcd-servers={self.etcd}",
@@ -120,9 +94,7 @@ class ControlPlane:
             f"--service-account-key-file={self.private_key}",
             f"--service-account-signing-key-file={self.private_key}",
             "--service-cluster-ip-range=10.96.0.0/16",
-            "--audit-policy-file=audit-policy.json",
-            f"--audit-log-path={self.audit_log}",
-            "--audit-log-maxsize=10000",
+            *extra_flags,
             # Each of these waits for a controller that does not run here.
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
         )
@@ -152,7 +124,6 @@ class ControlPlane:
 
     def _write_files(self) -> None:
         write_certificate(self.certificate, self.private_key)
-        (self.folder / "audit-policy.json").write_text(json.dumps(_AUDIT_POLICY))
         with (self.folder / "tokens.csv").open("w") as table:
             for user, token in self._tokens.items():
                 print(token, user, user, "system:masters" if user == ADMIN else "sandbox", sep=",", file=table)
@@ -188,19 +159,21 @@ class ControlPlane:
             f"--initial-cluster=sandbox={peer}",
         )
 
-    def _start_controllers(self) -> None:
-        flags = (
+    def _controller_flags(self) -> list[str]:
+        """The flags that the scheduler and the controller manager share."""
+        return [
             f"--kubeconfig={self.kubeconfig()}",
             "--leader-elect=false",
             "--secure-port=0",
             "--kube-api-qps=1000",
             "--kube-api-burst=1000",
-        )
-        self._scheduler_flags = flags
-        self._spawn("kube-scheduler", *flags)
+        ]
+
+    def _start_controllers(self) -> None:
+        self._spawn("kube-scheduler", *self._controller_flags())
         self._spawn(
             "kube-controller-manager",
-            *flags,
+            *self._controller_flags(),
             "--controllers=" + ",".join(f"{name}-controller" for name in _CONTROLLERS),
             "--pvclaimbinder-sync-period=1s",
             "--flex-volume-plugin-dir=volume-plugins",  # It would create a system folder otherwise.

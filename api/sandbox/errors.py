@@ -1,4 +1,4 @@
-"""What can go wrong before a sandbox runs, in words that the user can act on."""
+"""Errors from starting a sandbox, in words that the user can act on."""
 
 import importlib.util
 
@@ -8,7 +8,7 @@ class SandboxError(Exception):
 
 
 def require_extra(module: str) -> None:
-    """The production install leaves the sandbox's libraries out, to stay small."""
+    """Raises unless a library of the demo extra is installed. The production install leaves those out."""
     if importlib.util.find_spec(module) is None:
         raise SandboxError(
             f"the sandbox needs {module}, from the demo extra: run pip install '.[demo]' in the checkout"

@@ -1,6 +1,6 @@
 """A simulated kubelet: bound pods become Running and Ready, and terminating ones go away.
 
-No container runs. A pod takes its time over either step if it has the annotation for it, in seconds.
+No container runs. Either step is immediate, unless an annotation on the pod gives it a delay in seconds.
 """
 
 import logging
@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 
 from api.sandbox.admin import STRATEGIC_PATCH, Admin, AdminError, Object
-from api.sandbox.background import Agenda, Watch
+from api.sandbox.controller import Informer, WorkQueue
 
 START_SECONDS = "sandbox.nodetide.io/start-seconds"
 STOP_SECONDS = "sandbox.nodetide.io/stop-seconds"
@@ -21,16 +21,16 @@ def timestamp(age_seconds: float = 0) -> str:
 
 
 class SimulatedKubelet:
-    """It serves every node, or with `node_labels` only the nodes that have them all."""
+    """Serves every node, or with `node_labels` only the nodes that have all of those labels."""
 
     def __init__(self, admin: Admin, node_labels: Mapping[str, str] | None = None) -> None:
         self._admin, self._node_labels = admin, node_labels
-        self._agenda = Agenda()
-        self._watch = Watch(admin, "Pod", self._notice)
+        self._work_queue = WorkQueue()
+        self._watch = Informer(admin, "Pod", self._notice)
 
     def stop(self) -> None:
         self._watch.stop()
-        self._agenda.stop()
+        self._work_queue.stop()
 
     def _notice(self, event: str, pod: Object) -> None:
         meta = pod["metadata"]
@@ -42,7 +42,7 @@ class SimulatedKubelet:
                 if self._serves(pod["spec"]["nodeName"]):
                     step(meta)
 
-            self._agenda.add((step, meta["uid"]), task, delay)
+            self._work_queue.add((step, meta["uid"]), task, delay)
 
         if "deletionTimestamp" in meta:
             later(self._finish, min(_seconds(meta, STOP_SECONDS), meta["deletionGracePeriodSeconds"]))

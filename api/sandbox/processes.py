@@ -10,8 +10,8 @@ from pathlib import Path
 
 LOOPBACK = "127.0.0.1"
 
-# The shell turns into the program, and leaves behind a reader of a pipe whose other end only the parent holds. The
-# kernel closes that end when the parent dies, even by SIGKILL, and the reader then ends the child's process group.
+# The shell execs the program, and leaves a subshell reading a pipe whose other end only the parent holds. The kernel
+# closes that end when the parent dies, even by SIGKILL, and the subshell then kills the child's process group.
 _TETHER = 'exec 3<&0; { read -r _ <&3; kill -s KILL 0; } & exec "$@" </dev/null 3<&-'
 _MOST_CLAIMS = 64
 _claims: deque[socket.socket] = deque()
@@ -51,9 +51,9 @@ class Child:
 
 
 def free_port() -> int:
-    """One below the range for outgoing connections, which could otherwise take it while its server restarts."""
+    """A free port below the ephemeral range, so that no outgoing connection takes it while its server restarts."""
     for port in random.SystemRandom().sample(range(10_000, 32_000), 100):
-        # Its server may take seconds to bind it. Holding the UDP port of that number keeps other sandboxes off.
+        # The server may take seconds to bind the port. Holding the same UDP port reserves it against other sandboxes.
         claim = socket.socket(type=socket.SOCK_DGRAM)
         try:
             claim.bind((LOOPBACK, port))

@@ -1,1 +1,1 @@
-"""Plans without a cluster: snapshots of one, files that describe or change one, and what the planner makes of them."""
+"""`nodetide snapshot` and `nodetide plan`: saves a cluster to a file, and runs the planner on files."""

@@ -1,10 +1,10 @@
-"""Reads a live cluster into a snapshot, by the same table and the same watches as the service."""
+"""Reads a live cluster into a snapshot, with the same kinds and watches as the service."""
 
 import dataclasses
 from functools import partial
 from typing import Any
 
-from api.cli.live import Collection, lease_spec, list_once, session
+from api.cli.live import ListSink, lease_spec, list_once, session
 from api.whatif import saved
 from autoscaler import clock
 from autoscaler.client.api import ApiClient
@@ -18,10 +18,10 @@ from autoscaler.state.format import StoredState
 from autoscaler.state.store import Store
 
 
-def capture(settings: Settings) -> tuple[saved.Saved, list[bytes]]:
+def capture(settings: Settings) -> tuple[saved.SnapshotHeader, list[bytes]]:
     settings = dataclasses.replace(settings, dry_run=True)
     with session(settings) as (client, provider):
-        found = {source: Collection[Any]() for source in sources(settings)}
+        found = {source: ListSink[Any]() for source in sources(settings)}
         watches = [
             Watch(client, kind_of(source, settings), source.wire, partial(_if_it_matters, source), collection)
             for source, collection in found.items()
@@ -37,11 +37,15 @@ def capture(settings: Settings) -> tuple[saved.Saved, list[bytes]]:
     for (source, collection), watch in zip(found.items(), watches, strict=True):
         for item in collection.items.values():
             if isinstance(item, Unreadable):
-                unreadable.append(saved.Opaque(source.kind, item.namespace, item.name, node_of(source.kind, item.raw)))
+                unreadable.append(
+                    saved.UnreadableObject(source.kind, item.namespace, item.name, node_of(source.kind, item.raw))
+                )
             else:
                 items.append(saved.encode_item(source, watch.api_version, item))
     place = settings.namespace, settings.status_config_map_name
-    head = saved.Saved(saved.KIND, saved.VERSION, taken_at, *place, leader, groups, state, problems, tuple(unreadable))
+    head = saved.SnapshotHeader(
+        saved.KIND, saved.VERSION, taken_at, *place, leader, groups, state, problems, tuple(unreadable)
+    )
     return head, items
 
 
@@ -50,7 +54,7 @@ def _if_it_matters(source: Source, obj: Any) -> Any:
 
 
 def _leader_pod(client: ApiClient, settings: Settings) -> str:
-    """The leader never drains its own node. Its identity begins with its pod's name."""
+    """The leader's pod, whose node is never drained. The Lease holder's identity begins with the pod's name."""
     try:
         holder = lease_spec(client, settings).get("holderIdentity")
     except RequestError as error:

@@ -1,4 +1,4 @@
-"""From files to single objects, each of which knows where it came from. Lists are taken apart."""
+"""Splits files, and the lists in them, into single objects that each record their place for error messages."""
 
 import re
 import sys
@@ -42,7 +42,7 @@ class Document:
     body: Any
     place: str
     number: int = 0
-    """Its position among the documents of all files."""
+    """The document's position among the documents of all files."""
 
     @property
     def group(self) -> str:
@@ -54,7 +54,7 @@ class Document:
 
 
 def documents_in(path: str) -> list[Document]:
-    """`-` is standard input. A snapshot comes as a document of its own, followed by its items. Raises `BadFile`."""
+    """A file's objects; `-` is standard input. A snapshot gives its header, then its items. Raises `BadFile`."""
     source = "standard input" if path == "-" else path
     found = read_listing(sys.stdin.fileno() if path == "-" else path, source)
     found = [body for body in found if not (isinstance(body, dict) and body and body.keys() <= _HELM_BANNER)]
@@ -62,16 +62,16 @@ def documents_in(path: str) -> list[Document]:
         raise BadFile(source, "is empty")
     places = [f"{source}: document {number}" for number in range(1, len(found) + 1)] if len(found) > 1 else [source]
     try:
-        return [one for body, place in zip(found, places, strict=True) for one in _taken_apart(body, place, _Head())]
+        return [one for body, place in zip(found, places, strict=True) for one in _split(body, place, _Head())]
     except RecursionError as error:
         raise BadFile(source, "is nested too deeply") from error
 
 
-def _taken_apart(body: Any, place: str, implied: _Head) -> Iterator[Document]:
-    """The items of a PodList and its like leave their kind to the list."""
+def _split(body: Any, place: str, implied: _Head) -> Iterator[Document]:
+    """The objects in `body`. Items of a typed list such as PodList have no kind, and take it from `implied`."""
     if isinstance(body, list):
         for index, item in enumerate(body):
-            yield from _taken_apart(item, f"{place}: items[{index}]", implied)
+            yield from _split(item, f"{place}: items[{index}]", implied)
         return
     if not isinstance(body, dict | msgspec.Raw):
         files.refuse_mistakes(body, place)
@@ -93,7 +93,8 @@ def _taken_apart(body: Any, place: str, implied: _Head) -> Iterator[Document]:
         if not isinstance(items, list):
             files.refuse_mistakes(items, place)
             raise BadFile(place, "items: should be a list")
-        yield from _taken_apart(items, place, _Head(kind[: -len("List")] * (kind != saved.KIND), api_version))
+        item_kind = "" if kind == saved.KIND else kind.removesuffix("List")
+        yield from _split(items, place, _Head(item_kind, api_version))
     elif kind:
         name = _name_of(body)
         yield Document(kind, api_version, name, body, f"{place}: {kind} {name}".rstrip())
@@ -111,7 +112,7 @@ def _is_list(kind: str, body: dict[str, Any], is_custom: bool) -> bool:
 
 
 def _name_of(body: Any) -> str:
-    """It never fails, since the object may be of a kind that is skipped."""
+    """The object's name, or empty. This never raises, since the object may be of a kind that is skipped."""
     try:
         name = files.convert(body, _Named, "").metadata.name
     except BadFile:

@@ -1,4 +1,4 @@
-"""The node groups of the files, laid over those of a snapshot, and the nodes of groups that exist only on paper."""
+"""Merges the files' node groups into a snapshot's, and makes up nodes for groups that exist only in a file."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -19,8 +19,8 @@ from providers.stub.config import GROUP_LABEL, SIMULATED_TAINT, parse_cloud
 MOST_ASSUMED = 15_000
 
 
-class Groups:
-    """It adds the nodes that it assumes to the tables of `inputs`."""
+class GroupBuilder:
+    """Builds the node groups, and adds the nodes that it assumes to `inputs.tables`."""
 
     def __init__(self, inputs: Inputs, scope: Scope) -> None:
         self._inputs, self._nodes = inputs, inputs.tables["Node"]
@@ -42,7 +42,7 @@ class Groups:
             )
 
     def _of_cluster_api(self, scope: Scope) -> tuple[NodeGroup, ...]:
-        documents, objects = self._inputs.machinery, []
+        documents, objects = self._inputs.cluster_api_objects, []
         lists_machines = any(one.kind == MACHINE for one in documents)
         lists_sets = any(one.kind == SET for one in documents)
         for one in documents:
@@ -71,7 +71,7 @@ class Groups:
                     instances = tuple(Instance(node.name, node_name=node.name) for node in own)
                     group = replace(group, target=len(own), instances=instances)
                 elif group.id not in self.saved:
-                    # The taint keeps real pods off simulated machines. On paper there is nothing to guard.
+                    # The taint keeps real pods off simulated machines, which an offline plan does not need.
                     taints = tuple(taint for taint in spec.template.taints if taint != SIMULATED_TAINT)
                     group = replace(group, template=replace(spec.template, taints=taints))
                 yield group
@@ -92,7 +92,7 @@ class Groups:
 
 
 def _edited(live: NodeGroup, manifest: NodeGroup) -> NodeGroup:
-    """Its size and machines stay as they are."""
+    """A live group with a manifest's settings applied. Its target and instances stay as they are."""
     return replace(
         live,
         min=manifest.min,

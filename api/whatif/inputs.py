@@ -1,4 +1,4 @@
-"""Sorts all the files' objects by what they are for. What a cluster holds goes through the service's own table."""
+"""Sorts the files' objects by purpose. Cluster objects are decoded by the same code as in the service."""
 
 import dataclasses
 import itertools
@@ -30,8 +30,8 @@ WITHOUT_NAMESPACE = frozenset(
 )
 
 
-class Wanted(NamedTuple):
-    """A workload whose pods have to be made, or brought into line with it."""
+class DesiredWorkload(NamedTuple):
+    """A workload manifest for which pods have to be created, replaced or removed."""
 
     kind: str
     manifest: manifests.Workload
@@ -46,23 +46,23 @@ def at(place: str) -> Iterator[None]:
         raise BadFile(place, str(error)) from error
 
 
-def key_of(meta: wire.Meta | saved.Opaque) -> str:
+def key_of(meta: wire.Meta | saved.UnreadableObject) -> str:
     return f"{meta.namespace}/{meta.name}" if meta.namespace else meta.name
 
 
 class Inputs:
-    """A snapshot counts first. Otherwise, of two objects with one name the later counts. Raises `BadFile`."""
+    """The files' objects. A snapshot is read first; of two with one name, the later wins. Raises `BadFile`."""
 
     def __init__(self, paths: Sequence[str], settings: Settings, machine_group: str) -> None:
         self.wires: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         self.tables: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         """By kind, then by key: the objects as they were decoded, and as the model holds them."""
-        self.workloads: dict[tuple[str, str], Wanted] = {}
+        self.workloads: dict[tuple[str, str], DesiredWorkload] = {}
         self.pod_autoscalers: dict[tuple[str, str], tuple[manifests.PodAutoscaler, str]] = {}
         """By the kind and key of the workload that each scales."""
         self.new_pods: dict[str, tuple[manifests.Pod, str]] = {}
         self.priority_classes: dict[str, manifests.PriorityClass] = {}
-        self.machinery: list[Document] = []
+        self.cluster_api_objects: list[Document] = []
         self.stubs: list[Document] = []
         self.notes: list[str] = []
         self._machine_group = machine_group
@@ -98,13 +98,13 @@ class Inputs:
             return
         if source and is_of(source.group):
             if kind != "ConfigMap" or document.name in (PRIORITY_CONFIG_MAP, self.settings.status_config_map_name):
-                self._hold(document)
+                self._store(document)
         elif kind == manifests.POD_AUTOSCALER and is_of("autoscaling"):
             self._take_pod_autoscaler(document)
         elif kind == STUB:
             self.stubs.append(document)
         elif f".{document.group}".endswith(f".{self._machine_group}"):
-            self.machinery.append(document)
+            self.cluster_api_objects.append(document)
         elif kind == "PriorityClass":
             found = self._read_checked(document, manifests.PriorityClass)
             self.priority_classes[found.metadata.name] = found
@@ -113,7 +113,7 @@ class Inputs:
             self._skipped[f"{kind}.{document.group}" if source or kind in manifests.WORKLOADS else kind] += 1
 
     def _refuse_near_miss(self, document: Document) -> None:
-        """Skipping a mistyped Deployment would give a plan that looks right, and is not."""
+        """Raises for a kind that looks misspelt. Skipping a mistyped Deployment would give a plausible, wrong plan."""
         if "." in document.group:
             return
         groups = {"List": "", manifests.POD_AUTOSCALER: "autoscaling", **manifests.WORKLOADS}
@@ -125,13 +125,15 @@ class Inputs:
             raise BadFile(document.place, f"Kubernetes has no such kind; did you mean {kind} of apiVersion {version}?")
 
     def _take_workload(self, document: Document, describes_cluster: bool) -> bool:
-        """Returns whether that is all. One listed with its pods, or run by a Deployment, asks for nothing new."""
+        """Records a manifest, unless it lists a live workload. Returns True if the document needs no more handling."""
         meta = document.read(wire.Object).metadata
         if meta.uid and (describes_cluster or (document.kind == "ReplicaSet" and controller_of(meta))):
             return False
         manifest = _named(document, self._read_checked(document, manifests.Workload))
-        self.workloads[document.kind, key_of(manifest.metadata)] = Wanted(document.kind, manifest, document.place)
-        # A DaemonSet is compared with the one that it replaces. Any other may be what a CapacityBuffer refers to.
+        self.workloads[document.kind, key_of(manifest.metadata)] = DesiredWorkload(
+            document.kind, manifest, document.place
+        )
+        # A DaemonSet is later compared with the stored one. Other kinds are stored too, for CapacityBuffers to use.
         return document.kind == "DaemonSet"
 
     def _take_pod_autoscaler(self, document: Document) -> None:
@@ -146,7 +148,7 @@ class Inputs:
         self.notes += validation.check(document, kind)
         return document.read(kind)
 
-    def _hold(self, document: Document) -> None:
+    def _store(self, document: Document) -> None:
         kind, source = document.kind, self._sources[document.kind]
         obj = _named(document, document.read(source.wire))
         key = key_of(obj.metadata)
@@ -155,7 +157,7 @@ class Inputs:
                 self.notes += validation.check(document, manifests.Pod if kind == "Pod" else source.wire)
             held = self.wires[kind].get(key)
             if held and held.metadata.uid and hasattr(held, "status"):
-                return  # Applying a manifest would not undo what has become of the object.
+                return  # Applying a manifest would not reset the live object's status.
             if kind == "Pod":
                 self.new_pods[key] = _named(document, document.read(manifests.Pod)), document.place
                 return
@@ -178,9 +180,9 @@ def _named(document: Document, obj: Any) -> Any:
     return replace(obj, metadata=replace(meta, namespace=namespace))
 
 
-def _the_snapshot(heads: Sequence[Document]) -> saved.Saved | None:
+def _the_snapshot(heads: Sequence[Document]) -> saved.SnapshotHeader | None:
     if len(heads) > 1:
         raise BadFile(heads[1].place, f"is a second snapshot, after {heads[0].place}; give one")
     if heads and (version := heads[0].read(saved.Versioned).version) != saved.VERSION:
         raise BadFile(heads[0].place, f"is a snapshot of format {version}, and this release reads {saved.VERSION}")
-    return heads[0].read(saved.Saved) if heads else None
+    return heads[0].read(saved.SnapshotHeader) if heads else None

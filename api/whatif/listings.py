@@ -1,7 +1,7 @@
 """Reads `plan`'s files, which may be listings of a whole cluster.
 
-Most of what kubectl lists is of no interest, and building it all takes several times the time and memory. So large YAML
-is turned into JSON, and the items of large JSON stay text for `files.convert` to pick from.
+Planning reads little of what kubectl lists, and decoding it all takes several times the time and memory. So large YAML
+is turned into JSON, and the items of large JSON stay raw until `files.convert` decodes the fields that are needed.
 """
 
 import os
@@ -18,10 +18,10 @@ from autoscaler.files import LARGEST_CONFIG, MIB, BadFile, is_json, parse_lenien
 LARGEST_JSON = 1024 * MIB
 LARGEST_YAML = 256 * MIB
 LARGEST_LOADED_YAML = 32 * MIB
-"""For YAML that cannot be turned into JSON. The loader needs about 45 times a document's size in memory."""
+"""The limit for YAML that cannot be turned into JSON. The loader needs about 45 times its size in memory."""
 SMALL_YAML = MIB // 2
 
-# rapidyaml leaves these unescaped, which JSON forbids. They occur in a container's last words, and in no name or label.
+# rapidyaml leaves these unescaped, which JSON forbids. They occur in termination messages, never in names or labels.
 _CONTROL_CHARACTERS = bytes(range(32))
 _ALIAS_IN_JSON = re.compile(rb'"\*([^"\s]+)"')
 _ANCHOR = re.compile(rb"&([^\s,\]}]+)")
@@ -46,7 +46,7 @@ def read_listing(path: str | int, source: str) -> list[Any]:
 
 def _json_documents(data: bytes | bytearray, source: str) -> list[Any]:
     if len(data) > LARGEST_CONFIG:
-        # What is not one sound object is left to the reader that names the place of a mistake.
+        # Anything but one valid object falls through to `parse_leniently`, whose errors give the position.
         with suppress(msgspec.MsgspecError, RecursionError):
             fields = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
             types = {"items": list[msgspec.Raw]}
@@ -80,7 +80,7 @@ def _as_json(data: bytearray) -> list[bytearray]:
 
 @contextmanager
 def _without_stderr() -> Iterator[None]:
-    """rapidyaml prints each error from C++, besides raising it."""
+    """Silences standard error, because rapidyaml prints each error from C++ as well as raising it."""
     stderr = os.dup(2)
     try:
         with open(os.devnull, "wb") as nowhere:

@@ -26,7 +26,7 @@ class Template(wire.PodTemplate, frozen=True):
 
 
 class Pod(wire.Pod, frozen=True):
-    """One that no API server has seen, so that its defaults are still to be made."""
+    """A pod manifest that no API server has seen, so its defaults are not filled in yet."""
 
     spec: Spec = Spec()
 
@@ -36,7 +36,7 @@ class _Ordinals(wire.Wire, frozen=True):
 
 
 class Reference(wire.Wire, frozen=True):
-    """To a workload in the same namespace."""
+    """A reference to a workload in the same namespace."""
 
     kind: str
     name: str

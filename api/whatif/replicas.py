@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from api.whatif import manifests
-from api.whatif.inputs import Inputs, Wanted
+from api.whatif.inputs import DesiredWorkload, Inputs
 from autoscaler.files import BadFile
 from autoscaler.model.pods import Pod
 
@@ -16,8 +16,8 @@ WorkloadKey = tuple[str, str]
 Running = Mapping[WorkloadKey, Sequence[Pod]]
 
 
-def wanted_workloads(inputs: Inputs, running: Running) -> dict[WorkloadKey, Wanted]:
-    """The workloads of the files, with the templates and replicas that these objects give them. Raises `BadFile`."""
+def wanted_workloads(inputs: Inputs, running: Running) -> dict[WorkloadKey, DesiredWorkload]:
+    """The files' workloads, with the templates and replicas that Rollouts and HPAs give them. Raises `BadFile`."""
     workloads = dict(inputs.workloads)
     for key, wanted in inputs.workloads.items():
         if wanted.kind == "Rollout":
@@ -40,8 +40,8 @@ def wanted_workloads(inputs: Inputs, running: Running) -> dict[WorkloadKey, Want
 
 
 def _follow_workload_ref(
-    key: WorkloadKey, rollout: Wanted, inputs: Inputs, running: Running
-) -> dict[WorkloadKey, Wanted]:
+    key: WorkloadKey, rollout: DesiredWorkload, inputs: Inputs, running: Running
+) -> dict[WorkloadKey, DesiredWorkload]:
     if not (reference := rollout.manifest.spec.workload_ref):
         return {}
     referred_key = reference.kind, f"{rollout.manifest.metadata.namespace}/{reference.name}"
@@ -55,7 +55,7 @@ def _follow_workload_ref(
     return changed
 
 
-def _from_running_pods(key: WorkloadKey, place: str, inputs: Inputs, running: Running) -> Wanted | None:
+def _from_running_pods(key: WorkloadKey, place: str, inputs: Inputs, running: Running) -> DesiredWorkload | None:
     """A manifest for a workload that the files show only by its pods. The newest pod is its template."""
     kind, (namespace, name) = key[0], key[1].split("/", 1)
     pods = [pod for pod in running.get(key, ()) if pod.key in inputs.wires["Pod"]]
@@ -76,8 +76,8 @@ def _from_running_pods(key: WorkloadKey, place: str, inputs: Inputs, running: Ru
         "metadata": {"name": name, "namespace": namespace},
         "spec": {"template": template, "volumeClaimTemplates": claim_templates},
     }
-    return Wanted(kind, msgspec.convert(msgspec.to_builtins(manifest), manifests.Workload), place)
+    return DesiredWorkload(kind, msgspec.convert(msgspec.to_builtins(manifest), manifests.Workload), place)
 
 
-def _with_spec(wanted: Wanted, **fields: Any) -> Wanted:
+def _with_spec(wanted: DesiredWorkload, **fields: Any) -> DesiredWorkload:
     return wanted._replace(manifest=replace(wanted.manifest, spec=replace(wanted.manifest.spec, **fields)))

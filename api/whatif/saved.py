@@ -1,7 +1,7 @@
 """The snapshot file. Every later release must read what any release has written.
 
-Its items are Kubernetes objects with only the fields that planning decodes, so that what is never decoded, such as
-environment values and commands, cannot be in it.
+The items are Kubernetes objects with only the fields that planning decodes. So the file cannot hold other fields,
+such as environment values and commands.
 """
 
 import math
@@ -27,7 +27,7 @@ class Versioned(msgspec.Struct, frozen=True):
     version: int
 
 
-class Opaque(msgspec.Struct, frozen=True):
+class UnreadableObject(msgspec.Struct, frozen=True):
     """An object that exists, but that could not be read."""
 
     kind: str
@@ -36,8 +36,8 @@ class Opaque(msgspec.Struct, frozen=True):
     node: str = ""
 
 
-class Saved(Versioned, frozen=True):
-    """All of a snapshot but its items."""
+class SnapshotHeader(Versioned, frozen=True):
+    """Everything in a snapshot file except its items."""
 
     taken_at: float
     namespace: str
@@ -46,10 +46,10 @@ class Saved(Versioned, frozen=True):
     groups: tuple[NodeGroup, ...] = ()
     state: StoredState = StoredState(version=format.VERSION)
     problems: tuple[Problem, ...] = ()
-    unreadable: tuple[Opaque, ...] = ()
+    unreadable: tuple[UnreadableObject, ...] = ()
 
     def __post_init__(self) -> None:
-        """People edit a snapshot's groups to try other prices."""
+        """Validates prices, because users edit a snapshot's groups to try other prices."""
         for group in self.groups:
             if not 0 <= (group.price or 0) < math.inf:
                 raise ValueError(f"group {group.id}: {group.price} is no price")
@@ -65,14 +65,14 @@ def encode_item(source: Source, api_version: str, obj: Any) -> bytes:
     return msgspec.json.encode({"apiVersion": api_version, "kind": source.kind, **plain})
 
 
-def encode(saved: Saved, items: list[bytes]) -> bytes:
-    """An item a line, for grep and diff."""
+def encode(saved: SnapshotHeader, items: list[bytes]) -> bytes:
+    """The file's content, with one item on each line for grep and diff."""
     lines = [msgspec.Raw(b"\n" + item) for item in items]
     return msgspec.json.encode({**msgspec.structs.asdict(saved), "items": lines}) + b"\n"
 
 
 def _drop_foreign_annotations(value: Any) -> None:
-    """At any depth, since templates have annotations too."""
+    """Removes the annotations that planning does not read, at any depth, since templates have annotations too."""
     if isinstance(value, dict):
         meta = value.get("metadata")
         if isinstance(meta, dict) and (annotations := meta.pop("annotations", None)):

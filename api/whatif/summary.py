@@ -1,4 +1,4 @@
-"""The planner's answer, as what would be added and removed and what that would cost. Fields are never removed."""
+"""The output of `nodetide plan`: the nodes to add and remove, and the cost. JSON fields are never removed."""
 
 from collections.abc import Iterator, Mapping
 from typing import Literal
@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from api.http import explain, schema, views
-from api.whatif.situation import Situation
+from api.whatif.planner_input import PlannerInput
 from autoscaler.model.events import EventKind
 from autoscaler.model.memory import Memory
 from autoscaler.model.plan import Grow, Plan, Withdraw
@@ -23,13 +23,13 @@ class Addition(Struct):
     before: int
     after: int
     hourly_price: float
-    """Of one node."""
+    """The price of one node."""
     price_is_estimate: bool
 
 
 class RemovedNode(Struct):
     node: str | None
-    """None for one that was asked for and never came."""
+    """None for a node that was requested and never registered."""
     group: str
     when: Literal["now", "later"]
     why: str
@@ -38,13 +38,13 @@ class RemovedNode(Struct):
 
 
 class Cost(Struct):
-    """Of all the groups' nodes, for an hour."""
+    """The hourly cost of all the groups' nodes."""
 
     before: float
     now: float
     later: float
     change: float
-    """From before to later."""
+    """`later` minus `before`."""
     is_estimate: bool
 
 
@@ -68,12 +68,12 @@ class PlanSummary(Struct):
     notes: list[str]
 
 
-def summarize_plan(situation: Situation) -> PlanSummary:
-    made, memory = plan(situation.snapshot, situation.memory, situation.settings, situation.now)
+def summarize_plan(given: PlannerInput) -> PlanSummary:
+    made, memory = plan(given.snapshot, given.memory, given.settings, given.now)
     unserved = tuple(verdict for verdict in made.pods if verdict.reason.why not in _SERVED)
     shown = Plan(made.groups, pods=unserved, nodes=made.nodes, halted=made.halted)
-    overview = explain.overview(Report(snapshot=situation.snapshot, plan=shown), dry_run=False)
-    added, removed = list(_additions(made)), list(_departures(made, memory))
+    overview = explain.overview(Report(snapshot=given.snapshot, plan=shown), dry_run=False)
+    added, removed = list(_additions(made)), list(_removals(made, memory))
     going = {one.node for one in removed}
     waiting, pending = (sum(len(verdict.pods) for verdict in verdicts) for verdicts in (made.pods, unserved))
     return PlanSummary(
@@ -84,8 +84,8 @@ def summarize_plan(situation: Situation) -> PlanSummary:
         pods=Pods(waiting - pending, pending),
         pending=overview.pending,
         kept=[node for node in overview.nodes if node.name not in going],
-        problems=[schema.ProblemView(one.subject, one.message) for one in (*situation.problems, *made.problems)],
-        notes=list(situation.notes),
+        problems=[schema.ProblemView(one.subject, one.message) for one in (*given.problems, *made.problems)],
+        notes=list(given.notes),
     )
 
 
@@ -98,26 +98,26 @@ def _additions(made: Plan) -> Iterator[Addition]:
             yield Addition(state.id, target - state.target, state.target, target, *price)
 
 
-def _departures(made: Plan, memory: Memory) -> Iterator[RemovedNode]:
+def _removals(made: Plan, memory: Memory) -> Iterator[RemovedNode]:
     states = {state.id: state for state in made.groups}
     group_of = {name: state.id for state in made.groups for name in state.members}
 
-    def departure(node: str | None, group: str, when: Literal["now", "later"], why: str) -> RemovedNode:
+    def removal(node: str | None, group: str, when: Literal["now", "later"], why: str) -> RemovedNode:
         return RemovedNode(node, group, when, why, states[group].price, states[group].price_is_estimate)
 
     for action in made.actions:
         if isinstance(action, Withdraw):
             for _ in range(len(action.instances) or action.unfilled):
-                yield departure(None, action.group.id, "now", "it failed to launch, or is overdue")
+                yield removal(None, action.group.id, "now", "it failed to launch, or is overdue")
     for event in made.events:
         if event.kind is EventKind.REMOVAL_STARTED:
-            yield departure(event.nodes[0], event.group, "now", f"it is {event.cause}")
+            yield removal(event.nodes[0], event.group, "now", f"it is {event.cause}")
     replaced = memory.durable.replacement.nodes if memory.durable.replacement else ()
     later: Mapping[str, str] = {
         **{name: "cheaper nodes replace it" for name in replaced if name not in memory.progress.removals},
         **{name: str(made.nodes[name]) for name in made.unneeded},
     }
-    yield from (departure(name, group_of[name], "later", why) for name, why in later.items() if name in group_of)
+    yield from (removal(name, group_of[name], "later", why) for name, why in later.items() if name in group_of)
 
 
 def _cost(made: Plan, added: list[Addition], removed: list[RemovedNode]) -> Cost:

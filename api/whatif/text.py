@@ -1,4 +1,4 @@
-"""A forecast as text for a terminal."""
+"""Formats a plan summary for a terminal."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -62,12 +62,12 @@ def describe(view: PlanSummary) -> Iterator[str]:
 
 
 def _cost(cost: Cost) -> str:
-    later = f" now, {cost.later:.2f} later" * (cost.later != cost.now)
+    later = f" now, {cost.later:.2f} later" if cost.later != cost.now else ""
     return f"{_price(cost.change, cost.is_estimate)} an hour, from {cost.before:.2f} to {cost.now:.2f}{later}"
 
 
 def _price(amount: float, is_estimate: bool) -> str:
-    return f"{amount:+.2f}{' (estimate)' * is_estimate}"
+    return f"{amount:+.2f} (estimate)" if is_estimate else f"{amount:+.2f}"
 
 
 def _rest(count: int) -> Iterator[str]:

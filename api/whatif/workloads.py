@@ -1,4 +1,4 @@
-"""Plays the controllers: turns manifests into the pods that applying them would add, and takes away the surplus."""
+"""Simulates the workload controllers: adds the pods that applying the manifests would create, and removes others."""
 
 import itertools
 from collections import defaultdict
@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from api.whatif import manifests
-from api.whatif.inputs import Inputs, Wanted, at, key_of
+from api.whatif.inputs import DesiredWorkload, Inputs, at, key_of
 from api.whatif.replicas import wanted_workloads
 from autoscaler.cluster import storage, wire
 from autoscaler.cluster.capacity import ControllerWithTemplate
@@ -19,14 +19,14 @@ from autoscaler.model.units import CPU, MEMORY, parse_resources
 from autoscaler.model.workloads import Controller
 
 MOST_PODS = 150_000
-"""Made from manifests, in all. Kubernetes supports no more in a cluster."""
+"""The most pods that all manifests together may create. Kubernetes supports no more in a cluster."""
 _SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 _TEMPLATE_HASH_LABELS = {"Deployment": "pod-template-hash", "Rollout": "rollouts-pod-template-hash"}
 """The kinds that run their pods through ReplicaSets, and the label that ends each ReplicaSet's name."""
 
 
-def workload_of(pod: Pod, owner: Owner) -> tuple[str, str]:
-    """Its kind and key. A ReplicaSet is named after its Deployment or Rollout, which need not be listed."""
+def infer_workload(pod: Pod, owner: Owner) -> tuple[str, str]:
+    """A pod's workload (kind, key), from its ReplicaSet's name. `ClusterSnapshot.workload_of` needs a snapshot."""
     for kind, label in _TEMPLATE_HASH_LABELS.items():
         suffix = f"-{pod.identity.labels.get(label)}"
         if owner.kind == "ReplicaSet" and owner.name.endswith(suffix):
@@ -34,8 +34,8 @@ def workload_of(pod: Pod, owner: Owner) -> tuple[str, str]:
     return owner.kind, f"{owner.namespace}/{owner.name}"
 
 
-class Controllers:
-    """It changes the tables of `inputs`."""
+class SimulatedControllers:
+    """Applies the manifests by changing `inputs.tables` in place."""
 
     def __init__(self, inputs: Inputs) -> None:
         self._inputs, self._tables, self._notes = inputs, inputs.tables, inputs.notes
@@ -53,21 +53,23 @@ class Controllers:
         for key, (manifest, place) in self._inputs.new_pods.items():
             with at(place):
                 self._pods[key] = self._add_claims(self._read(manifest, f"Pod {key}"), manifest.spec, ())
-        for pod in self._pods.values() if self._inputs.workloads or self._inputs.pod_autoscalers else ():
-            if pod and pod.owner and pod.owner.builtin and not pod.ends_at:
-                self._present[workload_of(pod, pod.owner)].append(pod)
+        if self._inputs.workloads or self._inputs.pod_autoscalers:
+            for pod in self._pods.values():
+                if pod and pod.owner and pod.owner.builtin and not pod.ends_at:
+                    self._present[infer_workload(pod, pod.owner)].append(pod)
         for (kind, key), wanted in wanted_workloads(self._inputs, self._present).items():
             with at(wanted.place):
                 if not wanted.manifest.spec.template.spec.containers:
                     raise ValueError("spec.template.spec.containers: is missing or empty")
-                (self._daemons if kind == "DaemonSet" else self._replicas)(wanted, key, self._present[kind, key])
+                reconcile = self._apply_daemon_set if kind == "DaemonSet" else self._apply_replicas
+                reconcile(wanted, key, self._present[kind, key])
         with at("the DaemonSets"):
             for daemon in filter(None, self._tables["DaemonSet"].values()):
-                self._cover(daemon, assumed_nodes)
+                self._add_daemon_pods(daemon, assumed_nodes)
 
-    def _replicas(self, wanted: Wanted, key: str, present: list[Pod]) -> None:
+    def _apply_replicas(self, wanted: DesiredWorkload, key: str, present: list[Pod]) -> None:
         meta, spec, title = wanted.manifest.metadata, wanted.manifest.spec, f"{wanted.kind} {key}"
-        # Without replicas, as under an autoscaler of pods, applying a manifest leaves the count alone.
+        # If a manifest has no replicas, as is usual under an HPA, applying it leaves the count alone.
         count = spec.replicas if spec.replicas is not None else len(present) or 1
         count = wanted.manifest.pods_of_job() if wanted.kind == "Job" else count
         self._count(count)
@@ -76,7 +78,7 @@ class Controllers:
         model = self._read(manifests.Pod(template, spec.template.spec), title)
         assert model
         alike = [pod for pod in present if self._is_made_from(pod, model, spec.template.spec)]
-        owner = self._own(wanted, key, alike or present, count)
+        owner = self._add_controller(wanted, key, alike or present, count)
         if wanted.kind == "StatefulSet":
             names = [f"{meta.name}-{spec.ordinals.start + index}" for index in range(count)]
             chosen = set(names)
@@ -97,10 +99,10 @@ class Controllers:
                 self._pods[pod_key] = self._add_claims(pod, spec.template.spec, spec.volume_claim_templates)
         if present and (len(alike) < len(present) or count != len(present)):
             changed = len(present) - len(alike)
-            rollout = f"; {changed} differ from the manifest, and count as replaced" * bool(changed)
+            rollout = f"; {changed} differ from the manifest, and count as replaced" if changed else ""
             self._notes.append(f"{title} goes from {len(present)} to {count} pod(s){rollout}.")
 
-    def _own(self, wanted: Wanted, key: str, present: Sequence[Pod], count: int) -> Owner:
+    def _add_controller(self, wanted: DesiredWorkload, key: str, present: Sequence[Pod], count: int) -> Owner:
         meta, kind = wanted.manifest.metadata, "ReplicaSet" if wanted.kind in _TEMPLATE_HASH_LABELS else wanted.kind
         owner = (present[0].owner if present else None) or Owner(kind, meta.namespace, meta.name, meta.uid)
         table, place = self._tables[kind], f"{owner.namespace}/{owner.name}"
@@ -108,7 +110,7 @@ class Controllers:
         table[place] = replace(held, controller=controller) if isinstance(held, ControllerWithTemplate) else controller
         return owner
 
-    def _daemons(self, wanted: Wanted, key: str, present: list[Pod]) -> None:
+    def _apply_daemon_set(self, wanted: DesiredWorkload, key: str, present: list[Pod]) -> None:
         meta, before = wanted.manifest.metadata, self._tables["DaemonSet"].get(key)
         if before:
             meta = replace(meta, uid=before.owner.uid)
@@ -117,9 +119,9 @@ class Controllers:
         if daemon and (before.shape != daemon.shape if before else not (meta.uid and present)):
             for pod in present:
                 del self._pods[pod.key]
-            self._cover(daemon, self._tables["Node"].values())
+            self._add_daemon_pods(daemon, self._tables["Node"].values())
 
-    def _cover(self, daemon: Pod, nodes: Iterable[Node]) -> None:
+    def _add_daemon_pods(self, daemon: Pod, nodes: Iterable[Node]) -> None:
         shape = daemon.shape
         for node in nodes:
             selected = any(matches(term, node.labels) for term in shape.node_terms)
@@ -132,7 +134,7 @@ class Controllers:
                 )
 
     def _read(self, manifest: manifests.Pod, title: str) -> Pod | None:
-        """As it is once the API server has admitted it, and before the scheduler has placed it."""
+        """The pod as it is after admission by the API server, and before scheduling."""
         spec = manifest.spec
         if not spec.containers:
             raise ValueError("spec.containers: is missing or empty")
@@ -151,7 +153,7 @@ class Controllers:
         )
 
     def _add_claims(self, pod: Pod | None, spec: manifests.Spec, templates: Sequence[storage.Claim]) -> Pod | None:
-        """Makes the claims that are the pod's own, and returns it with all that it mounts."""
+        """Creates the pod's own claims from their templates, and returns the pod with every claim that it mounts."""
         if not pod or not (templates or spec.volumes):
             return pod
         own = {f"{one.metadata.name}-{pod.name}": one for one in templates}
@@ -169,18 +171,18 @@ class Controllers:
         return replace(pod, claims=claims, generated_claims=())
 
     def _is_made_from(self, pod: Pod, model: Pod, spec: manifests.Spec) -> bool:
-        """Admission adds containers, requests and tolerations, so only what the manifest states is compared."""
+        """Whether a pod matches a manifest. Admission adds containers and more, so only stated fields are compared."""
         running = self._inputs.wires["Pod"].get(pod.key)
         if not running:
             return pod.shape == model.shape
         held = {one.name: one.resources for one in (*running.spec.containers, *(running.spec.init_containers or ()))}
         for container in (*spec.containers, *(spec.init_containers or ())):
-            if container.name not in held or not _asked(container.resources) <= _asked(held[container.name]):
+            if container.name not in held or not _requests(container.resources) <= _requests(held[container.name]):
                 return False
         return (
             _rules(pod.shape) == _rules(model.shape)
             and set(model.shape.tolerations) <= set(pod.shape.tolerations)
-            and _asked(spec.resources) <= _asked(running.spec.resources)
+            and _requests(spec.resources) <= _requests(running.spec.resources)
             and spec.priority_class_name in ("", running.spec.priority_class_name)
         )
 
@@ -190,13 +192,13 @@ class Controllers:
             raise ValueError(f"the manifests come to more than the limit of {MOST_PODS:,} pods")
 
 
-def _asked(resources: wire.Requests | None) -> set[tuple[str, int]]:
+def _requests(resources: wire.Requests | None) -> set[tuple[str, int]]:
     limits = resources.limits if isinstance(resources, wire.LimitedRequests) else None
     return set(parse_resources((limits or {}) | ((resources.requests if resources else None) or {})).items())
 
 
 def _rules(shape: Shape) -> tuple[object, ...]:
-    """Without the selectors of pods, which the API server extends."""
+    """A shape's scheduling rules, without the pod selectors, which the API server may extend."""
     return (
         {frozenset(term) for term in shape.node_terms},
         set(shape.ports),

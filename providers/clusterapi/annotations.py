@@ -1,4 +1,4 @@
-"""Reads a group's annotations. A bad value is noted and counts as not given, unless the caller decides otherwise."""
+"""Parses a node group's annotations. A bad value is recorded in `mistakes` and treated as unset."""
 
 import re
 from collections.abc import Callable, Mapping

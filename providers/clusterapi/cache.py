@@ -1,4 +1,4 @@
-"""Keeps the inventory current from watches, and lets our own writes show before the watches echo them."""
+"""The watch cache of Cluster API objects. The results of our own writes show before the watches deliver them."""
 
 import threading
 import time
@@ -14,33 +14,33 @@ from autoscaler.client.api import ApiClient, resource_path
 from autoscaler.client.watch import Kind, Pace, Unreadable, Watch
 from autoscaler.model.groups import NodeGroup
 from autoscaler.model.health import Freshness, Problem
-from providers.clusterapi.family import Family
+from providers.clusterapi.cluster_finder import ClusterFinder
 from providers.clusterapi.inventory import Inventory
-from providers.clusterapi.membership import Membership
-from providers.clusterapi.objects import DEPLOYMENT, MACHINE, PLURALS, POOL, SET, Key, Stored, reader
+from providers.clusterapi.object_tree import ObjectTree
+from providers.clusterapi.objects import DEPLOYMENT, MACHINE, PLURALS, POOL, SET, CapiObject, Key, reader
 from providers.clusterapi.scope import Scope
 
 REQUIRED = (MACHINE, SET, DEPLOYMENT)
 _IF_ABSENT = {MACHINE: " (give the management cluster's kubeconfig as --cloud-config, or another --cloud-provider)"}
 GIVE_UP_AFTER = 10.0
-"""Seconds for which an optional kind may fail, as behind a broken conversion webhook, before we go on without it."""
-AHEAD_FOR = 120.0
-"""Seconds for which what we wrote or read outranks an older version, such as a watch replays that was silently dead.
-Without an end, a restored store would lose."""
+"""Seconds that an optional kind may fail (as with a broken conversion webhook) before the cache goes on without it."""
+TRUST_OWN_VERSION_FOR = 120.0
+"""Seconds for which an object from our own request wins over an older version from a lagging watch. The limit lets the
+cache follow an etcd that was restored from a backup, where versions go backwards."""
 
 
 @dataclass(frozen=True)
-class _Feed:
-    """The sink of one watch."""
+class _WatchSink:
+    """Passes the events of one watch to the cache."""
 
-    cache: "Cache"
+    cache: "CapiCache"
     kind: str
     namespace: str
 
-    def replace(self, items: dict[str, Stored | Unreadable]) -> None:
+    def replace(self, items: dict[str, CapiObject | Unreadable]) -> None:
         self.cache.receive({self._key(key): item for key, item in items.items()}, (self.kind, self.namespace))
 
-    def upsert(self, key: str, item: Stored | Unreadable) -> None:
+    def upsert(self, key: str, item: CapiObject | Unreadable) -> None:
         self.cache.receive({self._key(key): item})
 
     def delete(self, key: str) -> None:
@@ -51,8 +51,8 @@ class _Feed:
         return Key(self.kind, namespace, name)
 
 
-class Cache:
-    """`groups` and `problems` are replaced whole, so they are read without the lock. `groups` is None until synced."""
+class CapiCache:
+    """`groups` and `problems` are replaced whole, so reading them needs no lock. `groups` is None until synced."""
 
     def __init__(
         self,
@@ -71,7 +71,7 @@ class Cache:
         self._listed: set[tuple[str, str]] = set()
         self._failing_since: dict[Kind, float] = {}
         self._running = False
-        self._membership = Membership(workload, scope, self._watch_changed, pace)
+        self._cluster_finder = ClusterFinder(workload, scope, self._watch_changed, pace)
         self._watches = {
             (kind, namespace): self._watch(kind, namespace) for kind in PLURALS for namespace in scope.namespaces
         }
@@ -79,21 +79,21 @@ class Cache:
     def start(self) -> None:
         with self._lock:
             self._running = True
-            self._membership.start()
+            self._cluster_finder.start()
             for watch in self._watches.values():
                 watch.start()
 
     def stop(self) -> None:
         with self._lock:
             self._running = False
-            self._membership.stop()
+            self._cluster_finder.stop()
             for watch in self._watches.values():
                 watch.stop()
 
     def freshness(self) -> list[Freshness]:
-        """An optional kind holds up only the start. After that, trouble with it is a problem."""
+        """The state of each watch. An optional kind can delay only the start; later failures go to `problems`."""
         started = self.groups is not None
-        return self._membership.awaited() + [
+        return self._cluster_finder.awaited() + [
             replace(watch.freshness(), synced=True, error="") if watch.kind.optional and started else watch.freshness()
             for watch in self._watches.values()
         ]
@@ -102,20 +102,20 @@ class Cache:
         api_version = self._watches[kind, self._watched(namespace)].api_version
         return resource_path(api_version, PLURALS[kind], namespace, name, subresource)
 
-    def family(self, key: Key) -> Family | None:
+    def tree(self, key: Key) -> ObjectTree | None:
         with self._lock:
-            return self._inventory.families.get(key)
+            return self._inventory.trees.get(key)
 
-    def families(self) -> list[Family]:
+    def trees(self) -> list[ObjectTree]:
         with self._lock:
-            return list(self._inventory.families.values()) if self.groups is not None else []
+            return list(self._inventory.trees.values()) if self.groups is not None else []
 
-    def get(self, key: Key) -> Stored | None:
+    def get(self, key: Key) -> CapiObject | None:
         with self._lock:
             return self._inventory.get(key)
 
     def echoed(self, key: Key) -> bool:
-        """Whether the watch has caught up with the last thing that we learned of an object."""
+        """Whether the watch has delivered the version of this object that our last request returned."""
         return key not in self._ahead
 
     def wait_for(self, condition: Callable[[], bool], seconds: float) -> bool:
@@ -126,21 +126,21 @@ class Cache:
         with self._lock:
             self._lock.notify_all()
 
-    def learn(self, item: Stored) -> None:
-        """Take in the answer to a request of ours. It adds no object: the watch may have told of its end already."""
+    def learn(self, item: CapiObject) -> None:
+        """Stores an object that our own request returned. An unknown object is ignored: it may have been deleted."""
         with self._changing():
             held = self._inventory.get(item.key)
             if held and held.uid == item.uid and int(held.version) < int(item.version):
                 self._inventory.put(item)
-                self._ahead[item.key] = time.monotonic() + AHEAD_FOR
+                self._ahead[item.key] = time.monotonic() + TRUST_OWN_VERSION_FOR
 
-    def receive(self, items: dict[Key, Stored | Unreadable | None], all_of: tuple[str, str] | None = None) -> None:
-        """Take in what a watch says. None is a deletion; so is being absent from `all_of` a kind and namespace."""
+    def receive(self, items: dict[Key, CapiObject | Unreadable | None], all_of: tuple[str, str] | None = None) -> None:
+        """Stores watch events; None is a deletion. A full list sets `all_of` (kind, namespace) and drops the rest."""
         with self._changing():
             if all_of:
                 items = dict.fromkeys(self._inventory.held(*all_of)) | items
             for key, item in items.items():
-                if isinstance(item, Stored) and self._is_behind(item):
+                if isinstance(item, CapiObject) and self._is_behind(item):
                     continue
                 self._ahead.pop(key, None)
                 if item is None:
@@ -150,25 +150,25 @@ class Cache:
                 else:
                     self._inventory.put(item)
 
-    def _is_behind(self, item: Stored) -> bool:
+    def _is_behind(self, item: CapiObject) -> bool:
         held = self._inventory.get(item.key) if time.monotonic() < self._ahead.get(item.key, 0) else None
         return held is not None and int(item.version) < int(held.version)
 
     def _watched(self, namespace: str) -> str:
         return namespace if namespace in self._scope.namespaces else ""
 
-    def _watch(self, kind: str, namespace: str) -> Watch[Any, Stored]:
+    def _watch(self, kind: str, namespace: str) -> Watch[Any, CapiObject]:
         if kind in PLURALS:
             name, group, version = PLURALS[kind], self._scope.group, self._scope.version
         else:
             (name, _, group), version = kind.partition("."), ""
-        wire, cut_down = reader(kind)
+        wire, reduce = reader(kind)
         what = Kind(name, group, version, namespace, optional=kind not in REQUIRED, if_absent=_IF_ABSENT.get(kind, ""))
-        feed = _Feed(self, kind, namespace)
-        return Watch(self._client, what, wire, partial(cut_down, self._scope), feed, self._watch_changed, self._pace)
+        sink = _WatchSink(self, kind, namespace)
+        return Watch(self._client, what, wire, partial(reduce, self._scope), sink, self._watch_changed, self._pace)
 
     def _watch_changed(self) -> None:
-        with self._changing(always_news=True):
+        with self._changing(always_notify=True):
             for watch in self._watches.values():
                 if watch.kind.optional and watch.freshness().error and watch.kind not in self._failing_since:
                     self._failing_since[watch.kind] = time.monotonic()
@@ -178,29 +178,29 @@ class Cache:
                 elif not watch.freshness().error:
                     self._failing_since.pop(watch.kind, None)
 
-    def _given_up(self, watch: Watch[Any, Stored]) -> bool:
+    def _given_up(self, watch: Watch[Any, CapiObject]) -> bool:
         now = time.monotonic()
         return now - self._failing_since.get(watch.kind, now) >= GIVE_UP_AFTER
 
-    def _settled(self, watch: Watch[Any, Stored]) -> bool:
+    def _settled(self, watch: Watch[Any, CapiObject]) -> bool:
         return watch.freshness().synced or self._given_up(watch)
 
     @contextmanager
-    def _changing(self, always_news: bool = False) -> Iterator[None]:
+    def _changing(self, always_notify: bool = False) -> Iterator[None]:
         with self._lock:
             groups, problems = self.groups, self.problems
             yield
             self._publish()
             self._lock.notify_all()
-            news = self._running and (always_news or self.groups is not groups or self.problems != problems)
-        if news:
+            notify = self._running and (always_notify or self.groups is not groups or self.problems != problems)
+        if notify:
             self._changed()
 
     def _publish(self) -> None:
         inventory = self._inventory
-        # In this order, or the answer could come between the two and go unused.
-        knows_nodes = not self._membership.awaited()
-        inventory.belong_to(self._membership.clusters)
+        # Ask before reading `clusters`. Otherwise the first Node could arrive between the two reads and be missed.
+        knows_nodes = not self._cluster_finder.awaited()
+        inventory.belong_to(self._cluster_finder.clusters)
         inventory.rebuild(self._listed)
         for kind, namespace in inventory.infrastructure_kinds - self._listed:
             place = kind, self._watched(namespace)
@@ -215,7 +215,7 @@ class Cache:
             self.groups = inventory.groups
             self.problems = (*inventory.problems, *filter(None, map(self._problem, self._watches.values())))
 
-    def _problem(self, watch: Watch[Any, Stored]) -> Problem | None:
+    def _problem(self, watch: Watch[Any, CapiObject]) -> Problem | None:
         if self._given_up(watch):
             return Problem(str(watch.kind), watch.freshness().error, logged=True)
         if watch.absent and not watch.problem() and watch.kind.group != self._scope.group:

@@ -1,7 +1,7 @@
 """Tells a launch that has failed from one that is still under way, by the status of a Machine, MachineSet or pool.
 
 Cluster API's contract says nothing about reasons, and a healthy boot is "not ready" too. The names below are those that
-Cluster API and its AWS, Azure and vSphere providers use. A failure that is missed here ends with the provision time.
+Cluster API and its AWS, Azure and vSphere providers use. Other failures are caught by --max-node-provision-time.
 """
 
 import re
@@ -57,7 +57,7 @@ def launch_failure(status: wire.Status, condition_type: str) -> Failure | None:
 
 
 def _has_failed(condition: wire.Condition, severity: str) -> bool:
-    # Providers retry a sold-out launch too, but another group will be quicker.
+    # Infrastructure providers retry a launch that is out of stock, but trying another node group is quicker.
     if _SOLD_OUT.search(f"{condition.reason}: {condition.message}"):
         return True
     if condition.reason in _RETRIED_REASONS or _ONLY_WAITS.search(condition.message):

@@ -1,4 +1,4 @@
-"""Cluster API objects, cut down to what decides a node group, and the same whichever API version they were read in."""
+"""Cluster API objects, reduced to the fields that define a node group, in one form for every API version."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -9,8 +9,8 @@ from autoscaler.model.groups import Failure, Instance, InstanceState
 from autoscaler.model.nodes import Taint
 from autoscaler.model.value import Value
 from providers.clusterapi import wire
+from providers.clusterapi.delete_marks import DELETE_MACHINE, DeleteMark
 from providers.clusterapi.failures import launch_failure
-from providers.clusterapi.marks import DELETE_MACHINE, Mark
 from providers.clusterapi.scope import Scope
 
 DEPLOYMENT, SET, POOL, MACHINE, CLUSTER = "MachineDeployment", "MachineSet", "MachinePool", "Machine", "Cluster"
@@ -24,7 +24,7 @@ _UPDATING_IN_PLACE = "in-place-updates.internal.cluster.x-k8s.io/update-in-progr
 
 class Key(NamedTuple):
     kind: str
-    """For a kind of an infrastructure provider, `Kind.group`."""
+    """A core Cluster API kind, or `Kind.group` for an infrastructure provider's kind."""
     namespace: str
     name: str
 
@@ -32,13 +32,13 @@ class Key(NamedTuple):
         return "/".join(self)
 
 
-class Stored(Value, frozen=True):
+class CapiObject(Value, frozen=True):
     key: Key
     uid: str
     version: str
 
 
-class Scalable(Stored, frozen=True):
+class Scalable(CapiObject, frozen=True):
     """A MachineDeployment, MachineSet or MachinePool."""
 
     generation: int
@@ -51,7 +51,7 @@ class Scalable(Stored, frozen=True):
     cluster: Key
     infrastructure: Key | None
     paused: bool
-    """Its controller does nothing."""
+    """The object is paused or being deleted, so its controller does not scale it."""
     rollouts_paused: bool
     """A MachineDeployment's `spec.paused`. Its controller still follows `replicas`."""
     max_surge: int
@@ -67,27 +67,27 @@ class Scalable(Stored, frozen=True):
     failure: Failure | None
 
 
-class Machine(Stored, frozen=True):
+class Machine(CapiObject, frozen=True):
     parent: Key | None
     instance: Instance
     deleting: bool
     marked: bool
-    """By anyone."""
-    mark: Mark | None
-    """Set if the mark is ours."""
+    """The Machine has the delete-machine annotation, whoever set it."""
+    mark: DeleteMark | None
+    """The parsed annotation, if we set it."""
     old_style: bool
-    """It lacks the conditions that came with Cluster API 1.9, as does one that is too new to have a status."""
+    """The Machine lacks the conditions of Cluster API 1.9, as does a Machine that has no status yet."""
     healthy: bool
     """False if a MachineSet that shrinks might prefer it to the other unmarked Machines."""
 
 
-class Cluster(Stored, frozen=True):
+class Cluster(CapiObject, frozen=True):
     paused: bool
     pinned: frozenset[tuple[str, str]]
     """The kind and topology name of each group whose replicas the Cluster dictates."""
 
 
-class Infrastructure(Stored, frozen=True):
+class Infrastructure(CapiObject, frozen=True):
     """A machine template, or the infrastructure of a pool."""
 
     capacity: Mapping[str, str]
@@ -95,8 +95,8 @@ class Infrastructure(Stored, frozen=True):
     os: str
 
 
-def reader(kind: str) -> tuple[type[Any], Callable[[Scope, Any], Stored]]:
-    """The wire type of a kind, and the function that cuts it down."""
+def reader(kind: str) -> tuple[type[Any], Callable[[Scope, Any], CapiObject]]:
+    """The wire type of a kind, and the function that converts a decoded object to the types above."""
     if kind in (DEPLOYMENT, SET, POOL):
         return wire.Scalable, _scalable
     if kind == MACHINE:
@@ -104,7 +104,7 @@ def reader(kind: str) -> tuple[type[Any], Callable[[Scope, Any], Stored]]:
     return (wire.Cluster, _cluster) if kind == CLUSTER else (wire.Infrastructure, _infrastructure)
 
 
-def _stored(kind: str, meta: wire.Meta) -> tuple[Key, str, str]:
+def _identity(kind: str, meta: wire.Meta) -> tuple[Key, str, str]:
     return Key(kind, meta.namespace, meta.name), meta.uid, meta.resource_version
 
 
@@ -131,7 +131,7 @@ def _scalable(scope: Scope, found: wire.Scalable) -> Scalable:
     selected = not parent and scope.selects(meta.namespace, cluster, meta.labels)
     replicas = 1 if spec.replicas is None else spec.replicas
     return Scalable(
-        *_stored(found.kind, meta),
+        *_identity(found.kind, meta),
         generation=meta.generation,
         observed_generation=found.status.observed_generation,
         replicas=replicas,
@@ -185,7 +185,7 @@ def _reaches_nodes(label: str) -> bool:
 def _machine(scope: Scope, found: wire.Machine) -> Machine:
     meta, node = found.metadata, found.status.node_ref.name
     text = meta.annotations.get(scope.key(DELETE_MACHINE))
-    mark = Mark.parse(text or "")
+    mark = DeleteMark.parse(text or "")
     failure = None if node else launch_failure(found.status, "InfrastructureReady")
     if meta.deletion_timestamp or mark:
         state = InstanceState.DELETING
@@ -202,7 +202,7 @@ def _machine(scope: Scope, found: wire.Machine) -> Machine:
         deleting_since=seconds(meta.deletion_timestamp),
     )
     return Machine(
-        *_stored(MACHINE, meta),
+        *_identity(MACHINE, meta),
         parent=_parent(meta, SET, POOL),
         instance=instance,
         deleting=bool(meta.deletion_timestamp),
@@ -214,7 +214,7 @@ def _machine(scope: Scope, found: wire.Machine) -> Machine:
 
 
 def _is_healthy(status: wire.Status) -> bool:
-    """By the strictest of the releases before 1.9: up to 1.7, a Node of unknown health is unhealthy."""
+    """Health by the strictest rules before Cluster API 1.9: up to 1.7, a Node of unknown health is unhealthy."""
     checks = (one for one in status.conditions if one.type in ("NodeHealthy", "HealthCheckSucceeded"))
     failed = status.failure_reason or status.failure_message
     return bool(status.node_ref.name) and not failed and all(one.status == "True" for one in checks)
@@ -224,7 +224,7 @@ def _cluster(_: Scope, found: wire.Cluster) -> Cluster:
     meta, workers = found.metadata, found.spec.topology.workers
     kinds = {DEPLOYMENT: workers.machine_deployments, POOL: workers.machine_pools}
     return Cluster(
-        *_stored(CLUSTER, meta),
+        *_identity(CLUSTER, meta),
         paused=found.spec.paused or _paused(meta),
         pinned=frozenset((kind, one.name) for kind, some in kinds.items() for one in some if one.replicas is not None),
     )
@@ -233,7 +233,7 @@ def _cluster(_: Scope, found: wire.Cluster) -> Cluster:
 def _infrastructure(_: Scope, found: wire.Infrastructure) -> Infrastructure:
     status = found.status
     return Infrastructure(
-        *_stored(f"{found.kind}.{found.api_version.rpartition('/')[0]}", found.metadata),
+        *_identity(f"{found.kind}.{found.api_version.rpartition('/')[0]}", found.metadata),
         capacity={resource: str(amount) for resource, amount in status.capacity.items()},
         arch=status.node_info.architecture,
         os=status.node_info.operating_system,

@@ -1,4 +1,4 @@
-"""The provider contract, on top of the cache, the writer and the removal protocol."""
+"""The Cluster API provider. It reads from the cache, and writes through the writer and the removal protocol."""
 
 import logging
 import os
@@ -16,8 +16,8 @@ from autoscaler.client.watch import Pace
 from autoscaler.model.groups import NodeGroup
 from autoscaler.model.health import Freshness, Problem
 from autoscaler.provider import BadConfig, Conflict, ProviderContext, ProviderError, Refused, Unavailable
-from providers.clusterapi.cache import Cache
-from providers.clusterapi.family import Family
+from providers.clusterapi.cache import CapiCache
+from providers.clusterapi.object_tree import ObjectTree
 from providers.clusterapi.objects import POOL, Key
 from providers.clusterapi.removal import Remover, current_group, expect_minimum, expect_target
 from providers.clusterapi.scope import Scope
@@ -38,7 +38,7 @@ def connect(context: ProviderContext, pace: Pace | None = None) -> "ClusterApi":
         raise BadConfig(str(error)) from error
     except BadCredentials as error:
         raise BadConfig(f"the management cluster (--cloud-config): {error}") from error
-    cache = Cache(management, context.workload, scope, context.changed, pace)
+    cache = CapiCache(management, context.workload, scope, context.changed, pace)
     return ClusterApi(management, context.workload, scope, cache)
 
 
@@ -50,7 +50,7 @@ class ClusterApi:
         management: ApiClient,
         workload: ApiClient,
         scope: Scope,
-        cache: Cache,
+        cache: CapiCache,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._cache, self._gate = cache, management.limiter.gate
@@ -75,16 +75,16 @@ class ClusterApi:
         return self._cache.problems
 
     def grow(self, group: NodeGroup, target: int) -> None:
-        def needed(family: Family) -> bool:
-            _expect_decided(family)
-            if family.target >= target:
+        def needed(tree: ObjectTree) -> bool:
+            _expect_decided(tree)
+            if tree.target >= target:
                 return False
-            expect_target(family, group.target)
-            if target > (most := current_group(family).max):
+            expect_target(tree, group.target)
+            if target > (most := current_group(tree).max):
                 raise Refused(f"{group.id}: {target} is over the maximum, {most}")
             # A pool's provider does not report which generation it has seen. If a scale-up undid a decrement, we could
-            # never tell when the marks may come off.
-            if family.owner.key.kind == POOL and family.marked and len(family.live) > family.owner.replicas:
+            # never tell when it is safe to remove the delete marks.
+            if tree.owner.key.kind == POOL and tree.marked and len(tree.live) > tree.owner.replicas:
                 raise Unavailable(f"{group.id}: its provider has yet to end the Machines of the last scale-down")
             return True
 
@@ -92,43 +92,43 @@ class ClusterApi:
             self._writer.scale(key, target, Priority.SCALE_UP, needed)
 
     def cancel(self, group: NodeGroup, target: int) -> None:
-        def needed(family: Family) -> bool:
-            _expect_decided(family)
-            if family.target <= target:
+        def needed(tree: ObjectTree) -> bool:
+            _expect_decided(tree)
+            if tree.target <= target:
                 return False
-            expect_target(family, group.target)
-            expect_minimum(current_group(family), target)
-            if target < (filled := family.most_instances):
+            expect_target(tree, group.target)
+            expect_minimum(current_group(tree), target)
+            if target < (filled := tree.most_instances):
                 raise Conflict(f"{group.id} has {filled} instances, so a target of {target} would end one")
-            # Not a conflict: it may last for days, and planning again would only lead to the same call.
-            if family.cancel_hold:
-                raise Refused(f"{group.id}: {family.cancel_hold}")
+            # Refused, not Conflict: this may last for days, and planning again would only repeat the call.
+            if tree.cancel_hold:
+                raise Refused(f"{group.id}: {tree.cancel_hold}")
             return True
 
         with self._writing(group) as key:
-            self._expect_current()
+            self._expect_healthy_watches()
             self._writer.scale(key, target, Priority.ACTION, needed)
 
     def remove(self, group: NodeGroup, instances: Set[str]) -> None:
         with self._writing(group) as key:
-            self._expect_current()
+            self._expect_healthy_watches()
             self._has_acted = True
             self._remover.remove(key, group, instances)
 
     def recover(self) -> None:
         self._has_acted = True
-        self._settle_all(patience=0)
+        self._settle_all(lock_timeout=0)
 
     def leftovers(self) -> Sequence[str]:
         self.groups()
-        return sorted(str(machine.key) for family in self._cache.families() for machine in family.marked)
+        return sorted(str(machine.key) for tree in self._cache.trees() for machine in tree.marked)
 
     def clean(self, leftover: str) -> None:
-        self._expect_current()
-        for family in self._cache.families():
-            for machine in family.marked:
+        self._expect_healthy_watches()
+        for tree in self._cache.trees():
+            for machine in tree.marked:
                 if str(machine.key) == leftover:
-                    if family.marks_are_final or self._writer.reread_for_marks(family.owner.key).shrinking:
+                    if tree.marks_are_final or self._writer.reread_for_marks(tree.owner.key).shrinking:
                         raise Conflict(f"{leftover} is about to be deleted; without its mark, another Machine might be")
                     self._writer.unmark(machine.key)
 
@@ -137,23 +137,23 @@ class ClusterApi:
         self._writer.deadline = time.monotonic() + CLOSE_WITHIN
         self._cache.wake()
         if self._has_acted and self._gate.is_open:
-            # On a thread, because a request that has left may hang for longer than we have.
+            # On a thread, because a request in flight may hang past the shutdown deadline.
             settling = threading.Thread(target=self._settle_all, args=(CLOSE_WITHIN,), daemon=True)
             settling.start()
             settling.join(CLOSE_WITHIN)
-            for family in self._cache.families():
-                if family.undecided:
-                    log.warning("%s keeps deletion marks; `nodetide cleanup` removes them", family.owner.key)
+            for tree in self._cache.trees():
+                if tree.undecided:
+                    log.warning("%s keeps deletion marks; `nodetide cleanup` removes them", tree.owner.key)
         self._cache.stop()
 
-    def _settle_all(self, patience: float) -> None:
-        """`patience` is how long to wait for a write that is under way in a group."""
+    def _settle_all(self, lock_timeout: float) -> None:
+        """Finishes or undoes interrupted removals. Waits up to `lock_timeout` seconds for each group's lock."""
         if self._trouble():
             return
-        for family in self._cache.families():
-            key = family.owner.key
+        for tree in self._cache.trees():
+            key = tree.owner.key
             lock = self._lock_of(key)
-            if (family.marked or lock.locked()) and lock.acquire(timeout=patience):
+            if (tree.marked or lock.locked()) and lock.acquire(timeout=lock_timeout):
                 try:
                     self._remover.settle(key)
                 except ProviderError as error:
@@ -171,19 +171,19 @@ class ClusterApi:
             yield key
 
     def _lock_of(self, key: Key) -> threading.Lock:
-        """It lasts for as long as someone holds or awaits it, so a group that is gone leaves none."""
+        """A group's write lock. It is held by weak reference, so a deleted group leaves no lock behind."""
         with self._making_lock:
             return self._locks.setdefault(key, threading.Lock())
 
     def _trouble(self) -> str:
         return next((cache.error for cache in self.freshness() if cache.error), "")
 
-    def _expect_current(self) -> None:
-        """Which Machine ends is judged from the cache, and no condition on the write covers that."""
+    def _expect_healthy_watches(self) -> None:
+        """Raises if a watch is failing. The cache decides which Machine goes, and no write precondition checks it."""
         if trouble := self._trouble():
             raise Unavailable(trouble)
 
 
-def _expect_decided(family: Family) -> None:
-    if family.undecided:
-        raise Conflict(f"{family.owner.key}: the outcome of a removal is still unknown")
+def _expect_decided(tree: ObjectTree) -> None:
+    if tree.undecided:
+        raise Conflict(f"{tree.owner.key}: the outcome of a removal is still unknown")

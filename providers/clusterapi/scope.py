@@ -1,4 +1,4 @@
-"""Which objects are ours to manage, and under which names: the auto-discovery flags and upstream's variables."""
+"""Which Cluster API objects to manage, from --node-group-auto-discovery and the CAPI_* environment variables."""
 
 from collections.abc import Iterable, Mapping
 
@@ -8,13 +8,13 @@ DEFAULT_GROUP = "cluster.x-k8s.io"
 ARCHITECTURES = ("amd64", "arm64", "ppc64le", "s390x")
 
 
-class Selector(Value, frozen=True):
+class DiscoveryFilter(Value, frozen=True):
     namespace: str = ""
     cluster: str = ""
     labels: Mapping[str, str] = {}
 
     @classmethod
-    def parse(cls, flag: str) -> "Selector":
+    def parse(cls, flag: str) -> "DiscoveryFilter":
         def bad(why: str) -> ValueError:
             return ValueError(f"--node-group-auto-discovery={flag!r}: {why}")
 
@@ -32,40 +32,40 @@ class Selector(Value, frozen=True):
 
 
 class Scope(Value, frozen=True):
-    selectors: tuple[Selector, ...] = ()
+    filters: tuple[DiscoveryFilter, ...] = ()
     group: str = DEFAULT_GROUP
-    """The API group, which is also the prefix of most keys."""
+    """The API group, which is also the prefix of most label and annotation keys."""
     version: str = ""
-    """Empty for the one that the server prefers."""
+    """The API version, or empty for the server's preferred version."""
     arch: str = "amd64"
 
     @classmethod
     def parse(cls, flags: Iterable[str], environment: Mapping[str, str]) -> "Scope":
-        """Raises ValueError."""
+        """Builds the scope from the flag's values and the environment. Raises ValueError."""
         arch = environment.get("CAPI_SCALE_ZERO_DEFAULT_ARCH") or "amd64"
         if arch not in ARCHITECTURES:
             raise ValueError(f"CAPI_SCALE_ZERO_DEFAULT_ARCH={arch!r}: it must be one of {', '.join(ARCHITECTURES)}")
         group = environment.get("CAPI_GROUP") or DEFAULT_GROUP
-        return cls(tuple(map(Selector.parse, flags)), group, environment.get("CAPI_VERSION", ""), arch)
+        return cls(tuple(map(DiscoveryFilter.parse, flags)), group, environment.get("CAPI_VERSION", ""), arch)
 
     @property
     def namespaces(self) -> tuple[str, ...]:
-        """Those to watch. The empty name stands for all."""
-        names = sorted({selector.namespace for selector in self.selectors})
+        """The namespaces to watch. The empty name means all namespaces."""
+        names = sorted({one.namespace for one in self.filters})
         return tuple(names) if names and all(names) else ("",)
 
     @property
     def names_every_cluster(self) -> bool:
-        """Whether the flags leave no doubt about which Clusters are meant."""
-        return bool(self.selectors) and all(selector.cluster for selector in self.selectors)
+        """Whether every auto-discovery flag names its Cluster, so that Nodes need not be asked."""
+        return bool(self.filters) and all(one.cluster for one in self.filters)
 
     def names_cluster(self, namespace: str, name: str) -> bool:
-        return any(one.namespace in ("", namespace) and one.cluster == name for one in self.selectors)
+        return any(one.namespace in ("", namespace) and one.cluster == name for one in self.filters)
 
     def selects(self, namespace: str, cluster: str, labels: Mapping[str, str]) -> bool:
-        return not self.selectors or any(
+        return not self.filters or any(
             one.namespace in ("", namespace) and one.cluster in ("", cluster) and one.labels.items() <= labels.items()
-            for one in self.selectors
+            for one in self.filters
         )
 
     def key(self, name: str) -> str:

@@ -15,10 +15,10 @@ _QUANTITIES = {"cpu": CPU, "memory": MEMORY, "ephemeral-disk": "ephemeral-storag
 def read_template(
     owner: Scalable, infrastructure: Infrastructure | None, annotations: Annotations, arch: str
 ) -> NodeTemplate | None:
-    """None if cpu or memory is unknown, or an amount is unreadable: a guess could buy the wrong node."""
+    """The node template, or None if cpu or memory is unknown or an amount is bad: a guess could buy the wrong node."""
     mistakes = len(annotations.mistakes)
     capacity = _capacity(infrastructure, annotations)
-    in_doubt = len(annotations.mistakes) > mistakes
+    has_bad_amount = len(annotations.mistakes) > mistakes
     labels = {
         ARCH: (infrastructure and infrastructure.arch) or arch,
         OS: (infrastructure and infrastructure.os) or "linux",
@@ -29,9 +29,9 @@ def read_template(
         (one.key, one.effect): one for one in (*owner.taints, *annotations.read_each(f"{CAPACITY}/taints", _taint))
     }
     limits = {driver: most for driver, most in annotations.read_each(f"{CAPACITY}/csi-driver", _attach_limit) if most}
-    if in_doubt or CPU not in capacity or MEMORY not in capacity:
+    if has_bad_amount or CPU not in capacity or MEMORY not in capacity:
         return None
-    # The kubelet still sets both spellings.
+    # The kubelet still sets the beta labels as well.
     labels = {BETA_LABELS[key]: labels[key] for key in (ARCH, OS)} | labels
     return NodeTemplate(capacity, capacity, labels, tuple(taints.values()), limits)
 

@@ -39,20 +39,20 @@ class Condition(Wire, frozen=True):
     severity: str = ""
 
 
-class Report(Wire, frozen=True):
+class StatusFields(Wire, frozen=True):
     conditions: tuple[Condition, ...] = ()
     failure_reason: str = ""
     failure_message: str = ""
 
 
 class Deprecated(Wire, frozen=True):
-    v1beta1: Report = Report()
+    v1beta1: StatusFields = StatusFields()
 
 
-class Status(Report, frozen=True):
-    """Each API version keeps the other's conditions in a corner of its own."""
+class Status(StatusFields, frozen=True):
+    """v1beta1 keeps the newer conditions under `v1beta2`, and v1beta2 keeps the older ones under `deprecated`."""
 
-    v1beta2: Report | None = None
+    v1beta2: StatusFields | None = None
     deprecated: Deprecated = Deprecated()
     observed_generation: int = 0
     replicas: int = 0
@@ -73,7 +73,7 @@ class MachineSpec(Wire, frozen=True):
     taints: tuple[Taint, ...] = ()
 
 
-class Template(Wire, frozen=True):
+class MachineTemplate(Wire, frozen=True):
     metadata: Meta = Meta()
     spec: MachineSpec = MachineSpec()
 
@@ -97,8 +97,8 @@ class ScalableSpec(Wire, frozen=True):
     paused: bool = False
     rollout: Rollout = Rollout()
     strategy: Strategy | None = None
-    """Where v1beta1 has `rollout.strategy`."""
-    template: Template = Template()
+    """The v1beta1 name of `rollout.strategy`."""
+    template: MachineTemplate = MachineTemplate()
     failure_domains: tuple[str, ...] = ()
     provider_ids: tuple[str, ...] = msgspec.field(default=(), name="providerIDList")
 

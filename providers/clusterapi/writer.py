@@ -1,4 +1,4 @@
-"""The two things that we write: a group's replicas, through /scale, and the mark on a Machine."""
+"""The provider's two writes: a group's replicas, through /scale, and the delete mark on a Machine."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -12,9 +12,9 @@ from autoscaler.client.errors import OutcomeUnknown, Rejected, RequestError, has
 from autoscaler.client.limiter import Priority
 from autoscaler.provider import Conflict, Refused, Unavailable
 from providers.clusterapi import wire
-from providers.clusterapi.cache import Cache
-from providers.clusterapi.family import Family
-from providers.clusterapi.marks import DELETE_MACHINE
+from providers.clusterapi.cache import CapiCache
+from providers.clusterapi.delete_marks import DELETE_MACHINE
+from providers.clusterapi.object_tree import ObjectTree
 from providers.clusterapi.objects import MACHINE, Key, Machine, Scalable, reader
 from providers.clusterapi.scope import Scope
 
@@ -22,8 +22,8 @@ ATTEMPTS = 6
 MOST_UNANSWERED = 3
 
 
-class InDoubt(Unavailable):
-    """A write of replicas has left, and may still be applied."""
+class UnconfirmedWrite(Unavailable):
+    """A write of replicas was sent but not answered, so it may still be applied."""
 
 
 class _Listed(msgspec.Struct):
@@ -47,34 +47,34 @@ def provider_errors(key: Key) -> Iterator[None]:
 
 
 class Writer:
-    """Raises only `ProviderError`. Every answer goes into the cache."""
+    """Raises only `ProviderError`. Every object that a request returns is stored in the cache."""
 
-    def __init__(self, client: ApiClient, scope: Scope, cache: Cache) -> None:
+    def __init__(self, client: ApiClient, scope: Scope, cache: CapiCache) -> None:
         self._client, self._scope, self._cache = client, scope, cache
         self.deadline = math.inf
-        """No request that begins after it is set leaves later than this."""
+        """The monotonic time after which new requests are no longer sent. It is set on shutdown."""
 
-    def family(self, key: Key) -> Family:
-        if family := self._cache.family(key):
-            return family
+    def tree(self, key: Key) -> ObjectTree:
+        if tree := self._cache.tree(key):
+            return tree
         raise Conflict(f"{key} is gone, or no longer matches --node-group-auto-discovery")
 
-    def reread(self, key: Key, priority: Priority) -> Family:
-        """The whole object, since /scale would not show a new pause or bound. A list needs no more than the watch."""
-        self._reread(self.family(key).owner, priority)
-        return self.family(key)
+    def reread(self, key: Key, priority: Priority) -> ObjectTree:
+        """Reads the whole object, as /scale shows no pause or bounds. It lists, which needs only the watch's RBAC."""
+        self._reread(self.tree(key).owner, priority)
+        return self.tree(key)
 
-    def reread_for_marks(self, key: Key) -> Family:
-        """All that decides what becomes of our marks. With no write of ours to echo, a watch may be any way behind."""
-        family = self.reread(key, Priority.ACTION)
-        for machine_set in family.sets:
-            if any(machine.parent == machine_set.key for machine in family.marked):
+    def reread_for_marks(self, key: Key) -> ObjectTree:
+        """Reads again every object that decides the fate of our delete marks, because a watch may be far behind."""
+        tree = self.reread(key, Priority.ACTION)
+        for machine_set in tree.sets:
+            if any(machine.parent == machine_set.key for machine in tree.marked):
                 self._reread(machine_set, Priority.ACTION)
-        for machine in family.marked:
+        for machine in tree.marked:
             fresh = self.mark(machine.key, lambda _, text: text)
             if fresh is None or fresh.uid != machine.uid:
                 self._cache.receive({machine.key: fresh})
-        return self.family(key)
+        return self.tree(key)
 
     def _reread(self, held: Scalable, priority: Priority) -> None:
         key = held.key
@@ -87,35 +87,35 @@ class Writer:
             raise Conflict(f"{key} was deleted")
         self._cache.learn(reader(key.kind)[1](self._scope, found[0]))
 
-    def scale(self, key: Key, replicas: int, priority: Priority, needed: Callable[[Family], bool]) -> None:
-        """Write replicas, on the condition that the object is as `needed` saw it, which may also raise."""
-        family = self.family(key)
+    def scale(self, key: Key, replicas: int, priority: Priority, needed: Callable[[ObjectTree], bool]) -> None:
+        """Writes replicas if `needed` says so (it may also raise), provided the object has not changed since."""
+        tree = self.tree(key)
         unanswered: list[str] = []
         try:
             for _ in range(ATTEMPTS):
-                # A write without an answer is repeated as it was, until it or a newer version shows.
-                if family.owner.version not in unanswered and not needed(family):
+                # An unanswered write is repeated unchanged, until it succeeds or the object has a newer version.
+                if tree.owner.version not in unanswered and not needed(tree):
                     return
                 with provider_errors(key):
                     try:
-                        self._put_scale(family, replicas, priority)
+                        self._put_scale(tree, replicas, priority)
                         return
                     except OutcomeUnknown:
-                        unanswered.append(family.owner.version)
+                        unanswered.append(tree.owner.version)
                         if len(unanswered) == MOST_UNANSWERED:
                             raise
                     except Rejected as error:
                         if error.status != 409:
                             raise
-                family = self.reread(key, priority)
+                tree = self.reread(key, priority)
             raise Conflict(f"{key} keeps changing")
         except (Conflict, Refused, Unavailable) as error:
-            if unanswered and (isinstance(error, Unavailable) or family.owner.version in unanswered):
-                raise InDoubt(str(error)) from error
+            if unanswered and (isinstance(error, Unavailable) or tree.owner.version in unanswered):
+                raise UnconfirmedWrite(str(error)) from error
             raise
 
-    def _put_scale(self, family: Family, replicas: int, priority: Priority) -> None:
-        owner = family.owner
+    def _put_scale(self, tree: ObjectTree, replicas: int, priority: Priority) -> None:
+        owner = tree.owner
         body = {
             "apiVersion": "autoscaling/v1",
             "kind": "Scale",
@@ -129,7 +129,7 @@ class Writer:
         self._cache.learn(replace(owner, replicas=replicas, version=version, generation=owner.generation + 1))
 
     def mark(self, key: Key, value_for: Callable[[Machine, str | None], str | None]) -> Machine | None:
-        """Set a Machine's mark to what `value_for` makes of the fresh Machine and its mark. None if it is gone."""
+        """Sets the delete mark to `value_for(current Machine, current value)`. Returns None if the Machine is gone."""
         name = self._scope.key(DELETE_MACHINE)
 
         def change(found: Json) -> bool:

@@ -4,8 +4,8 @@ import contextlib
 
 import pytest
 
-from api.sandbox.control_plane import ControlPlane
 from tests.rig import CAPI_VERSIONS, OTHER_USER, USER, Cluster
+from tests.rig.control_plane import RigControlPlane
 from tests.rig.crds import capi_crds, install_crd
 from tests.rig.reusable_plane import ReusablePlane
 
@@ -19,13 +19,13 @@ def capi_version():
 
 @pytest.fixture(scope="session")
 def shared_plane():
-    with ControlPlane(USERS) as plane:
+    with RigControlPlane(USERS) as plane:
         yield ReusablePlane(plane, CAPI_VERSIONS[-1])
 
 
 @pytest.fixture(scope="session")
 def shared_management_plane():
-    with ControlPlane(USERS, controllers=False) as plane:
+    with RigControlPlane(USERS, controllers=False) as plane:
         yield ReusablePlane(plane, CAPI_VERSIONS[-1])
 
 
@@ -50,8 +50,8 @@ def private_cluster(capi_version, tmp_path_factory):
     with contextlib.ExitStack() as stack:
 
         def start(split=False, controllers=True):
-            plane = stack.enter_context(ControlPlane(USERS, controllers))
-            management = stack.enter_context(ControlPlane(USERS, controllers=False)) if split else plane
+            plane = stack.enter_context(RigControlPlane(USERS, controllers))
+            management = stack.enter_context(RigControlPlane(USERS, controllers=False)) if split else plane
             install_crd(management.admin, *capi_crds(capi_version))
             return stack.enter_context(Cluster(plane, management, capi_version, tmp_path_factory.mktemp("cluster")))
 

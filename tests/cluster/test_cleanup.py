@@ -6,7 +6,7 @@ import subprocess
 
 from autoscaler.client.configmap_lock import ANNOTATION as LOCK
 from autoscaler.model.nodes import CORDONED, HARD_TAINT, MARKED_BY, REMOVING, SOFT_TAINT, UNNEEDED_SINCE
-from providers.clusterapi.marks import Mark
+from providers.clusterapi.delete_marks import DeleteMark
 from tests.rig import DELETE_MARK, node, taint, wait_for
 from tests.rig.service import COMMAND, clean_environment
 
@@ -96,7 +96,7 @@ def test_it_previews_asks_and_then_takes_off_only_what_is_its_own(cluster, tmp_p
     )
     group = cluster.add_group("workers", size=2)
     ours, admins = (machine["metadata"]["name"] for machine in cluster.capi.machines(group))
-    for name, value in ((ours, str(Mark(0, 9, 8))), (admins, "yes")):
+    for name, value in ((ours, str(DeleteMark(0, 9, 8))), (admins, "yes")):
         cluster.management.patch("Machine", name, {"metadata": {"annotations": {DELETE_MARK: value}}})
     before = marks(cluster)
 

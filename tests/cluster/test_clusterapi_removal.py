@@ -184,7 +184,7 @@ def test_a_successor_finishes_a_removal_whose_nodes_are_still_tainted(cluster, b
 
 
 def test_a_successor_unmarks_a_node_that_is_back_in_use_once_no_decrement_can_arrive(cluster, bench, monkeypatch):
-    monkeypatch.setattr(removal, "DOUBT_FOR", 600)
+    monkeypatch.setattr(removal, "UNCONFIRMED_WAIT", 600)
     group = cluster.add_group("w", 2)
     die_before_the_decrement(bench, "w-001")
     second = bench.start()

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from api.demo.cast import NAMESPACE
+from api.demo.fixtures import NAMESPACE
 from api.sandbox.admin import Admin, AdminError
 from api.sandbox.binaries import ASSETS_VARIABLE, control_plane_program
 from api.sandbox.control_plane import ControlPlane

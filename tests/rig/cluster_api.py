@@ -2,7 +2,7 @@
 
 import threading
 
-from api.sandbox.background import Agenda, Watch
+from api.sandbox.controller import Informer, WorkQueue
 from tests.rig.crds import SCALABLE_KINDS, TEMPLATE_KIND
 from tests.rig.group_controller import GroupController
 
@@ -15,12 +15,14 @@ class SimulatedClusterApi:
         self._controllers = {}
         self._seen = {}
         self._turn = threading.Lock()
-        self._agenda = Agenda()
+        self._work_queue = WorkQueue()
         self._watches = []
 
     def add(self, group):
         if not self._watches:
-            self._watches = [Watch(self._admin, kind, self._notice) for kind in ("Cluster", "Machine", *SCALABLE_KINDS)]
+            self._watches = [
+                Informer(self._admin, kind, self._notice) for kind in ("Cluster", "Machine", *SCALABLE_KINDS)
+            ]
         if not self._admin.find("Cluster", group.cluster, group.namespace):
             meta = {"name": group.cluster, "namespace": group.namespace}
             self._admin.create({"kind": "Cluster", "metadata": meta, "spec": {"paused": False}})
@@ -66,14 +68,14 @@ class SimulatedClusterApi:
     def stop(self):
         for watch in self._watches:
             watch.stop()
-        self._agenda.stop()
+        self._work_queue.stop()
 
     def _later(self, task, delay):
         def in_turn():
             with self._turn:
                 task()
 
-        self._agenda.add(task, in_turn, delay)
+        self._work_queue.add(task, in_turn, delay)
 
     def _notice(self, event, obj):
         meta = obj["metadata"]

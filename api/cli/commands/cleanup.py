@@ -1,4 +1,4 @@
-"""`nodetide cleanup`: the way out, which shows what it would remove before it removes anything."""
+"""`nodetide cleanup`: previews, then removes, what an installation has left in the cluster."""
 
 import sys
 
@@ -30,7 +30,7 @@ def command(settings: Settings, yes: bool) -> None:
             text.lines([f"Left by the installation {settings.instance}:", *text.table(("ON", "WHAT"), rows), ""])
         )
         if settings.dry_run or not (yes or (sys.stdin.isatty() and click.confirm("Remove them?"))):
-            click.echo("Nothing was removed." + " Add --yes to remove them." * (not yes))
+            click.echo("Nothing was removed." if yes else "Nothing was removed. Add --yes to remove them.")
             return
         stayed = leftovers.remove()
         click.echo(f"Cleaned {len(leftovers.found) - len(stayed)} of {len(leftovers.found)} object(s).")

@@ -1,4 +1,4 @@
-"""`nodetide demo`: the command line, the signals and the exit status around the story."""
+"""`nodetide demo`: its command line, signal handling and exit status. The demo itself is in api/demo."""
 
 import logging
 import signal
@@ -44,11 +44,11 @@ def command(settings: Settings, once: bool, kubeconfig: Path | None) -> None:
         if getattr(settings, name) != getattr(Settings, name):
             raise click.UsageError(f"the demo has a simulated cloud of its own, and takes no --{flag_name(name)}")
     if not settings.v:
-        # The story tells what the log would.
+        # The demo narrates the same events that the log would show.
         logging.disable(logging.WARNING)
 
-    from api.demo.stage import DemoCluster
-    from api.demo.story import NotSeen, Story
+    from api.demo.demo_cluster import DemoCluster
+    from api.demo.story import StepTimedOut, Story
     from api.sandbox.admin import AdminError
 
     for stop in _STOPS:
@@ -57,14 +57,14 @@ def command(settings: Settings, once: bool, kubeconfig: Path | None) -> None:
         with ExitStack() as undo:
             try:
                 click.echo(f"Starting Nodetide on {'your cluster' if kubeconfig else 'a local control plane'}...")
-                stage = DemoCluster(undo)
-                stage.open(settings, kubeconfig)
+                demo = DemoCluster(undo)
+                demo.open(settings, kubeconfig)
                 click.echo("Kubernetes and the service are real. The cloud and its machines are simulated.")
-                click.echo(f"\n   Status page: {stage.url}/\n   Kubeconfig:  {stage.kubeconfig}")
-                story = Story(stage)
+                click.echo(f"\n   Status page: {demo.url}/\n   Kubeconfig:  {demo.kubeconfig}")
+                story = Story(demo)
                 try:
                     story.tell(pause=0 if once else READING_TIME)
-                except NotSeen as error:
+                except StepTimedOut as error:
                     if once:
                         raise click.ClickException(str(error)) from error
                     click.echo(f"\nThe story stops here: it {error}.")

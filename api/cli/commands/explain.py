@@ -5,7 +5,7 @@ import re
 import click
 
 from api.cli import text
-from api.cli.asking import output_option, show, url_option
+from api.cli.service_client import output_option, show, url_option
 from api.http import schema
 
 _NAME = r"[a-z0-9][a-z0-9.-]{0,252}"
@@ -38,5 +38,5 @@ def command(words: tuple[str, ...], namespace: str | None, url: str, output: str
         path = f"/explain/pods/{pod[1] or namespace or 'default'}/{pod[2]}"
         show(url, path, output, schema.PodExplanation, text.pod)
     else:
-        given = f", not {' '.join(words)[:100]!r}" * bool(words)
+        given = f", not {' '.join(words)[:100]!r}" if words else ""
         raise click.UsageError(f"explain takes pod NAMESPACE/NAME or node NAME{given}")

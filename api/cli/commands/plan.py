@@ -7,8 +7,8 @@ import click
 import msgspec
 
 from api.cli import text
-from api.cli.asking import output_option
 from api.cli.flags import ServiceCommand
+from api.cli.service_client import output_option
 from autoscaler.settings import Settings
 
 
@@ -25,22 +25,23 @@ def command(settings: Settings, files: tuple[str, ...], output: str) -> None:
     nodetide plan examples/stub.yaml examples/shop.yaml
     helm template ./chart | nodetide plan cluster.json - --max-nodes-total=50
     """
-    # What is read has no cycles and lives to the end, and the matrices are too small for a pool of threads.
+    # The parsed objects have no cycles and live until exit, and the matrices are too small for a thread pool.
     gc.set_threshold(1_000_000)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-    from api.whatif.situation import read_situation
+    from api.whatif.planner_input import read_planner_input
     from api.whatif.summary import summarize_plan
     from api.whatif.text import describe
     from autoscaler.files import BadFile
     from providers.clusterapi.scope import Scope
 
+    discovery = settings.node_group_auto_discovery if settings.cloud_provider == "clusterapi" else ()
     try:
-        scope = Scope.parse(settings.node_group_auto_discovery * (settings.cloud_provider == "clusterapi"), os.environ)
+        scope = Scope.parse(discovery, os.environ)
     except ValueError as error:
         raise click.UsageError(str(error)) from error
     try:
-        view = summarize_plan(read_situation(files, settings, scope))
+        view = summarize_plan(read_planner_input(files, settings, scope))
     except BadFile as error:
         raise click.UsageError(str(error)) from error
     if settings.cloud_config and settings.cloud_config not in files:

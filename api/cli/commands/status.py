@@ -3,7 +3,7 @@
 import click
 
 from api.cli import text
-from api.cli.asking import output_option, show, url_option
+from api.cli.service_client import output_option, show, url_option
 from api.http import schema
 
 

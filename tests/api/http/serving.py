@@ -5,7 +5,7 @@ import contextlib
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
-from api.http.server import HttpSide
+from api.http.server import HttpServer
 from autoscaler.client.limiter import Limiter
 from autoscaler.settings import Settings
 from tests.reports import HOST
@@ -18,7 +18,7 @@ class Served(contextlib.AbstractContextManager):
         for host in report.loops[-1].requests if report and report.loops else [HOST]:
             limiter.usage.sent(host, "GET", 0.25)
             limiter.usage.ended(host, "GET", 200, 0.01)
-        self.side = HttpSide(settings, limiter, lambda: 7)
+        self.side = HttpServer(settings, limiter, lambda: 7)
         self.url = f"http://127.0.0.1:{self.side.port}"
         self.publish = self.side.publish
         if report:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from prometheus_client.exposition import generate_latest
 
 from api.http import explain
-from api.http.published import Published
+from api.http.latest_report import LatestReport
 from autoscaler.client.limiter import Limiter
 from autoscaler.client.nesting import DEEPEST, decode_shallow
 from autoscaler.cluster import wire
@@ -72,7 +72,7 @@ def test_a_damaged_object_is_unreadable_or_stops_nothing(kind, data):
     assert "bystander" in outcome.grown
 
     report = msgspec.structs.replace(reports.report(), snapshot=world.snapshot(), plan=outcome.plan)
-    board = Published(world.settings, Limiter(), lambda: 0)
+    board = LatestReport(world.settings, Limiter(), lambda: 0)
     board.publish(report)
     assert b"bystander" in msgspec.json.encode((board.status(), explain.overview(report, dry_run=False)))
     assert b"bystander" in generate_latest(board.metrics)

@@ -16,17 +16,17 @@ from autoscaler.model.plan import Plan
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.planner import plan
 from autoscaler.state.store import Store
-from providers.clusterapi.cache import Cache
+from providers.clusterapi.cache import CapiCache
 from providers.clusterapi.objects import Key, reader
 from providers.clusterapi.provider import ClusterApi
-from providers.clusterapi.scope import Scope, Selector
+from providers.clusterapi.scope import DiscoveryFilter, Scope
 from tests.autoscaler.simulation.controllers import CLUSTER
 
-SCOPE = Scope((Selector(cluster=CLUSTER),))
+SCOPE = Scope((DiscoveryFilter(cluster=CLUSTER),))
 WATCHED = ("Pod", "Node", "ReplicaSet", "ConfigMap", "Machine", "MachineSet", "MachineDeployment")
 
 
-class FedCache(Cache):
+class FedCache(CapiCache):
     def __init__(self, server, client, pass_time):
         super().__init__(client, client, SCOPE, lambda: None)
         self._server, self._pass_time = server, pass_time

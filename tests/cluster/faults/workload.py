@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import chain, count, pairwise, zip_longest
 
-from api.sandbox.background import Watch
+from api.sandbox.controller import Informer
 from autoscaler.model.nodes import HARD_TAINT
 from tests.cluster.shrinking import marked
 from tests.rig import CAPI, Group, daemon_set, deployment, pdb, rule, wait_for
@@ -86,7 +86,7 @@ class Workload:
             name = tenant.group.name
             cluster.create(deployment(name, 0, cpu=f"{3800 // tenant.per_node}m", pool=name, stop_seconds=0.5))
         (self._pinned,) = wait_for(lambda: cluster.running("pinned"))
-        cluster.callback(Watch(cluster.admin, "Node", self._notice).stop)
+        cluster.callback(Informer(cluster.admin, "Node", self._notice).stop)
 
     def turn(self, high):
         """Sets every Deployment to a size for high or low tide. Raises `AdminError`, and may then be repeated."""

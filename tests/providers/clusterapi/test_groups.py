@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from autoscaler.model.groups import InstanceState, Pause
 from autoscaler.model.nodes import ARCH, OS, Taint
 from autoscaler.model.units import GIB
-from providers.clusterapi.family import HONOURS_MARKS, MANAGED_BY
+from providers.clusterapi.delete_marks import DeleteMark
 from providers.clusterapi.inventory import Inventory, read_groups
-from providers.clusterapi.marks import Mark
+from providers.clusterapi.object_tree import HONOURS_MARKS, MANAGED_BY
 from providers.clusterapi.objects import reader
 from providers.clusterapi.scope import Scope
 from providers.values import OPTIONS
@@ -387,7 +387,7 @@ def test_a_cancelled_decrement_is_over_only_when_both_controllers_have_caught_up
     group = group_of(
         scalable(replicas=1, generation=9, status={"observedGeneration": by_deployment}),
         machine_set(1, generation=5, status={"observedGeneration": by_set}),
-        machine(annotations={DELETE_MARK: str(Mark(7, 1, 0))}),
+        machine(annotations={DELETE_MARK: str(DeleteMark(7, 1, 0))}),
     )
     assert ("has yet to act" in group.removal_hold) == waits
 
@@ -411,7 +411,7 @@ def test_only_groups_of_the_cluster_that_our_nodes_or_a_flag_name_can_grow(flags
 
 
 def test_a_mark_of_a_later_release_is_ours_but_leads_to_no_decrement():
-    assert Mark.parse('nodetide/v2 {"generation":7,"before":2,"after":1}').generation < 0
+    assert DeleteMark.parse('nodetide/v2 {"generation":7,"before":2,"after":1}').generation < 0
 
 
 def test_the_revision_follows_what_new_machines_are_and_not_how_many():

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from api.demo.cast import NAMESPACE, OWN_NODES, cloud
-from api.http.server import HttpSide
+from api.demo.fixtures import NAMESPACE, OWN_NODES, cloud
+from api.http.server import HttpServer
 from api.sandbox.admin import Admin, AdminError
 from api.sandbox.control_plane import ControlPlane
 from api.sandbox.errors import SandboxError
@@ -28,23 +28,23 @@ _QUICK = {
     "scale_down_delay_after_add": 4.0,
     "node_delete_delay_after_taint": 1.0,
 }
-"""Seconds for what takes minutes by default. A flag that is given keeps its value."""
+"""Short values, in seconds, for timers that default to minutes. A flag that the user gives keeps its value."""
 _GONE_WITHIN = 60.0
 
 
 class DemoCluster:
-    """All that `open` has set up is undone when `undo` closes, also if `open` failed half way."""
+    """The demo's cluster and service. Closing `undo` removes all that `open` set up, even if `open` failed."""
 
     def __init__(self, undo: ExitStack) -> None:
         self.report = Report()
-        self.news: deque[Event] = deque()
+        self.new_events: deque[Event] = deque()
         self.check: Callable[[], None] = lambda: None
         """Raises `SandboxError` if a program of the control plane has ended."""
         self._undo = undo
         self._nodes_seen: set[str] = set()
 
     def open(self, settings: Settings, throwaway: Path | None) -> None:
-        """Raises `SandboxError`, `AdminError` or `BadCredentials`."""
+        """Starts everything, on `throwaway` if given. Raises `SandboxError`, `AdminError` or `BadCredentials`."""
         undo = self._undo
         if throwaway:
             self.kubeconfig, self.admin = throwaway, Admin(throwaway)
@@ -56,7 +56,7 @@ class DemoCluster:
             raise SandboxError(f"the cluster has a namespace {NAMESPACE} already: stop the other demo, or delete it")
         self.admin.create({"kind": "Namespace", "metadata": {"name": NAMESPACE}})
         if throwaway:
-            undo.callback(self._leave_no_trace)
+            undo.callback(self._delete_demo_objects)
         undo.callback(SimulatedKubelet(self.admin, OWN_NODES).stop)
 
         file = Path(undo.enter_context(tempfile.TemporaryDirectory(prefix="nodetide-demo-"))) / "cloud.json"
@@ -67,7 +67,7 @@ class DemoCluster:
         undo.callback(http.close)
         host = settings.listen_address[0] or LOOPBACK
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{http.port}"
-        service.listeners += (http.publish, self._hear)
+        service.listeners += (http.publish, self._on_report)
         service.start()
         undo.callback(service.stop)
         http.start()
@@ -83,20 +83,20 @@ class DemoCluster:
             **quick,  # type: ignore[arg-type]
         )
 
-    def _hear(self, report: Report) -> None:
+    def _on_report(self, report: Report) -> None:
         if report.loops and report.loops[-1:] != self.report.loops[-1:]:
-            self.news += report.loops[-1].events
+            self.new_events += report.loops[-1].events
         self._nodes_seen.update(name for state in report.plan.groups for name in state.members)
         self.report = report
 
-    def _leave_no_trace(self) -> None:
+    def _delete_demo_objects(self) -> None:
         admin = self.admin
         admin.delete("Namespace", NAMESPACE)
         for node in admin.items("Node", labels=",".join(map("=".join, OWN_NODES.items()))):
             self._nodes_seen.add(node["metadata"]["name"])
             admin.delete("Node", node["metadata"]["name"])
         for name in self._nodes_seen:
-            # No kubelet is left to end these. Some may be the pods of the cluster's own DaemonSets.
+            # No kubelet is left to finish deleting these pods. Some may belong to the cluster's own DaemonSets.
             for pod in admin.items("Pod", fields=f"spec.nodeName={name}"):
                 admin.delete("Pod", pod["metadata"]["name"], pod["metadata"]["namespace"], gracePeriodSeconds=0)
             for event in admin.items("Event", fields=f"involvedObject.kind=Node,involvedObject.name={name}"):
@@ -108,12 +108,12 @@ class DemoCluster:
             time.sleep(0.2)
 
 
-def _listen(settings: Settings, service: Service) -> HttpSide:
-    """Unless told where, on loopback only: at the usual port, or at any if that is taken."""
+def _listen(settings: Settings, service: Service) -> HttpServer:
+    """Binds --address. By default binds loopback only: on the usual port, or on any port if that is taken."""
 
-    def at(address: str) -> HttpSide:
+    def at(address: str) -> HttpServer:
         chosen = dataclasses.replace(settings, address=address)
-        return HttpSide(chosen, service.client.limiter, lambda: service.events.dropped)
+        return HttpServer(chosen, service.client.limiter, lambda: service.events.dropped)
 
     if settings.address == _DEFAULTS.address:
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""Puts the files together into what the planner takes, and says what had to be assumed on the way."""
+"""Combines the files into the planner's input, with a note for each assumption that was needed."""
 
 import time
 from collections.abc import Sequence
@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from api.whatif.groups import Groups
+from api.whatif.groups import GroupBuilder
 from api.whatif.inputs import Inputs
 from api.whatif.saved import DEFAULT_CLASS
-from api.whatif.workloads import Controllers, workload_of
+from api.whatif.workloads import SimulatedControllers, infer_workload
 from autoscaler.cluster.state import ClusterState
 from autoscaler.model.health import Problem
 from autoscaler.model.memory import Memory
@@ -22,7 +22,7 @@ from providers.clusterapi.scope import Scope
 
 
 @dataclass(frozen=True)
-class Situation:
+class PlannerInput:
     snapshot: Snapshot
     memory: Memory
     settings: Settings
@@ -31,11 +31,11 @@ class Situation:
     problems: Sequence[Problem]
 
 
-def read_situation(paths: Sequence[str], settings: Settings, scope: Scope) -> Situation:
-    """With a snapshot, the time is the moment at which it was taken. Raises `BadFile`."""
+def read_planner_input(paths: Sequence[str], settings: Settings, scope: Scope) -> PlannerInput:
+    """Reads the files. With a snapshot, `now` is the time at which it was taken. Raises `BadFile`."""
     inputs = Inputs(paths, settings, scope.group)
-    groups = Groups(inputs, scope)
-    Controllers(inputs).apply(groups.assumed)
+    groups = GroupBuilder(inputs, scope)
+    SimulatedControllers(inputs).apply(groups.assumed)
     _admit_claims(inputs)
     _note_gaps(inputs)
     saved, settings = inputs.saved, inputs.settings
@@ -46,25 +46,25 @@ def read_situation(paths: Sequence[str], settings: Settings, scope: Scope) -> Si
         state.replace(kind, table)
     snapshot = Snapshot(state.snapshot(), tuple(groups.by_id.values()))
     if not saved:
-        return Situation(snapshot, Memory(), settings, time.time(), inputs.notes, groups.problems)
+        return PlannerInput(snapshot, Memory(), settings, time.time(), inputs.notes, groups.problems)
 
     snapshot = replace(snapshot, activity=Activity(charges=saved.state.charges), own_pod=saved.leader_pod)
     memory = saved.state.memory
     if edited := [name for name, group in groups.saved.items() if groups.by_id[name].template != group.template]:
-        # The service would know these groups from before the edit, and so would not take their nodes for the new kind.
+        # Plan once with the unedited groups, as a running service has, so old nodes do not stand for the new template.
         _, before = Planner(replace(snapshot, groups=saved.groups), memory, settings, saved.taken_at).outcome()
         known = {name: before.durable.groups[name] for name in edited if name in before.durable.groups}
         memory = replace(memory, durable=replace(memory.durable, groups={**memory.durable.groups, **known}))
-    return Situation(snapshot, memory, settings, saved.taken_at, inputs.notes, (*saved.problems, *groups.problems))
+    return PlannerInput(snapshot, memory, settings, saved.taken_at, inputs.notes, (*saved.problems, *groups.problems))
 
 
 def _admit_claims(inputs: Inputs) -> None:
-    """A new claim gets the default class, and its volume too unless that waits for the pod."""
+    """Gives each new claim the default StorageClass, and a volume unless the class is WaitForFirstConsumer."""
     claims, classes, volumes = (
         inputs.tables[kind] for kind in ("PersistentVolumeClaim", "StorageClass", "PersistentVolume")
     )
     annotations = {name: one.metadata.annotations or {} for name, one in inputs.wires["StorageClass"].items()}
-    default = next((name for name, marks in annotations.items() if marks.get(DEFAULT_CLASS) == "true"), "")
+    default = next((name for name, values in annotations.items() if values.get(DEFAULT_CLASS) == "true"), "")
     guessed = 0
     for key, manifest in inputs.wires["PersistentVolumeClaim"].items():
         claim = claims[key]
@@ -76,7 +76,9 @@ def _admit_claims(inputs: Inputs) -> None:
         if claim.volume in volumes:
             claim = replace(claim, bound=True)
         elif (kind.provisioner and not kind.waits_for_pod) if kind else not inputs.saved:
-            guessed, kind = guessed + (kind is None), kind or StorageClass()
+            if kind is None:
+                guessed += 1
+                kind = StorageClass()
             volumes[key] = Volume(kind.node_terms, attachment=(kind.driver, key) if kind.driver else None, claim=key)
             claim = replace(claim, volume=key, bound=True)
         claims[key] = claim
@@ -85,16 +87,18 @@ def _admit_claims(inputs: Inputs) -> None:
 
 
 def _assume_controllers(inputs: Inputs) -> None:
-    """Whoever lists only nodes and pods does not mean that every controller is gone."""
+    """Makes up the pods' controllers for each kind that the files do not list, so that the pods count as owned."""
     owned = [pod for pod in inputs.tables["Pod"].values() if pod and pod.owner and pod.owner.builtin]
     assumed = 0
     for kind in ("ReplicaSet", "StatefulSet", "ReplicationController", "Job"):
-        table, listed = inputs.tables[kind], any(one.metadata.uid for one in inputs.wires[kind].values())
+        if any(one.metadata.uid for one in inputs.wires[kind].values()):
+            continue
+        table = inputs.tables[kind]
         made: dict[str, Controller] = {}
-        for pod in () if listed else (pod for pod in owned if pod.owner.kind == kind):
-            if (key := f"{pod.owner.namespace}/{pod.owner.name}") not in table:
+        for pod in owned:
+            if pod.owner.kind == kind and (key := f"{pod.owner.namespace}/{pod.owner.name}") not in table:
                 count = made[key].replicas + 1 if key in made else 1
-                made[key] = Controller(pod.owner, "/".join(workload_of(pod, pod.owner)), count)
+                made[key] = Controller(pod.owner, "/".join(infer_workload(pod, pod.owner)), count)
         table |= made
         assumed += len(made)
     if assumed:
@@ -103,8 +107,8 @@ def _assume_controllers(inputs: Inputs) -> None:
 
 def _note_gaps(inputs: Inputs) -> None:
     nodes = inputs.tables["Node"]
-    if homeless := sum(bool(pod and pod.node and pod.node not in nodes) for pod in inputs.tables["Pod"].values()):
-        inputs.notes.append(f"{homeless} pod(s) are bound to nodes that were not given, and are left out.")
+    if without_node := sum(bool(pod and pod.node and pod.node not in nodes) for pod in inputs.tables["Pod"].values()):
+        inputs.notes.append(f"{without_node} pod(s) are bound to nodes that were not given, and are left out.")
     for key, budget in inputs.wires["PodDisruptionBudget"].items():
         if not budget.metadata.uid and not budget.status.disruptions_allowed:
             inputs.notes.append(f"PodDisruptionBudget {key} has no status, so it counts as allowing no disruption.")

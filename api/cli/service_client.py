@@ -1,4 +1,4 @@
-"""How `status` and `explain` ask a running service, and print its answer."""
+"""The HTTP client of `status` and `explain`: it queries a running service and prints the answer."""
 
 import http.client
 from collections.abc import Callable, Iterable
@@ -41,7 +41,7 @@ def show(url: str, path: str, output: str, kind: type[T], write: Callable[[T], I
 
 
 def _get(url: str, path: str) -> tuple[int, bytes]:
-    """Straight to that host: no proxy, and no redirect."""
+    """The status and body of a GET. It uses no proxy and follows no redirect."""
     try:
         parts = urlsplit(url if "://" in url else f"http://{url}")
         if parts.scheme not in ("http", "https") or not parts.hostname:

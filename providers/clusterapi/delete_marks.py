@@ -1,7 +1,7 @@
-"""What we write as the value of a Machine's delete-machine annotation.
+"""Delete marks: the value that we give a Machine's delete-machine annotation.
 
-Cluster API looks only at the key. The value says that the mark is ours, and holds what a successor needs to tell
-whether the decrement that belongs to it was made.
+Cluster API looks only at the key. The value shows that the annotation is ours, and lets the next leader tell whether
+replicas was already lowered for this Machine.
 """
 
 import msgspec
@@ -13,9 +13,9 @@ _OURS = "nodetide/"
 _FORMAT = "nodetide/v1 "
 
 
-class Mark(Value, frozen=True):
+class DeleteMark(Value, frozen=True):
     generation: int
-    """Of the group's object before the decrement. Any change of its spec raises it."""
+    """The scalable object's generation before the decrement. Any change of its spec raises the generation."""
     before: int
     after: int
     """Replicas before and after the decrement. Their difference is the number of Machines marked together."""
@@ -26,8 +26,8 @@ class Mark(Value, frozen=True):
         return _FORMAT + msgspec.json.encode(self).decode()
 
     @classmethod
-    def parse(cls, text: str) -> "Mark | None":
-        """None for someone else's mark. An unreadable one of ours matches no generation, so it is only removed."""
+    def parse(cls, text: str) -> "DeleteMark | None":
+        """None for someone else's value. A corrupt one of ours matches no generation, so it can only be removed."""
         if not text.startswith(_OURS):
             return None
         try:

@@ -1,4 +1,4 @@
-"""The two threads that a simulated controller is made of: one follows a kind, and one does the work that falls due."""
+"""The two parts of a simulated controller, each a thread: an informer for one kind, and a work queue."""
 
 import contextlib
 import heapq
@@ -18,10 +18,10 @@ _RETRY_SECONDS = 0.25
 log = logging.getLogger(__name__)
 
 
-class Watch:
+class Informer:
     """Calls `react(event_type, object)` for each object of a kind and each later change.
 
-    It is open once made. After an outage it starts over, with each object as it then is.
+    The constructor opens the watch. After an outage it starts over, and reports every object again.
     """
 
     def __init__(self, admin: Admin, kind: str, react: Callable[[str, Object], None]) -> None:
@@ -36,13 +36,13 @@ class Watch:
     def stop(self) -> None:
         self._stopped.set()
         while self._thread.is_alive():
-            # The stream may be opening or may have just ended; either way, the next round settles it.
+            # The stream may be opening or may have just ended, so repeat until the thread is gone.
             with contextlib.suppress(ValueError, RuntimeError, OSError):
                 self._reply.shutdown()
             self._thread.join(0.05)
 
     def _open(self) -> urllib3.BaseHTTPResponse:
-        # Version 0 opens with all objects. So would no version, but on etcd 3.4 that times out for a quiet kind.
+        # Version 0 starts with all objects. Giving no version does too, but on etcd 3.4 times out for a quiet kind.
         return self._admin.send("GET", f"{self._path}?watch=true&resourceVersion=0", stream=True)
 
     def _run(self) -> None:
@@ -60,8 +60,8 @@ class Watch:
                     self._react(event["type"], event["object"])
 
 
-class Agenda:
-    """Runs tasks one at a time, each when it is due. One that fails for a passing reason is tried again."""
+class WorkQueue:
+    """Runs tasks one at a time, each when it is due. A task that fails with a transient error is retried."""
 
     def __init__(self) -> None:
         self._queue: list[tuple[float, int, Hashable, Callable[[], None]]] = []
@@ -69,11 +69,11 @@ class Agenda:
         self._serial = itertools.count()
         self._changed = threading.Condition()
         self._stopped = False
-        self._thread = threading.Thread(target=self._run, name="agenda", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="work queue", daemon=True)
         self._thread.start()
 
     def add(self, key: Hashable, task: Callable[[], None], delay: float = 0) -> None:
-        """Of two waiting tasks with one key, the one due first is kept."""
+        """Queues a task. If a task with the same key is waiting, only the one that is due first is kept."""
         due = time.monotonic() + delay
         with self._changed:
             if key not in self._due or due < self._due[key]:

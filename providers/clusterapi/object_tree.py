@@ -1,4 +1,4 @@
-"""One scalable object with all that belongs to it, and the node group that they amount to. No I/O and no clock."""
+"""A MachineDeployment, MachineSet or MachinePool with the objects under it, read as a node group. No I/O or clock."""
 
 import hashlib
 from collections.abc import Sequence
@@ -21,11 +21,11 @@ IDENTITY_LABELS = ("topology.ebs.csi.aws.com/zone", "topology.disk.csi.azure.com
 MANAGED_BY = "cluster.x-k8s.io/replicas-managed-by"
 HONOURS_MARKS = "nodetide.io/honours-delete-machine"
 _POOLS_THAT_HONOUR_MARKS = ("AzureMachinePool", "DevMachinePool", "DockerMachinePool")
-"""A pool's provider chooses what to end. That of an AWSMachinePool has Machines, yet leaves the choice to the cloud."""
+"""Pool kinds that delete the marked Machine. An AWSMachinePool has Machines too, but lets the cloud choose."""
 _POOL_WITH_FINAL_MARKS = "AzureMachinePool"
 
 
-def blueprint_of(owner: Scalable, sets: Sequence[Scalable]) -> Scalable:
+def template_owner_of(owner: Scalable, sets: Sequence[Scalable]) -> Scalable:
     """The object that describes a group's next Machine.
 
     While rollouts are paused, an edited template gets no MachineSet, and the one that is in use grows instead.
@@ -37,24 +37,24 @@ def blueprint_of(owner: Scalable, sets: Sequence[Scalable]) -> Scalable:
 
 
 @dataclass(frozen=True)
-class Family:
+class ObjectTree:
     scope: Scope
     owner: Scalable
     sets: tuple[Scalable, ...] = ()
     machines: tuple[Machine, ...] = ()
     cluster: Cluster | None = None
     infrastructure: Infrastructure | None = None
-    """That of the blueprint."""
+    """The infrastructure template that `template_owner` refers to."""
     awaits_infrastructure: bool = False
-    """Its kind is still being listed."""
+    """The kind of that template has not been listed yet."""
     unreadable: Key | None = None
     """A Machine or MachineSet that could not be read, and may belong here."""
-    cluster_in_doubt: bool = False
-    """The groups belong to several Clusters, and nothing says which of them is ours."""
+    cluster_is_ambiguous: bool = False
+    """The node groups belong to several Clusters, and neither a Node nor a flag says which Cluster is ours."""
 
     @property
-    def blueprint(self) -> Scalable:
-        return blueprint_of(self.owner, self.sets)
+    def template_owner(self) -> Scalable:
+        return template_owner_of(self.owner, self.sets)
 
     @cached_property
     def live(self) -> list[Machine]:
@@ -63,12 +63,12 @@ class Family:
 
     @cached_property
     def marked(self) -> list[Machine]:
-        """The live Machines that carry our mark."""
+        """The live Machines that carry our delete mark."""
         return [machine for machine in self.live if machine.mark]
 
     @cached_property
     def undecided(self) -> list[Machine]:
-        """Those of them whose decrement has not been made, but still could be."""
+        """The marked Machines for which replicas has not been lowered yet, but still could be."""
         owner = self.owner
         return [
             machine
@@ -81,26 +81,26 @@ class Family:
         return max(0, self.owner.replicas - len(self.undecided))
 
     @property
-    def nameless(self) -> tuple[str, ...]:
-        """The provider ids of a pool without Machines. Where there are Machines, that list lags behind them."""
+    def bare_provider_ids(self) -> tuple[str, ...]:
+        """The provider ids of a pool that has no Machines. With Machines, the id list lags and is not used."""
         return () if self.machines else tuple(dict.fromkeys(self.owner.provider_ids))
 
     @property
     def counted(self) -> int:
-        """How much of the target has an instance."""
-        return len(self.live) - len(self.marked) + len(self.nameless)
+        """The number of instances that count towards the target."""
+        return len(self.live) - len(self.marked) + len(self.bare_provider_ids)
 
     @property
     def most_instances(self) -> int:
-        """Like `counted`, but a pool may have instances whose Machines are still to come."""
+        """An upper bound on `counted`: a pool may list instances whose Machines do not exist yet."""
         ending = {machine.instance.provider_id for machine in self.machines if machine.deleting or machine.mark}
         return max(self.counted, len(set(self.owner.provider_ids) - ending))
 
     @property
     def catching_up(self) -> bool:
-        """Whether a controller above our marked Machines has yet to act on the latest spec of its object.
+        """Whether the controller of an owner of our marked Machines has yet to act on that owner's latest spec.
 
-        Until it has, it may still act on an earlier one, such as a decrement that a scale-up has since undone.
+        Until then the controller may act on an older spec, such as a decrement that a scale-up has since undone.
         """
         parents = {machine.parent for machine in self.marked}
         above = (self.owner, *(one for one in self.sets if one.key in parents))
@@ -108,15 +108,15 @@ class Family:
 
     @property
     def shrinking(self) -> bool:
-        """Whether Cluster API may be about to end a Machine. Taking a mark off now would let it choose another."""
+        """Whether Cluster API may be about to delete a Machine. Removing a delete mark now could change which one."""
         ordered = sum(one.replicas for one in self.sets) if self.sets else self.owner.replicas
-        # A MachineSet that has yet to hear of a decrement replaces a Machine that it loses, and then ends one.
-        unheard = ordered > self.owner.replicas and not self.rolling_out
-        return self.catching_up or unheard or len(self.live) > min(self.owner.replicas, ordered)
+        # A MachineSet that has not received a decrement yet replaces a lost Machine, and later deletes one.
+        set_is_behind = ordered > self.owner.replicas and not self.rolling_out
+        return self.catching_up or set_is_behind or len(self.live) > min(self.owner.replicas, ordered)
 
     @property
     def marks_are_final(self) -> bool:
-        """Azure's provider copies a mark to an object of its own, and ends the Machine even if the mark comes off."""
+        """Whether a delete mark cannot be undone. Azure's provider copies it, and deletes the Machine regardless."""
         return self._pool_kind == _POOL_WITH_FINAL_MARKS
 
     @property
@@ -130,7 +130,7 @@ class Family:
 
     @cached_property
     def _holding_replicas(self) -> set[Key]:
-        """The Machines that are being deleted, and in whose place no Machine is made until they are gone.
+        """The deleting Machines that get no replacement until they are gone.
 
         A MachineSet counts a Machine until it is gone, and so does a rollout, which may go over by its surge.
         A pool's cloud counts instances by rules of its own.
@@ -151,12 +151,12 @@ class Family:
             any(one.replicas or one.reported_replicas for one in self.sets if one is not newest)
             or any(machine.parent != newest.key for machine in self.live)
             # The MachineSet for a new template is not there yet.
-            or (newest.infrastructure is not None and newest.launch != self.blueprint.launch)
+            or (newest.infrastructure is not None and newest.launch != self.template_owner.launch)
         )
 
     @property
     def choice_hold(self) -> str:
-        """Why lowering replicas could end a Machine that we did not mean."""
+        """Why lowering replicas could delete the wrong Machine. Empty if it is safe."""
         if self.unreadable:
             return f"{self.unreadable} cannot be read"
         if self.rolling_out:
@@ -169,10 +169,10 @@ class Family:
 
     @property
     def cancel_hold(self) -> str:
-        """Why a request without a Machine cannot be given up.
+        """Why replicas that have no Machine yet cannot be cancelled. Empty if they can.
 
-        Its Machine may appear at the same moment. Cluster API then ends one that has no Node or is unhealthy, so no
-        Machine with a Node may rank among those.
+        A Machine may appear during the write. Cluster API then deletes a Machine that has no Node or is unhealthy,
+        so cancelling is safe only while every unmarked Machine with a Node is healthy.
         """
         if hold := self.choice_hold:
             return hold
@@ -185,7 +185,7 @@ class Family:
     def removal_hold(self) -> str:
         if hold := self.choice_hold:
             return hold
-        if self.nameless:
+        if self.bare_provider_ids:
             return "the pool has no Machines, so no instance can be named for removal"
         if not self._honours_marks:
             return f"its provider may end another Machine than the marked one; if it never does, set {HONOURS_MARKS}"
@@ -205,32 +205,32 @@ class Family:
         return self._pool_kind in _POOLS_THAT_HONOUR_MARKS
 
     @cached_property
-    def _rivals(self) -> list[Machine]:
-        """Before 1.9, Cluster API ranks the unhealthy level with the marked."""
+    def _tied_with_marked(self) -> list[Machine]:
+        """The unhealthy Machines that Cluster API before 1.9 is as likely to delete as a marked one."""
         if not all(machine.old_style for machine in self.machines):
             return []
         return [machine for machine in self.live if not (machine.healthy or machine.mark)]
 
-    def rivalry(self, victims: Sequence[Machine]) -> str:
-        """Names an unhealthy Machine that Cluster API might end in place of one of these.
+    def tie_hold(self, victims: Sequence[Machine]) -> str:
+        """Names an unhealthy Machine that Cluster API might delete instead of a victim. Empty if there is none.
 
-        It breaks ties by name. Going by that among the unhealthy lets their group be rid of them, one after another.
+        Cluster API breaks ties by name, so unhealthy Machines can still be removed one by one in name order.
         """
-        for rival in self._rivals:
-            if rival not in victims and any(one.healthy or rival.key < one.key for one in victims):
-                return f"Cluster API before 1.9 might end {rival.key.name} instead, which is unhealthy or has no Node"
+        for tied in self._tied_with_marked:
+            if tied not in victims and any(one.healthy or tied.key < one.key for one in victims):
+                return f"Cluster API before 1.9 might end {tied.key.name} instead, which is unhealthy or has no Node"
         return ""
 
     def _instance(self, machine: Machine) -> Instance:
         if machine.key in self._holding_replicas:
             return replace(machine.instance, holds_replica=True)
-        hold = self.rivalry([machine])
+        hold = self.tie_hold([machine])
         return replace(machine.instance, removal_hold=hold) if hold else machine.instance
 
     @property
     def _why_left_alone(self) -> str:
         owner = self.owner
-        if self.cluster_in_doubt:
+        if self.cluster_is_ambiguous:
             return (
                 "the groups belong to several Clusters and no Node says which is this one; name it with "
                 "--node-group-auto-discovery=clusterapi:namespace=NAMESPACE,clusterName=NAME"
@@ -243,14 +243,14 @@ class Family:
 
     @property
     def group(self) -> NodeGroup | None:
-        return self._reading[0]
+        return self._group_and_mistakes[0]
 
     @property
     def problems(self) -> tuple[Problem, ...]:
-        return tuple(Problem(str(self.owner.key), mistake) for mistake in self._reading[1])
+        return tuple(Problem(str(self.owner.key), mistake) for mistake in self._group_and_mistakes[1])
 
     @cached_property
-    def _reading(self) -> tuple[NodeGroup | None, list[str]]:
+    def _group_and_mistakes(self) -> tuple[NodeGroup | None, list[str]]:
         owner, annotations = self.owner, Annotations(self.owner.annotations)
         mistakes = annotations.mistakes
         least, most = (
@@ -261,9 +261,9 @@ class Family:
             mistakes.append(f"the min-size annotation ({least}) is above the max-size annotation ({most or 'none'})")
         if mistakes or not most:
             return None, mistakes
-        blueprint = self.blueprint
-        described = Annotations(blueprint.annotations)
-        template = read_template(blueprint, self.infrastructure, described, self.scope.arch)
+        template_owner = self.template_owner
+        described = Annotations(template_owner.annotations)
+        template = read_template(template_owner, self.infrastructure, described, self.scope.arch)
         mistakes += described.mistakes
         if self.awaits_infrastructure:
             template = None
@@ -272,7 +272,7 @@ class Family:
                 f"it cannot grow from zero: neither the annotations {CAPACITY}/cpu and /memory nor a readable machine "
                 "template give its size"
             )
-        pause = brake = Pause.parse(owner.annotations.get(PAUSE_ANNOTATION, ""))
+        pause = annotated_pause = Pause.parse(owner.annotations.get(PAUSE_ANNOTATION, ""))
         if owner.rollouts_paused and not pause:
             pause = Pause.SCALE_DOWN
         if self._why_left_alone:
@@ -282,7 +282,7 @@ class Family:
         failures = (one.failure for one in (owner, *self.sets) if one.failure and one.replicas)
         lacks_machines = self.counted + len(self._holding_replicas) < self.target
         recipe = msgspec.json.encode(
-            (blueprint.launch, blueprint.node_labels, blueprint.taints, template), order="sorted"
+            (template_owner.launch, template_owner.node_labels, template_owner.taints, template), order="sorted"
         )
         group = NodeGroup(
             id=str(owner.key),
@@ -291,14 +291,14 @@ class Family:
             target=self.target,
             instances=(
                 *map(self._instance, self.machines),
-                *(Instance(provider_id, provider_id=provider_id) for provider_id in self.nameless),
+                *(Instance(provider_id, provider_id=provider_id) for provider_id in self.bare_provider_ids),
             ),
             template=template,
             template_revision=hashlib.sha256(recipe).hexdigest()[:12],
             price=annotations.read(PRICE_ANNOTATION, number),
             options=read_options(annotations, self.scope),
             pause=pause,
-            withdraws_while_paused=pause is Pause.SCALE_DOWN and not brake,
+            withdraws_while_paused=pause is Pause.SCALE_DOWN and not annotated_pause,
             removal_hold=self.removal_hold,
             launch_failure=next(failures, None) if lacks_machines else None,
             gpu_label=GPU_LABEL,

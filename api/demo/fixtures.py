@@ -4,12 +4,12 @@ from api.sandbox.admin import Object
 from providers.stub.config import OWNER_LABEL, SIMULATED
 
 NAMESPACE = "nodetide-demo"
-"""It holds the workloads and all that the service stores, so deleting it leaves only the nodes."""
+"""Holds the workloads and the service's state, so that deleting the namespace leaves only the nodes."""
 OWN_NODES = {SIMULATED: "true", OWNER_LABEL: NAMESPACE}
 
 
 def cloud(allow_real_nodes: bool) -> Object:
-    """The stub provider's file."""
+    """The stub provider's configuration."""
 
     def group(name: str, pool: str, cpu: int, memory: str, price: float, **more: object) -> Object:
         return {"name": name, "max": 8, "cpu": cpu, "memory": memory, "price": price, "labels": {"pool": pool}, **more}

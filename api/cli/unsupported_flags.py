@@ -1,4 +1,4 @@
-"""Upstream's flags that set nothing here. They still parse, so that an existing Deployment starts unchanged.
+"""Cluster Autoscaler flags that have no effect here. They still parse, so an existing Deployment starts unchanged.
 
 Ignoring a flag is right only when scaling decisions stay sound without it. The rest are refused.
 """
@@ -9,24 +9,30 @@ from autoscaler.settings import ValueType
 
 
 @dataclass(frozen=True)
-class Inert:
+class UnsupportedFlag:
     kind: ValueType
     reason: str
     only: str | None = None
-    """The one value that is accepted, if any other would be a promise that is not kept."""
+    """The only accepted value, for a flag that is not safe to ignore. None accepts and ignores any value."""
 
 
-def _ignored(reason: str, **names: str) -> dict[str, Inert]:
-    return {name: Inert(ValueType[kind.upper()], reason) for kind, listed in names.items() for name in listed.split()}
+def _ignored(reason: str, **names: str) -> dict[str, UnsupportedFlag]:
+    return {
+        name: UnsupportedFlag(ValueType[kind.upper()], reason)
+        for kind, listed in names.items()
+        for name in listed.split()
+    }
 
 
-INERT: dict[str, Inert] = {
-    "estimator": Inert(ValueType.TEXT, "binpacking is the only estimator", only="binpacking"),
-    "grpc-expander-url": Inert(ValueType.TEXT, "external expanders are not supported", only=""),
-    "grpc-expander-cert": Inert(ValueType.PATH, "external expanders are not supported", only=""),
-    "scheduler-config-file": Inert(ValueType.PATH, "only the default scheduler's rules are simulated", only=""),
-    "leader-elect-resource-lock": Inert(ValueType.TEXT, "the lock is always a Lease", only="leases"),
-    "capacity-quotas-enabled": Inert(ValueType.BOOL, "CapacityQuota objects are not enforced", only="false"),
+UNSUPPORTED: dict[str, UnsupportedFlag] = {
+    "estimator": UnsupportedFlag(ValueType.TEXT, "binpacking is the only estimator", only="binpacking"),
+    "grpc-expander-url": UnsupportedFlag(ValueType.TEXT, "external expanders are not supported", only=""),
+    "grpc-expander-cert": UnsupportedFlag(ValueType.PATH, "external expanders are not supported", only=""),
+    "scheduler-config-file": UnsupportedFlag(
+        ValueType.PATH, "only the default scheduler's rules are simulated", only=""
+    ),
+    "leader-elect-resource-lock": UnsupportedFlag(ValueType.TEXT, "the lock is always a Lease", only="leases"),
+    "capacity-quotas-enabled": UnsupportedFlag(ValueType.BOOL, "CapacityQuota objects are not enforced", only="false"),
     **_ignored(
         "resource claims are not simulated: a pod with one buys no node, and keeps its own",
         bool="enable-dynamic-resource-allocation",

@@ -1,4 +1,4 @@
-"""Where the loop's thread leaves its latest report for the HTTP side, with no lock between the two."""
+"""Hands the latest report from the loop's thread to the HTTP server, without a lock."""
 
 import time
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from autoscaler.reporting.report import Report
 from autoscaler.settings import Settings
 
 
-class Published:
+class LatestReport:
     def __init__(self, settings: Settings, limiter: Limiter, dropped: Callable[[], int]) -> None:
         self.settings = settings
         self.metrics = Metrics(settings, limiter, dropped)
@@ -31,7 +31,7 @@ class Published:
             self._latest = report, time.monotonic()
 
     def why_not_healthy(self) -> str:
-        # Counted on from the report, which may be from before the clock took the API server's time.
+        # Measure from the report's own time: the clock may have jumped to the API server's time since then.
         report, since = self._latest
         now = (report.at or self._started_at) + time.monotonic() - since
         return why_not_healthy(report, self.settings, self._started_at, now)

@@ -1,4 +1,4 @@
-"""Finds out which Cluster the workload cluster is. Cluster API writes that on each Node that it has made."""
+"""Finds the Cluster object of the workload cluster, from the annotations that Cluster API puts on its Nodes."""
 
 from collections.abc import Callable, Mapping
 
@@ -10,7 +10,7 @@ from providers.clusterapi.objects import Key, cluster_of_node
 from providers.clusterapi.scope import Scope
 
 
-class Membership:
+class ClusterFinder:
     """Watches Nodes only until one names its Cluster, since the answer never changes."""
 
     def __init__(self, workload: ApiClient, scope: Scope, changed: Callable[[], None], pace: Pace | None) -> None:
@@ -32,7 +32,7 @@ class Membership:
         self._watch.stop()
 
     def awaited(self) -> list[Freshness]:
-        """The state of the watch, until the Nodes have been listed once."""
+        """The state of the Node watch while its first list is still needed, and otherwise nothing."""
         freshness = self._watch.freshness()
         return [freshness] if self._needed and not (self.clusters or freshness.synced) else []
 
@@ -46,4 +46,4 @@ class Membership:
         self.replace({key: item})
 
     def delete(self, key: str) -> None:
-        """A Node that goes changes nothing."""
+        """Deleting a Node does not change which Cluster this is."""
