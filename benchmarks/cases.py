@@ -1,4 +1,4 @@
-"""Each measurement. They go through the service's own decoding, cache and planner, with no API server."""
+"""The benchmark cases. They use the service's own decoding, cache and planner, with no API server."""
 
 import gc
 import itertools
@@ -62,7 +62,7 @@ class Bench:
             self.state.put(obj["kind"], key, read(decode(msgspec.json.encode(obj))))
 
     def loop(self, give_way: Callable[[], bool] = lambda: False) -> tuple[float, float, Plan]:
-        """CPU seconds until the resizes could leave, and for the rest, which ends as the service's loop does."""
+        """Runs one loop. Returns the CPU seconds until scale-ups could be sent, those of the rest, and the plan."""
         self.now += SETTINGS.scan_interval
         began = time.process_time()
         planner = Planner(Snapshot(self.state.snapshot(), self._groups), self.memory, SETTINGS, self.now)
@@ -75,7 +75,7 @@ class Bench:
         return half - began, time.process_time() - half, plan
 
     def touch(self) -> None:
-        """Some change that makes the next loop look at everything again."""
+        """Changes the cluster, so that the next loop cannot reuse its earlier results."""
         self.load([{"kind": "Namespace", "metadata": {"name": f"new-{self.now}", "labels": {"new": "yes"}}}])
 
 
@@ -84,7 +84,7 @@ def peak_mib() -> float:
 
 
 def idle(size: Size) -> dict[str, float]:
-    """A minute of loops has one search for a consolidation in it."""
+    """Times loops that have nothing to do. One of the six loops includes a search for a consolidation."""
     bench = Bench(size)
     rested = replace(
         bench.memory.durable,
@@ -127,19 +127,19 @@ def scale_down(size: Size, one_large: bool = False) -> dict[str, float]:
     bench = Bench(size, size.underused)
     bench.load(bench.generator.everywhere() if one_large else ())
     bench.touch()
-    looks: list[float] = []
+    checks: list[float] = []
 
-    def note_look() -> bool:
-        looks.append(time.process_time())
+    def note_check() -> bool:
+        checks.append(time.process_time())
         return False
 
-    _, took, plan = bench.loop(note_look)
+    _, took, plan = bench.loop(note_check)
     ended = time.process_time()
-    moments = [ended - took, *looks, ended]
-    deaf = max(later - earlier for earlier, later in itertools.pairwise(moments))
+    moments = [ended - took, *checks, ended]
+    longest_gap = max(later - earlier for earlier, later in itertools.pairwise(moments))
     return {
         "plan, s": took,
-        "longest without giving way, s": deaf,
+        "longest without giving way, s": longest_gap,
         "nodes unneeded": len(plan.unneeded),
         "peak MiB": peak_mib(),
     }
@@ -150,7 +150,7 @@ def scale_down_large_spread(size: Size) -> dict[str, float]:
 
 
 def churn(size: Size) -> dict[str, float]:
-    """From a socket, through a real watch, into the cache. A snapshot follows every 5,000 events."""
+    """Pod events per second, from a socket through a real watch into the cache, with a snapshot every 5,000."""
     bench = Bench(size)
     again = Generator(size.nodes, size.pods_per_node, size.groups, 0, size.seed).objects()
     pods = [obj for obj in again if obj["kind"] == "Pod"][:: max(1, size.nodes * size.pods_per_node // 20_000)]

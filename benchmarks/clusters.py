@@ -80,7 +80,7 @@ class Generator:
         yield batch.buffer("spare", "spare", replicas=50)
 
     def pending(self, pods: int, shapes: int, topology: bool) -> Iterator[Json]:
-        """Too large for the room that is left. With `topology`, each workload spreads over zones and shuns itself."""
+        """Pending pods too large for the free room. `topology` adds zone spread and anti-affinity to each workload."""
         teams = sorted(set(self._teams))
         for _ in range(shapes):
             team = self._random.choice(["", self._random.choice(teams)])
@@ -90,7 +90,7 @@ class Generator:
             yield _controller(workload)
 
     def stuck(self, pods: int, shapes: int) -> Iterator[Json]:
-        """They select a label that no group has."""
+        """Pending pods that select a label which no group has."""
         for obj in self.pending(pods, shapes, topology=False):
             yield obj | {"spec": obj["spec"] | {"nodeSelector": {"team": "gone"}}} if obj["kind"] == "Pod" else obj
 

@@ -24,7 +24,7 @@ STEP = 5.0
 """Seconds between two steps of each tenant. A new tenant comes with every other step."""
 PERIODS = 6
 TOLERANCE = {"MiB resident, files aside": 0.03, "threads": 0.1, "connections": 0.1, "metric series": 0.1}
-"""By how much the last period's median may exceed the second's. The first fills the caches and the loop's history."""
+"""How far the last period's median may exceed the second's. The first period is warm-up: caches fill in it."""
 FLAGS = (
     QUOTA,
     REQUESTS,
@@ -50,7 +50,7 @@ _PAGES = ("/", "/status", "/loops", "/explain", "/readyz", "/health-check")
 
 
 def tenant(cluster: Cluster, service: Service, name: str) -> Iterator[None]:
-    """A group and its workloads come, grow, shrink and go."""
+    """One tenant's life: a node group and its workloads are created, grow, shrink and are deleted."""
     group = cluster.add_group(name, annotations={"nodetide.io/hourly-price": "0.2"})
     passing = [
         node(f"{name}-by-hand", cpu=1),
@@ -101,7 +101,7 @@ def churn(cluster: Cluster, seconds: float) -> list[dict[str, float]]:
     meta = {"name": "cluster-autoscaler-priority-expander", "namespace": "kube-system"}
     cluster.create({"kind": "ConfigMap", "metadata": meta, "data": {"priorities": "1: ['.*']"}})
     cluster.create(daemon_set("agent", cpu="50m"))
-    # It stays out of `cluster`'s care, which would print all of its log.
+    # Not started through `cluster`, which would print the service's whole log at the end.
     service = Service(Path(tempfile.mkdtemp(dir=cluster.plane.folder)), f"--kubeconfig={cluster.kubeconfig}", *FLAGS)
     cluster.callback(service.kill)
     service.start()

@@ -17,7 +17,7 @@ from benchmarks.clusters import Json
 
 
 def events_per_second(state: ClusterState, pods: list[Json]) -> float:
-    """Of CPU time, the replaying server's included."""
+    """Events per second of CPU time, including the time of the replaying server."""
     events = b"".join(msgspec.json.encode({"type": "MODIFIED", "object": pod}) + b"\n" for pod in pods)
     seen, done = itertools.count(1), threading.Event()
 

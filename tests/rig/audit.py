@@ -8,7 +8,7 @@ from datetime import datetime
 @dataclass(frozen=True)
 class Request:
     at: float
-    """When it arrived, on the clock of `time.time()`."""
+    """When the request arrived, on the clock of `time.time()`."""
     user: str
     verb: str
     resource: str
@@ -17,11 +17,11 @@ class Request:
     name: str
     uri: str
     code: int | None
-    """None until it has ended."""
+    """The HTTP status, or None until the request has ended."""
 
 
 class AuditLog:
-    """Holds what arrived since it was made, from everyone but the administrator and the cluster's own controllers."""
+    """The requests since this object was made, except those of the administrator and the cluster's controllers."""
 
     def __init__(self, path):
         self._path = path

@@ -10,7 +10,7 @@ def taint(key, value="", effect="NoSchedule"):
 
 
 def toleration(key=""):
-    """With no key, of every taint."""
+    """A toleration. With no key, it tolerates every taint."""
     return {"key": key, "operator": "Exists"}
 
 
@@ -50,7 +50,7 @@ def pod_template(
 
 
 def pod(name, namespace="default", owner=None, **options):
-    """Without `owner`, an object as the server returned it, the pod has no controller."""
+    """A pod. `owner` is an object as the server returned it; without one, the pod has no controller."""
     template = pod_template(name, **options)
     owners = [owner_reference(owner)] if owner else []
     meta = {"name": name, "namespace": namespace, "ownerReferences": owners, **template["metadata"]}
@@ -82,7 +82,7 @@ def pdb(app, namespace="default", **spec):
 def node(
     name, cpu=4, memory="16Gi", gpus=0, pods=110, labels=None, annotations=None, taints=(), ready=True, age=0, **spec
 ):
-    """It belongs to no group. `age` is how many seconds ago it became ready or unready."""
+    """A node in no group. `age` is how many seconds ago it became ready or unready."""
     room = {"cpu": str(cpu), "memory": memory, "pods": str(pods), **({GPU: str(gpus)} if gpus else {})}
     standard = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
     return {

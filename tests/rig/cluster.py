@@ -31,7 +31,7 @@ class Cluster(contextlib.ExitStack):
         self.callback(self.capi.stop)
 
     def service(self, *flags, user=rbac.USER, **options):
-        """Not started yet. A flag that is given here replaces the rig's own of that name."""
+        """A service that is not started yet. A flag that is given here replaces the rig's default."""
         defaults = {"--kubeconfig": self.plane.kubeconfig(user)}
         if self.management_plane is not self.plane:
             defaults["--cloud-config"] = self.management_plane.kubeconfig(user)
@@ -50,14 +50,14 @@ class Cluster(contextlib.ExitStack):
     def set_roles(
         self, lease="cluster-autoscaler", status_config_map="cluster-autoscaler-status", namespace="kube-system"
     ):
-        """Upstream's roles, for these names. It undoes `revoke`."""
+        """Grants the Cluster Autoscaler's roles for these names. This undoes `revoke`."""
         _ensure_namespace(self.admin, namespace)
         rbac.set_role(self.admin, "upstream", rbac.workload_rules(lease))
         rbac.set_role(self.admin, "upstream", rbac.release_namespace_rules(status_config_map), namespace)
         rbac.set_role(self.management, "upstream-cluster-api", rbac.management_rules())
 
     def grant(self, *rules):
-        """Rules about Cluster API go to the management cluster."""
+        """Grants more permissions. Rules about Cluster API go to the management cluster."""
         for rule in rules:
             admin = self.management if rule["apiGroups"][0].endswith(CAPI) else self.admin
             rbac.set_role(admin, f"granted-{next(self._serial)}", [rule])
@@ -79,13 +79,13 @@ class Cluster(contextlib.ExitStack):
         return group
 
     def create(self, *objects):
-        """Returns the last, as the server stored it."""
+        """Creates the objects, and returns the last one as the server stored it."""
         for namespace in {obj["metadata"].get("namespace", "default") for obj in objects}:
             _ensure_namespace(self.admin, namespace)
         return [self.admin.create(obj) for obj in objects].pop()
 
     def add_pods(self, app, count=1, namespace="default", labels=None, **options):
-        """Returns their names. They belong to a Job that no controller manages, so none is ever replaced."""
+        """Creates pods and returns their names. Their Job has no controller, so no pod is ever replaced."""
         owner = job(f"{app}-{next(self._serial)}", count, namespace)
         owner["spec"]["managedBy"] = "rig.nodetide.io/nobody"
         owner = self.create(owner)
@@ -95,7 +95,7 @@ class Cluster(contextlib.ExitStack):
         return names
 
     def pods(self, app=None, fields=""):
-        """Those that are not terminating."""
+        """The pods that are not terminating."""
         found = self.admin.items("Pod", labels=f"app={app}" if app else "", fields=fields)
         return [each for each in found if "deletionTimestamp" not in each["metadata"]]
 
@@ -103,11 +103,11 @@ class Cluster(contextlib.ExitStack):
         return self.pods(app, "status.phase=Running")
 
     def pending(self, app=None):
-        """Those that have no node."""
+        """The pods that have no node."""
         return self.pods(app, "spec.nodeName=")
 
     def unschedulable(self, app=None):
-        """Those for which the scheduler has said that it found no node."""
+        """The pods that the scheduler has marked unschedulable."""
         return [
             each
             for each in self.pending(app)

@@ -32,7 +32,7 @@ class SimulatedClusterApi:
             meta = controller.create()["metadata"]
             self._seen[meta["uid"]] = group, meta["generation"]
             self._controllers = self._controllers | {group: controller}
-        # A running service may have resized it already, before there was anyone to notice.
+        # A running service may have resized the group before its controller was registered.
         self._notice("MODIFIED", self._admin.get(group.kind, group.name, group.namespace))
 
     def remove(self, group):
@@ -61,7 +61,7 @@ class SimulatedClusterApi:
             self._controllers[group].begin_rollout(surge)
 
     def finish_rollout(self, group):
-        """Old Machines go without a mark, and are recorded so."""
+        """Ends the rollout. Old Machines are deleted without a delete mark, and are recorded as unmarked."""
         with self._turn:
             self._controllers[group].finish_rollout()
 

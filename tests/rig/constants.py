@@ -19,7 +19,7 @@ QUICK_DELETIONS = {"autoscaler.planning.groups.slow_deletions.SLOW_DRAIN": 1}
 
 
 def with_constants(constants):
-    """What goes before the command."""
+    """The launcher that sets these constants and then runs the `nodetide` command."""
     return [sys.executable, "-P", __file__, json.dumps(constants)] if constants else []
 
 

@@ -13,7 +13,7 @@ _DRAIN_AGAIN_AFTER = 0.5
 
 
 class GroupController:
-    """`later(task, delay)` runs a task, never beside another."""
+    """One group's controllers. `later(task, delay)` schedules a task; tasks run one at a time."""
 
     def __init__(self, group, version, workload, management, later):
         self.group = group

@@ -25,14 +25,14 @@ class Group:
     cluster: str = "workload"
     object_labels: dict = field(default_factory=dict)
     annotations: dict = field(default_factory=dict)
-    """On the scalable object, over the usual ones. None leaves one out."""
+    """Annotations of the scalable object, merged over the usual ones. A value of None removes one."""
     delete_order: str = "Random"
     before_1_9: bool = False
     """For v1beta1: no conditions in the new style, and under `Random` unhealthy Machines tie with marked ones."""
     pool_machines: bool = True
     """Whether a MachinePool has Machines, or only a list of provider ids."""
 
-    # What a new node is said to be.
+    # The node template that the group advertises.
     cpu: int | str = 4
     memory: str = "16Gi"
     gpus: int = 0
@@ -40,9 +40,9 @@ class Group:
     labels: dict = field(default_factory=dict)
     taints: list = field(default_factory=list)
     capacity_from: str | None = "annotations"
-    """Or "template", for the status of the machine template, or None if it is not told."""
+    """Where capacity is advertised: annotations, "template" (the machine template's status), or None for nowhere."""
 
-    # What happens when one is asked for.
+    # How the group's machines behave.
     real: dict = field(default_factory=dict)
     """Options of `node()` in which real nodes differ, such as `{"cpu": 2, "labels": {"zone": "b"}}`."""
     boot_seconds: float = 0.2
@@ -66,17 +66,17 @@ class Group:
     """How long each controller takes from reading its object to acting on what it read. The real ones reconcile an
     object at most once a second, and take longer under load."""
 
-    # The record.
+    # What happened, for tests to assert on.
     history: list = field(default_factory=list, init=False)
     """Each value that `spec.replicas` has had, starting with `size`."""
     victims: list = field(default_factory=list, init=False)
     """Machines that a lower count removed. A node has its Machine's name."""
     unmarked_victims: list = field(default_factory=list, init=False)
-    """Those of them that had a node and no delete mark."""
+    """The victims that had a node and no delete mark."""
     pods_lost: list = field(default_factory=list, init=False)
     """Pods that went with their node without having been evicted, DaemonSet, mirror and finished pods aside."""
     pods_cut_short: list = field(default_factory=list, init=False)
-    """Likewise, but they were still terminating."""
+    """Pods that were still terminating when their node was deleted."""
 
     @property
     def id(self):

@@ -15,7 +15,7 @@ UNINITIALIZED = f"node.{CAPI}/uninitialized"
 
 
 def victim_order(machines, policy, before_1_9=False):
-    """As a MachineSet ranks them. Its `Random` policy really is the order of names."""
+    """The order in which a MachineSet deletes Machines. Its `Random` policy is really the order of names."""
 
     def rank(machine):
         meta, status = machine["metadata"], machine.get("status", {})
@@ -82,7 +82,7 @@ class SimulatedMachine:
         self.launched = True
 
     def join(self, warm):
-        """The kubelet's part. Cluster API's is `name_node`."""
+        """Registers the Node, as the kubelet does. `name_node` is Cluster API's part of joining."""
         group = self._group
         options = {"cpu": group.cpu, "memory": group.memory, "gpus": group.gpus, "taints": group.taints, **group.real}
         options["labels"] = {"kubernetes.io/arch": group.arch, **group.node_labels, **options.get("labels", {})}
@@ -135,7 +135,7 @@ class SimulatedMachine:
         self._patch({"status": {"phase": "Deleting"}}, "status")
 
     def drain(self):
-        """One attempt. Returns whether the Node is empty."""
+        """Tries once to evict the Node's pods. Returns whether the Node is empty."""
         if self._workload.find("Node", self.name):
             self._workload.patch("Node", self.name, {"spec": {"unschedulable": True}})
         pods = list(filter(_matters, self._workload.items("Pod", fields=f"spec.nodeName={self.name}")))

@@ -7,7 +7,7 @@ from tests.rig.waiting import wait_for
 
 USER = "autoscaler"
 OTHER_USER = "autoscaler-2"
-"""Has the same permissions, so that the audit log tells two replicas apart."""
+"""A second user with the same permissions, so that the audit log tells two replicas apart."""
 
 _READ = "get list watch"
 
@@ -53,7 +53,7 @@ def management_rules():
 def set_role(admin, name, rules, namespace=None):
     """Gives both users exactly `rules` through the role of this name, and returns once the server goes by them."""
     kind = "Role" if namespace else "ClusterRole"
-    # The authorizer reads from a cache. A permission that means nothing shows when that has this very version.
+    # The authorizer reads from a cache. A unique dummy permission shows when the cache has this version of the role.
     marker = {"group": "rig.nodetide.io", "resource": uuid.uuid4().hex, "verb": "get", "namespace": namespace}
     rules = [*rules, rule(marker["group"], marker["resource"], marker["verb"])]
     if admin.find(kind, name, namespace):

@@ -44,7 +44,7 @@ class ReusablePlane:
         """Leaves no object of an earlier test, and this version of Cluster API served (none, for None)."""
         self.plane.check()
         wait_for(self._clean, step=0)
-        # It may not have seen the deletions yet, and would bind pods to a node of an earlier test.
+        # The scheduler may not have seen the deletions yet, and would bind pods to a node of an earlier test.
         self.plane.restart_scheduler()
         wait_for_crds(self.plane.admin, *capi_crds(self._capi_version))
         if capi_version != self._capi_version:

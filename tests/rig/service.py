@@ -67,7 +67,7 @@ class Service:
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
     def wait_for_loops(self, count=2):
-        """Until this many more loops have ended. The second is the first that surely began after the call."""
+        """Waits for this many more loops to end. The second is the first that surely began after the call."""
         goal = self.status()["loop"]["count"] + count
         wait_for(lambda: self.status()["loop"]["count"] >= goal)
 
@@ -85,7 +85,7 @@ class Service:
         return self._child.process.pid
 
     def wait(self, seconds=60):
-        """Its exit status."""
+        """Waits for the process to end, and returns its exit status."""
         return self._child.process.wait(seconds)
 
     def terminate(self):
@@ -98,6 +98,6 @@ class Service:
             self._child.kill()
 
     def restart(self, wait=True):
-        """As after a crash, unless `terminate` came first."""
+        """Kills the process as a crash would, unless `terminate` has already ended it."""
         self.kill()
         return self.start(wait)

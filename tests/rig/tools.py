@@ -21,7 +21,7 @@ def tool(name):
 
 
 def lacking(what):
-    """For what a developer's machine may not have, but CI must."""
+    """A program on PATH that a developer's machine may lack, but that CI must have."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(what)
 
 

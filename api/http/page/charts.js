@@ -23,7 +23,7 @@ function slice(loops) {
     const own = slices[indexOf(to)];
     if (loop.duration_seconds >= (own.slowest?.duration_seconds ?? 0)) own.slowest = loop;
     own.waited += loop.limiter_wait_seconds;
-    // Nobody knows over how long the first loop's requests were sent.
+    // The first loop has no predecessor, so the period of its requests is unknown.
     if (!at) return;
     const from = Math.min(endOf(loops[at - 1]), to - 0.001);
     for (const one of slices.slice(indexOf(from), indexOf(to) + 1)) {

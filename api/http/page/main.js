@@ -1,4 +1,4 @@
-// Asks the service every few seconds while the page is visible, and keeps the last answers when it stops answering.
+// Polls the service every few seconds while the page is visible, and keeps the last answers if polling fails.
 
 import { drawCharts } from "./charts.js";
 import { badge, clock, update } from "./dom.js";
@@ -51,7 +51,7 @@ async function refresh() {
   } catch {
     lost = true;
   }
-  // A hidden page gets no animation frames, so it asks nothing until it is looked at again.
+  // A hidden page gets no animation frames, so polling stops until the page is visible again.
   setTimeout(() => requestAnimationFrame(refresh), EVERY_MS);
   draw();
 }

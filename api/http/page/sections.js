@@ -1,4 +1,4 @@
-// What each part of the page says, given the service's answers.
+// Renders each section of the page from the service's responses.
 
 import { List, badge, clock, count, html, note, span, update } from "./dom.js";
 import { showQuota } from "./quota.js";

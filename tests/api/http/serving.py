@@ -1,4 +1,4 @@
-"""The real HTTP side on a free loopback port, showing a report that a test has built."""
+"""The real HTTP server on a free loopback port, showing a report that a test has built."""
 
 import contextlib
 
@@ -18,15 +18,15 @@ class Served(contextlib.AbstractContextManager):
         for host in report.loops[-1].requests if report and report.loops else [HOST]:
             limiter.usage.sent(host, "GET", 0.25)
             limiter.usage.ended(host, "GET", 200, 0.01)
-        self.side = HttpServer(settings, limiter, lambda: 7)
-        self.url = f"http://127.0.0.1:{self.side.port}"
-        self.publish = self.side.publish
+        self.server = HttpServer(settings, limiter, lambda: 7)
+        self.url = f"http://127.0.0.1:{self.server.port}"
+        self.publish = self.server.publish
         if report:
             self.publish(report)
-        self.side.start()
+        self.server.start()
 
     def __exit__(self, *_):
-        self.side.close()
+        self.server.close()
 
     def get(self, path, method="GET", **headers):
         with urllib3.PoolManager(retries=False, timeout=60) as pool:

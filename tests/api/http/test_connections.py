@@ -21,7 +21,7 @@ from tests.api.http.serving import Served
 
 resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
 with Served() as served:
-    print(served.side.port, flush=True)
+    print(served.server.port, flush=True)
     sys.stdin.read()
 """
 REQUEST = b"GET /health-check HTTP/1.1\r\nHost: localhost\r\n\r\n"
@@ -61,7 +61,7 @@ def test_the_probe_answers_and_the_log_stays_empty_under_more_connections_than_f
 )
 def test_a_request_that_trickles_in_for_ever_is_cut_off(monkeypatch, start):
     monkeypatch.setattr(connections, "REQUEST_TIMEOUT", 0.2)
-    with Served() as served, socket.create_connection(("127.0.0.1", served.side.port)) as client:
+    with Served() as served, socket.create_connection(("127.0.0.1", served.server.port)) as client:
         client.sendall(start)
         with pytest.raises(ConnectionError):
             for _ in range(1000):
@@ -74,11 +74,11 @@ def test_a_client_in_use_outlasts_silent_ones_that_came_later(monkeypatch):
     monkeypatch.setattr(connections, "MOST_CONNECTIONS", 3)
     with Served() as served, contextlib.ExitStack() as stack:
         # Unlike a pool, this client fails if the server has closed its connection.
-        scraper = stack.enter_context(contextlib.closing(HTTPConnection("127.0.0.1", served.side.port)))
+        scraper = stack.enter_context(contextlib.closing(HTTPConnection("127.0.0.1", served.server.port)))
         silent = []
         for _ in range(6):
             for _ in range(3):
                 scraper.request("GET", "/health-check")
                 assert scraper.getresponse().read() == b"OK"
-            silent.append(stack.enter_context(socket.create_connection(("127.0.0.1", served.side.port), timeout=60)))
+            silent.append(stack.enter_context(socket.create_connection(("127.0.0.1", served.server.port), timeout=60)))
         assert silent[0].recv(1) == b""

@@ -111,7 +111,7 @@ def test_it_says_when_it_is_on_a_standby_or_stale(visit):
     expect(page.locator("#groups")).to_be_hidden()
     served.publish(report([group("a")], at=time.time() - 120))
     expect(page.locator("#banners")).to_contain_text("The loop last came round")
-    served.side.close()
+    served.server.close()
     expect(page.locator("#banners")).to_contain_text("The service has not answered")
     expect(page.locator("#groups td.name")).to_have_text(["a"])
 

@@ -181,8 +181,8 @@ def test_a_taken_port_is_refused_and_closing_frees_it_despite_an_idle_client():
     with socket.socket() as idle:
         with Served() as served:
             with pytest.raises(OSError, match="in use"):
-                Served(address=f"127.0.0.1:{served.side.port}")
-            idle.connect(("127.0.0.1", served.side.port))
+                Served(address=f"127.0.0.1:{served.server.port}")
+            idle.connect(("127.0.0.1", served.server.port))
             assert served.get("/health-check").status == 200
         idle.settimeout(30)
         assert idle.recv(1) == b""
