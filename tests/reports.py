@@ -5,7 +5,7 @@ import time
 from autoscaler.model.events import Event, EventKind
 from autoscaler.model.groups import Failure, Instance, NodeGroup, Pause
 from autoscaler.model.health import Freshness, Problem
-from autoscaler.model.memory import Backoff, GroupMemory, Memory
+from autoscaler.model.memory import Backoff, DurableMemory, GroupMemory, Memory
 from autoscaler.model.nodes import Node
 from autoscaler.model.plan import GroupState, Plan, Verdict
 from autoscaler.model.pods import Owner, Pod, Shape, identity_of
@@ -131,7 +131,7 @@ def busy():
         events,
         bound={"batch-0": pods("db", node="batch-0")},
         plan={"nodes": nodes, "unneeded": {"batch-1": now - 120}},
-        memory=Memory({"general": GroupMemory(grown_at=now - 30)}),
+        memory=Memory(DurableMemory({"general": GroupMemory(grown_at=now - 30)})),
         problems=(Problem("arm", "its maximum size annotation is not a number"),),
         loops=(
             *earlier,
