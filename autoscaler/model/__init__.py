@@ -1,1 +1,1 @@
-"""Frozen values that every other part reads."""
+"""The immutable data types that all other packages share."""

@@ -19,18 +19,16 @@ class Condition(Value, frozen=True):
 
 class ObjectStatus(Value, frozen=True):
     version: str
-    """The resource version of its object."""
+    """The resourceVersion of the object that has this status."""
     conditions: Mapping[str, Condition]
     stored: bytes
-    """All of it as JSON, so that a write keeps what we do not know."""
+    """The whole status as JSON, so that a write keeps the fields that we do not know."""
 
     def holds(self, condition: str) -> bool:
         return condition in self.conditions and self.conditions[condition].holds
 
 
 class ProvisioningRequest(Value, frozen=True):
-    """A ProvisioningRequest."""
-
     ref: Ref
     status: ObjectStatus
     created: float
@@ -42,13 +40,13 @@ class ProvisioningRequest(Value, frozen=True):
 
     @property
     def ended_at(self) -> float | None:
-        """When it failed or its booking expired."""
+        """When the request failed or its booking expired. None if neither has happened."""
         ends = (self.status.conditions[name].since for name in ("Failed", "BookingExpired") if self.status.holds(name))
         return max(ends, default=None)
 
 
 class BufferSize(Value, frozen=True):
-    """What a buffer's spec comes to."""
+    """The number of pods that a CapacityBuffer's spec works out to, and their PodTemplate."""
 
     replicas: int
     template: str = ""
@@ -62,12 +60,12 @@ class CapacityBuffer(Value, frozen=True):
     status: ObjectStatus
     created: float
     source: tuple[str, str]
-    """The kind, and the namespace/name, of what gives its pods their shape."""
+    """The kind and namespace/name of the object that holds the buffer's pod template."""
     replicas: int | None
     percentage: int | None
     limits: Resources
     extent: BufferSize | None
-    """As its status has it."""
+    """The size that the buffer's status records."""
 
 
 class PodSource(Value, frozen=True):
@@ -77,7 +75,7 @@ class PodSource(Value, frozen=True):
     generation: int = 0
     replicas: int = 0
     scopes: Mapping[str, str] = {}
-    """The scopes of ResourceQuotas that its pods are in, as labels."""
+    """The ResourceQuota scopes that the pods fall under, written as labels so that a selector can match them."""
 
 
 class ResourceQuota(Value, frozen=True):
@@ -85,11 +83,11 @@ class ResourceQuota(Value, frozen=True):
     name: str
     scopes: Selector
     left: Resources
-    """What more the pods in its scopes may request."""
+    """How much more the pods in the quota's scopes may request."""
 
 
 class Batch(Value, frozen=True):
-    """What the batch features read of the cluster. All of it is empty while they are off."""
+    """The cluster objects that Kueue quota, requests and buffers need. Empty while those features are off."""
 
     cluster_queues: Mapping[str, Queue] = {}
     cohorts: Mapping[str, Queue] = {}
@@ -100,34 +98,34 @@ class Batch(Value, frozen=True):
     """By kind and namespace/name."""
     resource_quotas: Mapping[str, ResourceQuota] = {}
     consumers: Mapping[str, Mapping[tuple[tuple[str, int], ...], int]] = {}
-    """For each request, how many of its pods have a node and are not terminating, by what they request."""
+    """For each ProvisioningRequest, the number of its bound, non-terminating pods, by their resource requests."""
 
 
 class SetStatus(Value, frozen=True):
     ref: Ref
     before: ObjectStatus
     conditions: Mapping[str, Condition]
-    """Those that change."""
+    """Only the conditions that change."""
     extent: BufferSize | None = None
 
 
 class DeleteRequest(Value, frozen=True):
-    """Deletes a request that ended long ago."""
+    """Deletes a ProvisioningRequest that ended long ago."""
 
     ref: Ref
     before: ObjectStatus
 
 
 class Reservation(Value, frozen=True):
-    """What a gang has bought of one group."""
+    """The nodes that one group was scaled up by for a gang (an atomic ProvisioningRequest)."""
 
     floor: int
-    """The group's size without it."""
+    """The group's size without the gang's nodes."""
     since: float
 
 
 class Retry(Value, frozen=True):
-    """The back-off of a refused request."""
+    """The back-off of a refused ProvisioningRequest."""
 
     at: float
     wait: float

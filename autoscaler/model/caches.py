@@ -22,9 +22,10 @@ class Cached(Generic[T]):
         self._entry: tuple[object, T] | None = None
 
     def get(self, key: object, compute: Callable[[], T]) -> T:
-        """`key` holds everything that the result depends on. Snapshots share unchanged parts, so it compares fast."""
-        self._entry = key, self._entry[1] if self._entry and self._entry[0] == key else compute()
-        return self._entry[1]
+        """The cached result if `key` is unchanged. `key` must hold everything that the result depends on."""
+        value = self._entry[1] if self._entry and self._entry[0] == key else compute()
+        self._entry = key, value  # The newest key shares most with the next snapshot, so it compares fastest.
+        return value
 
 
 @dataclass(frozen=True)
@@ -35,4 +36,4 @@ class Caches:
     quotas: Cached[Quotas] = field(default_factory=Cached, compare=False)
     shares: Cached[Quotas] = field(default_factory=Cached, compare=False)
     live_pools: Cached[dict[str, tuple["NodeInfo", NodePool]]] = field(default_factory=Cached, compare=False)
-    """By node name, with what each pool was made from."""
+    """By node name: the node's pool, and the NodeInfo that the pool was built from."""

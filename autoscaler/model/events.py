@@ -1,4 +1,4 @@
-"""Things that happened. Planning learns from them, and logs, events and metrics report them."""
+"""Events: what happened in a loop. Planning learns from them, and logs, Kubernetes Events and metrics report them."""
 
 from enum import Enum
 from typing import Any
@@ -13,7 +13,7 @@ from autoscaler.model.value import Value
 
 
 class EventKind(Enum):
-    """Each member is a sentence that names no workload."""
+    """Each value is a message template. None names a workload, so anyone may read the messages."""
 
     GREW = "raised {group} from {before} to {after}"
     GROW_FAILED = "could not raise {group} to {after}"
@@ -43,24 +43,24 @@ class Event(Value, frozen=True):
     after: int = 0
     count: int = 0
     cause: str = ""
-    """Why a node goes: empty, underutilized or unready. Or unfilled, for requests that had no machine."""
+    """Why a node is removed: empty, underutilized or unready. For requests that had no machine: unfilled."""
     failure: Failure | None = None
     reason: Reason | None = None
     pods_left_out: int = 0
     node_uid: str = ""
-    """An event needs it, and by the time that one is sent the Node may be gone."""
+    """A Kubernetes Event needs the Node's UID, and the Node may be gone by the time that the Event is sent."""
 
     @classmethod
     def about(cls, removal: Removal, kind: EventKind, at: float, **details: Any) -> "Event":
         return cls(kind, at, removal.group, (removal.node,), cause=removal.cause, node_uid=removal.uid, **details)
 
     def slim(self) -> "Event":
-        """It reads the same, but holds on to one pod only."""
+        """A copy that has the same text but keeps only one pod in memory."""
         return replace(self, pods=self.pods[:1], pods_left_out=self.pods_left_out + len(self.pods[1:]))
 
     @property
     def summary(self) -> str:
-        """Fit for anyone to read. `str` adds what may name a workload."""
+        """The message without pod names or error details, which may reveal a workload. `str` adds those."""
         return str(self.kind.value).format(
             group=self.group,
             nodes=", ".join(self.nodes),
@@ -72,6 +72,7 @@ class Event(Value, frozen=True):
 
     def __str__(self) -> str:
         more = len(self.pods) - 1 + self.pods_left_out
-        pods = f" ({self.pods[0].key}{f' and {more} more' * (more > 0)})" if self.pods else ""
+        others = f" and {more} more" if more > 0 else ""
+        pods = f" ({self.pods[0].key}{others})" if self.pods else ""
         detail = self.reason or (self.failure and (self.failure.message or self.failure.code))
         return f"{self.summary}{pods}: {detail}" if detail else f"{self.summary}{pods}"

@@ -1,17 +1,17 @@
-"""How current our knowledge is, and what is wrong with what we read."""
+"""How up to date the caches are, and the problems found in what was read."""
 
 from autoscaler.model.value import Value
 
 
 class Problem(Value, frozen=True):
-    """Something that an operator should fix, and that stops nothing else. It names no workload or credential."""
+    """Something that an operator should fix, but that stops no other work. It names no workload or credential."""
 
     subject: str
     message: str
     logged: bool = False
-    """Whoever met it has told the log already."""
+    """The code that found the problem has logged it already."""
     expected: bool = False
-    """It comes with upstream's roles, which are meant to be enough, so no alert is due."""
+    """The problem is normal under the Cluster Autoscaler's RBAC roles, which we support, so it raises no alert."""
 
 
 class Freshness(Value, frozen=True):
@@ -19,8 +19,8 @@ class Freshness(Value, frozen=True):
 
     name: str
     synced: bool
-    """It has held a complete list at least once, or is optional and known to be absent."""
+    """The cache has held a complete list at least once, or its kind is optional and known to be absent."""
     heard_at: float = 0.0
-    """When it was last known to be current, by `autoscaler.clock.now`."""
+    """When the cache was last known to be current, by `autoscaler.clock.now`."""
     error: str = ""
-    """Why it is not current now. Empty while it is."""
+    """Why the cache is out of date. Empty while it is current."""

@@ -1,4 +1,4 @@
-"""What planning must remember from one loop to the next. It goes in, and comes out, as a value."""
+"""What planning remembers between loops. Each plan takes a `Memory` and returns the next one."""
 
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
@@ -14,7 +14,7 @@ from autoscaler.model.reasons import Reason
 from autoscaler.model.value import Value
 
 NO_ANSWER = "noAnswer"
-"""The code of a failed removal that may have been carried out all the same."""
+"""The failure code of a removal that got no answer, and so may have been carried out."""
 
 
 class Backoff(Value, frozen=True):
@@ -25,19 +25,19 @@ class Backoff(Value, frozen=True):
 
 
 class LearnedTemplate(Value, frozen=True):
-    """What a group's nodes turned out to be, with the edits made to the group since."""
+    """A node template learned from a group's real nodes, updated with later edits of the group."""
 
     template: NodeTemplate
     declared: NodeTemplate | None = None
     revision: str = ""
     edited_at: float = 0.0
-    """Older nodes teach nothing."""
+    """When the group was last edited. Nodes created before then are not learned from."""
     alone_since: float = 0.0
-    """Since when no node has borne it out. Zero while one does."""
+    """Since when the group has had no node to confirm the template. Zero while it has one."""
 
 
 class ExtraReplicas(Value, frozen=True):
-    """A group was raised to `target` to get past machines that are slow to delete. Without them, `needed` would do."""
+    """A group was raised to `target` to get past slow deletions. Without those, the target would be `needed`."""
 
     needed: int
     target: int
@@ -45,7 +45,7 @@ class ExtraReplicas(Value, frozen=True):
 
 
 class Conflicts(Value, frozen=True):
-    """A run of writes to one group that have all conflicted."""
+    """Consecutive writes to one group that have all conflicted."""
 
     since: float
     retry_at: float
@@ -55,9 +55,9 @@ class Conflicts(Value, frozen=True):
 
 class GroupMemory(Value, frozen=True):
     awaited: Mapping[str, float] = {}
-    """Since when each instance has been on its way to a usable Node."""
+    """By instance id: since when we have waited for the instance to become a usable Node."""
     unfilled: tuple[tuple[float, int], ...] = ()
-    """Since when how many nodes have been asked for without an instance. Oldest first."""
+    """Requested nodes that have no instance yet, as (time of the request, count). Oldest first."""
     given_up: frozenset[str] = frozenset()
     """Instances whose failure has been counted."""
     given_up_unfilled: int = 0
@@ -68,22 +68,22 @@ class GroupMemory(Value, frozen=True):
     removal_failed_at: float = 0.0
     learned_template: LearnedTemplate | None = field(default=None, name="lesson")
     misses: Mapping[str, frozenset[str]] = {}
-    """For each pending workload, the new nodes that should have taken it and did not."""
+    """Ineffective scale-ups: for each pending workload, the new nodes that should have taken its pods and did not."""
     missed_at: float = 0.0
     replaced: frozenset[str] = frozenset()
-    """Instances that someone deleted on their way to a usable Node, and whose request is open again."""
+    """Instances that someone deleted before their Node was usable, so that their request is open again."""
     never_ready: frozenset[str] = frozenset()
-    """Instances whose Node has joined and has not become usable in time. They say nothing of the cluster's health."""
+    """Instances whose Node joined but did not become usable in time. They do not count against cluster health."""
     extra: ExtraReplicas | None = None
     raised_to: int = 0
-    """The target of our last raise, while it is watched for being set back."""
+    """The target of our last scale-up, while we watch for someone setting it back."""
     grow_conflicts: Conflicts | None = None
     shrink_conflicts: Conflicts | None = None
     missing_since: float = 0.0
-    """Since when the provider has not listed the group. Zero while it does."""
+    """Since when the provider has not listed the group. Zero while the group is listed."""
 
     def expects(self, instance: str) -> bool:
-        """Whether this instance was on its way to a usable Node, and had not been given up."""
+        """Whether we were waiting for this instance to become a usable Node, and had not given it up."""
         return instance in self.awaited and instance not in self.given_up
 
 
@@ -104,7 +104,7 @@ class RemovalStep(StrEnum):
 
 
 class Removal(Value, frozen=True):
-    """A node on its way out."""
+    """The state of one node's removal."""
 
     node: str
     uid: str
@@ -112,26 +112,26 @@ class Removal(Value, frozen=True):
     instance: str
     cause: str
     pods: frozenset[str]
-    """The UIDs of the pods that it was planned with. Any other that arrives ends it."""
+    """The UIDs of the node's pods when the removal began. If any other pod arrives, the removal is aborted."""
     step: RemovalStep
     since: float
     """When the step began or, in a drain, last made progress."""
     evicted: frozenset[str] = frozenset()
-    """Pods whose eviction is on its way or was accepted."""
+    """The UIDs of the pods whose eviction is in flight or was accepted."""
     retry_at: Mapping[str, float] = {}
-    """For pods whose eviction failed."""
+    """By pod UID: when to retry an eviction that failed."""
     ask_again_at: float = 0.0
-    """Set once the provider has been asked, and has neither removed the node nor refused."""
+    """When to repeat the request to the provider. Set once a request has neither removed the node nor been refused."""
     doubted_until: float = 0.0
-    """Until then the provider may yet act on a request that got no answer, so the node must not take pods."""
+    """Until then the provider may still act on a request that got no answer, so the node must not take pods."""
     daemons_evicted: bool = False
-    """Only once: a DaemonSet that tolerates the deletion taint replaces its pod straight away."""
+    """DaemonSet pods are evicted only once: one that tolerates the deletion taint is replaced straight away."""
     released: bool = False
-    """The write that returns it to service has left."""
+    """The write that returns the node to service has been sent."""
 
 
 class SentTaintUpdate(Value, frozen=True):
-    """A write to a Node that does not show yet."""
+    """A taint update that we have sent and that the Node watch does not show yet."""
 
     unneeded_since: float
     removing: bool
@@ -145,36 +145,36 @@ class UnneededScan(Value, frozen=True):
     revision: int = -1
     groups: tuple[NodeGroup, ...] = ()
     unneeded: Mapping[str, float] = {}
-    """Since when, in the order in which they were simulated."""
+    """By node: since when it has been unneeded. In the order in which the removals were simulated."""
     kept: Mapping[str, Reason] = {}
     examined_at: Mapping[str, float] = {}
     complete: bool = False
-    """False if it gave way to a scale-up."""
+    """False if the scan was interrupted for a scale-up."""
     under_way: frozenset[str] = frozenset()
     """The nodes that were being removed or replaced. That can end without any change in the cluster."""
     put_off: int = 0
-    """How many surveys in a row have given way before they got anywhere."""
+    """How many scans in a row were interrupted before they made real progress."""
 
 
 class Wait(Value, frozen=True):
-    """A spell in which a workload has had pending pods. It outlasts pods that are replaced or briefly bound."""
+    """A period in which a workload has had pending pods. It continues when pods are replaced or briefly bound."""
 
     since: float
     last_seen: float
 
 
 class DurableMemory(Value, frozen=True):
-    """What is stored in the cluster, and so outlasts a restart."""
+    """The memory that is stored in the cluster, and so survives a restart."""
 
     groups: Mapping[str, GroupMemory] = {}
     replacement: Replacement | None = None
     replace_after: float = 0.0
     replace_backoff: Backoff | None = None
-    """Of the last replacement that did not free all its nodes."""
+    """The back-off after the last consolidation that did not remove all its nodes."""
     gangs: Mapping[str, Mapping[str, Reservation]] = {}
-    """By the UID of each ProvisioningRequest whose nodes are on their way, and then by group."""
+    """By the UID of each ProvisioningRequest that has upcoming nodes, and then by group."""
     rollbacks: Mapping[str, Reservation] = field(default={}, name="refunds")
-    """By group: what withdrawn gangs have yet to give back."""
+    """By group: the reservations of withdrawn gangs whose nodes have yet to be given back."""
 
 
 class ScaleDownProgress(Value, frozen=True):
@@ -182,7 +182,7 @@ class ScaleDownProgress(Value, frozen=True):
 
     removals: Mapping[str, Removal] = {}
     returning_pods: Mapping[str, float] = {}
-    """By UID, the pods that arrived on a node in the middle of its drain: until when each keeps that node."""
+    """By UID: pods that arrived on a node during its drain, and until when each blocks that node's removal."""
     scan: UnneededScan = UnneededScan()
     taint_updates: Mapping[str, SentTaintUpdate] = {}
     replacements_weighed_at: float = 0.0
@@ -198,11 +198,11 @@ class TransientMemory(Value, frozen=True):
     retries: Mapping[str, Retry] = {}
     """By the UID of each refused ProvisioningRequest."""
     room_estimated: tuple[float, object] = (0.0, None)
-    """When the room for refused requests was last estimated, and from what."""
+    """When the room for refused requests was last estimated, and the inputs of that estimate."""
     reverts: Mapping[str, Reverts] = {}
     """By the UID of each Kueue queue."""
     group_pools: Sequence[NodePool] = ()
-    """What each group last counted for in Kueue's quota, in case it cannot be read next time."""
+    """Each group's last contribution to Kueue's quota, for use when the group cannot be read."""
     members: Mapping[str, str] = {}
     """The group of each node, as last listed."""
     former_members: Mapping[str, tuple[str, float]] = {}

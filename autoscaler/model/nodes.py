@@ -20,14 +20,14 @@ BETA_LABELS = {
 }
 
 UPSTREAM = "cluster-autoscaler.kubernetes.io/"
-"""The prefix of the upstream autoscaler's annotations."""
+"""The prefix of the Cluster Autoscaler's annotations."""
 
 TAINT_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 HARD_TAINT = "ToBeDeletedByClusterAutoscaler"
 SOFT_TAINT = "DeletionCandidateOfClusterAutoscaler"
 CORDON_TAINT = "node.kubernetes.io/unschedulable"
 
-# What we keep on a Node, so that any replica can pick it up.
+# Our annotations. They are kept on the Node, so that a new leader can carry on from them.
 UNNEEDED_SINCE = "nodetide.io/unneeded-since"
 REMOVING = "nodetide.io/removing-since"
 CORDONED = "nodetide.io/cordoned"
@@ -61,7 +61,7 @@ class Node(Value, frozen=True):
     labels: Mapping[str, str] = {}
     taints: tuple[Taint, ...] = ()
     annotations: Mapping[str, str] = {}
-    """Only those that autoscaling reads."""
+    """Only the annotations that autoscaling reads."""
     uid: str = ""
     provider_id: str = ""
     created: float = 0.0
@@ -69,7 +69,7 @@ class Node(Value, frozen=True):
     cordoned: bool = False
     deleting: bool = False
     suspended: bool = False
-    """Its machine was put to sleep on purpose, so it is no sign of a fault that it is not ready."""
+    """The machine was suspended on purpose, so being unready is not a fault."""
 
     def taint(self, key: str) -> Taint | None:
         return next((taint for taint in self.taints if taint.key == key), None)

@@ -15,31 +15,31 @@ from autoscaler.model.value import Value
 
 
 class GroupState(Value, frozen=True):
-    """A group, set against the Nodes that it has."""
+    """A node group, matched with its Nodes."""
 
     group: NodeGroup
     target: int
-    """With our own writes counted."""
+    """The group's target, including a scale-up of ours that is still in flight."""
     template: NodeTemplate | None
     price: float
     price_is_estimate: bool
     members: Mapping[str, Instance]
-    """By node name. Each member is in one of the next four."""
+    """The instances that have a Node, by node name. Each name is in exactly one of the next four fields."""
     ready: tuple[str, ...]
     starting: tuple[str, ...]
     unready: tuple[str, ...]
     deleting: tuple[str, ...]
     awaited: int
-    """Asked for, without a Node yet, and still expected."""
+    """The number of upcoming nodes: requested, without a Node yet, and still expected."""
     given_up: int
-    """Asked for, and failed or overdue."""
+    """The number of requested nodes that have failed or are overdue."""
     backoff: Backoff | None
-    """Set only while it lasts."""
+    """Set only while the back-off lasts."""
     healthy: bool
     cannot_grow: Reason | None
-    """Its maximum and the cluster's limits aside."""
+    """Why the group cannot grow, apart from its maximum and the cluster's limits."""
     held_over_target: int = 0
-    """Machines that are slow to delete and that the target no longer covers. To get a new one, it must pass them."""
+    """Slow deletions that the target no longer covers. The target must rise past them before a new machine is made."""
 
     @property
     def id(self) -> str:
@@ -53,7 +53,7 @@ class Grow(Value, frozen=True):
 
 
 class Withdraw(Value, frozen=True):
-    """Give up nodes that will not come: these instances, or else this many requests that have none."""
+    """Gives up nodes that will not come: the `instances`, or else `unfilled` requests that have no instance."""
 
     group: NodeGroup
     instances: frozenset[str] = frozenset()
@@ -61,7 +61,7 @@ class Withdraw(Value, frozen=True):
 
 
 class TaintUpdate(Value, frozen=True):
-    """The taints and annotations of ours that a node should have. The default is none."""
+    """Which of our taints and annotations a node should have. The defaults remove them all."""
 
     node: str
     uid: str
@@ -82,19 +82,19 @@ class Remove(Value, frozen=True):
     group: NodeGroup
     removals: tuple[Removal, ...]
     may_remain: frozenset[str]
-    """The UIDs of pods that are past their grace period, and so do not hold these nodes."""
+    """The UIDs of pods that do not block the removal: stuck terminating, or expendable and not yet bound."""
 
 
 Action = Grow | Withdraw | TaintUpdate | Evict | Remove
 
 
 class Verdict(Value, frozen=True):
-    """What becomes of some pending pods."""
+    """The outcome for some pending pods, with its reason."""
 
     pods: tuple[Pod, ...]
     reason: Reason
     ruled_out: tuple[tuple[Reason, tuple[str, ...]], ...] = ()
-    """If no group can take them: each reason, with the groups that it holds for."""
+    """If no group can take the pods: each reason, with the groups that it applies to."""
 
 
 class Plan(Value, frozen=True):
@@ -104,15 +104,15 @@ class Plan(Value, frozen=True):
     """What planning itself noticed or decided."""
     pods: tuple[Verdict, ...] = ()
     nodes: Mapping[str, Reason] = {}
-    """For each node, what keeps it or when it goes."""
+    """For each node: why it stays, or when it will be removed."""
     unneeded: Mapping[str, float] = {}
-    """Since when."""
+    """By node: since when it has been unneeded."""
     halted: Reason | None = None
-    """Why nothing is bought or removed at all."""
+    """Why all scale-up and scale-down has stopped."""
     in_cooldown: bool = False
     problems: tuple[Problem, ...] = ()
     wake_at: float | None = None
-    """When a timer runs out that no event will announce."""
+    """When the loop must run again for a timer, even if nothing changes in the cluster."""
     quotas: tuple[QueueFigures, ...] = ()
     writes: tuple[SetQuota | SetStatus | DeleteRequest, ...] = ()
-    """To queues, requests and buffers. Each is planned again until its object shows it."""
+    """Writes to queues, ProvisioningRequests and CapacityBuffers. Each is planned again until its object shows it."""

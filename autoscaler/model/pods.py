@@ -39,7 +39,7 @@ class AffinityTerm(Value, frozen=True, cache_hash=True):
 
     @property
     def scope(self) -> tuple[str, ...] | None:
-        """The only namespaces that it can select in, if it names them all."""
+        """The namespaces that the term selects in. None if a namespace selector may add others."""
         return self.namespaces if self.namespace_selector is None else None
 
 
@@ -59,7 +59,7 @@ class HostPort(Value, frozen=True):
 
 
 class Disk(Value, frozen=True):
-    """A disk named in the pod itself. Two pods on a node may share it only if both can."""
+    """A disk named in the pod's own spec. Two pods on a node may use it only if it is shareable for both."""
 
     id: str
     shareable: bool
@@ -68,10 +68,10 @@ class Disk(Value, frozen=True):
 
 
 class Shape(Value, frozen=True, cache_hash=True, weakref=True, gc=True):
-    """All that a pod's spec asks of a node."""
+    """Everything in a pod's spec that decides which nodes the pod fits."""
 
     requests: tuple[tuple[str, int], ...]
-    """Effective and non-zero. It includes one of `pods`."""
+    """The effective, non-zero resource requests. They include 1 of the `pods` resource."""
     node_terms: NodeTerms = EVERYWHERE
     """The node selector and the required node affinity together."""
     tolerations: tuple[Toleration, ...] = ()
@@ -83,14 +83,14 @@ class Shape(Value, frozen=True, cache_hash=True, weakref=True, gc=True):
     priority: int | None = None
     preempts: bool = True
     unmodelled: str = ""
-    """Names something that it needs and that we cannot simulate."""
+    """The name of a feature that the pod uses and that we cannot simulate, if any."""
 
     def request(self, resource: str) -> int:
         return next((amount for name, amount in self.requests if name == resource), 0)
 
 
 class Identity:
-    """A namespace and labels: all that a selector sees of a pod. Equal ones are one object, which hashes fast."""
+    """A pod's namespace and labels, which is all that a selector sees. Equal ones share one object, to hash fast."""
 
     __slots__ = ("__weakref__", "labels", "namespace")
 
@@ -121,7 +121,7 @@ class Owner(Value, frozen=True, cache_hash=True, weakref=True, gc=True):
 
 
 class Rank(IntEnum):
-    """Who gets room first. All but the first are pods that exist only in the plan."""
+    """The order in which pods get room. All ranks but REAL are virtual pods, which exist only in the plan."""
 
     REAL = 0
     BOOKED = 1
@@ -130,7 +130,7 @@ class Rank(IntEnum):
 
 
 class Traits(Value, frozen=True, weakref=True, gc=True):
-    """What decides how a pod is treated, rather than where it fits."""
+    """The properties of a pod that decide how autoscaling treats it, rather than where it fits."""
 
     daemon: bool = False
     mirror: bool = False
@@ -148,7 +148,7 @@ class Traits(Value, frozen=True, weakref=True, gc=True):
 
     @property
     def protected(self) -> bool:
-        """Any value of `safe-to-evict` but "true" was put there to protect the pod, however it is spelt."""
+        """Whether `safe-to-evict` forbids eviction. Any value but "true" does, so that a misspelling still protects."""
         return self.safe_to_evict not in ("", "true")
 
 
@@ -173,12 +173,12 @@ class Pod(Value, frozen=True):
     node: str = ""
     nominated: str = ""
     claims: tuple[str, ...] = ()
-    """Its PersistentVolumeClaims, as namespace/name."""
+    """The pod's PersistentVolumeClaims, as namespace/name."""
     ready: bool = False
     ends_at: float = 0.0
-    """When its grace period is over. Zero unless it is being deleted."""
+    """The deletionTimestamp, at which the grace period ends. Zero unless the pod is terminating."""
     generated_claims: tuple[str, ...] = ()
-    """Those of its claims that are made for it alone, from ephemeral volumes."""
+    """The claims that are generated for this pod's ephemeral volumes."""
 
     @property
     def namespace(self) -> str:

@@ -28,7 +28,7 @@ class ResourceQuotaEntry(Value, frozen=True):
     nominal: int
     lending_limit: int | None = None
     held: int = 0
-    """What admitted workloads hold of the queue's own quota."""
+    """How much of the queue's own quota its admitted workloads hold."""
 
 
 class FlavorQuotas(Value, frozen=True):
@@ -42,14 +42,16 @@ class Queue(Value, frozen=True):
     ref: Ref
     resource_groups: tuple[tuple[FlavorQuotas, ...], ...]
     share: str | None = None
-    """The annotation as it is written. None unless the queue has opted in."""
+    """The value of the share annotation, unparsed. None unless the queue has opted in."""
     basis: str = ""
     generation: int = 0
     version: str = ""
-    """Its resource version, if it has opted in. Otherwise each change of its status would be news."""
+    """The resourceVersion. Kept only if the queue has opted in, so that other queues' status updates change nothing."""
 
 
 class Counted(StrEnum):
+    """How a node pool counts towards quota. The values are shown to users."""
+
     MAXIMUM = "at its maximum"
     LIMITED = "up to the cluster's limits"
     PRESENT = "at its present size, since it cannot grow"
@@ -58,7 +60,7 @@ class Counted(StrEnum):
 
 
 class NodePool(Value, frozen=True):
-    """Nodes that are alike: a group by its template, or one live node."""
+    """Identical nodes that count towards quota: a group's nodes, as its template describes them, or one live node."""
 
     name: str
     group: str
@@ -80,7 +82,7 @@ class Supply(Value, frozen=True):
 
     groups: tuple[NodePool, ...]
     live_nodes: int
-    """Those that are counted one by one."""
+    """The number of nodes that are counted one by one rather than as part of a group."""
     total: Resources
     """A resource that none of the nodes reports is left out."""
 
@@ -88,11 +90,11 @@ class Supply(Value, frozen=True):
 class Figure(Value, frozen=True):
     allotment: ResourceQuotaEntry
     by_share: int | None
-    """The queue's share of the supply. None if that is unknown."""
+    """The queue's share of the supply. None if the supply is unknown."""
     quota: int
     """What the nominal quota should be."""
     caveat: Reason | None = None
-    """Why that is not the share, or why the supply leaves out nodes that have the flavor's labels."""
+    """Why `quota` differs from the share, or why the supply leaves out nodes that have the flavor's labels."""
 
 
 class FlavorFigures(Value, frozen=True):
@@ -132,8 +134,8 @@ class Reverts(Value, frozen=True):
     """How often somebody has undone our writes to one queue."""
 
     generation: int
-    """That which the last undone write was made on."""
+    """The queue's generation when we made the write that was last undone."""
     count: int
     until: float
-    """Nothing is written sooner."""
+    """The queue is not written to before this time."""
     wait: float

@@ -1,4 +1,4 @@
-"""Every "no", and every "not yet", as a typed value. Events, logs, metrics and HTTP all word it from here."""
+"""The reasons why something does not happen, or not yet. Events, logs, metrics and HTTP take their text from here."""
 
 from enum import Enum
 
@@ -7,7 +7,7 @@ from autoscaler.model.value import Value
 
 
 class ReasonCode(Enum):
-    """Each member is a sentence, and what would change it. `Reason` fills in the fields."""
+    """Each value is a message template and a remedy. `Reason` fills in the template's fields."""
 
     # A pod does not fit a node.
     INSUFFICIENT = (
@@ -165,7 +165,7 @@ class Reason(Value, frozen=True):
     need: float = 0
     have: float = 0
     until: float = 0
-    """When it ends by itself, in Unix seconds."""
+    """When the reason expires by itself, in Unix seconds. Zero if it does not."""
 
     @property
     def code(self) -> str:

@@ -1,4 +1,4 @@
-"""Objects of other projects' kinds, as we address them when we write."""
+"""References to the custom resources that we write to."""
 
 from autoscaler.model.value import Value
 

@@ -10,7 +10,7 @@ from autoscaler.model.value import Value
 T = TypeVar("T")
 
 NODE_NAME = "field metadata.name"
-"""The key that stands for a node's name. The space keeps it apart from every label."""
+"""The selector key for a node's name. No label key can clash with it, because it contains a space."""
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,63}")
 _SIGNS = {"Gt": ">", "Lt": "<", "In": "=", "NotIn": "!="}
@@ -22,7 +22,7 @@ class Requirement(Value, frozen=True):
     values: tuple[str, ...] = ()
 
     def admits(self, value: str | None) -> bool:
-        """Whether a label with this value, or none, meets it. An operator that we do not know admits nothing."""
+        """Whether a label value (None if it is missing) meets the requirement. An unknown operator admits nothing."""
         match self.operator:
             case "In":
                 return value in self.values
@@ -46,10 +46,10 @@ class Requirement(Value, frozen=True):
 
 
 Selector = tuple[Requirement, ...]
-"""All must hold, so the empty selector matches everything. Where a selector may be None, that matches nothing."""
+"""All requirements must hold, so the empty selector matches everything. None in its place matches nothing."""
 
 NodeTerms = tuple[Selector, ...]
-"""Any may hold, so no terms match nothing."""
+"""At least one term must hold, so an empty tuple matches nothing."""
 
 EVERYWHERE: NodeTerms = ((),)
 
@@ -59,22 +59,22 @@ def matches(selector: Selector | None, labels: Mapping[str, str]) -> bool:
 
 
 class SelectorIndex(Generic[T]):
-    """Things that select pods, each filed under a label and a namespace that a pod must have to be selected."""
+    """An index of objects that select pods, by a namespace and a label that a pod must have to be selected."""
 
     def __init__(self) -> None:
-        self._filed: dict[str | None, dict[tuple[str, str] | None, list[T]]] = {}
+        self._index: dict[str | None, dict[tuple[str, str] | None, list[T]]] = {}
 
-    def add(self, thing: T, selector: Selector | None, namespaces: Iterable[str] | None) -> None:
+    def add(self, item: T, selector: Selector | None, namespaces: Iterable[str] | None) -> None:
         needed = next((rule for rule in selector or () if rule.operator == "In"), None)
         for namespace in [None] if namespaces is None else set(namespaces):
             for label in {(needed.key, value) for value in needed.values} if needed else [None]:
-                self._filed.setdefault(namespace, {}).setdefault(label, []).append(thing)
+                self._index.setdefault(namespace, {}).setdefault(label, []).append(item)
 
     def candidates(self, namespace: str, labels: Mapping[str, str]) -> Iterator[T]:
-        """A few, among which is each that selects such a pod."""
-        for filed in filter(None, (self._filed.get(namespace), self._filed.get(None))):
+        """Every object that selects such a pod, and perhaps others. The caller still has to match each one."""
+        for by_label in filter(None, (self._index.get(namespace), self._index.get(None))):
             for label in (None, *labels.items()):
-                yield from filed.get(label, ())
+                yield from by_label.get(label, ())
 
 
 def equal_to(labels: Mapping[str, str]) -> Selector:

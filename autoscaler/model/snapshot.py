@@ -1,4 +1,4 @@
-"""All that planning may look at, at one moment."""
+"""The snapshot: everything that planning reads, at one moment."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -33,9 +33,9 @@ class NodeInfo(Value, frozen=True):
     pods: tuple[Pod, ...]
     requested: Resources
     occupied: bool
-    """It holds a pod that would not simply end with the node."""
+    """The node has a pod other than DaemonSet and mirror pods."""
     ending: bool
-    """It holds a pod that is being deleted."""
+    """The node has a terminating pod."""
     lowest_priority: float
 
     @classmethod
@@ -57,7 +57,7 @@ class ClusterSnapshot(Value, frozen=True):
     pod_counts: Mapping[Owner, PodCount] = {}
     budgets: Mapping[str, DisruptionBudget] = {}
     namespaces: Mapping[str, Mapping[str, str]] = {}
-    """Their labels."""
+    """The labels of each namespace."""
     storage: Storage = Storage()
     priorities: str | None = None
     """The text of the priority expander's ConfigMap."""
@@ -66,46 +66,46 @@ class ClusterSnapshot(Value, frozen=True):
     """Goes up with every change."""
     batch: Batch = Batch()
     orphans: Mapping[str, Pod] = {}
-    """Bound to a Node that does not exist. They keep their last status until they are collected, a minute later."""
+    """Pods bound to a Node that is gone. They keep their last status until garbage collection, a minute later."""
 
     def workload_of(self, pod: Pod) -> str:
-        """As kind/namespace/name. A Deployment's ReplicaSets are one workload."""
+        """The pod's workload, as kind/namespace/name. All ReplicaSets of a Deployment are one workload."""
         if pod.owner is None:
             return f"Pod/{pod.key}"
         controller = self.controllers.get(pod.owner)
         return controller.workload if controller else str(pod.owner)
 
     def destination(self, pod: Pod) -> str:
-        """The existing node that the scheduler has picked for a pending pod, and not yet bound it to. Or empty."""
+        """The existing node that the scheduler has picked for a pending pod but not yet bound it to. Empty if none."""
         if pod.nominated in self.node_infos:
             return pod.nominated
-        host = self.node_infos.get(pod.node_chosen(self.storage.claims)) if pod.claims else None
-        return host.node.name if host and pod.is_heading_for(host.node, self.storage.claims) else ""
+        info = self.node_infos.get(pod.node_chosen(self.storage.claims)) if pod.claims else None
+        return info.node.name if info and pod.is_heading_for(info.node, self.storage.claims) else ""
 
 
 class EvictionRecord(Value, frozen=True):
     """One eviction, as it counts against the eviction limits."""
 
     pod: str
-    """Its UID."""
+    """The pod's UID."""
     workload: str
     namespace: str
     at: float
-    """No earlier than the moment at which the API server can have accepted it."""
+    """The latest time at which the API server can have accepted the eviction."""
 
 
 class Activity(Value, frozen=True):
     """Our own writes, which count before any watch shows them."""
 
     growing: Mapping[str, int] = {}
-    """Targets that are on their way to the provider."""
+    """By group: the target of a scale-up that is in flight."""
     busy_groups: frozenset[str] = frozenset()
     busy_nodes: frozenset[str] = frozenset()
     charges: tuple[EvictionRecord, ...] = ()
     events: tuple[Event, ...] = ()
-    """How the writes ended that have ended since the last snapshot."""
+    """The results of the writes that have finished since the last snapshot."""
     doubts: Mapping[str, UnconfirmedResize] = {}
-    """By group: resizes that may yet land, an earlier leader's included."""
+    """By group: resizes that may still take effect, including those of an earlier leader."""
 
 
 class Snapshot(Value, frozen=True):
@@ -113,14 +113,14 @@ class Snapshot(Value, frozen=True):
     groups: tuple[NodeGroup, ...] = ()
     activity: Activity = Activity()
     out_of_reach: str = ""
-    """Names a cache that is not current. Nothing is bought or removed on such knowledge."""
+    """The name of a cache that is out of date. No node is added or removed while this is set."""
     own_pod: str = ""
     """The namespace/name of the pod that this replica runs in."""
     lagging: frozenset[str] = frozenset()
-    """Optional kinds that cannot be read just now. What was read before still stands."""
+    """Optional kinds that cannot be read now. The objects that were read earlier are still used."""
     unlisted: frozenset[str] = frozenset()
-    """Those of them that the server has, and that have never been read."""
+    """The lagging kinds that the API server serves but that have never been listed."""
     faulty: frozenset[str] = frozenset()
-    """What the provider has found fault with. A group may be missing for that reason."""
+    """The subjects of the provider's problems. A group named here may be missing from `groups` for that reason."""
     quotas_written: Mapping[str, SetQuota] = {}
     """By UID: our last write to each queue."""

@@ -6,7 +6,7 @@ from autoscaler.model.selectors import EVERYWHERE, NodeTerms, Selector
 from autoscaler.model.value import Value
 
 VolumeId = tuple[str, str]
-"""A CSI driver, and what tells a volume from that driver's others."""
+"""A CSI driver's name, and the volume's unique name within that driver."""
 
 
 class Claim(Value, frozen=True):
@@ -19,7 +19,7 @@ class Claim(Value, frozen=True):
     selector: Selector | None = ()
     selected_node: str = ""
     unusable: bool = False
-    """Lost, or being deleted."""
+    """The claim is lost or being deleted."""
     attributes_class: str = ""
     uid: str = ""
     controller_uid: str = ""
@@ -30,13 +30,13 @@ class Volume(Value, frozen=True):
     labels: Mapping[str, str] = {}
     attachment: VolumeId | None = None
     in_tree: bool = False
-    """It is of a built-in type, whether or not a CSI driver has taken that over."""
+    """The volume is of an in-tree type, whether or not it has been migrated to a CSI driver."""
     storage_class: str = ""
     size: int = 0
     access_modes: frozenset[str] = frozenset()
     volume_mode: str = "Filesystem"
     claim: str = ""
-    """The namespace/name that it is bound to or reserved for."""
+    """The namespace/name of the claim that the volume is bound to or reserved for."""
     claim_uid: str = ""
     available: bool = False
     deleting: bool = False
@@ -47,7 +47,7 @@ class StorageClass(Value, frozen=True):
     provisioner: str = ""
     """Empty when the class cannot make volumes."""
     driver: str = ""
-    """The CSI driver that attaches them."""
+    """The CSI driver that attaches the class's volumes."""
     waits_for_pod: bool = False
     node_terms: NodeTerms = EVERYWHERE
 
@@ -61,7 +61,7 @@ class StorageCapacity(Value, frozen=True):
 class Driver(Value, frozen=True):
     tracks_capacity: bool = False
     must_be_present: bool = False
-    """The scheduler keeps its volumes' pods off nodes that do not have it."""
+    """The scheduler keeps pods with this driver's volumes off nodes that lack the driver."""
 
 
 class Attachment(Value, frozen=True):
@@ -80,4 +80,4 @@ class Storage(Value, frozen=True):
     attachments: Mapping[str, Attachment] = {}
     drivers: Mapping[str, Driver] = {}
     attach_limits: Mapping[str, Mapping[str, int]] = {}
-    """By node, then by each CSI driver that it has."""
+    """By node, then by each CSI driver on the node."""

@@ -1,4 +1,4 @@
-"""A relative resize that got no answer. It cannot be called back, and sending it again would add to it."""
+"""Tracks a relative resize that got no answer. It cannot be cancelled, and repeating it could resize twice."""
 
 from collections.abc import Mapping
 
@@ -7,25 +7,25 @@ from msgspec.structs import replace
 from autoscaler.model.value import Value
 
 WATCHED_FOR = 15 * 60.0
-"""Seconds after its hold for which a late increase is still known for ours."""
+"""Seconds after `until` during which a late increase is still recognised as ours."""
 DELETED_KEPT_FOR = 7 * 86400.0
 """Seconds after which a deleted instance is forgotten even if its group has not been read again."""
 
 
 class UnconfirmedResize(Value, frozen=True):
-    """A group's latest resize, from `before` to `after`. The two are equal once it is known to have landed."""
+    """A group's latest resize, from `before` to `after`. The two are equal once the resize is confirmed."""
 
     before: int
     after: int
     at: float
     until: float
-    """The end of its hold. Up to then it is taken to be still running, and the group gets no other."""
+    """Until this time the resize is assumed to be running, and the group is not resized again."""
     lost: tuple[tuple[float, int], ...] = ()
-    """Earlier increases that were given up and may yet land: the end of each one's hold, and its nodes."""
+    """Earlier increases that were given up but may still take effect, as (their `until`, number of nodes)."""
     deleting: frozenset[str] = frozenset()
-    """The instances that this resize deletes, while it is open."""
+    """The instances that this resize deletes, while it is unconfirmed."""
     deleted: Mapping[str, float] = {}
-    """When each instance was deleted that the cloud may still list. Deleting it again could lower the target again."""
+    """Deletion times of instances that the cloud may still list. A second deletion could lower the target again."""
 
     @property
     def is_open(self) -> bool:
@@ -48,11 +48,11 @@ class UnconfirmedResize(Value, frozen=True):
         return target == self.after or self._lost_of(target) is not None
 
     def surplus(self, target: int) -> int:
-        """The nodes of a lost increase that has landed on top of its repetition. Any other rise is not ours."""
+        """The extra nodes if both a lost increase and its retry took effect. Zero for any other rise, as not ours."""
         return 0 if self.is_open or self._lost_of(target) is None else target - self.after
 
     def still_lost(self, target: int) -> tuple[tuple[float, int], ...]:
-        """What may yet land behind the next resize, which starts from `target`."""
+        """The increases that may still take effect after the next resize, which starts from `target`."""
         if not self.shows_in(target):
             missing = self.after - max(self.before, target)
             return (*self.lost, (self.until, missing)) if missing > 0 else self.lost
@@ -60,7 +60,7 @@ class UnconfirmedResize(Value, frozen=True):
         return tuple(one for index, one in enumerate(self.lost) if index != found)
 
     def aged(self, now: float) -> "UnconfirmedResize | None":
-        """None once nothing is left to watch for."""
+        """A copy without the expired entries. None once nothing is left to watch for."""
         lost = tuple(one for one in self.lost if now < one[0] + WATCHED_FOR)
         deleted = {key: at for key, at in self.deleted.items() if now < at + DELETED_KEPT_FOR}
         if lost or (self.is_open and now < self.until + WATCHED_FOR):

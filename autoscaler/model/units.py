@@ -35,18 +35,20 @@ def parse_quantity(resource: str, text: str | float) -> int:
 
 
 def parse_thousandths(text: str | float) -> int:
-    """The precision in which the API server keeps quantities, and so in which to add them. Raises ValueError."""
+    """A quantity in thousandths, the API server's own precision, so that sums are exact. Raises ValueError."""
     text = str(text)
     return _thousandths(text) if len(text) > _LONGEST_TEXT else _remembered_thousandths(text)
 
 
 def from_thousandths(resource: str, thousandths: int) -> int:
     amount = thousandths if resource == CPU else -(-thousandths // 1000)
-    return amount if -LARGEST <= amount <= LARGEST else LARGEST if amount > 0 else -LARGEST
+    if -LARGEST <= amount <= LARGEST:
+        return amount
+    return LARGEST if amount > 0 else -LARGEST
 
 
 def _thousandths(text: str) -> int:
-    # The API server accepts any number of digits, so this takes linear time.
+    # The API server accepts any number of digits, so parsing must take no more than linear time.
     if not (found := _QUANTITY.fullmatch(text)):
         raise ValueError(f"{text[:_LONGEST_TEXT]!r} is not a quantity such as 500m, 4 or 16Gi")
     number, binary, exponent, decimal = found.groups()

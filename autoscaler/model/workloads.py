@@ -9,20 +9,18 @@ class Controller(Value, frozen=True):
     """A ReplicaSet, ReplicationController, StatefulSet or Job."""
 
     owner: Owner
-    """How its pods refer to it."""
+    """The owner reference that the controller's pods carry."""
     workload: str
-    """Its own name as kind/namespace/name, or its Deployment's."""
+    """The kind/namespace/name of the controller's Deployment or, if there is none, of the controller."""
     replicas: int
 
 
 class DisruptionBudget(Value, frozen=True):
-    """A PodDisruptionBudget."""
-
     namespace: str
     name: str
     selector: Selector | None
     allowed: int
-    """Zero while its status is behind its spec."""
+    """The number of disruptions allowed. Zero while the budget's status is behind its spec."""
 
     @property
     def key(self) -> str:
@@ -30,7 +28,7 @@ class DisruptionBudget(Value, frozen=True):
 
 
 class PodCount(Value, frozen=True):
-    """An owner's pods, those being deleted aside."""
+    """The number of an owner's pods, not counting terminating ones."""
 
     live: int = 0
     ready: int = 0
