@@ -1,4 +1,4 @@
-"""Adds sets of pods to one sizing, each only if it takes no place from those that came before."""
+"""Adds sets of pods to a scale-up estimate, and tells whether a set displaces the pods that came before it."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -8,7 +8,7 @@ from autoscaler.planning.scaleup.estimator import Estimate
 
 
 class Admission:
-    """A value: `plus` makes the next one. Nothing is sized until its sizing is asked for."""
+    """An immutable list of pods, with an estimate that is computed on first use. `plus` returns a longer one."""
 
     def __init__(self, size: Callable[[Sequence[Pod]], Estimate], pods: Sequence[Pod]) -> None:
         self._size, self.pods = size, pods
@@ -25,11 +25,11 @@ class Admission:
         lost = self.unserved & set(map(id, earlier.pods)) if self.unserved else set()
         if not lost:
             return False
-        # Of real pods that are alike, it does not matter which stays behind.
+        # Identical real pods are interchangeable, so only their number matters. Each virtual pod must keep its place.
         virtual = {id(pod) for pod in earlier.pods if pod.traits.rank}
         return len(lost) > len(earlier.unserved) or bool(lost & virtual - earlier.unserved)
 
     @cached_property
     def unserved(self) -> set[int]:
-        """The `id` of each pod."""
+        """The `id()` of each pod that has no place."""
         return {id(pod) for verdict in self.estimate.unserved for pod in verdict.pods}

@@ -8,7 +8,7 @@ from autoscaler.model.plan import Verdict
 from autoscaler.model.pods import Pod, Rank
 from autoscaler.model.selectors import matches
 from autoscaler.model.units import Resources
-from autoscaler.planning.capacity.virtual_pods import MOST_PODS, obstacles, status_write, virtual_pods
+from autoscaler.planning.capacity.virtual_pods import MAX_PODS, obstacles, status_write, virtual_pods
 from autoscaler.planning.context import PlanningContext
 
 READY = "ReadyForProvisioning"
@@ -16,8 +16,8 @@ _SOURCES = ("PodTemplate", "Deployment", "ReplicaSet", "StatefulSet", "Replicati
 _IS_READY = Condition(True, "AttributesSetSuccessfully", "ready")
 
 
-class _Rations:
-    """What each namespace's ResourceQuotas leave. Room for pods that they would refuse is of no use."""
+class _RemainingQuota:
+    """What is left of each namespace's ResourceQuotas. There is no point in keeping room for pods that they refuse."""
 
     def __init__(self, quotas: Iterable[ResourceQuota]) -> None:
         self._left: defaultdict[str, list[tuple[ResourceQuota, dict[str, int]]]] = defaultdict(list)
@@ -25,7 +25,7 @@ class _Rations:
             self._left[quota.namespace].append((quota, dict(quota.left)))
 
     def take(self, pod_source: PodSource, wanted: int) -> tuple[int, list[str]]:
-        """How many pods may be had, and the names of the quotas that allow fewer than are wanted."""
+        """Reserves quota. Returns the number of pods allowed, and the quotas that allow fewer than are wanted."""
         pod = pod_source.pod
         quotas = [(one.name, left) for one, left in self._left[pod.namespace] if matches(one.scopes, pod_source.scopes)]
         short = {name: most for name, left in quotas if (most := _fitting(pod, left)) is not None and most < wanted}
@@ -37,50 +37,50 @@ class _Rations:
 
 
 class Buffers:
-    """With injection alone, another controller works out each status, and that is what counts."""
+    """Sizes each buffer from its spec or, if only pod injection is on, from the status that its controller wrote."""
 
     def __init__(self, context: PlanningContext) -> None:
         self._context = context
         self._controls = context.settings.capacity_buffer_controller_enabled
         self._injects = context.settings.capacity_buffer_pod_injection_enabled
-        self._sound: list[tuple[CapacityBuffer, PodSource, BufferSize]] = []
-        self._unsound: list[tuple[CapacityBuffer, str]] = []
-        self._rations = _Rations(context.cluster.batch.resource_quotas.values())
+        self._valid: list[tuple[CapacityBuffer, PodSource, BufferSize]] = []
+        self._invalid: list[tuple[CapacityBuffer, str]] = []
+        self._quota = _RemainingQuota(context.cluster.batch.resource_quotas.values())
         self._limited: dict[str, Condition] = {}
         for buffer in sorted(context.cluster.batch.buffers.values(), key=lambda one: (one.created, one.ref.key)):
+            size_buffer = self._from_spec if self._controls else self._from_status
             try:
-                self._sound.append((buffer, *(self._from_spec if self._controls else self._from_status)(buffer)))
+                self._valid.append((buffer, *size_buffer(buffer)))
             except ValueError as error:
-                self._unsound.append((buffer, str(error)))
+                self._invalid.append((buffer, str(error)))
 
     def pods(self) -> list[Pod]:
-        if not (self._injects and self._sound):
+        if not (self._injects and self._valid):
             return []
-        return self._context.memory.caches.buffer_pods.get(self._sound, self._expand)
+        return self._context.memory.caches.buffer_pods.get(self._valid, self._expand)
 
     def conclude(self, unserved: Sequence[Verdict] | None) -> list[SetStatus]:
-        """`unserved` is None if the pods were not sized."""
+        """The status writes for the buffers. `unserved` is None if no estimate was made for their pods."""
         context, writes = self._context, []
-        for buffer, _, extent in self._sound:
-            said = {READY: _IS_READY, "LimitedByQuotas": self._limited[buffer.ref.uid]} if self._controls else {}
+        for buffer, _, extent in self._valid:
+            conditions = {READY: _IS_READY, "LimitedByQuotas": self._limited[buffer.ref.uid]} if self._controls else {}
             if self._injects and unserved is not None:
                 why = obstacles(unserved, buffer.ref.uid)
                 message = f"Some of its pods can get no node: {why}" if why else "Room is kept for all its pods"
-                said["Provisioning"] = Condition(True, "FakePodsInjected", message)
-            writes += status_write(
-                buffer, said, context.now, extent if self._controls and extent != buffer.extent else None
-            )
-        for buffer, mistake in self._unsound:
-            said = {READY: Condition(False, "error", mistake)} if self._controls else {}
+                conditions["Provisioning"] = Condition(True, "FakePodsInjected", message)
+            new_size = extent if self._controls and extent != buffer.extent else None
+            writes += status_write(buffer, conditions, context.now, new_size)
+        for buffer, mistake in self._invalid:
+            conditions = {READY: Condition(False, "error", mistake)} if self._controls else {}
             if self._injects:
-                said["Provisioning"] = Condition(False, "NotReadyForProvisioning", mistake)
-            writes += status_write(buffer, said, context.now)
+                conditions["Provisioning"] = Condition(False, "NotReadyForProvisioning", mistake)
+            writes += status_write(buffer, conditions, context.now)
         return writes
 
     def _expand(self) -> list[Pod]:
         return [
             pod
-            for buffer, pod_source, extent in self._sound
+            for buffer, pod_source, extent in self._valid
             for pod in virtual_pods(buffer, [(pod_source.pod, extent.replicas)], Rank.BUFFER)
         ]
 
@@ -92,7 +92,7 @@ class Buffers:
         if "ResourceQuota" in self._context.snapshot.unlisted:
             raise ValueError("ResourceQuotas cannot be read")
         wanted = _bounded(_wanted(buffer, pod_source))
-        count, quotas = self._rations.take(pod_source, wanted)
+        count, quotas = self._quota.take(pod_source, wanted)
         message = f"{count} of its {wanted} pods fit in {', '.join(quotas)}" if quotas else "No ResourceQuota limits it"
         self._limited[buffer.ref.uid] = Condition(bool(quotas), "ResourceQuotasAllocated", message)
         if kind == "PodTemplate":
@@ -108,9 +108,8 @@ class Buffers:
     def _pod_source(self, kind: str, key: str) -> PodSource:
         if pod_source := self._context.cluster.batch.pod_sources.get((kind, key)):
             return pod_source
-        raise ValueError(
-            f"{kind} {key} {'cannot be read' if kind in self._context.snapshot.lagging else 'does not exist'}"
-        )
+        problem = "cannot be read" if kind in self._context.snapshot.lagging else "does not exist"
+        raise ValueError(f"{kind} {key} {problem}")
 
 
 def _wanted(buffer: CapacityBuffer, pod_source: PodSource) -> int:
@@ -133,6 +132,6 @@ def _fitting(pod: Pod, room: Resources) -> int | None:
 
 
 def _bounded(count: int) -> int:
-    if not 0 <= count <= MOST_PODS:
-        raise ValueError(f"it comes to {count} pods, and a buffer may have up to {MOST_PODS}")
+    if not 0 <= count <= MAX_PODS:
+        raise ValueError(f"it comes to {count} pods, and a buffer may have up to {MAX_PODS}")
     return count

@@ -1,4 +1,4 @@
-"""Buys all the nodes of an atomic request or none, and gives back those of one that can no longer be completed."""
+"""Gangs are atomic ProvisioningRequests. Each gets all its nodes or none, and is rolled back if it cannot finish."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,8 +18,8 @@ from autoscaler.planning.groups.readiness import is_rolled_back
 from autoscaler.planning.scaleup.estimator import Estimate
 from autoscaler.scheduling.simulated_nodes import Role, SimulatedNode
 
-MOST_REFUSALS = 20
-"""Each takes a few sizings. Requests after so many wait for the next loop, which follows at once."""
+MAX_REFUSALS = 20
+"""Each refusal costs a few estimates. After this many, new requests wait for the next loop, which follows at once."""
 
 _Gang = tuple[ProvisioningRequest, list[Pod]]
 
@@ -38,10 +38,10 @@ class Gangs:
                 self._withdraw(uid)
 
     def admit(self, before: Admission, gangs: Sequence[_Gang]) -> Admission:
-        """Mostly all fit, and one sizing shows it. Otherwise halving finds those that do not."""
+        """Admits the gangs that fit. Usually one estimate shows that all do. Otherwise bisection finds the others."""
         if not gangs:
             return before
-        if self._refusals >= MOST_REFUSALS and gangs[0][0].ref.uid not in self._reservations:
+        if self._refusals >= MAX_REFUSALS and gangs[0][0].ref.uid not in self._reservations:
             self._decisions.wake_at(self._context.now + NEXT_TURN)
             return before
         after = before.plus([pod for _, pods in gangs for pod in pods])
@@ -60,33 +60,33 @@ class Gangs:
         return before
 
     def must_wait(self, estimate: Estimate, gangs: Iterable[_Gang]) -> bool:
-        """A group takes one write at a time, and a new gang is not begun in some groups only."""
+        """Whether a new gang needs a group that has a write in flight. A gang must start in all its groups at once."""
         busy = self._decisions.busy_groups
         new = {request.ref.uid for request, _ in gangs} - self._reservations.keys()
         blocked = (pods for node, pods in estimate.placed if node.role is Role.PLANNED and node.group in busy)
         return bool(new and busy) and any(requester_of(pod) in new for pods in blocked for pod in pods)
 
     def conclude(self, estimate: Estimate) -> None:
-        """`sizing` is the one that is carried out."""
+        """Records reservations, grants the complete gangs and plans rollbacks. `estimate` is the one carried out."""
         context = self._context
         coming: defaultdict[str, dict[str, SimulatedNode]] = defaultdict(dict)
-        for node, pods in estimate.placed if self.admitted else ():
-            for uid in set(map(requester_of, pods)) if node.role is not Role.OPEN else ():
-                coming[uid][node.name] = node
+        if self.admitted:
+            for node, pods in estimate.placed:
+                if node.role is not Role.OPEN:
+                    for uid in set(map(requester_of, pods)):
+                        coming[uid][node.name] = node
         for request, _ in self.admitted:
             uid = request.ref.uid
             if coming[uid]:
                 self._requests.put_off(request)
-                self._reservations[uid] = self._reservation(coming[uid].values()) | dict(
-                    self._reservations.get(uid, {})
-                )
+                earlier = self._reservations.get(uid, {})
+                self._reservations[uid] = {**self._reservation(coming[uid].values()), **earlier}
             else:
                 self._requests.grant(request)
         if self._rollbacks:
             awaited = (node for node, _ in estimate.placed if node.role is Role.UPCOMING)
-            needed = Counter(
-                {node.name: node.group for node in awaited if node.name not in context.cluster.node_infos}.values()
-            )
+            group_by_node = {node.name: node.group for node in awaited if node.name not in context.cluster.node_infos}
+            needed = Counter(group_by_node.values())
             self._rollbacks = {
                 group: reservation
                 for group, reservation in self._rollbacks.items()
@@ -95,7 +95,7 @@ class Gangs:
         self._decisions.durable = replace(self._decisions.durable, gangs=self._reservations, rollbacks=self._rollbacks)
 
     def _reservation(self, nodes: Iterable[SimulatedNode]) -> dict[str, Reservation]:
-        """Nodes that were on their way already become the gang's, which also repairs a record lost in a crash."""
+        """The gang's reservation by group. It includes upcoming nodes, which also repairs a record lost in a crash."""
         context, nodes = self._context, list(nodes)
         adopted = Counter(node.group for node in nodes if node.role is Role.UPCOMING)
         states = (context.groups[group] for group in {node.group for node in nodes})
@@ -105,13 +105,12 @@ class Gangs:
         reservations: Mapping[str, Reservation] = self._reservations.pop(uid, {})
         for group, reservation in reservations.items():
             other = self._rollbacks.get(group, reservation)
-            self._rollbacks[group] = Reservation(
-                min(reservation.floor, other.floor), min(reservation.since, other.since)
-            )
+            floor, since = min(reservation.floor, other.floor), min(reservation.since, other.since)
+            self._rollbacks[group] = Reservation(floor, since)
         return bool(reservations)
 
     def _rollback(self, state: GroupState, reservation: Reservation, needed: int) -> bool:
-        """Cancels what has not joined, and returns whether more is to come. Scale-down takes the nodes that have."""
+        """Withdraws nodes that have not joined; scale-down removes the rest. Returns whether the rollback goes on."""
         context, group = self._context, state.group
         if state.id in self._decisions.busy_groups:
             return True
@@ -129,16 +128,17 @@ class Gangs:
                 self._decisions.act(Withdraw(group, unfilled=unfilled))
             elif booting and not group.removal_hold:
                 self._decisions.act(Withdraw(group, frozenset(booting[-spare:])))
-        idle = any(
-            is_rolled_back(context.cluster.node_infos[name], reservation) for name in (*state.ready, *state.starting)
+        joined_nodes = (context.cluster.node_infos[name] for name in (*state.ready, *state.starting))
+        idle = any(is_rolled_back(info, reservation) for info in joined_nodes)
+        return (
+            surplus > 0 and (spare > 0 or idle) and context.now < reservation.since + _rollback_timeout(context, state)
         )
-        return surplus > 0 and (spare > 0 or idle) and context.now < reservation.since + _patience(context, state)
 
 
 def _size(state: GroupState) -> int:
     return state.target - state.given_up
 
 
-def _patience(context: PlanningContext, state: GroupState) -> float:
-    """Time for a gang to fail in one group, fall back on another, and fail there too."""
+def _rollback_timeout(context: PlanningContext, state: GroupState) -> float:
+    """How long a rollback may last: time for a gang to fail in one group, fall back on another, and fail there too."""
     return 3 * context.option(state.group, "max_node_provision_time")

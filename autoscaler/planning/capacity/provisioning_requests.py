@@ -10,8 +10,8 @@ from autoscaler.model.backoff import next_backoff
 from autoscaler.model.batch import Condition, DeleteRequest, ProvisioningRequest, Retry, SetStatus
 from autoscaler.model.pods import Pod, Rank
 from autoscaler.model.reasons import ReasonCode
-from autoscaler.planning.capacity.room_estimate import RoomEstimate, take_turn_to_estimate
-from autoscaler.planning.capacity.virtual_pods import MOST_PODS, status_write, virtual_pods
+from autoscaler.planning.capacity.room_estimate import RoomEstimate, start_estimate_if_due
+from autoscaler.planning.capacity.virtual_pods import MAX_PODS, status_write, virtual_pods
 from autoscaler.planning.context import PlanningContext
 from autoscaler.planning.decisions import Decisions
 from autoscaler.planning.placement.packing import hardest_first, pack
@@ -26,27 +26,27 @@ ATOMIC = "best-effort-atomic-scale-up.autoscaling.x-k8s.io"
 BOOKED_FOR = 600.0
 VALID_FOR = 7 * 86400.0
 KEPT_FOR = 7 * 86400.0
-"""After it has ended."""
+"""Seconds from the end of a request until it is deleted."""
 NEXT_TURN = 0.2
 TEMPLATE_LAG = 10.0
-"""Templates come by another watch than their request, and `kubectl apply` may even create them after it."""
+"""Seconds to wait for a missing PodTemplate. It comes by another watch, and may be created after its request."""
 
 _ACCEPTED = Condition(True, "Accepted", "Nodetide has taken the request up")
 
 
 class ProvisioningRequests:
-    """Settles what the nodes of today can settle. Those that are left in `gangs` need new ones."""
+    """Handles the requests that the ready nodes can settle. Those that need new nodes are left in `gangs`."""
 
     def __init__(self, context: PlanningContext, pending: PendingPods, decisions: Decisions) -> None:
         self._context, self._pending, self._decisions = context, pending, decisions
         instance = context.settings.check_capacity_processor_instance
         self._ours = [one for one in context.cluster.batch.requests.values() if _is_served_by(one, instance)]
         self._under_way = context.memory.durable.gangs
-        self._said: dict[str, tuple[ProvisioningRequest, dict[str, Condition]]] = {}
+        self._conditions: dict[str, tuple[ProvisioningRequest, dict[str, Condition]]] = {}
         self._retries: dict[str, Retry] = {}
         self._new_pods = 0
         self.live: set[str] = set()
-        """The UIDs of those that have not ended."""
+        """The UIDs of the requests that have not ended."""
         self.provisioned: set[str] = set()
         self.gangs: list[tuple[ProvisioningRequest, list[Pod]]] = []
         self.bookings: defaultdict[str, list[Pod]] = defaultdict(list)
@@ -55,14 +55,14 @@ class ProvisioningRequests:
         """Pending pods whose booked room is gone. They need new nodes, like any other pod."""
 
     def settle(self) -> None:
-        """Bookings go first, then gangs whose nodes are on their way, then the oldest."""
+        """Handles each open request: booked ones first, then gangs that have upcoming nodes, then the oldest."""
         context = self._context
 
-        def turn(request: ProvisioningRequest) -> tuple[bool, bool, float, str]:
+        def order(request: ProvisioningRequest) -> tuple[bool, bool, float, str]:
             booked, under_way = request.status.holds("Provisioned"), request.ref.uid in self._under_way
             return not booked, not under_way, request.created, request.ref.key
 
-        for request in sorted((one for one in self._ours if one.ended_at is None), key=turn):
+        for request in sorted((one for one in self._ours if one.ended_at is None), key=order):
             self.live.add(request.ref.uid)
             if retry := context.memory.transient.retries.get(request.ref.uid):
                 self._retries[request.ref.uid] = retry
@@ -73,17 +73,17 @@ class ProvisioningRequests:
                 self._end(request, "Failed", "Expired", "It was not provisioned within 7 days")
             elif retry and context.now < retry.at and not self._has_gained_room(request, retry):
                 self._decisions.wake_at(retry.at)
-                self._say(request, "Provisioned", retry.refusal)
+                self._set_condition(request, "Provisioned", retry.refusal)
             elif not context.halted and (request.ref.uid in self._under_way or self._may_begin()):
                 self._try(request)
 
     def grant(self, request: ProvisioningRequest) -> None:
         reason = "CapacityIsProvisioned" if request.ref.uid in self._under_way else "CapacityIsFound"
-        self._say(request, "Provisioned", Condition(True, reason, "Ready nodes have room for all its pods"))
+        self._set_condition(request, "Provisioned", Condition(True, reason, "Ready nodes have room for all its pods"))
 
     def put_off(self, request: ProvisioningRequest) -> None:
         waiting = Condition(False, "CapacityIsProvisioning", "Its nodes are asked for, and are not all ready yet")
-        self._say(request, "Provisioned", waiting)
+        self._set_condition(request, "Provisioned", waiting)
 
     def refuse(self, request: ProvisioningRequest, message: str) -> None:
         settings, last = self._context.settings, self._retries.get(request.ref.uid)
@@ -93,22 +93,22 @@ class ProvisioningRequests:
         refusal = Condition(False, "CapacityIsNotFound", message)
         self._retries[request.ref.uid] = Retry(self._context.now + wait, wait, refusal, last.room if last else ())
         self._decisions.wake_at(self._context.now + wait)
-        self._say(request, "Provisioned", refusal)
+        self._set_condition(request, "Provisioned", refusal)
 
     def conclude(self) -> list[SetStatus | DeleteRequest]:
         self._decisions.transient = replace(self._decisions.transient, retries=self._retries)
         now = self._context.now
         old = (one for one in self._ours if (ended := one.ended_at) and now >= ended + KEPT_FOR)
         return [
-            *(write for one, said in self._said.values() for write in status_write(one, said, now)),
+            *(write for one, conditions in self._conditions.values() for write in status_write(one, conditions, now)),
             *(DeleteRequest(one.ref, one.status) for one in old if not self._context.halted),
         ]
 
     def _may_begin(self) -> bool:
         """A flood of requests is worked off over several loops, so that real pods do not wait for it."""
-        if self._new_pods >= MOST_PODS:
+        if self._new_pods >= MAX_PODS:
             self._decisions.wake_at(self._context.now + NEXT_TURN)
-        return self._new_pods < MOST_PODS and "ProvisioningRequest" not in self._context.snapshot.lagging
+        return self._new_pods < MAX_PODS and "ProvisioningRequest" not in self._context.snapshot.lagging
 
     def _has_gained_room(self, request: ProvisioningRequest, retry: Retry) -> bool:
         """Ends a request's back-off if there is more room for it than at the last estimate, and perhaps enough."""
@@ -126,7 +126,7 @@ class ProvisioningRequests:
 
     @cached_property
     def _estimate(self) -> RoomEstimate | None:
-        is_due = take_turn_to_estimate(self._context, self._decisions)
+        is_due = start_estimate_if_due(self._context, self._decisions)
         return RoomEstimate(self._context, self._simulation) if is_due else None
 
     def _try(self, request: ProvisioningRequest) -> None:
@@ -137,7 +137,7 @@ class ProvisioningRequests:
         with self._simulation.trial() as trial:
             placed, left = self._place(pods)
             fits = not left
-            # Nodes that have come for a gang stay its own while it waits for the others.
+            # Nodes that have joined for a gang stay reserved for it while it waits for the others.
             trial.kept = fits or request.ref.uid in self._under_way
         if fits:
             self._keep(placed)
@@ -177,17 +177,15 @@ class ProvisioningRequests:
         return found
 
     def _pod_sets(self, request: ProvisioningRequest, failure: str) -> list[tuple[Pod, int]]:
-        """Empty if its pods cannot be built."""
+        """The pod and the count of each pod set. Empty if the request's pods cannot be built."""
         context = self._context
         keys = _template_keys(request)
         missing = next((key for key in keys if key not in context.cluster.batch.pod_sources), None)
-        if not 0 < sum(count for _, count in request.pod_sets) <= MOST_PODS:
-            self._end(request, "Failed", failure, f"A request must have from 1 to {MOST_PODS} pods")
+        if not 0 < sum(count for _, count in request.pod_sets) <= MAX_PODS:
+            self._end(request, "Failed", failure, f"A request must have from 1 to {MAX_PODS} pods")
         elif not missing:
-            pod_sources = (context.cluster.batch.pod_sources[key] for key in keys)
-            return [
-                (pod_source.pod, count) for pod_source, (_, count) in zip(pod_sources, request.pod_sets, strict=True)
-            ]
+            pods = (context.cluster.batch.pod_sources[key].pod for key in keys)
+            return [(pod, count) for pod, (_, count) in zip(pods, request.pod_sets, strict=True)]
         elif context.now < request.created + TEMPLATE_LAG:
             self._decisions.wake_at(request.created + TEMPLATE_LAG)
         elif "PodTemplate" not in context.snapshot.lagging:
@@ -196,7 +194,7 @@ class ProvisioningRequests:
 
     @cached_property
     def _simulation(self) -> SimulatedCluster:
-        """The ready nodes, with real pods that wait on them already."""
+        """A simulation of the ready nodes, with the real pending pods that fit there already placed."""
         return Relocation(self._context, self._pending).simulation
 
     def _place(self, pods: Sequence[Pod]) -> tuple[list[tuple[str, Sequence[Pod]]], list[Pod]]:
@@ -213,15 +211,15 @@ class ProvisioningRequests:
 
     def _end(self, request: ProvisioningRequest, condition: str, reason: str, message: str) -> None:
         self.live.discard(request.ref.uid)
-        self._say(request, condition, Condition(True, reason, message))
+        self._set_condition(request, condition, Condition(True, reason, message))
 
-    def _say(self, request: ProvisioningRequest, name: str, condition: Condition) -> None:
+    def _set_condition(self, request: ProvisioningRequest, name: str, condition: Condition) -> None:
         accepted = {} if request.status.holds("Accepted") else {"Accepted": _ACCEPTED}
-        self._said[request.ref.uid] = request, {**accepted, name: condition}
+        self._conditions[request.ref.uid] = request, {**accepted, name: condition}
 
 
 def _is_served_by(request: ProvisioningRequest, instance: str) -> bool:
-    """A check names its instance by a parameter or, in the older way, in front of its class."""
+    """Whether the request is ours. A capacity check names its autoscaler in a parameter, or as a class prefix."""
     if request.provisioning_class == ATOMIC:
         return not instance
     if request.instance:

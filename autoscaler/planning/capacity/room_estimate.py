@@ -20,8 +20,8 @@ ESTIMATE_EVERY = 3.0
 """The least time between two estimates of the room for refused requests, however busy the cluster is."""
 
 
-def take_turn_to_estimate(context: PlanningContext, decisions: Decisions) -> bool:
-    """False if nothing has changed since the last estimate, or if that was only just made."""
+def start_estimate_if_due(context: PlanningContext, decisions: Decisions) -> bool:
+    """Whether an estimate is due: something has changed, and the last one is old enough. If so, records this one."""
     inputs = (context.cluster.revision, context.groups, context.memory.progress.removals, context.new_nodes)
     made_at, made_from = context.memory.transient.room_estimated
     if inputs == made_from:
@@ -34,7 +34,7 @@ def take_turn_to_estimate(context: PlanningContext, decisions: Decisions) -> boo
 
 
 class RoomEstimate:
-    """Counts the copies of a pod that could fit, without placing any. It errs on the high side."""
+    """Counts the copies of a pod that could fit, without placing any. The count may be too high."""
 
     def __init__(self, context: PlanningContext, ready_nodes: SimulatedCluster) -> None:
         self._context, self._ready_nodes = context, ready_nodes
@@ -43,14 +43,14 @@ class RoomEstimate:
         return sum(_copies_by_node(self._ready_nodes, pod, self._ready_nodes.destinations))
 
     def on_new_nodes(self, pod: Pod) -> int:
-        """On all the nodes that the groups could still add."""
+        """The copies that fit on all the nodes that the groups could still add."""
         templates, headroom = self._groups
         copies = _copies_by_node(templates, pod, templates.nodes.everything)
         return sum(each * nodes for each, nodes in zip(copies, headroom, strict=True))
 
     @cached_property
     def _groups(self) -> tuple[SimulatedCluster, Sequence[int]]:
-        """A board with one new node of each group, and how many nodes each group may add."""
+        """A simulated cluster with one template node for each group, and how many nodes each group may add."""
         options, limits = expansion_options(self._context), SizeLimits(self._context)
         simulation = SimulatedCluster(self._context.cluster, [option.template_node for option in options])
         return simulation, [limits.headroom(option.state) for option in options]

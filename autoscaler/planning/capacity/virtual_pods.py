@@ -9,9 +9,9 @@ from autoscaler.model.plan import Verdict
 from autoscaler.model.pods import Owner, Pod, Rank, Traits
 from autoscaler.model.reasons import ReasonCode
 
-MOST_PODS = 50_000
-"""For one request or buffer."""
-MOST_REASONS = 5
+MAX_PODS = 50_000
+"""The most pods that one request or buffer may have."""
+MAX_REASONS = 5
 
 
 def virtual_pods(
@@ -32,16 +32,16 @@ def requester_of(pod: Pod) -> str:
 
 
 def obstacles(verdicts: Sequence[Verdict], uid: str) -> str:
-    """Why no group takes some of an asker's pods. Empty if all have a place."""
+    """Why no group takes some pods of the request or buffer with this UID. Empty if all its pods have a place."""
     own = [one for one in verdicts if any(requester_of(pod) == uid for pod in one.pods)]
     own = [one for one in own if one.reason.why is ReasonCode.NO_GROUP]
+    if not own:
+        return ""
     found = {reason: groups for one in own for reason, groups in one.ruled_out}
-    # Groups that the pods could never go to say least.
-    reasons = sorted(found, key=lambda reason: reason.why in (ReasonCode.NODE_AFFINITY, ReasonCode.TAINT))[
-        :MOST_REASONS
-    ]
-    texts = (f"{found[one][0]}{' and others' * (len(found[one]) > 1)}: {one}" for one in reasons)
-    return "; ".join(texts) or "there is no node group" * bool(own)
+    # Groups that the pods' selectors or tolerations rule out are the least informative, so they come last.
+    reasons = sorted(found, key=lambda reason: reason.why in (ReasonCode.NODE_AFFINITY, ReasonCode.TAINT))
+    texts = (f"{found[one][0]}{' and others' if len(found[one]) > 1 else ''}: {one}" for one in reasons[:MAX_REASONS])
+    return "; ".join(texts) or "there is no node group"
 
 
 def status_write(
@@ -50,7 +50,7 @@ def status_write(
     now: float,
     extent: BufferSize | None = None,
 ) -> list[SetStatus]:
-    """Nothing if the object says so already. `extent` is given only if it has changed."""
+    """The write that sets these conditions, or none if the status has them. Pass `extent` only if it has changed."""
     changed = {}
     for name, new in conditions.items():
         old = requester.status.conditions.get(name)

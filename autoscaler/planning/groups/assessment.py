@@ -1,4 +1,4 @@
-"""The first step of a plan: each group is set against its Nodes, and against what we remember of it."""
+"""The first step of a plan: matches each group with its Nodes and its memory, to work out the group's state."""
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,13 +15,13 @@ from autoscaler.model.snapshot import NodeInfo, Snapshot
 from autoscaler.planning.context import PlanningContext
 from autoscaler.planning.decisions import Decisions
 from autoscaler.planning.groups import slow_deletions, templates, unmatched_nodes, upcoming_nodes, write_conflicts
-from autoscaler.planning.groups.prices import going_rate, size_of
-from autoscaler.planning.groups.readiness import Readiness, gpu_condition, is_unfinished, readiness_of, settled
+from autoscaler.planning.groups.prices import price_per_size, size_of
+from autoscaler.planning.groups.readiness import Readiness, gpu_readiness, is_initializing, readiness_of, settled
 from autoscaler.settings import Settings
 
 
 def assess(snapshot: Snapshot, memory: Memory, settings: Settings, now: float) -> tuple[PlanningContext, Decisions]:
-    """Returns the context for all later steps, with these decisions applied."""
+    """Returns the context for all later steps, and the decisions that have already been applied to it."""
     memory = replace(memory, durable=replace(memory.durable, groups=_recall_groups(snapshot, memory, settings, now)))
     activity = snapshot.activity
     context = PlanningContext(
@@ -31,7 +31,7 @@ def assess(snapshot: Snapshot, memory: Memory, settings: Settings, now: float) -
 
 
 def _recall_groups(snapshot: Snapshot, memory: Memory, settings: Settings, now: float) -> dict[str, GroupMemory]:
-    """A group that is missing, as after a mistyped annotation, is remembered for as long as a failure is."""
+    """The memory of each group. A group that goes missing, as after a mistyped annotation, keeps it for a while."""
     listed = {group.id for group in snapshot.groups}
     remembered = dict.fromkeys(listed, GroupMemory())
     for group, known in memory.durable.groups.items():
@@ -50,9 +50,9 @@ class _Assessment:
         self._slow_deletions: dict[str, slow_deletions.SlowDeletions] = {}
         self._withdrawals: list[Action] = []
         self._keeping_overdue: set[str] = set()
-        """The groups with an overdue machine that is kept because it may be a busy Node."""
+        """The groups with an overdue machine that is kept because it may be a Node that runs pods."""
         self._unready = 0
-        """The nodes of groups that count against the cluster's health."""
+        """The number of managed nodes that count against the cluster's health."""
 
     def make(self) -> tuple[PlanningContext, Decisions]:
         decisions, node_infos = self._decisions, self._cluster.node_infos
@@ -88,7 +88,7 @@ class _Assessment:
         unmatched = node_infos.keys() - {info.node.name for matches in found for info in matches if info}
         busy = [node_infos[name].node for name in sorted(unmatched) if node_infos[name].occupied]
         states = [self._assess(group, matches, busy) for group, matches in zip(groups, found, strict=True)]
-        rate = going_rate(
+        rate = price_per_size(
             (one.price, one.template.capacity) for one in states if one.template and not one.price_is_estimate
         )
         for state in states:
@@ -96,21 +96,21 @@ class _Assessment:
                 state = replace(state, price=rate * size_of(state.template.capacity))
             yield state
 
-    def _assess(self, group: NodeGroup, found: Sequence[NodeInfo | None], busy_strays: Sequence[Node]) -> GroupState:
-        """`found` has the Node of each of the group's instances."""
+    def _assess(self, group: NodeGroup, found: Sequence[NodeInfo | None], busy_unmatched: Sequence[Node]) -> GroupState:
+        """`found` has the Node of each of the group's instances, or None for an instance without one."""
         settings, now, known = self._settings, self._now, self._decisions.recall(group.id)
-        learned_template = known.learned_template
+        learned = known.learned_template
         # Neither the start nor the end of a provider's outage is an edit of the group.
-        if learned_template and learned_template.revision == UNKNOWN_REVISION != group.template_revision:
-            learned_template = replace(learned_template, declared=group.template, revision=group.template_revision)
-        elif learned_template and group.template_revision == UNKNOWN_REVISION != learned_template.revision:
-            group = replace(group, template=learned_template.declared, template_revision=learned_template.revision)
-        learned_template = templates.follow_edits(learned_template, group, now)
-        expected = templates.template_of(group, learned_template, settings)
-        if busy_strays and not all(found):
-            group = self._protect_strays(group, found, expected, busy_strays)
+        if learned and learned.revision == UNKNOWN_REVISION and group.template_revision != UNKNOWN_REVISION:
+            learned = replace(learned, declared=group.template, revision=group.template_revision)
+        elif learned and learned.revision != UNKNOWN_REVISION and group.template_revision == UNKNOWN_REVISION:
+            group = replace(group, template=learned.declared, template_revision=learned.revision)
+        learned = templates.follow_edits(learned, group, now)
+        expected = templates.template_of(group, learned, settings)
+        if busy_unmatched and not all(found):
+            group = self._protect_unmatched_nodes(group, found, expected, busy_unmatched)
         members: dict[str, Instance] = {}
-        nodes: dict[Readiness, list[str]] = {condition: [] for condition in Readiness}
+        nodes: dict[Readiness, list[str]] = {readiness: [] for readiness in Readiness}
         absent, deleting, draining = [], [], set[str]()
         for instance, info in zip(group.instances, found, strict=True):
             if info is None:
@@ -121,39 +121,40 @@ class _Assessment:
             members[node.name] = instance
             if instance.state is InstanceState.DELETING or node.deleting:
                 deleting.append(node.name)
-                draining.update([instance.id] if node.ready else [])
+                if node.ready:
+                    draining.add(instance.id)
                 continue
-            condition = readiness_of(info, settings, now, group)
-            if condition is Readiness.READY:
-                condition = gpu_condition(node, group, expected, learned_template is not None, settings, now)
+            readiness = readiness_of(info, settings, now, group)
+            if readiness is Readiness.READY:
+                readiness = gpu_readiness(node, group, expected, learned is not None, settings, now)
             if (
-                condition is Readiness.READY
+                readiness is Readiness.READY
                 and expected
-                and not _predates(node, learned_template)
-                and is_unfinished(info, group, expected, upcoming_nodes.is_awaited(instance.id, known), settings, now)
+                and not _predates(node, learned)
+                and is_initializing(info, group, expected, upcoming_nodes.is_awaited(instance.id, known), settings, now)
             ):
-                condition = Readiness.STARTING
-            nodes[condition].append(node.name)
+                readiness = Readiness.STARTING
+            nodes[readiness].append(node.name)
 
         target = max(group.target, self._snapshot.activity.growing.get(group.id, 0))
         faulty = nodes[Readiness.UNREADY] + nodes[Readiness.WITHOUT_GPUS]
         starting, unready = ({members[name].id for name in names} for names in (nodes[Readiness.STARTING], faulty))
-        self._watch_raise(group)
+        self._detect_set_back(group)
         self._pace_writes(group.id)
         slow = self._slow_deletions[group.id] = slow_deletions.find_slow(group, target, draining, known, now)
         self._decisions.wake_at(slow.next_change)
-        coming = self._follow_arrivals(group, target, absent, starting, unready)
-        self._unready += sum(members[name].id not in coming.memory.never_ready for name in nodes[Readiness.UNREADY])
-        self._plan_withdrawal(group, target, coming)
-        # With nothing else to go by, even a node that is not ready tells what the next one will be.
+        upcoming = self._follow_upcoming(group, target, absent, starting, unready)
+        self._unready += sum(members[name].id not in upcoming.memory.never_ready for name in nodes[Readiness.UNREADY])
+        self._plan_withdrawal(group, target, upcoming)
+        # Without any template, even an unready node shows what the next node will look like.
         others = [] if expected else faulty + nodes[Readiness.STARTING] + nodes[Readiness.SUSPENDED]
-        learned_template = self._relearn(group, learned_template, expected, nodes[Readiness.READY] or others)
-        self._decisions.remember(group.id, learned_template=learned_template)
+        learned = self._relearn(group, learned, expected, nodes[Readiness.READY] or others)
+        self._decisions.remember(group.id, learned_template=learned)
         backoff = self._decisions.recall(group.id).backoff
         state = GroupState(
             group=group,
             target=target,
-            template=templates.template_of(group, learned_template, settings),
+            template=templates.template_of(group, learned, settings),
             price=group.price or 0.0,
             price_is_estimate=group.price is None,
             members=members,
@@ -161,8 +162,8 @@ class _Assessment:
             starting=tuple(nodes[Readiness.STARTING]),
             unready=(*faulty, *nodes[Readiness.SUSPENDED]),
             deleting=tuple(deleting),
-            awaited=coming.awaited,
-            given_up=len(coming.lost) + coming.memory.given_up_unfilled,
+            awaited=upcoming.awaited,
+            given_up=len(upcoming.lost) + upcoming.memory.given_up_unfilled,
             backoff=backoff if backoff and now < backoff.until else None,
             healthy=not self._too_many_unready(len(faulty), len(members)),
             cannot_grow=None,
@@ -170,10 +171,10 @@ class _Assessment:
         )
         return replace(state, cannot_grow=self._why_not_grow(state))
 
-    def _protect_strays(
+    def _protect_unmatched_nodes(
         self, group: NodeGroup, found: Sequence[NodeInfo | None], template: NodeTemplate | None, busy: Sequence[Node]
     ) -> NodeGroup:
-        """The group, with a removal hold on each instance without a Node that one of these Nodes may run on."""
+        """Puts a removal hold on each instance without a Node that may be the machine of one of the `busy` Nodes."""
         known, instances = self._decisions.recall(group.id), []
         first_asked = known.unfilled[0][0] if known.unfilled else self._now
         for instance, info in zip(group.instances, found, strict=True):
@@ -187,38 +188,41 @@ class _Assessment:
             instances.append(instance)
         return replace(group, instances=tuple(instances))
 
-    def _follow_arrivals(
+    def _follow_upcoming(
         self, group: NodeGroup, target: int, absent: Sequence[Instance], starting: set[str], unready: set[str]
     ) -> upcoming_nodes.UpcomingNodes:
         known = self._decisions.recall(group.id)
         if self._snapshot.out_of_reach:
-            # A stale cache makes nodes look missing, so nothing runs out meanwhile.
+            # A stale cache makes nodes look missing, so no request times out meanwhile.
             return upcoming_nodes.UpcomingNodes(known, len(absent) + sum(count for _, count in known.unfilled), ())
-        patience = self._context.option(group, "max_node_provision_time")
+        provision_time = self._context.option(group, "max_node_provision_time")
         slow = self._slow_deletions[group.id]
-        coming = upcoming_nodes.follow(group, target, absent, starting, unready, slow, known, patience, self._now)
-        self._decisions.remember(group.id, coming.memory)
-        self._decisions.wake_at(coming.next_timeout)
-        for event in coming.events:
+        upcoming = upcoming_nodes.follow(
+            group, target, absent, starting, unready, slow, known, provision_time, self._now
+        )
+        self._decisions.remember(group.id, upcoming.memory)
+        self._decisions.wake_at(upcoming.next_timeout)
+        for event in upcoming.events:
             self._decisions.record(event)
-        return coming
+        return upcoming
 
-    def _plan_withdrawal(self, group: NodeGroup, target: int, coming: upcoming_nodes.UpcomingNodes) -> None:
+    def _plan_withdrawal(self, group: NodeGroup, target: int, upcoming: upcoming_nodes.UpcomingNodes) -> None:
         decisions = self._decisions
         if extra := decisions.recall(group.id).extra:
             decisions.remember(group.id, extra=slow_deletions.still_extra(extra, group, target))
             decisions.wake_at(extra.since + slow_deletions.STUCK_AFTER)
         known = decisions.recall(group.id)
         decisions.wake_at(known.withdraw_after)
-        is_braked = self._cluster.pause or (group.pause and not group.withdraws_while_paused)
-        if group.id in decisions.busy_groups or is_braked or self._now < known.withdraw_after:
+        is_paused = self._cluster.pause or (group.pause and not group.withdraws_while_paused)
+        if group.id in decisions.busy_groups or is_paused or self._now < known.withdraw_after:
             return
-        doubt, slow = self._snapshot.activity.doubts.get(group.id), self._slow_deletions[group.id]
-        failed = upcoming_nodes.withdrawal(group, coming, doubt, self._settings)
+        resize, slow = self._snapshot.activity.doubts.get(group.id), self._slow_deletions[group.id]
+        failed = upcoming_nodes.withdrawal(group, upcoming, resize, self._settings)
         if withdrawal := failed or slow_deletions.give_back(group, slow, known.extra, self._now):
             self._withdrawals.append(withdrawal)
 
-    def _watch_raise(self, group: NodeGroup) -> None:
+    def _detect_set_back(self, group: NodeGroup) -> None:
+        """Records a conflict if someone else has lowered the target soon after our scale-up."""
         decisions, known = self._decisions, self._decisions.recall(group.id)
         if known.raised_to and self._now > known.grown_at + write_conflicts.WATCHED_FOR:
             decisions.remember(group.id, raised_to=0)
@@ -227,7 +231,7 @@ class _Assessment:
             decisions.record(write_conflicts.set_back(group, known.raised_to, self._now))
 
     def _pace_writes(self, group: str) -> None:
-        """A raise that has just conflicted again waits like one that is under way."""
+        """Delays writes that keep conflicting. During a short delay the group counts as busy, so pods wait for it."""
         decisions, known = self._decisions, self._decisions.recall(group)
         if not (known.grow_conflicts or known.shrink_conflicts):
             return
@@ -238,48 +242,37 @@ class _Assessment:
             decisions.wake_at(grow.retry_at)
             if not grow.persistent:
                 decisions.busy_groups.add(group)
-        for direction, run in (("raise", grow), ("lower", shrink)):
-            if run and run.persistent:
-                decisions.problems.append(Problem(group, f"writes to {direction} it keep conflicting: {run.message}"))
+        for direction, conflicts in (("raise", grow), ("lower", shrink)):
+            if conflicts and conflicts.persistent:
+                decisions.problems.append(
+                    Problem(group, f"writes to {direction} it keep conflicting: {conflicts.message}")
+                )
 
     def _relearn(
-        self,
-        group: NodeGroup,
-        learned_template: LearnedTemplate | None,
-        expected: NodeTemplate | None,
-        names: Sequence[str],
+        self, group: NodeGroup, learned: LearnedTemplate | None, expected: NodeTemplate | None, names: Sequence[str]
     ) -> LearnedTemplate | None:
         nodes = (self._cluster.node_infos[name].node for name in names)
-        newest = sorted(
-            (node for node in nodes if not _predates(node, learned_template)), key=lambda n: (-n.created, n.name)
-        )
-        sample_nodes = tuple(settled(node, expected, self._now) for node in newest[: templates.MOST_SAMPLE_NODES])
+        newest = sorted((node for node in nodes if not _predates(node, learned)), key=lambda n: (-n.created, n.name))
+        sample_nodes = tuple(settled(node, expected, self._now) for node in newest[: templates.MAX_SAMPLE_NODES])
         self._samples[group.id] = sample_nodes
         if not sample_nodes:
-            return learned_template and self._age(learned_template)
+            return learned and self._age(learned)
         limits = self._cluster.storage.attach_limits
-        limits_are_known = learned_template and set(limits.get(sample_nodes[0].name, ())) <= set(
-            learned_template.template.attach_limits
-        )
-        if (
-            learned_template
-            and limits_are_known
-            and sample_nodes == self._context.memory.transient.samples.get(group.id)
-        ):
-            return learned_template
+        if learned and sample_nodes == self._context.memory.transient.samples.get(group.id):
+            drivers = set(limits.get(sample_nodes[0].name, ()))
+            if drivers <= set(learned.template.attach_limits):
+                return learned
         template = templates.learn(group, sample_nodes, limits, self._settings)
-        return LearnedTemplate(
-            template, group.template, group.template_revision, learned_template.edited_at if learned_template else 0.0
-        )
+        return LearnedTemplate(template, group.template, group.template_revision, learned.edited_at if learned else 0.0)
 
-    def _age(self, learned_template: LearnedTemplate) -> LearnedTemplate | None:
-        """For a lesson that no node bears out any longer."""
-        since = learned_template.alone_since or self._now
+    def _age(self, learned: LearnedTemplate) -> LearnedTemplate | None:
+        """Ages a learned template that no node confirms any more: it yields to the declared one, and later expires."""
+        since = learned.alone_since or self._now
         if self._now - since > self._settings.node_info_cache_expire_time:
             return None
         if self._now - since > self._settings.node_group_backoff_reset_timeout:
-            learned_template = templates.relent(learned_template)
-        return replace(learned_template, alone_since=since)
+            learned = templates.trust_declared(learned)
+        return replace(learned, alone_since=since)
 
     def _why_not_grow(self, state: GroupState) -> Reason | None:
         if state.group.pause is Pause.ALL:
@@ -287,9 +280,9 @@ class _Assessment:
         if state.backoff:
             self._decisions.wake_at(state.backoff.until)
             return Reason(ReasonCode.BACKED_OFF, state.backoff.failure.code, until=state.backoff.until)
-        run = self._decisions.recall(state.id).grow_conflicts
-        if run and run.persistent and self._now < run.retry_at:
-            return Reason(ReasonCode.CONFLICTING, run.message, until=run.retry_at)
+        conflicts = self._decisions.recall(state.id).grow_conflicts
+        if conflicts and conflicts.persistent and self._now < conflicts.retry_at:
+            return Reason(ReasonCode.CONFLICTING, conflicts.message, until=conflicts.retry_at)
         slow = self._slow_deletions[state.id]
         if (held := slow.within_target + slow.over_target) and state.target + slow.over_target >= state.group.max:
             return Reason(ReasonCode.SLOW_DELETION, need=held, have=state.group.max)
@@ -308,7 +301,7 @@ class _Assessment:
         if self._cluster.pause is Pause.ALL:
             return Reason(ReasonCode.PAUSED, "all, on the status ConfigMap")
         total = len(self._cluster.node_infos)
-        unready = self._unready + sum(condition is Readiness.UNREADY for condition in unmanaged.values())
+        unready = self._unready + sum(readiness is Readiness.UNREADY for readiness in unmanaged.values())
         any_ready = any(state.ready for state in groups.values()) or Readiness.READY in unmanaged.values()
         if self._too_many_unready(unready, total) or not (self._settings.scale_up_from_zero or any_ready):
             return Reason(ReasonCode.CLUSTER_UNHEALTHY, need=total, have=unready)
@@ -321,5 +314,5 @@ class _Assessment:
         )
 
 
-def _predates(node: Node, learned_template: LearnedTemplate | None) -> bool:
-    return learned_template is not None and node.created < learned_template.edited_at
+def _predates(node: Node, learned: LearnedTemplate | None) -> bool:
+    return learned is not None and node.created < learned.edited_at

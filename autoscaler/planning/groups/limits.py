@@ -1,4 +1,4 @@
-"""The bounds of groups, and of the cluster as a whole, as nodes are added to a plan or taken away."""
+"""Tracks the size limits of each group and of the cluster while a plan adds or removes nodes."""
 
 import sys
 from collections import Counter
@@ -17,7 +17,7 @@ _DEFAULTS = {_CORES: Settings.cores_total[1], _MEMORY: Settings.memory_total[1]}
 
 
 class SizeLimits:
-    """Totals count every Node, managed or not, and every awaited one. Each is named after its flag."""
+    """Cluster totals count every Node, managed or not, and every upcoming node. Each total is named after its flag."""
 
     def __init__(self, context: PlanningContext) -> None:
         settings = context.settings
@@ -28,16 +28,18 @@ class SizeLimits:
             _CORES: settings.cores_total,
             _MEMORY: settings.memory_total,
         } | {f"gpu-total={kind}": (least, most) for kind, least, most in settings.gpu_total}
-        self._nominal = {name: most * _UNITS[name] for name, most in _DEFAULTS.items() if self._bounds[name][1] == most}
+        self._default_limits = {
+            name: most * _UNITS[name] for name, most in _DEFAULTS.items() if self._bounds[name][1] == most
+        }
         self._totals: Counter[str] = Counter()
         self._outsized: dict[str, Mapping[str, int]] = {}
-        """By group: what it awaits, where that holds back no group but itself."""
+        """By group: upcoming amounts that alone exceed a default limit. They count against that group only."""
         self._of_template = {
             state.id: self._amounts(state.template) if state.template else {_NODES: 1}
             for state in context.groups.values()
         }
         self.added: Counter[str] = Counter()
-        """By group. Negative for nodes taken away."""
+        """By group: the nodes that the plan adds. Negative for nodes that it removes."""
         for name, info in context.cluster.node_infos.items():
             if name in context.unclaimed:
                 continue
@@ -71,12 +73,12 @@ class SizeLimits:
         self._count(self._amounts(node), -step)
 
     def discount(self, nodes: Iterable[Node]) -> None:
-        """Nodes that are being deleted: their groups' targets no longer count them, and minimums should not."""
+        """Takes nodes that are being deleted out of the totals, so that they do not help to meet a minimum."""
         for node in nodes:
             self._count(self._amounts(node), -1)
 
     def why_needed(self, state: GroupState, node: Node) -> Reason | None:
-        """The minimum that taking this node away would break. Nodes that will never come do not help to meet one."""
+        """The minimum that removing this node would break. Failed and overdue nodes do not count towards a minimum."""
         if state.group.target - state.given_up + self.added[state.id] <= state.group.min:
             return Reason(ReasonCode.GROUP_AT_MIN, have=state.group.min)
         for name, amount in self._amounts(node).items():
@@ -106,10 +108,10 @@ class SizeLimits:
         return amounts
 
     def _count(self, amounts: Mapping[str, int], times: int) -> Mapping[str, int]:
-        """Returns what it leaves out: a node or target that alone is over a limit which nobody set is a mistake."""
+        """Adds to the totals. An amount that alone exceeds a default limit is a mistake, and is returned instead."""
         outsized = {}
         for name, amount in amounts.items():
-            if name in self._nominal and abs(amount * times) > self._nominal[name]:
+            if name in self._default_limits and abs(amount * times) > self._default_limits[name]:
                 outsized[name] = amount * times
             else:
                 self._totals[name] += amount * times

@@ -1,4 +1,4 @@
-"""What a node costs, when its group does not say."""
+"""Estimates a node's price from its size, for groups that have no price."""
 
 from collections.abc import Iterable
 from statistics import median
@@ -13,7 +13,7 @@ def size_of(resources: Resources) -> float:
     return sum(amount * WEIGHTS.get(name, 0.0) for name, amount in resources.items())
 
 
-def going_rate(priced: Iterable[tuple[float, Resources]]) -> float:
-    """The price of one unit of size, so that estimates compare with the prices that are known."""
+def price_per_size(priced: Iterable[tuple[float, Resources]]) -> float:
+    """The median price of one unit of size, which puts estimates on the same scale as the known prices."""
     rates = [price / size for price, capacity in priced if price and (size := size_of(capacity))]
     return median(rates) if rates else 1.0

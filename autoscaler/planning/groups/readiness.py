@@ -14,9 +14,9 @@ from autoscaler.planning.groups.templates import names_zone
 from autoscaler.settings import Settings
 
 CLOCK_SKEW = 5.0
-"""Between our clock and the API server's, whose timestamps are also rounded down to a second."""
+"""Seconds by which our clock may differ from the API server's, whose timestamps are also rounded down."""
 SETTLING_TIME = 90.0
-"""How long a new node may fall short of its template before the difference is believed."""
+"""Seconds for which a new node may lack parts of its template before the difference is taken to be permanent."""
 _UNREACHABLE = "node.kubernetes.io/unreachable"
 _GPU_VENDORS = tuple(f"{name.partition('/')[0]}/" for name in GPU_RESOURCES)
 
@@ -26,9 +26,9 @@ class Readiness(Enum):
     STARTING = auto()
     UNREADY = auto()
     WITHOUT_GPUS = auto()
-    """It is ready, but lacks the GPUs that its group's nodes have. That is a fault of the group, not of the cluster."""
+    """The node is Ready but lacks its group's GPUs. That counts against the group's health, not the cluster's."""
     SUSPENDED = auto()
-    """It takes no pods, and that is no fault."""
+    """The node was suspended on purpose. It takes no pods, and does not count as unhealthy."""
 
 
 def readiness_of(info: NodeInfo, settings: Settings, now: float, group: NodeGroup | None = None) -> Readiness:
@@ -37,15 +37,15 @@ def readiness_of(info: NodeInfo, settings: Settings, now: float, group: NodeGrou
         return Readiness.SUSPENDED
     if node.ready and not (node.taints and any(is_startup(one, settings) for one in node.taints)):
         return Readiness.READY
-    # A node that has gone silent under its pods had started already, as with a spot machine that was taken back.
+    # An unreachable node that has pods had finished starting, like a spot instance that was reclaimed.
     died = info.occupied and node.taint(_UNREACHABLE)
     return Readiness.STARTING if _is_young(node, group, settings, now) and not died else Readiness.UNREADY
 
 
-def gpu_condition(
+def gpu_readiness(
     node: Node, group: NodeGroup, template: NodeTemplate | None, is_learned: bool, settings: Settings, now: float
 ) -> Readiness:
-    """For a ready node. With the accelerator label it may still list no GPU, as under Dynamic Resource Allocation."""
+    """Whether a Ready node still lacks its GPUs. Under Dynamic Resource Allocation a GPU node may never list any."""
     if group.gpu_label not in node.labels or _reports_gpus(node):
         return Readiness.READY
     expects_gpus = template is not None and _reports_gpus(template)
@@ -54,10 +54,10 @@ def gpu_condition(
     return Readiness.WITHOUT_GPUS if expects_gpus else Readiness.READY
 
 
-def is_unfinished(
+def is_initializing(
     info: NodeInfo, group: NodeGroup, template: NodeTemplate, awaited: bool, settings: Settings, now: float
 ) -> bool:
-    """A node can be Ready before its device plugins have reported, or before an agent has lifted its taint."""
+    """Whether a Ready node is still waiting for its device plugins to report, or for an agent to lift a taint."""
     node = info.node
     if not _is_young(node, group, settings, now):
         return False
@@ -69,7 +69,7 @@ def is_unfinished(
 
 
 def settled(node: Node, template: NodeTemplate | None, now: float) -> Node:
-    """A new node, with the labels and devices that its agents have yet to add, such as a CSI driver's zone."""
+    """The node as it will be once its agents have added their labels and devices, such as a CSI driver's zone."""
     if template is None or now - node.created >= SETTLING_TIME:
         return node
     devices = _missing_devices(node, template)
@@ -85,7 +85,7 @@ def settled(node: Node, template: NodeTemplate | None, now: float) -> Node:
 
 
 def is_rolled_back(info: NodeInfo, reservation: Reservation | None) -> bool:
-    """Whether a node came for a gang that was withdrawn, and is still empty. It then waits for no timer."""
+    """Whether a node was added for a gang that was withdrawn, and is still empty. Such a node is removed at once."""
     return reservation is not None and not info.occupied and info.node.created >= reservation.since - CLOCK_SKEW
 
 

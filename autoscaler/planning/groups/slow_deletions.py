@@ -1,7 +1,7 @@
 """Machines that are being deleted and still fill a replica, and how a group gets new nodes beside them.
 
 A MachineSet makes no Machine in place of one that it is deleting. If that deletion waits for a pending pod, as under a
-disruption budget, neither ever ends. So the target is raised past such a machine, and the extra replica is given back.
+disruption budget, both wait forever. So the target is raised past the machine, and the extra replica is given back.
 """
 
 from collections.abc import Set
@@ -16,21 +16,21 @@ from autoscaler.model.plan import Withdraw
 SLOW_DRAIN = 10.0
 """Seconds after which the deletion of a machine with a ready Node counts as slow. Its drain may need a new node."""
 SLOW_DELETION = 30.0
-"""The same for any other machine, such as one that a health check is replacing."""
+"""The same for a machine without a ready Node, such as one that a health check is replacing."""
 STUCK_AFTER = 60.0
-"""Seconds after a raise from which a machine that is still there is unlikely to go in the next moment."""
+"""Seconds after a scale-up at which a deletion that has still not finished counts as stuck."""
 
 
 @dataclass(frozen=True)
 class SlowDeletions:
     within_target: int = 0
-    """Places in the target for which no node is coming."""
+    """Replicas in the target that a slow deletion fills, so that no node is coming for them."""
     over_target: int = 0
-    """Further places that a raise has to pass before it makes a machine."""
+    """Slow deletions beyond the target. The target must rise past them before a machine is made."""
     not_yet_slow: int = 0
-    """Places in the target whose node is expected, but whose clock starts only once the old machine has gone."""
+    """Replicas whose node is expected, but whose provision time starts only once the old machine has gone."""
     never_usable: frozenset[str] = frozenset()
-    """Those that were deleted on their way to a usable Node. They are in no count until they are given up."""
+    """Instances deleted before their Node became usable. They are left out of the counts above until given up."""
     next_change: float | None = None
 
 
@@ -61,15 +61,15 @@ def after_raise(
 
 
 def still_extra(extra: ExtraReplicas, group: NodeGroup, target: int) -> ExtraReplicas | None:
-    """None once they are given back, someone else has raised the target, or machines have been made for them."""
+    """Updates the extra replicas. None once they are given back or have machines, or someone else raised the target."""
     return replace(extra, target=target) if extra.needed < target <= extra.target and group.unfilled(target) else None
 
 
 def give_back(group: NodeGroup, slow: SlowDeletions, extra: ExtraReplicas | None, now: float) -> Withdraw | None:
-    """Lowering the target names no machine, so it is done only beside deletions that are stuck.
+    """Withdraws the extra replicas, but only while the deletions that they make up for are stuck.
 
-    The machine that is made after a quicker one is left to scale-down. Were it withdrawn while it boots, it could join
-    and take pods before a slow controller ends it.
+    Lowering the target names no machine. After a quicker deletion the extra machine may be booting, and could join and
+    take pods before a slow controller deletes it, so that machine is left to scale-down.
     """
     if not extra or now < extra.since + STUCK_AFTER or group.unfilled(group.target) != slow.within_target:
         return None

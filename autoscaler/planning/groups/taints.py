@@ -1,4 +1,4 @@
-"""Which of a node's taints say something about its group, and which only about the moment."""
+"""Tells a node's permanent taints, which belong in its group's template, from startup and status taints."""
 
 from autoscaler.model.nodes import HARD_TAINT, UPSTREAM, Taint
 from autoscaler.settings import Settings
@@ -11,7 +11,7 @@ _STARTUP_KEYS = (
     "ebs.csi.aws.com/agent-not-ready",
     "efs.csi.aws.com/agent-not-ready",
 )
-_PASSING_PREFIXES = (f"status-taint.{UPSTREAM}", "node.cloudprovider.kubernetes.io/", "aws-node-termination-handler/")
+_STATUS_PREFIXES = (f"status-taint.{UPSTREAM}", "node.cloudprovider.kubernetes.io/", "aws-node-termination-handler/")
 _CONDITIONS = (
     "not-ready",
     "unreachable",
@@ -22,8 +22,8 @@ _CONDITIONS = (
     "pid-pressure",
     "network-unavailable",
 )
-"""Operators put lasting taints of their own under the same prefix, such as node.kubernetes.io/lifecycle."""
-_PASSING_KEYS = (
+"""Listed by name, because operators also put permanent taints under node.kubernetes.io/, such as lifecycle."""
+_STATUS_KEYS = (
     HARD_TAINT,
     "cloud.google.com/impending-node-termination",
     "NodeWithImpairedVolumes",
@@ -40,12 +40,12 @@ def is_startup(taint: Taint, settings: Settings) -> bool:
 
 
 def lasting(taints: tuple[Taint, ...], settings: Settings) -> tuple[Taint, ...]:
-    """Those that would keep pods off a new node for good."""
+    """The taints that would keep pods off a new node permanently."""
     return tuple(
         taint
         for taint in taints
         if taint.effect != "PreferNoSchedule"
-        and taint.key not in _PASSING_KEYS + settings.status_taint
-        and not taint.key.startswith(_PASSING_PREFIXES)
+        and taint.key not in _STATUS_KEYS + settings.status_taint
+        and not taint.key.startswith(_STATUS_PREFIXES)
         and not is_startup(taint, settings)
     )

@@ -1,4 +1,4 @@
-"""What a group's next node will be like: what the group declares, corrected by a vote among its nodes."""
+"""Predicts a group's next node: the template that the group declares, corrected by a vote among sample nodes."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,15 +17,14 @@ from autoscaler.settings import Settings
 K = TypeVar("K")
 V = TypeVar("V")
 
-MOST_SAMPLE_NODES = 15
+MAX_SAMPLE_NODES = 15
 
 
 def follow_edits(learned_template: LearnedTemplate | None, group: NodeGroup, now: float) -> LearnedTemplate | None:
-    """Whatever an edit changed in the declaration, it changes in the lesson. The rest still holds."""
-    if learned_template is None or (learned_template.declared, learned_template.revision) == (
-        group.template,
-        group.template_revision,
-    ):
+    """Applies an edit of the group's declared template to the learned template, and keeps the rest as learned."""
+    if learned_template is None:
+        return None
+    if learned_template.declared == group.template and learned_template.revision == group.template_revision:
         return learned_template
     old, new, learned = learned_template.declared, group.template, learned_template.template
     if new is None or (old is None and learned_template.revision == group.template_revision):
@@ -42,22 +41,22 @@ def follow_edits(learned_template: LearnedTemplate | None, group: NodeGroup, now
     return LearnedTemplate(amended, new, group.template_revision, now, learned_template.alone_since)
 
 
-def relent(learned_template: LearnedTemplate) -> LearnedTemplate:
-    """Trust the declaration again where the nodes contradicted it, as with GPUs that a broken plugin hid.
+def trust_declared(learned_template: LearnedTemplate) -> LearnedTemplate:
+    """Trusts the declared template again where the nodes contradicted it, as when a broken plugin hid their GPUs.
 
     Otherwise an empty group would never get the node that could show that the fault is over.
     """
     learned, declared = learned_template.template, learned_template.declared
     if declared is None:
         return learned_template
-    hopeful = NodeTemplate(
+    merged = NodeTemplate(
         {**declared.capacity, **learned.capacity},
         {**declared.allocatable, **learned.allocatable},
         {**learned.labels, **_with_aliases(declared.labels)},
         tuple(taint for taint in learned.taints if taint in declared.taints),
         learned.attach_limits,
     )
-    return replace(learned_template, template=hopeful)
+    return replace(learned_template, template=merged)
 
 
 def learn(
@@ -65,20 +64,20 @@ def learn(
 ) -> NodeTemplate:
     declared = group.template or NodeTemplate({}, {})
     votes = [_shared_labels(node) for node in sample_nodes]
-    labels = _elect(votes, _with_aliases(declared.labels), unlisted_is_absent=False)
+    labels = _majority(votes, _with_aliases(declared.labels), unlisted_is_absent=False)
     carried = [dict.fromkeys(lasting(node.taints, settings), True) for node in sample_nodes]
-    taints = _elect(
+    taints = _majority(
         carried,
         # A declared taint that no node has kept is one that an agent lifts.
         {taint: True for taint in declared.taints if any(taint in vote for vote in carried)},
         unlisted_is_absent=group.template is not None,
     )
     return NodeTemplate(
-        _typical([node.capacity for node in sample_nodes], declared.capacity),
-        _typical([node.allocatable for node in sample_nodes], declared.allocatable),
+        _median_amounts([node.capacity for node in sample_nodes], declared.capacity),
+        _median_amounts([node.allocatable for node in sample_nodes], declared.allocatable),
         {key: value for key, value in labels.items() if key in declared.labels or not _differs_on_all(key, votes)},
         tuple(sorted(taints)),
-        _typical(
+        _median_amounts(
             [attach_limits[node.name] for node in sample_nodes if node.name in attach_limits], declared.attach_limits
         ),
     )
@@ -93,12 +92,12 @@ def template_of(group: NodeGroup, learned_template: LearnedTemplate | None, sett
 
 
 def names_zone(label: str) -> bool:
-    """Clouds and CSI drivers each have a key of their own for it."""
+    """Whether a label key is a zone label. Clouds and CSI drivers each have their own key for the zone."""
     return "zone" in label
 
 
-def _elect(votes: Sequence[Mapping[K, V]], declared: Mapping[K, V], unlisted_is_absent: bool) -> dict[K, V]:
-    """The declaration has a vote and wins ties, so that one odd node changes nothing that the group declares."""
+def _majority(votes: Sequence[Mapping[K, V]], declared: Mapping[K, V], unlisted_is_absent: bool) -> dict[K, V]:
+    """The entries that most nodes have. The declared template votes too and wins ties, to outvote one odd node."""
     elected: dict[K, V] = {}
     for key in dict.fromkeys(key for vote in (declared, *votes) for key in vote):
         voting = [declared, *votes] if key in declared or unlisted_is_absent else votes
@@ -108,8 +107,8 @@ def _elect(votes: Sequence[Mapping[K, V]], declared: Mapping[K, V], unlisted_is_
     return elected
 
 
-def _typical(votes: Sequence[Resources], declared: Resources) -> dict[str, int]:
-    """A declaration rarely knows what the kubelet reserves, so here it only settles a tie."""
+def _median_amounts(votes: Sequence[Resources], declared: Resources) -> dict[str, int]:
+    """The median of each resource. The declared amount only breaks ties, as it rarely allows for kubelet reserves."""
     typical = {}
     for name in dict.fromkeys(name for vote in (declared, *votes) for name in vote):
         amounts = [vote.get(name, 0) for vote in votes]
@@ -126,7 +125,7 @@ def _shared_labels(node: Node) -> dict[str, str]:
 
 
 def _differs_on_all(key: str, votes: Iterable[Mapping[str, str]]) -> bool:
-    """Such a label names the machine. Zones are the exception: a small group may have one node in each."""
+    """Whether each node has its own value for a label. Zones are exempt: a small group may have one node in each."""
     values = [vote[key] for vote in votes if key in vote]
     return not names_zone(key) and len(set(values)) == len(values) > 2
 

@@ -1,6 +1,6 @@
-"""Busy Nodes that match no instance, but may run on one that seems never to have joined.
+"""Finds Nodes that have pods and match no instance, but may run on an instance that seems never to have joined.
 
-A Node is matched by its provider id. If that is missing or wrong, ending the instance would end its pods undrained.
+Nodes are matched by provider id. If that id is missing or wrong, deleting the instance would kill pods undrained.
 """
 
 from collections.abc import Sequence
@@ -14,12 +14,12 @@ _CLOCK_SKEW = 60.0
 
 
 def possible_node(
-    instance: Instance, awaited_since: float, template: NodeTemplate | None, strays: Sequence[Node]
+    instance: Instance, awaited_since: float, template: NodeTemplate | None, unmatched: Sequence[Node]
 ) -> Node | None:
-    """The first of the busy Nodes in no group that cannot be told apart from this instance's."""
+    """The first of the unmatched Nodes that could be running on this instance."""
     if instance.state in (InstanceState.FAILED, InstanceState.DELETING) or instance.node_name:
         return None
-    for node in strays:
+    for node in unmatched:
         if _is_of_kind(node, template) and not _is_other_machine(node, instance, awaited_since):
             return node
     return None
@@ -36,7 +36,7 @@ def _is_of_kind(node: Node, template: NodeTemplate | None) -> bool:
 
 
 def _is_other_machine(node: Node, instance: Instance, awaited_since: float) -> bool:
-    """Whether the Node's provider id names another machine of the same cloud, or predates one that has no id yet."""
+    """Whether the Node's provider id names another machine, or the Node is too old for an instance without an id."""
     if not node.provider_id:
         return False
     if not instance.provider_id:

@@ -1,4 +1,4 @@
-"""Follows each node that a group was asked for, until it is usable or is given up."""
+"""Follows each requested node until it is usable, or is given up as failed or overdue."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence, Set
@@ -19,15 +19,17 @@ from autoscaler.settings import Settings
 TIMEOUT = Failure("timeout", "the provision time ran out")
 _UNEXPLAINED = Failure("cloudProviderError")
 _CACHE_LAG = 120.0
-"""How long a Node may be missing from our cache when its provider says that it has joined. It has to outlast a
-watch that has died in silence, or the pods that still look pending would buy the node again."""
+"""Seconds for which our cache may lack a Node that its provider has seen join. It has to outlast a watch that has
+died silently, or pods that still look pending would trigger a second scale-up."""
 
 
 @dataclass(frozen=True)
 class UpcomingNodes:
     memory: GroupMemory
     awaited: int
+    """The number of nodes that are still expected."""
     lost: Sequence[Instance]
+    """The instances that have failed or are overdue."""
     events: Sequence[Event] = ()
     next_timeout: float | None = None
 
@@ -40,13 +42,13 @@ def follow(
     unready: Set[str],
     slow: SlowDeletions,
     memory: GroupMemory,
-    patience: float,
+    provision_time: float,
     now: float,
 ) -> UpcomingNodes:
-    """`absent` are the instances without a Node, and `starting` the ids of those whose Node is not usable yet.
-    One that goes from there to `unready` has timed out too, though it is for scale-down to remove it.
+    """Updates a group's upcoming nodes. Each has its own timer, which no later scale-up or replacement restarts.
 
-    Every node has a clock of its own, so neither a later increase nor a replacement buys time for an earlier one.
+    `absent` are the instances without a Node, and `starting` the ids of those whose Node is not usable yet. An instance
+    that goes from `starting` to `unready` has timed out too, but removing its Node is left to scale-down.
     """
     gap = group.unfilled(target) - slow.within_target - slow.not_yet_slow
     if not (absent or gap or memory.awaited or memory.unfilled or memory.replaced or memory.never_ready):
@@ -56,23 +58,29 @@ def follow(
     unfilled, filled = _reconcile(memory.unfilled, gap, now)
     asked_at = _asked_at(memory, filled, now)
     since = {one.id: memory.awaited.get(one.id) or (now if one.node_name else next(asked_at, now)) for one in absent}
-    due = {one.id: since[one.id] + (min(patience, _CACHE_LAG) if one.node_name else patience) for one in absent}
+    due = {
+        one.id: since[one.id] + (min(provision_time, _CACHE_LAG) if one.node_name else provision_time) for one in absent
+    }
     lost = [one for one in absent if one.state is InstanceState.FAILED or now >= due[one.id]]
     counted = max(0, memory.given_up_unfilled - filled)
-    overdue = sum(count for at, count in unfilled if now >= at + patience)
-    # No replacement can come for these, so their requests need not wait out the provision time.
+    overdue = sum(count for at, count in unfilled if now >= at + provision_time)
+    # No replacement can come for these instances, so their requests need not wait for the provision timeout.
     stuck = memory.replaced & slow.never_usable
     lost_unfilled = gap if group.launch_failure else max(counted, overdue, min(gap, counted + len(stuck)))
 
-    news = [one for one in lost if one.id not in memory.given_up and not one.node_name]
-    failures = Counter(one.failure or _UNEXPLAINED if one.state is InstanceState.FAILED else TIMEOUT for one in news)
+    newly_lost = [one for one in lost if one.id not in memory.given_up and not one.node_name]
+    failures = Counter(
+        one.failure or _UNEXPLAINED if one.state is InstanceState.FAILED else TIMEOUT for one in newly_lost
+    )
     failures[group.launch_failure or TIMEOUT] += max(0, lost_unfilled - counted)
     failures[TIMEOUT] += sum(name in unready and name not in memory.given_up for name in memory.awaited)
-    events = [
-        Event(kind, now, group.id, count=sum(failures[failure] for failure in alike), failure=alike[0])
-        for kind in (EventKind.LAUNCH_FAILED, EventKind.TIMED_OUT)
-        if (alike := [failure for failure in +failures if (failure == TIMEOUT) == (kind is EventKind.TIMED_OUT)])
-    ]
+    events = []
+    launch_failures = [failure for failure, count in failures.items() if count and failure != TIMEOUT]
+    if launch_failures:
+        failed = sum(failures[failure] for failure in launch_failures)
+        events.append(Event(EventKind.LAUNCH_FAILED, now, group.id, count=failed, failure=launch_failures[0]))
+    if failures[TIMEOUT]:
+        events.append(Event(EventKind.TIMED_OUT, now, group.id, count=failures[TIMEOUT], failure=TIMEOUT))
     joined = {name: memory.awaited.get(name) or next(asked_at, now) for name in starting if is_awaited(name, memory)}
     memory = replace(
         memory,
@@ -83,26 +91,28 @@ def follow(
         never_ready=memory.never_ready.union(memory.awaited).intersection(unready),
         replaced=memory.replaced - stuck if gap > lost_unfilled else frozenset(),
     )
-    timeouts = (*due.values(), *(at + patience for at, _ in unfilled))
+    timeouts = (*due.values(), *(at + provision_time for at, _ in unfilled))
     awaited = len(absent) - len(lost) + gap - lost_unfilled + slow.not_yet_slow
     return UpcomingNodes(memory, awaited, lost, events, min((at for at in timeouts if at > now), default=None))
 
 
 def is_awaited(instance: str, memory: GroupMemory) -> bool:
-    """An open request may turn into a Node between two loops, without our having seen its instance."""
+    """Whether we may be waiting for this instance. A request can become a Node before we have seen its instance."""
     return instance in memory.awaited or bool(memory.unfilled)
 
 
 def withdrawal(
-    group: NodeGroup, arrivals: UpcomingNodes, doubt: UnconfirmedResize | None, settings: Settings
+    group: NodeGroup, upcoming: UpcomingNodes, resize: UnconfirmedResize | None, settings: Settings
 ) -> Withdraw | None:
-    """A machine that its provider has seen join is never among them: then it may be our view that is wrong."""
+    """Withdraws failed and overdue nodes, but never one that its provider has seen join: our cache may be wrong."""
     spare = max(0, group.target - group.min)
-    bought_twice = min(doubt.surplus(group.target), group.target - len(group.counted())) if doubt else 0
-    if unfilled := min(max(arrivals.memory.given_up_unfilled, bought_twice), spare):
+    bought_twice = min(resize.surplus(group.target), group.target - len(group.counted())) if resize else 0
+    if unfilled := min(max(upcoming.memory.given_up_unfilled, bought_twice), spare):
         return Withdraw(group, unfilled=unfilled)
+    if group.removal_hold:
+        return None
     chosen: set[str] = set()
-    for instance in () if group.removal_hold else arrivals.lost:
+    for instance in upcoming.lost:
         failed = instance.state is InstanceState.FAILED
         forced = settings.force_delete_failed_nodes if failed else settings.force_delete_unregistered_nodes
         held = instance.removal_hold and not instance.replaceable
@@ -112,7 +122,7 @@ def withdrawal(
 
 
 def backed_off(before: Backoff | None, failure: Failure, settings: Settings, now: float) -> Backoff:
-    """Failures during one back-off are one failure. Each one after it doubles the wait."""
+    """The back-off after a failure. Failures during a back-off do not extend it, and each later one doubles it."""
     if before and now < before.until:
         return before
     duration = settings.initial_node_group_backoff_duration
@@ -122,10 +132,10 @@ def backed_off(before: Backoff | None, failure: Failure, settings: Settings, now
 
 
 def _reopen_replaced(group: NodeGroup, memory: GroupMemory, places: int) -> GroupMemory:
-    """A machine that is deleted before its Node is usable, as by a health check, hands its clock on to the next.
+    """Reopens the request of a machine that was deleted before its Node was usable, and keeps its start time.
 
-    Otherwise a group whose machines never join would never time out. `places` in the target have no clock of their own
-    but for the open requests, so one that went along with its place hands on nothing.
+    Otherwise a group whose machines a health check keeps replacing would never time out. `places` counts the replicas
+    without a known instance, so nothing is reopened if the target was lowered along with the deletion.
     """
     room = max(0, places - sum(count for _, count in memory.unfilled))
     gone = memory.awaited.keys() - group.counted()
@@ -136,9 +146,9 @@ def _reopen_replaced(group: NodeGroup, memory: GroupMemory, places: int) -> Grou
 
 
 def _asked_at(memory: GroupMemory, filled: int, now: float) -> Iterator[float]:
-    """When each request was made that has just got an instance, which keeps its clock.
+    """The start time of each request that has just got an instance. The instance takes that time over.
 
-    One that was given up passes none on once the back-off is over, since the instance may then be for a later request.
+    After the back-off, a request that timed out does not pass its start time on: the instance may be for a later one.
     """
     skipped = 0 if memory.backoff and now < memory.backoff.until else memory.given_up_unfilled
     for at, count in memory.unfilled:
@@ -149,10 +159,12 @@ def _asked_at(memory: GroupMemory, filled: int, now: float) -> Iterator[float]:
 def _reconcile(
     unfilled: tuple[tuple[float, int], ...], gap: int, now: float
 ) -> tuple[tuple[tuple[float, int], ...], int]:
-    """Requests are filled oldest first. Returns those that are open, and how many were filled."""
+    """Brings the open requests to `gap` nodes, filling the oldest first. Returns them, and the number filled."""
     filled = surplus = sum(count for _, count in unfilled) - gap
-    if surplus <= 0:
-        return unfilled + ((now, -surplus),) * (surplus < 0), 0
+    if surplus == 0:
+        return unfilled, 0
+    if surplus < 0:
+        return (*unfilled, (now, -surplus)), 0
     still_open = []
     for asked_at, count in unfilled:
         if count > surplus:

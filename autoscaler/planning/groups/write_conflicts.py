@@ -9,14 +9,14 @@ PERSISTENT_AFTER = 20.0
 """Seconds of nothing but conflicts, after which they are shown as a problem and pods go to other groups."""
 LONG_PAUSE = 30.0
 FORGOTTEN_AFTER = 60.0
-"""Seconds without another conflict, from the moment that a write was allowed again."""
+"""Seconds without another conflict after which conflicts are forgotten, counted from when a retry was allowed."""
 WATCHED_FOR = 60.0
-"""Seconds within which a raise that someone else undoes, such as a GitOps tool, counts as a conflict."""
+"""Seconds within which it counts as a conflict if someone else, such as a GitOps tool, undoes our scale-up."""
 _SET_BACK = Failure("conflict", "someone else has set its target back")
 
 
 def after_conflict(before: Conflicts | None, event: Event) -> Conflicts:
-    """One conflict is routine: the write is planned again at once, from what the group has become."""
+    """Records a conflict. The first is routine and is retried at once. Later ones wait."""
     message = event.failure.message[:500] if event.failure else ""
     if not (before := unless_forgotten(before, event.at)):
         return Conflicts(event.at, event.at, message)
@@ -25,7 +25,7 @@ def after_conflict(before: Conflicts | None, event: Event) -> Conflicts:
 
 
 def after_raise(before: Conflicts | None) -> Conflicts | None:
-    """A raise that succeeds ends the run, unless the last one succeeded too and was then set back."""
+    """A successful scale-up clears the conflicts, unless the last one also succeeded and was then set back."""
     return before if before and before.message == _SET_BACK.message else None
 
 

@@ -23,13 +23,13 @@ class Match(NamedTuple):
     """The pools that a flavor matches."""
 
     selected: Mask
-    """All that have its labels."""
+    """The pools that have the flavor's labels."""
     tolerated: Mask
-    """Those whose taints it declares or tolerates."""
+    """The selected pools whose taints the flavor declares or tolerates."""
     only_choice: Mask
-    """If it tolerates none: the tainted ones."""
+    """If the flavor tolerates no selected pool: the tainted pools that its Jobs must run on."""
     with_devices: Mask
-    """Those that its Jobs need for an extended resource, such as GPUs."""
+    """Further pools that the flavor's Jobs need for an extended resource, such as GPUs."""
 
     @property
     def usable(self) -> Mask:
@@ -46,11 +46,11 @@ class FlavorMatcher:
             SimulatedNode(one.name, Role.TEMPLATE, one.labels, one.taints, {}, (), {}, {}) for one in pools
         )
         self._system = union(mask for taint, mask in self._nodes.tainted.items() if taint.key in _SYSTEM_TAINTS)
-        self._offering = cache(self._find_offering)
+        self._pools_with = cache(self._find_pools_with)
         self._match = cache(self._find_match)
 
     def matches(self, queue: Queue) -> list[list[Match]]:
-        """By resource group and flavor."""
+        """The pools that each of the queue's flavors matches, by resource group and flavor."""
         rows = []
         for flavors in queue.resource_groups:
             # All flavors of a resource group cover the same resources.
@@ -94,16 +94,16 @@ class FlavorMatcher:
         selected = self._nodes.matching((flavor.selector,))
         tolerated = selected & self._nodes.tolerated(flavor.tolerations)
         open_to_jobs = selected & ~self._system
-        # A pod that asks for a device tolerates the taint of that name. The admission plugin
-        # ExtendedResourceToleration even sees to it.
+        # A pod that requests a device is assumed to tolerate the taint of that name, as the admission plugin
+        # ExtendedResourceToleration ensures.
         for_devices = tuple(Toleration(device, "Exists") for device in sorted(devices))
         surely_tolerated = self._nodes.tolerated(flavor.tolerations + for_devices)
         with_devices = 0
         for device in devices:
-            offering = open_to_jobs & self._offering(device)
-            with_devices |= (offering & surely_tolerated) or offering
+            pools = open_to_jobs & self._pools_with(device)
+            with_devices |= (pools & surely_tolerated) or pools
         only_choice = 0 if tolerated else (with_devices or open_to_jobs)
         return Match(selected, tolerated, only_choice, with_devices & ~tolerated)
 
-    def _find_offering(self, resource: str) -> Mask:
+    def _find_pools_with(self, resource: str) -> Mask:
         return mask_of(index for index, pool in enumerate(self._pools) if pool.allocatable.get(resource))

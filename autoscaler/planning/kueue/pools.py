@@ -1,4 +1,4 @@
-"""What the cluster's nodes could offer to workloads: each group at the size that it can reach, and each live node."""
+"""The node pools that count towards quota: each group at the size that it can reach, and each live node."""
 
 import heapq
 from collections.abc import Mapping, Sequence
@@ -22,7 +22,7 @@ from autoscaler.scheduling.masks import members, union
 from autoscaler.scheduling.simulated_nodes import Role, SimulatedNode
 
 STEPS = 100
-"""Under a cluster limit a group is raised by this part of its maximum at a time, or by one node."""
+"""When groups share a cluster limit, each is raised by 1/STEPS of its maximum at a time, and by at least one node."""
 
 
 def group_pools(
@@ -32,15 +32,13 @@ def group_pools(
     queues: Sequence[Queue],
     unlisted: Unlisted,
 ) -> list[NodePool]:
-    """`flavors` are those that the queues name. Only their groups share what the cluster's limits leave."""
+    """The groups' pools. Only groups that match `flavors`, which the queues name, share the cluster's headroom."""
     states = [option.state for option in options]
     by_zone = any(names_zone(rule.key) for flavor in flavors.values() for rule in flavor.selector)
     parts = [_parts(context, option, by_zone) for option in options]
     owners = [index for index, template_nodes in enumerate(parts) for _ in template_nodes]
-    matcher = FlavorMatcher(
-        [_pool(template_node, Counted.PRESENT, 0) for template_nodes in parts for template_node in template_nodes],
-        flavors,
-    )
+    empty_pools = [_pool(node, Counted.PRESENT, 0) for template_nodes in parts for node in template_nodes]
+    matcher = FlavorMatcher(empty_pools, flavors)
     wanted = union(one.usable for queue in queues for row in matcher.matches(queue) for one in row)
     if context.cluster.pause is Pause.ALL:
         wanted = 0
@@ -50,10 +48,8 @@ def group_pools(
         size, counted = reachable.get(index, _present(state)), Counted.PRESENT
         if index in reachable:
             counted = Counted.LIMITED if size < state.group.max else Counted.MAXIMUM
-        pools += (
-            _pool(template_node, counted, len(range(turn, size, len(template_nodes))))
-            for turn, template_node in enumerate(template_nodes)
-        )
+        for position, node in enumerate(template_nodes):
+            pools.append(_pool(node, counted, len(range(position, size, len(template_nodes)))))
     unreadable = {*context.groups, *context.snapshot.faulty} - {state.id for state in states}
     known = context.memory.transient.group_pools
     pools += (replace(pool, counted=Counted.LAST_KNOWN) for pool in known if pool.group in unreadable)
@@ -62,7 +58,7 @@ def group_pools(
 
 
 def live_pools(context: PlanningContext, with_members: bool, unlisted: Unlisted) -> list[NodePool]:
-    """One for each node that takes pods. Those in groups are left out unless `with_members`."""
+    """One pool for each node that takes pods. Nodes in groups are left out unless `with_members` is set."""
     cluster = context.cluster
     known = context.memory.caches.live_pools.get(cluster.daemons, dict)
     found: dict[str, tuple[NodeInfo, NodePool]] = {}
@@ -73,32 +69,29 @@ def live_pools(context: PlanningContext, with_members: bool, unlisted: Unlisted)
         node, group = info.node, state.id if state else presumed.get(name, "")
         if node.cordoned or node.taint(HARD_TAINT):
             continue
-        if (was := known.get(name)) and was[1].group == group and _offers_the_same(was[0], info):
+        if (was := known.get(name)) and was[1].group == group and _has_same_capacity(was[0], info):
             found[name] = info, was[1]
         else:
             bare = SimulatedNode.of(NodeInfo.of(node, static_pods(info)), Role.OPEN, cluster.storage)
             changed.append(replace(bare, taints=lasting(node.taints, context.settings), group=group))
-    for simulated_node in with_daemons(context, changed) if changed else ():
-        found[simulated_node.name] = cluster.node_infos[simulated_node.name], _pool(simulated_node, Counted.LIVE, 1)
+    if changed:
+        for simulated in with_daemons(context, changed):
+            found[simulated.name] = cluster.node_infos[simulated.name], _pool(simulated, Counted.LIVE, 1)
     known.clear()
     known.update(found)
     return [found[name][1] for name in sorted(found)]
 
 
 def _parts(context: PlanningContext, option: ExpansionOption, by_zone: bool) -> list[SimulatedNode]:
-    """Where flavors tell zones apart, a group that spans several counts for an equal part in each."""
+    """The group's template node or, if flavors select by zone, one for each zone. Each counts for an equal part."""
     found = zonal_template_nodes(context, option) if by_zone else ()
-    zones = {
-        template_node.labels[ZONE]: template_node
-        for template_node in (option.template_node, *found)
-        if ZONE in template_node.labels
-    }
+    zones = {node.labels[ZONE]: node for node in (option.template_node, *found) if ZONE in node.labels}
     if len(zones) < 2:
         return [replace(option.template_node, name=option.state.id)]
     return [replace(zones[zone], name=f"{option.state.id} in {zone}") for zone in sorted(zones)]
 
 
-def _offers_the_same(before: NodeInfo, now: NodeInfo) -> bool:
+def _has_same_capacity(before: NodeInfo, now: NodeInfo) -> bool:
     return before is now or (before.node == now.node and static_pods(before) == static_pods(now))
 
 
@@ -111,16 +104,12 @@ def _present(state: GroupState) -> int:
 
 
 def _reachable(context: PlanningContext, groups: Mapping[int, GroupState], unlisted: Unlisted) -> dict[int, int]:
-    """The groups' maxima or, if the cluster's limits do not allow them all, the same part of each."""
-    limits = SizeLimits(context)
-    limits.discount(
-        context.cluster.node_infos[name].node for state in context.groups.values() for name in state.deleting
-    )
-    # A node that has joined unlisted is in the totals twice: as a Node, and as one that its group still awaits.
+    """The size that each group can reach: its maximum or, under a cluster limit, the same fraction of each maximum."""
+    limits, node_infos = SizeLimits(context), context.cluster.node_infos
+    limits.discount(node_infos[name].node for state in context.groups.values() for name in state.deleting)
+    # A Node that its provider does not list yet is in the totals twice: as a Node, and as an upcoming node.
     awaited = sum(state.awaited for state in context.groups.values()) - len(context.unclaimed)
-    limits.discount(
-        context.cluster.node_infos[name].node for name in sorted(unlisted.joining.keys() - context.unclaimed)[:awaited]
-    )
+    limits.discount(node_infos[name].node for name in sorted(unlisted.joining.keys() - context.unclaimed)[:awaited])
     sizes = {index: _present(state) for index, state in groups.items()}
     missing = {index: state.group.max - sizes[index] for index, state in groups.items()}
     for index, state in groups.items():
@@ -133,14 +122,14 @@ def _reachable(context: PlanningContext, groups: Mapping[int, GroupState], unlis
         limits.add(group, -count)
 
     # The emptiest group goes first, so the result stays the same while the groups grow towards it.
-    turns = [(sizes[index] / state.group.max, state.id, index) for index, state in groups.items() if missing[index]]
-    heapq.heapify(turns)
-    while turns:
-        _, group, index = heapq.heappop(turns)
+    heap = [(sizes[index] / state.group.max, state.id, index) for index, state in groups.items() if missing[index]]
+    heapq.heapify(heap)
+    while heap:
+        _, group, index = heapq.heappop(heap)
         most = groups[index].group.max
         stride = max(1, most // STEPS)
         if step := min(stride - sizes[index] % stride, most - sizes[index], limits.cluster_headroom(groups[index])):
             limits.add(group, step)
             sizes[index] += step
-            heapq.heappush(turns, (sizes[index] / most, group, index))
+            heapq.heappush(heap, (sizes[index] / most, group, index))
     return sizes

@@ -1,4 +1,4 @@
-"""Which of Kueue's quotas to write. Figures are worked out again only when something behind them has changed."""
+"""Decides which Kueue quotas to write. The figures are computed again only when their inputs change."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -19,7 +19,7 @@ from autoscaler.planning.scaleup.expansion_options import ExpansionOption
 TOLERATED_REVERTS = 2
 FIRST_BACKOFF, LONGEST_BACKOFF = 300.0, 3600.0
 FORGIVEN_AFTER = 1800.0
-"""Seconds without a revert. It is well over the intervals at which Argo CD and Flux usually reconcile."""
+"""Seconds without a revert after which reverts are forgotten. Argo CD and Flux usually reconcile far more often."""
 
 
 def plan_quotas(context: PlanningContext, options: Callable[[], Sequence[ExpansionOption]]) -> Decisions:
@@ -31,16 +31,16 @@ def plan_quotas(context: PlanningContext, options: Callable[[], Sequence[Expansi
     about_nodes = (cluster.node_infos, cluster.daemons, context.unclaimed, unlisted)
     about_groups = (context.groups, context.samples, cluster.pause, snapshot.faulty)
     inputs = (batch.cluster_queues, batch.cohorts, batch.flavors, *about_nodes, *about_groups)
-    reckoning = context.memory.caches.quotas.get(inputs, lambda: _reckon(context, options(), unlisted, decisions))
-    blind = snapshot.out_of_reach or snapshot.lagging & {"ClusterQueue", "Cohort", "ResourceFlavor"}
+    quotas = context.memory.caches.quotas.get(inputs, lambda: _compute_quotas(context, options(), unlisted, decisions))
+    is_stale = snapshot.out_of_reach or snapshot.lagging & {"ClusterQueue", "Cohort", "ResourceFlavor"}
     reverts = {
         uid: one for uid, one in context.memory.transient.reverts.items() if context.now < one.until + FORGIVEN_AFTER
     }
-    for figures, changes in reckoning:
+    for figures, changes in quotas:
         queue, written = figures.queue, snapshot.quotas_written.get(figures.queue.ref.uid)
-        if changes and not blind and not (written and written.queue.generation >= queue.generation):
+        if changes and not is_stale and not (written and written.queue.generation >= queue.generation):
             if written and _undoes(changes, written):
-                reverts[queue.ref.uid] = _count(reverts.get(queue.ref.uid), written.queue, context.now)
+                reverts[queue.ref.uid] = _count_revert(reverts.get(queue.ref.uid), written.queue, context.now)
             known = reverts.get(queue.ref.uid)
             if known and context.now < known.until:
                 figures = replace(figures, trouble=Reason(ReasonCode.REVERTED, have=known.count, until=known.until))
@@ -54,7 +54,7 @@ def plan_quotas(context: PlanningContext, options: Callable[[], Sequence[Expansi
     return decisions
 
 
-def _reckon(
+def _compute_quotas(
     context: PlanningContext, options: Sequence[ExpansionOption], unlisted: Unlisted, decisions: Decisions
 ) -> Quotas:
     batch = context.cluster.batch
@@ -64,13 +64,13 @@ def _reckon(
     groups = group_pools(context, options, flavors, queues, unlisted)
     decisions.transient = replace(decisions.transient, group_pools=groups)
     pools = [*groups, *live_pools(context, any(map(counts_live_nodes, queues)), unlisted)]
-    doubt = min({*context.groups, *context.snapshot.faulty} - {pool.group for pool in groups}, default="")
+    unreadable_group = min({*context.groups, *context.snapshot.faulty} - {pool.group for pool in groups}, default="")
 
     def share_out() -> Quotas:
-        return [(figures, _changes(figures)) for figures in Shares(pools, flavors, doubt).figures(queues)]
+        return [(figures, _changes(figures)) for figures in Shares(pools, flavors, unreadable_group).figures(queues)]
 
-    # Pods come and go all the time, and change none of this.
-    return context.memory.caches.shares.get((queues, flavors, pools, doubt), share_out)
+    # This second cache leaves out pods, which change all the time and do not affect the shares.
+    return context.memory.caches.shares.get((queues, flavors, pools, unreadable_group), share_out)
 
 
 def _changes(figures: QueueFigures) -> tuple[QuotaChange, ...]:
@@ -91,7 +91,7 @@ def _undoes(changes: Sequence[QuotaChange], written: SetQuota) -> bool:
     return any(ours.get((one.flavor, one.before.resource), one.before.nominal) != one.before.nominal for one in changes)
 
 
-def _count(before: Reverts | None, written_on: Queue, now: float) -> Reverts:
+def _count_revert(before: Reverts | None, written_on: Queue, now: float) -> Reverts:
     if before and before.generation == written_on.generation:
         return before
     count = before.count + 1 if before else 1

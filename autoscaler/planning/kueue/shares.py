@@ -40,12 +40,12 @@ def counts_live_nodes(queue: Queue) -> bool:
 
 
 @dataclass(frozen=True)
-class _Claim:
+class _QueueShare:
     queue: Queue
     percent: Fraction
     mistake: Reason | None
     masks: Sequence[Sequence[Mask]]
-    """By resource group and flavor: the pools that it counts."""
+    """By resource group and flavor: the pools that the queue counts."""
 
     @property
     def binding(self) -> bool:
@@ -58,10 +58,10 @@ class _Claim:
 
 
 class Shares:
-    """`doubt` names capacity that could not be read, and that any flavor might match."""
+    """`unreadable_group` names a group whose capacity could not be read, and that any flavor might match."""
 
-    def __init__(self, pools: Sequence[NodePool], flavors: Mapping[str, Flavor], doubt: str) -> None:
-        self._pools, self._flavors, self._doubt = pools, flavors, doubt
+    def __init__(self, pools: Sequence[NodePool], flavors: Mapping[str, Flavor], unreadable_group: str) -> None:
+        self._pools, self._flavors, self._unreadable_group = pools, flavors, unreadable_group
         self._matcher = FlavorMatcher(pools, flavors)
         self._members = mask_of(i for i, pool in enumerate(pools) if pool.group and pool.counted is Counted.LIVE)
         self._supply = cache(self._add_up)
@@ -71,16 +71,16 @@ class Shares:
         excess = self._excess([claim for claim in claims if claim.binding])
         return tuple(self._figures(claim, claim.mistake or excess.get(claim.queue.ref.uid)) for claim in claims)
 
-    def _claim(self, queue: Queue) -> _Claim:
+    def _claim(self, queue: Queue) -> _QueueShare:
         percent, mistake = _read_share(queue)
-        return _Claim(queue, percent, mistake, self._matcher.assign(queue, self._candidates(queue)))
+        return _QueueShare(queue, percent, mistake, self._matcher.assign(queue, self._candidates(queue)))
 
     def _candidates(self, queue: Queue) -> Mask:
-        """Where a group counts as a whole, its live nodes do not count again."""
+        """The pools that the queue may count. Where a group counts as a whole, its live nodes do not count again."""
         return -1 if counts_live_nodes(queue) else ~self._members
 
-    def _excess(self, claims: Sequence[_Claim]) -> dict[str, Reason]:
-        """By UID. Shares add up where they are of the same resource of the same nodes, under whatever flavor."""
+    def _excess(self, claims: Sequence[_QueueShare]) -> dict[str, Reason]:
+        """The queues, by UID, whose shares of one resource of the same nodes add up to over 100%, in any flavors."""
         claimed: defaultdict[str, defaultdict[Mask, float]] = defaultdict(lambda: defaultdict(float))
         for claim in claims:
             percent = float(claim.percent)
@@ -92,18 +92,19 @@ class Shares:
             for resource, shares in claimed.items()
         }
         over = {resource: from_flags(load > 100 + 1e-8) for resource, load in loads.items()}
+        if not any(over.values()):
+            return {}
         excess = {}
-        for claim in claims if any(over.values()) else ():
+        for claim in claims:
             for flavor, resource, mask in claim.reservations():
                 if mask & over[resource]:
                     total = round(float(loads[resource][to_flags(mask, size)].max()), 6)
-                    excess[claim.queue.ref.uid] = Reason(
-                        ReasonCode.OVERSHARED, f"{resource} of flavor {flavor}", have=total
-                    )
+                    subject = f"{resource} of flavor {flavor}"
+                    excess[claim.queue.ref.uid] = Reason(ReasonCode.OVERSHARED, subject, have=total)
                     break
         return excess
 
-    def _figures(self, claim: _Claim, trouble: Reason | None) -> QueueFigures:
+    def _figures(self, claim: _QueueShare, trouble: Reason | None) -> QueueFigures:
         live_only = counts_live_nodes(claim.queue)
         part = claim.percent / 100
         counted = union(mask for row in claim.masks for mask in row) | ~self._candidates(claim.queue)
@@ -125,11 +126,11 @@ class Shares:
     def _figure(self, allotment: ResourceQuotaEntry, supply: Supply, part: Fraction, matched: bool) -> Figure:
         resource = allotment.resource
         total = supply.total.get(resource)
-        # A group has to declare its GPUs, but it need not declare anything else, and Kueue has resources of its own.
+        # Groups must declare GPUs, so missing GPUs mean zero. Any other missing resource may just be undeclared.
         if total is None and matched and resource not in GPU_RESOURCES:
             return _unknown(allotment, Reason(ReasonCode.NOT_REPORTED, resource))
-        if not total and self._doubt:
-            return _unknown(allotment, Reason(ReasonCode.UNREADABLE_CAPACITY, self._doubt))
+        if not total and self._unreadable_group:
+            return _unknown(allotment, Reason(ReasonCode.UNREADABLE_CAPACITY, self._unreadable_group))
         share = min(LARGEST, math.floor((total or 0) * part))
         floor = min(allotment.held, allotment.nominal)
         return Figure(allotment, share, max(share, floor), Reason(ReasonCode.QUOTA_HELD) if floor > share else None)

@@ -19,12 +19,12 @@ LISTING_LAG = 300.0
 
 @dataclass(frozen=True)
 class Unlisted:
-    """Each maps the name of a node to its presumed group."""
+    """Each field maps the name of a node to its presumed group."""
 
     joining: Mapping[str, str]
-    """They registered while a group was waiting for a node."""
+    """Nodes that registered while a group was waiting for a node."""
     former: Mapping[str, str]
-    """Their machine is gone before its Node, or their group cannot be read."""
+    """Nodes whose machine is already gone, or whose group cannot be read."""
 
 
 def unlisted_members(context: PlanningContext, decisions: Decisions) -> Unlisted:

@@ -1,1 +1,1 @@
-"""Which nodes go and why, and the drain that empties them."""
+"""Scale-down: which nodes are removed and why, and the drains that empty them."""

@@ -1,4 +1,4 @@
-"""Replaces nodes with cheaper ones. It only buys; the old nodes then go by the ordinary rules of scale-down."""
+"""Replaces nodes with cheaper ones. It only adds the new nodes; ordinary scale-down then removes the old ones."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
@@ -25,13 +25,13 @@ SINGLES = 4
 WEIGH_EVERY = 60.0
 FIRST_REST = 3600.0
 LONGEST_REST = 7 * 86400.0
-"""After a replacement that did not free all its nodes. It doubles, since the cause may be one that we cannot see."""
+"""The back-off after a replacement that did not remove all its nodes. It doubles, as we may not see the cause."""
 _INCOMPLETE = Failure("replacementIncomplete")
 
 
 def follow_replacement(eligibility: Eligibility) -> Decisions:
     context, decisions = eligibility.context, Decisions(eligibility.context)
-    memory, replacement = context.memory, context.memory.durable.replacement
+    replacement, progress = context.memory.durable.replacement, context.memory.progress
     if replacement is None:
         return decisions
     remaining = [
@@ -44,12 +44,10 @@ def follow_replacement(eligibility: Eligibility) -> Decisions:
         if any(state.awaited or state.starting or state.id in context.busy_groups for state in states):
             decisions.durable = replace(decisions.durable, replacement=replace(replacement, since=context.now))
             return decisions
-        undecided = not memory.progress.scan.complete or memory.progress.scan.at <= replacement.since
-        if undecided or any(
-            name in memory.progress.scan.unneeded or name in memory.progress.removals for name in remaining
-        ):
+        undecided = not progress.scan.complete or progress.scan.at <= replacement.since
+        if undecided or any(name in progress.scan.unneeded or name in progress.removals for name in remaining):
             return decisions
-    rest, backoff = context.settings.scale_down_unneeded_time, memory.durable.replace_backoff
+    rest, backoff = context.settings.scale_down_unneeded_time, context.memory.durable.replace_backoff
     if remaining:
         is_repeat = backoff and context.now < backoff.until + LONGEST_REST
         rest = next_backoff(backoff.duration if backoff and is_repeat else None, FIRST_REST, LONGEST_REST)
@@ -63,22 +61,15 @@ def follow_replacement(eligibility: Eligibility) -> Decisions:
 def consolidate(
     eligibility: Eligibility, purchasing: Purchasing, pending: PendingPods, give_way: Callable[[], bool]
 ) -> Decisions:
-    """Only in a cluster at rest, so that it never undoes what another decision is in the middle of."""
-    context, memory = eligibility.context, eligibility.context.memory
+    """Starts the replacement that saves most, but only while no other scale-up or scale-down is under way."""
+    context = eligibility.context
+    durable, progress = context.memory.durable, context.memory.progress
     decisions = Decisions(context)
     every = min(WEIGH_EVERY, context.settings.scale_down_unneeded_time)
-    if memory.durable.replacement or context.now < max(
-        memory.durable.replace_after, memory.progress.replacements_weighed_at + every
-    ):
+    if durable.replacement or context.now < max(durable.replace_after, progress.replacements_weighed_at + every):
         return decisions
     moving = any(state.awaited or state.starting or state.deleting for state in context.groups.values())
-    if (
-        moving
-        or not memory.progress.scan.complete
-        or context.busy_groups
-        or memory.progress.removals
-        or memory.progress.scan.unneeded
-    ):
+    if moving or not progress.scan.complete or context.busy_groups or progress.removals or progress.scan.unneeded:
         return decisions
     decisions.progress = replace(decisions.progress, replacements_weighed_at=context.now)
     best: tuple[float, Sequence[NodeInfo], Estimate] | None = None
@@ -88,9 +79,8 @@ def consolidate(
     for node_infos in _sets(eligibility):
         if give_way():
             return decisions
-        if (found := _weigh(eligibility, estimator(), node_infos, pending.floating)) and (
-            best is None or found[0] > best[0]
-        ):
+        found = _weigh(eligibility, estimator(), node_infos, pending.floating)
+        if found and (best is None or found[0] > best[0]):
             best = (found[0], node_infos, found[1])
     if best:
         nodes = tuple(info.node.name for info in best[1])
@@ -103,7 +93,7 @@ def consolidate(
 
 
 def _sets(eligibility: Eligibility) -> Iterator[Sequence[NodeInfo]]:
-    """The nodes that cost most beyond what their pods need: together, and in turn one at a time."""
+    """The sets of nodes to try replacing: those that waste most money together, then a few single nodes in rotation."""
     context = eligibility.context
     rates = [
         one.price / size for one in context.groups.values() if one.template and (size := size_of(one.template.capacity))
@@ -136,7 +126,7 @@ def _may_go(eligibility: Eligibility, info: NodeInfo) -> bool:
 def _weigh(
     eligibility: Eligibility, estimator: Estimator, node_infos: Sequence[NodeInfo], floating: Sequence[Pod]
 ) -> tuple[float, Estimate] | None:
-    """The saving, and the purchase that brings it."""
+    """The saving from replacing these nodes, and the scale-up that it needs. None if it is not worth doing."""
     context, floors = eligibility.context, eligibility.floors()
     old = [context.group_of[info.node.name] for info in node_infos]
     for info, state in zip(node_infos, old, strict=True):
@@ -150,7 +140,7 @@ def _weigh(
         estimator.vacate({info.node.name for info in node_infos})
         estimate = estimator.size([*(pod for pod in pods_to_drain if not pod.ends_at), *floating], {})
     new = [context.groups[group] for group, count in estimate.added.items() for _ in range(count)]
-    # An estimate set against a real price is a guess, and a guess evicts nobody.
+    # An estimated price cannot be compared with a real one, and pods are not evicted on a guess.
     if estimate.unserved or not new or len({state.price_is_estimate for state in (*old, *new)}) > 1:
         return None
     price = sum(state.price for state in old)

@@ -1,4 +1,4 @@
-"""What a node's pods mean for its removal: which must be evicted, and which keep it."""
+"""Which of a node's pods must be evicted before the node is removed, and which pods block the removal."""
 
 import math
 from bisect import bisect_right
@@ -13,7 +13,8 @@ from autoscaler.planning.context import PlanningContext
 from autoscaler.planning.placement.existing_nodes import movable_pods
 from autoscaler.planning.scaledown.availability import Availability
 
-OVERSTAY = 30.0
+TERMINATION_MARGIN = 30.0
+"""Seconds that a terminating pod is allowed on top of its grace period."""
 _REPLACED_BY = ("ReplicaSet", "ReplicationController", "StatefulSet", "Job")
 
 
@@ -21,17 +22,16 @@ class DrainRules:
     def __init__(self, context: PlanningContext) -> None:
         self._context, self._settings = context, context.settings
         self.workloads = Availability(context)
-        self._stages = sorted(self._settings.drain_priority_config) or [
-            (0, self._settings.max_graceful_termination_sec)
-        ]
+        default_stage = (0, self._settings.max_graceful_termination_sec)
+        self._stages = sorted(self._settings.drain_priority_config) or [default_stage]
 
     def stuck_at(self, pod: Pod) -> float:
-        """When a terminating pod stops holding its node.
+        """When a terminating pod counts as stuck, and stops blocking its node's removal.
 
-        Its grace period starts only once the kubelet hears of it, and its volumes are flushed after that. So, like
-        upstream, we allow that time a second time.
+        The grace period starts only once the kubelet hears of the deletion, and volumes are flushed after that. So,
+        like the Cluster Autoscaler, we allow the grace period a second time.
         """
-        return pod.ends_at + self._grace(pod) + OVERSTAY
+        return pod.ends_at + self._grace(pod) + TERMINATION_MARGIN
 
     def is_stuck(self, pod: Pod) -> bool:
         return pod.ends_at > 0 and self.stuck_at(pod) < self._context.now
@@ -45,11 +45,9 @@ class DrainRules:
 
     def daemons_to_evict(self, info: NodeInfo, was_occupied: bool) -> list[Pod]:
         settings = self._settings
-        usual = (
-            settings.daemonset_eviction_for_occupied_nodes
-            if was_occupied
-            else settings.daemonset_eviction_for_empty_nodes
-        )
+        usual = settings.daemonset_eviction_for_empty_nodes
+        if was_occupied:
+            usual = settings.daemonset_eviction_for_occupied_nodes
         daemons = (pod for pod in info.pods if pod.traits.daemon and not pod.traits.protected)
         return [pod for pod in daemons if (usual if pod.traits.evict_daemon is None else pod.traits.evict_daemon)]
 
@@ -58,11 +56,11 @@ class DrainRules:
         return self._stages[bisect_right(self._stages, pod.shape.priority or 0, lo=1, key=itemgetter(0)) - 1]
 
     def blocker(self, info: NodeInfo) -> Reason | None:
-        """What keeps the node until somebody changes something."""
+        """Why a pod blocks the node's drain until somebody changes something."""
         return next(filter(None, map(self._blocks, movable_pods(info.pods))), None)
 
     def obstacle(self, pods: Sequence[Pod]) -> Reason | None:
-        """What keeps a drain from starting just now."""
+        """Why a drain cannot start for now: a used-up disruption budget, or a workload's last ready pod."""
         last = (
             pod for pod in pods if not pod.ends_at and self.guards_availability(pod) and self.workloads.ready(pod) <= 1
         )
@@ -73,16 +71,16 @@ class DrainRules:
         return next((Reason(ReasonCode.BUDGET, budget.key) for budget in budgets if budget.allowed < 1), None)
 
     def guards_availability(self, pod: Pod) -> bool:
-        """An expendable pod gets no new node, so a replacement might never come."""
+        """Whether the pod needs another ready replica to be evicted. Expendable pods do not: one might never come."""
         return self.workloads.must_stay_available(pod) and not self._context.is_expendable(pod)
 
     def _eviction(self, pod: Pod) -> Evict:
         limit = pod.traits.max_evictions or self._settings.max_evictions_per_workload
         most = limit.of(self.workloads.replicas(pod)) if limit else None
-        return Evict(pod, self._grace(pod), self.workloads.name(pod), most)
+        return Evict(pod, self._grace(pod), self._context.cluster.workload_of(pod), most)
 
     def _longest_grace(self, pod: Pod) -> float:
-        """Zero sets no bound. To the API server it would mean: delete the pod without waiting for it to stop."""
+        """A setting of zero means no limit. Sent to the API server, zero would delete the pod without waiting."""
         return self.stage_of(pod)[1] or math.inf
 
     def _grace(self, pod: Pod) -> int:
@@ -91,22 +89,21 @@ class DrainRules:
     def _blocks(self, pod: Pod) -> Reason | None:
         context, traits = self._context, pod.traits
         if pod.ends_at:
-            outlasts_drain = pod.ends_at > context.now + self._longest_grace(pod) + OVERSTAY
+            outlasts_drain = pod.ends_at > context.now + self._longest_grace(pod) + TERMINATION_MARGIN
             return Reason(ReasonCode.UNTIL_COMPLETION, pod.key) if outlasts_drain else None
+        if traits.safe_to_evict == "on-completion":
+            return Reason(ReasonCode.UNTIL_COMPLETION, pod.key)
         if traits.protected:
-            why = (
-                ReasonCode.UNTIL_COMPLETION if traits.safe_to_evict == "on-completion" else ReasonCode.NOT_SAFE_TO_EVICT
-            )
-            return Reason(why, pod.key)
+            return Reason(ReasonCode.NOT_SAFE_TO_EVICT, pod.key)
         if traits.bad_annotation:
             return Reason(ReasonCode.BAD_ANNOTATION, f"{pod.key} {traits.bad_annotation}")
         if len(self.workloads.budgets(pod)) > 1:
             return Reason(ReasonCode.TWO_BUDGETS, pod.key)
         if context.is_expendable(pod):
             return None
-        return self._unreplaced(pod) or (None if traits.safe_to_evict else self._unconsented(pod))
+        return self._controller_blocker(pod) or (None if traits.safe_to_evict else self._waivable_blocker(pod))
 
-    def _unreplaced(self, pod: Pod) -> Reason | None:
+    def _controller_blocker(self, pod: Pod) -> Reason | None:
         owner = pod.owner
         if not (owner and owner.builtin and owner.kind in _REPLACED_BY):
             return None
@@ -117,7 +114,7 @@ class DrainRules:
             return Reason(ReasonCode.FEW_REPLICAS, pod.key, have=controller.replicas)
         return None
 
-    def _unconsented(self, pod: Pod) -> Reason | None:
+    def _waivable_blocker(self, pod: Pod) -> Reason | None:
         """The rules that `safe-to-evict: "true"` waives."""
         settings, owner = self._settings, pod.owner
         is_custom = owner and not (owner.builtin and owner.kind in _REPLACED_BY)

@@ -1,4 +1,4 @@
-"""Whether one node could go. The search for unneeded nodes, the start of a removal and consolidation all ask here."""
+"""Whether a node may be removed. The scan for unneeded nodes, removal selection and consolidation all ask here."""
 
 import copy
 from collections.abc import Sequence
@@ -31,17 +31,17 @@ class Eligibility:
         self.switched_off = None if enabled else Reason(ReasonCode.SCALE_DOWN_OFF, "--scale-down-enabled=false")
 
     def in_context(self, context: PlanningContext) -> "Eligibility":
-        """For the next step. It shares the simulation and the eviction limiter, so that neither counts room twice."""
+        """A copy for the next step. It shares the simulation and the eviction limiter, so no room is counted twice."""
         following = copy.copy(self)
         following.context = context
         return following
 
     @property
     def why_all_stay(self) -> Reason | None:
-        # Without a list of buffers and requests, any empty node may be one of theirs.
+        # Until buffers and ProvisioningRequests have been listed, any empty node may be reserved for one.
         unlisted = self.context.snapshot.unlisted.intersection(_KINDS_THAT_HOLD_ROOM)
-        blind = Reason(ReasonCode.OUT_OF_REACH, f"the list of {min(unlisted)}s") if unlisted else None
-        return self.switched_off or self.context.halted or blind
+        not_listed = Reason(ReasonCode.OUT_OF_REACH, f"the list of {min(unlisted)}s") if unlisted else None
+        return self.switched_off or self.context.halted or not_listed
 
     @cached_property
     def relocation(self) -> Relocation:
@@ -49,22 +49,19 @@ class Eligibility:
 
     @cached_property
     def eviction_limiter(self) -> EvictionLimiter:
-        """With the evictions reserved that drains under way have yet to make."""
+        """The eviction limiter, with the remaining evictions of the drains in progress already reserved."""
         context = self.context
         eviction_limiter = EvictionLimiter(context.snapshot.activity.charges, context.settings, context.now)
-        charged = {charge.pod for charge in eviction_limiter.charges}
+        recorded = {record.pod for record in eviction_limiter.charges}
         for removal in context.memory.progress.removals.values():
             if removal.step is not RemovalStep.RELEASING and (info := context.cluster.node_infos.get(removal.node)):
-                pods = [
-                    pod
-                    for pod in self.rules.pods_to_drain(info)
-                    if not (pod.uid in removal.evicted and pod.uid in charged)
-                ]
+                counted = removal.evicted & recorded
+                pods = [pod for pod in self.rules.pods_to_drain(info) if pod.uid not in counted]
                 eviction_limiter.reserve(self.rules.evictions(pods))
         return eviction_limiter
 
     def floors(self) -> SizeLimits:
-        """With the nodes taken off that are on their way out."""
+        """The size limits, with the nodes that are being removed already subtracted."""
         context, limits = self.context, SizeLimits(self.context)
         node_infos = context.cluster.node_infos
         limits.discount(node_infos[name].node for state in context.groups.values() for name in state.deleting)
@@ -75,7 +72,7 @@ class Eligibility:
         return limits
 
     def exclusion(self, info: NodeInfo) -> Reason | None:
-        """What rules a node out, whatever its pods are."""
+        """Why the node is excluded from scale-down, whatever pods it has."""
         context, node = self.context, info.node
         state = context.group_of.get(node.name)
         if state is None:
@@ -94,21 +91,21 @@ class Eligibility:
         return info.node.name in self.context.memory.progress.removals or info.node.taint(HARD_TAINT) is not None
 
     def utilization(self, info: NodeInfo, state: GroupState) -> tuple[float, str, float]:
-        """The highest requested share, of which resource, and the threshold for it."""
+        """The node's highest utilization, the resource that has it, and the threshold that applies."""
         context, allocatable = self.context, info.node.allocatable
         own = state.group.options.ignore_daemonsets_utilization
         no_daemons = context.settings.ignore_daemonsets_utilization if own is None else own
         no_mirrors = context.settings.ignore_mirror_pods_utilization
         has_expendable = info.lowest_priority < context.settings.expendable_pods_priority_cutoff
-        void = total_requests(filter(self._is_void, info.pods)) if info.ending or has_expendable else {}
+        uncounted = total_requests(filter(self._is_uncounted, info.pods)) if info.ending or has_expendable else {}
         ignored: dict[str, int] = {}
         if no_daemons or no_mirrors:
-            fixtures = (p for p in info.pods if (no_daemons and p.traits.daemon) or (no_mirrors and p.traits.mirror))
-            ignored = total_requests(pod for pod in fixtures if not self._is_void(pod))
+            node_pods = (p for p in info.pods if (no_daemons and p.traits.daemon) or (no_mirrors and p.traits.mirror))
+            ignored = total_requests(pod for pod in node_pods if not self._is_uncounted(pod))
         gpus = [name for name in GPU_RESOURCES if allocatable.get(name)]
         share, resource = max(
             (
-                (info.requested.get(name, 0) - ignored.get(name, 0) - void.get(name, 0))
+                (info.requested.get(name, 0) - ignored.get(name, 0) - uncounted.get(name, 0))
                 / max(1, allocatable.get(name, 0) - ignored.get(name, 0)),
                 name,
             )
@@ -117,11 +114,12 @@ class Eligibility:
         option = "scale_down_gpu_utilization_threshold" if gpus else "scale_down_utilization_threshold"
         return share, resource, context.option(state.group, option)
 
-    def _is_void(self, pod: Pod) -> bool:
+    def _is_uncounted(self, pod: Pod) -> bool:
+        """Stuck and expendable pods need no room elsewhere, so utilization leaves them out."""
         return self.rules.is_stuck(pod) or self.context.is_expendable(pod)
 
     def in_use(self, info: NodeInfo, state: GroupState) -> Reason | None:
-        """The threshold does not hold a node that is being replaced."""
+        """Keeps a node whose utilization is over the threshold, unless consolidation is replacing the node."""
         share, resource, threshold = self.utilization(info, state)
         replacement = self.context.memory.durable.replacement
         if share <= threshold or (replacement and info.node.name in replacement.nodes):
@@ -129,24 +127,25 @@ class Eligibility:
         return Reason(ReasonCode.UTILIZED, resource, threshold, round(share, 3))
 
     def blocker(self, info: NodeInfo) -> Reason | None:
-        """What its pods hold against its removal, other than for the moment."""
+        """Why the node's pods block its removal for the long term. See `obstacle` for passing causes."""
         namespace, _, name = self.context.snapshot.own_pod.partition("/")
         pods = self.rules.pods_to_drain(info)
         if name and any(pod.name == name and pod.namespace == namespace for pod in pods):
             return Reason(ReasonCode.OWN_POD, self.context.snapshot.own_pod)
-        if reason := self.rules.blocker(info) or self._intruder(pods):
+        if reason := self.rules.blocker(info) or self._returning_pod(pods):
             return reason
         reason = self.shortfall(pods)
         return reason if reason and reason.why is ReasonCode.OVER_ALLOWANCE else None
 
-    def _intruder(self, pods: Sequence[Pod]) -> Reason | None:
+    def _returning_pod(self, pods: Sequence[Pod]) -> Reason | None:
         held = self.context.memory.progress.returning_pods
-        return next(
-            (Reason(ReasonCode.CAME_BACK, pod.key, until=held[pod.uid]) for pod in pods if pod.uid in held), None
-        )
+        for pod in pods:
+            if pod.uid in held:
+                return Reason(ReasonCode.CAME_BACK, pod.key, until=held[pod.uid])
+        return None
 
     def shortfall(self, pods: Sequence[Pod]) -> Reason | None:
-        """The eviction limit that keeps these pods from all going now."""
+        """The eviction limit that keeps these pods from all being evicted now."""
         settings = self.context.settings
         limited = settings.max_evictions_per_workload or settings.max_evictions_per_namespace is not None
         if limited or any(pod.traits.max_evictions for pod in pods):
@@ -161,5 +160,5 @@ class Eligibility:
         return Reason(ReasonCode.GROUP_HOLD, text) if text else None
 
     def obstacle(self, info: NodeInfo, state: GroupState) -> Reason | None:
-        """What keeps its removal from starting just now. Another removal can be the cause."""
+        """Why the node's removal cannot start for now. The cause may be another removal."""
         return self.hold(info, state) or self.rules.obstacle(self.rules.pods_to_drain(info))

@@ -1,4 +1,4 @@
-"""The eviction limits. Planning reserves with this arithmetic, and each eviction is charged with it."""
+"""The eviction limits. Planning uses the limiter to reserve evictions, and the executor to check each one."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -10,9 +10,9 @@ from autoscaler.settings import Settings
 
 
 class EvictionLimiter:
-    def __init__(self, charges: Iterable[EvictionRecord], settings: Settings, now: float) -> None:
+    def __init__(self, records: Iterable[EvictionRecord], settings: Settings, now: float) -> None:
         self._per_namespace, self._window = settings.max_evictions_per_namespace, settings.eviction_window
-        self.charges = [charge for charge in charges if now < charge.at + settings.eviction_window]
+        self.charges = [record for record in records if now < record.at + settings.eviction_window]
         self._spent: Counter[str] = Counter()
         self._oldest: dict[str, float] = {}
         for one in self.charges:
@@ -24,7 +24,7 @@ class EvictionLimiter:
         return eviction.workload_limit is not None or self._per_namespace is not None
 
     def shortfall(self, evictions: Sequence[Evict]) -> Reason | None:
-        """Why they cannot all be made now. A limit that no window could meet is named first."""
+        """Why these evictions cannot all be made now. A limit that not even a fresh window would meet comes first."""
         needs = Counter(limit for eviction in evictions for limit in self._limits(eviction))
         for (key, most), need in needs.items():
             if need > most:

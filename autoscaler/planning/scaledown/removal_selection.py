@@ -1,4 +1,4 @@
-"""Chooses which unneeded nodes start to go now, and says what the others wait for."""
+"""Chooses the unneeded nodes whose removal starts now, and records what the others are waiting for."""
 
 from functools import cached_property
 
@@ -19,15 +19,14 @@ _COOLDOWNS = (("add", "grown_at"), ("delete", "removed_at"), ("failure", "remova
 
 
 def cooldowns(context: PlanningContext) -> dict[str, Reason]:
-    """By group. A scale-up counts from the moment that it is planned."""
+    """The scale-down delay that is in force, by group. A scale-up counts from the moment that it is planned."""
     holding: dict[str, Reason] = {}
     growing = context.growing_groups
     for group in context.groups:
         for cause, field in _COOLDOWNS:
             delay = getattr(context.settings, f"scale_down_delay_after_{cause}")
-            until = (
-                context.now if cause == "add" and group in growing else getattr(context.recall(group), field)
-            ) + delay
+            since = context.now if cause == "add" and group in growing else getattr(context.recall(group), field)
+            until = since + delay
             if until > max(context.now, holding[group].until if group in holding else 0.0):
                 holding[group] = Reason(ReasonCode.COOLDOWN, f"scale-down-delay-after-{cause}", delay, until=until)
     if context.settings.scale_down_delay_type_local or not holding:
@@ -36,7 +35,7 @@ def cooldowns(context: PlanningContext) -> dict[str, Reason]:
 
 
 def start_removals(eligibility: Eligibility, cooling: dict[str, Reason]) -> Decisions:
-    """`cooling` are the `cooldowns`. The decisions also say what keeps each node that stays."""
+    """`cooling` is the result of `cooldowns`. The decisions also give a reason for each node that stays."""
     return _RemovalSelection(eligibility, cooling).start()
 
 
@@ -102,7 +101,7 @@ class _RemovalSelection:
         return self._eligibility.obstacle(info, state) or self._eligibility.shortfall(pods)
 
     def _why_needed(self, info: NodeInfo, state: GroupState) -> Reason | None:
-        """The survey may be some seconds old, so a node is examined once more."""
+        """Checks the node once more, because the scan for unneeded nodes may be some seconds old."""
         eligibility = self._eligibility
         if eligibility.is_marked_for_removal(info):
             return Reason(ReasonCode.LEAVING, "it has the deletion taint")

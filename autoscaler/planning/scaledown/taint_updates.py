@@ -1,6 +1,6 @@
 """Brings our taints and annotations on each Node into line with the plan.
 
-It compares what is there with what should be, so whatever a crash or a failed write left behind is put right too.
+Actual state is compared with desired state, so whatever a crash or a failed write left behind is corrected too.
 """
 
 from collections.abc import Iterator
@@ -14,16 +14,17 @@ from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.planning.context import PlanningContext
 from autoscaler.planning.decisions import Decisions
 
-PREDECESSOR_PATIENCE = 300.0
-"""For a deletion taint that is not ours."""
-ORPHAN_PATIENCE = 900.0
-"""For a node that we were removing, that is in no group any more, and that is still ready."""
+FOREIGN_TAINT_TIMEOUT = 300.0
+"""Seconds after which we lift a deletion taint that another autoscaler left on a node of our groups."""
+ORPHAN_TAINT_TIMEOUT = 900.0
+"""Seconds after which we lift our deletion taint from a node that has left its group but is still ready."""
 REPEAT_AFTER = 3.0
-"""A write that has failed, or whose echo is on the way, is not sent again sooner."""
+"""Seconds before a write is repeated, whether it failed or the watch does not show it yet."""
 _TIMERS_PER_LOOP = 10
 
 
-def moment_in(text: str) -> float:
+def parse_timestamp(text: str) -> float:
+    """The Unix seconds in an annotation or a taint's value. Zero if the text is anything else."""
     return float(text) if text.isascii() and text.isdigit() and len(text) < 12 else 0.0
 
 
@@ -33,53 +34,56 @@ def plan_taint_updates(context: PlanningContext) -> Decisions:
     removals, sent = dict(memory.progress.removals), {}
     room = (context.settings.max_bulk_soft_taint_count or _TIMERS_PER_LOOP) - len(busy)
     due: list[tuple[float, TaintUpdate, bool]] = []
-    for mark, urgent in _wanted(context, decisions):
-        last = memory.progress.taint_updates.get(mark.node)
-        if last and (last.unneeded_since, last.removing) == (mark.unneeded_since, mark.removing):
-            sent[mark.node] = last
-        sent_at = sent[mark.node].at if mark.node in sent else 0.0
-        if mark.node in busy:
+    for update, urgent in _needed_updates(context, decisions):
+        last = memory.progress.taint_updates.get(update.node)
+        if last and (last.unneeded_since, last.removing) == (update.unneeded_since, update.removing):
+            sent[update.node] = last
+        sent_at = sent[update.node].at if update.node in sent else 0.0
+        if update.node in busy:
             continue
         if context.now >= sent_at + REPEAT_AFTER:
-            due.append((sent_at, mark, urgent))
+            due.append((sent_at, update, urgent))
         elif urgent:
             decisions.wake_at(sent_at + REPEAT_AFTER)
         else:
             room -= 1
-    # What has failed before goes last, so that it holds up nothing else. Then lifting comes before setting.
-    for _, mark, urgent in sorted(due, key=lambda one: (one[0], one[1].unneeded_since, one[1].node)):
-        room -= not urgent
+    # Repeated writes go last, so that a failing one holds up no other. Lifting a taint comes before setting one.
+    for _, update, urgent in sorted(due, key=lambda one: (one[0], one[1].unneeded_since, one[1].node)):
+        if not urgent:
+            room -= 1
         if urgent or room >= 0:
-            decisions.act(mark)
-            sent[mark.node] = SentTaintUpdate(mark.unneeded_since, mark.removing, context.now)
-            if mark.node in removals and not mark.removing:
-                removals[mark.node] = replace(removals[mark.node], released=True)
+            decisions.act(update)
+            sent[update.node] = SentTaintUpdate(update.unneeded_since, update.removing, context.now)
+            if update.node in removals and not update.removing:
+                removals[update.node] = replace(removals[update.node], released=True)
     decisions.progress = replace(decisions.progress, removals=removals, taint_updates=sent)
     decisions.node_reasons = {name: Reason(ReasonCode.LEAVING, removal.step) for name, removal in removals.items()}
     return decisions
 
 
-def _wanted(context: PlanningContext, decisions: Decisions) -> Iterator[tuple[TaintUpdate, bool]]:
-    """The writes that would put Nodes right, and whether each concerns the deletion taint."""
-    memory, blind = context.memory, bool(context.snapshot.out_of_reach)
+def _needed_updates(context: PlanningContext, decisions: Decisions) -> Iterator[tuple[TaintUpdate, bool]]:
+    """The taint updates that are needed, each with whether it is urgent: those of the deletion taint are."""
+    memory, is_stale = context.memory, bool(context.snapshot.out_of_reach)
     for name, removal in memory.progress.removals.items():
         node = context.cluster.node_infos[name].node
-        if removal.step is RemovalStep.TAINTING and not blind:
+        if removal.step is RemovalStep.TAINTING and not is_stale:
             yield TaintUpdate(name, node.uid, removing=True), True
-        # It is sent even if no taint shows, since our watch may be behind.
+        # The update is sent even if the Node shows no taint, because our watch may be behind.
         elif removal.step is RemovalStep.RELEASING and (REMOVING in node.annotations or not removal.released):
             decisions.wake_at(removal.doubted_until)
-            in_doubt = context.now < removal.doubted_until or (blind and removal.doubted_until)
-            if not in_doubt and not _may_yet_be_deleted(context, name):
+            unconfirmed = context.now < removal.doubted_until or (is_stale and removal.doubted_until)
+            if not unconfirmed and not _may_yet_be_deleted(context, name):
                 yield TaintUpdate(name, node.uid), True
-    for name, info in () if blind else context.cluster.node_infos.items():
+    if is_stale:
+        return
+    for name, info in context.cluster.node_infos.items():
         node, since = info.node, memory.progress.scan.unneeded.get(name, 0.0)
         if not (node.annotations or node.taints or since) or name in memory.progress.removals:
             continue
         if _is_left_over(context, node):
             yield TaintUpdate(name, node.uid), True
         elif memory.progress.scan.at and not node.taint(HARD_TAINT) and _is_ours(context, node):
-            shown = moment_in(node.annotations.get(UNNEEDED_SINCE, "")), bool(node.taint(SOFT_TAINT))
+            shown = parse_timestamp(node.annotations.get(UNNEEDED_SINCE, "")), bool(node.taint(SOFT_TAINT))
             if shown != (since // 1, bool(since and context.settings.max_bulk_soft_taint_count)):
                 yield TaintUpdate(name, node.uid, since), False
 
@@ -87,8 +91,8 @@ def _wanted(context: PlanningContext, decisions: Decisions) -> Iterator[tuple[Ta
 def _may_yet_be_deleted(context: PlanningContext, node: str) -> bool:
     """The cloud may still be working on a deletion that got no answer, ours or an earlier leader's."""
     state = context.group_of.get(node)
-    doubt = context.snapshot.activity.doubts.get(state.id) if state else None
-    return bool(state and doubt and doubt.may_yet_delete(state.members[node].id, context.now))
+    resize = context.snapshot.activity.doubts.get(state.id) if state else None
+    return bool(state and resize and resize.may_yet_delete(state.members[node].id, context.now))
 
 
 def _is_ours(context: PlanningContext, node: Node) -> bool:
@@ -97,14 +101,14 @@ def _is_ours(context: PlanningContext, node: Node) -> bool:
 
 
 def _is_left_over(context: PlanningContext, node: Node) -> bool:
-    """It is marked for a removal that nobody is carrying out."""
+    """Whether the node is tainted or annotated for a removal that nobody is carrying out."""
     taint, state = node.taint(HARD_TAINT), context.group_of.get(node.name)
     if not (taint or REMOVING in node.annotations) or not _is_ours(context, node):
         return False
     if (state and node.name in state.deleting) or _may_yet_be_deleted(context, node.name):
         return False
     if REMOVING not in node.annotations:
-        since = moment_in(taint.value) if taint else 0.0
-        return bool(state and since) and context.now - since > PREDECESSOR_PATIENCE
-    overdue = node.ready and context.now - moment_in(node.annotations[REMOVING]) > ORPHAN_PATIENCE
+        since = parse_timestamp(taint.value) if taint else 0.0
+        return bool(state and since) and context.now - since > FOREIGN_TAINT_TIMEOUT
+    overdue = node.ready and context.now - parse_timestamp(node.annotations[REMOVING]) > ORPHAN_TAINT_TIMEOUT
     return bool(state) or overdue

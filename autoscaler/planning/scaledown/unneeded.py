@@ -1,4 +1,4 @@
-"""Finds the nodes that the cluster could do without, all at the same time."""
+"""Finds the unneeded nodes: a set of nodes that could all be removed together."""
 
 from collections.abc import Callable, Mapping
 from itertools import takewhile
@@ -12,12 +12,13 @@ from autoscaler.model.snapshot import NodeInfo
 from autoscaler.planning.context import PlanningContext
 from autoscaler.planning.decisions import Decisions
 from autoscaler.planning.scaledown.eligibility import Eligibility
-from autoscaler.planning.scaledown.taint_updates import moment_in
+from autoscaler.planning.scaledown.taint_updates import parse_timestamp
 
-MOST_PUT_OFF, LEAST_DRAINS = 2, 20
-"""After so many surveys that got nowhere, one tries so many drains. Steady scale-ups cannot stop scale-down."""
+MAX_INTERRUPTED_SCANS = 2
+MIN_DRAINS = 20
+"""After that many interrupted scans, the next simulates at least this many drains, so scale-ups cannot starve it."""
 AFTERMATH = 300.0
-"""For so long after a removal or a scale-up, what it unsettled is taken for its doing, and resets no timer."""
+"""Seconds after a removal or scale-up in which a passing obstacle is put down to it, and resets no unneeded timer."""
 _NOT_EXAMINED = Reason(ReasonCode.NOT_EXAMINED)
 
 
@@ -31,11 +32,10 @@ def scan_if_due(eligibility: Eligibility, give_way: Callable[[], bool]) -> Decis
 def keep_all(context: PlanningContext, reason: Reason) -> Decisions:
     """No node is unneeded while `reason` holds."""
     decisions = Decisions(context)
-    # A lapse in our own knowledge says nothing about the nodes, so it resets no timer.
+    # A stale cache says nothing about the nodes, so it resets no timer.
     if reason.why is not ReasonCode.OUT_OF_REACH:
-        decisions.progress = replace(
-            decisions.progress, scan=UnneededScan(context.now - context.settings.scan_interval)
-        )
+        empty_scan = UnneededScan(context.now - context.settings.scan_interval)
+        decisions.progress = replace(decisions.progress, scan=empty_scan)
     decisions.node_reasons = dict.fromkeys(context.cluster.node_infos, reason)
     return decisions
 
@@ -68,26 +68,22 @@ def _scan(eligibility: Eligibility, give_way: Callable[[], bool]) -> UnneededSca
     if not candidates:
         return found
 
-    replaced = context.memory.durable.replacement.nodes if context.memory.durable.replacement else ()
+    replaced = _being_replaced(context)
     rank = {name: position for position, name in enumerate(timers)}
 
-    def turn(info: NodeInfo) -> tuple[bool, bool, int, float, float, str]:
+    def scan_order(info: NodeInfo) -> tuple[bool, bool, int, float, float, str]:
+        """Nodes being replaced go first, then empty ones, the longest unneeded, the longest unchecked, the emptiest."""
         name = info.node.name
         share = eligibility.utilization(info, context.group_of[name])[0]
-        return (
-            name not in replaced,
-            info.occupied,
-            rank.get(name, len(rank)),
-            last.examined_at.get(name, 0),
-            share,
-            name,
-        )
+        examined_at = last.examined_at.get(name, 0)
+        return name not in replaced, info.occupied, rank.get(name, len(rank)), examined_at, share, name
 
-    candidates.sort(key=turn)
-    least = LEAST_DRAINS if last.put_off >= MOST_PUT_OFF else 0
-    verdicts, drains = _examine(eligibility, timers, candidates, lambda tried: tried >= least and give_way())
+    candidates.sort(key=scan_order)
+    least = MIN_DRAINS if last.put_off >= MAX_INTERRUPTED_SCANS else 0
+    verdicts, drains = _simulate_removals(eligibility, timers, candidates, lambda tried: tried >= least and give_way())
+    names = [info.node.name for info in candidates]
     unneeded = {}
-    for name in (info.node.name for info in candidates):
+    for name in names:
         as_before = None if name in timers else last.kept.get(name, _NOT_EXAMINED)
         if reason := verdicts.get(name, as_before):
             kept[name] = reason
@@ -95,36 +91,32 @@ def _scan(eligibility: Eligibility, give_way: Callable[[], bool]) -> UnneededSca
             unneeded[name] = timers.get(name, now)
     if len(verdicts) == len(candidates):
         return replace(found, unneeded=unneeded)
-    examined_at = {
-        name: now if name in verdicts else last.examined_at.get(name, 0.0)
-        for name in (info.node.name for info in candidates)
-    }
-    put_off = 0 if drains >= LEAST_DRAINS else last.put_off + 1
+    examined_at = {name: now if name in verdicts else last.examined_at.get(name, 0.0) for name in names}
+    put_off = 0 if drains >= MIN_DRAINS else last.put_off + 1
     return replace(found, unneeded=unneeded, examined_at=examined_at, complete=False, put_off=put_off)
 
 
 def _under_way(context: PlanningContext) -> frozenset[str]:
-    memory = context.memory
-    return frozenset(
-        (*memory.progress.removals, *(memory.durable.replacement.nodes if memory.durable.replacement else ()))
-    )
+    return frozenset((*context.memory.progress.removals, *_being_replaced(context)))
 
 
-def _examine(
+def _being_replaced(context: PlanningContext) -> tuple[str, ...]:
+    replacement = context.memory.durable.replacement
+    return replacement.nodes if replacement else ()
+
+
+def _simulate_removals(
     eligibility: Eligibility,
     timers: Mapping[str, float],
     node_infos: list[NodeInfo],
     stops_after: Callable[[int], bool],
 ) -> tuple[dict[str, Reason | None], int]:
-    """What keeps each node, given that the earlier ones which nothing keeps are gone, and how many drains it tried.
+    """Simulates removing the nodes in turn. Returns why each must stay (None if unneeded), and the drains simulated.
 
-    It may stop before the last. Only drains count as progress: empty nodes come first each time, and may stay for good.
+    `stops_after` may end this early. Only drains count as progress: empty nodes come first each time, and may never go.
     """
-    context, floors, replacement = (
-        eligibility.context,
-        eligibility.floors(),
-        eligibility.context.memory.durable.replacement,
-    )
+    context, floors = eligibility.context, eligibility.floors()
+    replacement = context.memory.durable.replacement
     last_removal = max(context.recall(group).removed_at for group in context.groups)
     excused = timers if context.memory.progress.removals or context.now - last_removal < AFTERMATH else {}
 
@@ -155,7 +147,8 @@ def _examine(
                 break
             name, state = info.node.name, context.group_of[info.node.name]
             reason = holds[name] or floors.why_needed(state, info.node)
-            drains += info.occupied and not reason
+            if info.occupied and not reason:
+                drains += 1
             verdicts[name] = reason or relocation.move(name)
             if verdicts[name]:
                 relocation.prefer(name)
@@ -165,12 +158,12 @@ def _examine(
 
 
 def _timers_on_nodes(context: PlanningContext) -> dict[str, float]:
-    """After a restart. With `--node-deletion-candidate-ttl`, the upstream autoscaler's taints count too."""
+    """Reads the unneeded timers after a restart. With a candidate TTL, the Cluster Autoscaler's taints count too."""
     ttl = context.settings.node_deletion_candidate_ttl
     timers = {}
     for name, info in context.cluster.node_infos.items():
         taint = info.node.taint(SOFT_TAINT) if ttl else None
-        since = moment_in(info.node.annotations.get(UNNEEDED_SINCE, taint.value if taint else ""))
+        since = parse_timestamp(info.node.annotations.get(UNNEEDED_SINCE, taint.value if taint else ""))
         if since and since <= context.now and not (ttl and context.now - since > ttl):
             timers[name] = since
     return dict(sorted(timers.items(), key=lambda timer: timer[::-1]))

@@ -172,7 +172,7 @@ def test_nothing_times_out_or_is_bought_while_a_cache_is_stale(two_choices):
     assert (outcome.plan.actions, outcome.group("spot").backoff) == ((), None)
 
 
-def test_a_billion_overdue_nodes_are_one_fact():
+def test_a_billion_overdue_nodes_are_one_event():
     world = World()
     world.group("absurd", max=10**9)
     world.change("absurd", target=10**9)
@@ -435,7 +435,7 @@ def test_suspended_nodes_take_no_pods_and_make_nothing_unhealthy(two_choices, ag
 
 
 @pytest.mark.parametrize(
-    ("stray", "age", "kept"),
+    ("unmatched", "age", "kept"),
     [
         ({}, 0, True),
         ({}, 3600, True),
@@ -448,13 +448,13 @@ def test_suspended_nodes_take_no_pods_and_make_nothing_unhealthy(two_choices, ag
         ({"labels": {"node-role.kubernetes.io/control-plane": ""}}, 3600, False),
     ],
 )
-def test_an_overdue_machine_is_kept_while_a_busy_node_in_no_group_may_be_its_own(two_choices, stray, age, kept):
+def test_an_overdue_machine_is_kept_while_a_busy_node_in_no_group_may_be_its_own(two_choices, unmatched, age, kept):
     world = two_choices(force_delete_unregistered_nodes=True)
     world.change("spot", target=1)
     world.launch("spot")
     world.step()
-    world.add(node("stray", **stray), age=age)
-    world.pods("db", node="stray")
+    world.add(node("unmatched", **unmatched), age=age)
+    world.pods("db", node="unmatched")
     world.wait(900)
     world.step()
     assert (world.groups["spot"].target, len(world.step().plan.problems)) == (kept, kept)

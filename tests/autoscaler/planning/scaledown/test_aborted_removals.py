@@ -185,7 +185,7 @@ def test_a_node_takes_no_pods_while_its_removal_may_still_happen():
 
 
 @pytest.mark.parametrize("listed", [True, False])
-def test_a_removal_in_doubt_keeps_its_taint_until_the_provider_can_tell(listed):
+def test_an_unconfirmed_removal_keeps_its_taint_until_the_provider_can_tell(listed):
     world = Shrinking()
     world.until_asking()
     world.fail(EventKind.REMOVE_FAILED, code=NO_ANSWER)

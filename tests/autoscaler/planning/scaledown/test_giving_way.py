@@ -4,7 +4,7 @@ import itertools
 
 from autoscaler.model.reasons import ReasonCode
 from autoscaler.planning.planner import Planner
-from autoscaler.planning.scaledown.unneeded import LEAST_DRAINS, MOST_PUT_OFF
+from autoscaler.planning.scaledown.unneeded import MAX_INTERRUPTED_SCANS, MIN_DRAINS
 from tests.autoscaler.planning.shrinking import Shrinking
 
 
@@ -43,13 +43,13 @@ def test_wherever_a_search_stops_it_keeps_the_timers_that_run_and_starts_none_un
 
 
 def test_steady_scale_ups_cannot_keep_every_node_from_being_examined():
-    world = underused(LEAST_DRAINS + 5)
-    found = [len(plan(world, looks=0).unneeded) for _ in range(MOST_PUT_OFF + 2)]
-    assert found == [*[0] * MOST_PUT_OFF, LEAST_DRAINS, LEAST_DRAINS]
+    world = underused(MIN_DRAINS + 5)
+    found = [len(plan(world, looks=0).unneeded) for _ in range(MAX_INTERRUPTED_SCANS + 2)]
+    assert found == [*[0] * MAX_INTERRUPTED_SCANS, MIN_DRAINS, MIN_DRAINS]
 
 
 def test_empty_nodes_that_a_minimum_keeps_do_not_use_up_the_turn_of_the_others():
     world = underused(3)
-    world.group("reserve", size=LEAST_DRAINS, min=LEAST_DRAINS, max=LEAST_DRAINS)
-    *_, last = (plan(world, looks=0) for _ in range(MOST_PUT_OFF + 1))
+    world.group("reserve", size=MIN_DRAINS, min=MIN_DRAINS, max=MIN_DRAINS)
+    *_, last = (plan(world, looks=0) for _ in range(MAX_INTERRUPTED_SCANS + 1))
     assert sorted(last.unneeded) == ["pool-0", "pool-1", "pool-2"]

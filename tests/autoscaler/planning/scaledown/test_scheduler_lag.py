@@ -89,9 +89,9 @@ def test_a_node_stays_tainted_while_the_cloud_may_still_be_deleting_it(new_leade
     world.pods("late", node="pool-0")
     if new_leader:
         world.restart()
-    doubt = UnconfirmedResize(1, 0, world.now, world.now + 300, deleting=frozenset({"pool-0"}))
+    resize = UnconfirmedResize(1, 0, world.now, world.now + 300, deleting=frozenset({"pool-0"}))
     snapshot = Snapshot(world._state.snapshot(), tuple(world.groups.values()))
-    snapshot = replace(snapshot, activity=Activity(doubts={"pool": doubt}))
+    snapshot = replace(snapshot, activity=Activity(doubts={"pool": resize}))
     memory, released_after = world.memory, []
     for seconds in range(10, 310, 10):
         made, memory = plan(snapshot, memory, world.settings, world.now + seconds)
