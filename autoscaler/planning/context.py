@@ -40,10 +40,10 @@ class PlanningContext:
     """The nodes of no group, unless they are being deleted."""
     slow_deletions: Mapping[str, SlowDeletions] = field(default_factory=dict)
     halted: Reason | None = None
-    """Why nothing may be bought or removed."""
+    """Why no node may be added or removed in this loop, if that is so."""
 
     def with_changes(self, memory: Memory, busy: frozenset[str], growing: frozenset[str]) -> "PlanningContext":
-        """The context of the next step. It keeps the cached properties, which depend on none of the three."""
+        """The context of the next step. It keeps the cached properties, which depend on none of these arguments."""
         following = copy.copy(self)
         vars(following).update(memory=memory, busy_groups=busy, growing_groups=growing)
         return following
@@ -57,7 +57,7 @@ class PlanningContext:
         return self.memory.transient.samples
 
     def option(self, group: NodeGroup, name: str) -> float:
-        """A setting that a group may override."""
+        """The value of a setting for this group: the group's own override, or else the global one."""
         own: float | None = getattr(group.options, name)
         return float(getattr(self.settings, name)) if own is None else own
 
@@ -65,7 +65,7 @@ class PlanningContext:
         return pod.shape.priority is not None and pod.shape.priority < self.settings.expendable_pods_priority_cutoff
 
     def can_be_preempted(self, pod: Pod) -> bool:
-        """Whether other pods may count on this pod's room. The scheduler preempts no pod that they must be near."""
+        """Whether other pods may count on this pod's room. A pod that another's affinity needs is never preempted."""
         if not self.is_expendable(pod):
             return False
         terms = self._affinity_terms.candidates(pod.namespace, pod.identity.labels)
@@ -90,11 +90,10 @@ class PlanningContext:
         return [name for name, driver in self.cluster.storage.drivers.items() if driver.must_be_present]
 
     def pause_of(self, group: NodeGroup) -> Reason | None:
-        """The brake that holds this group's scale-down, if any."""
+        """The pause that stops this group's scale-down, if there is one."""
         if pause := self.cluster.pause or group.pause:
-            return Reason(
-                ReasonCode.PAUSED, f"{pause}, on {'the status ConfigMap' if self.cluster.pause else group.id}"
-            )
+            source = "the status ConfigMap" if self.cluster.pause else group.id
+            return Reason(ReasonCode.PAUSED, f"{pause}, on {source}")
         return None
 
     @cached_property
@@ -105,7 +104,7 @@ class PlanningContext:
 
     @cached_property
     def unclaimed(self) -> set[str]:
-        """Starting nodes that are taken to be among the awaited ones. A provider id comes only after its Node."""
+        """Starting nodes without a group that are assumed to be upcoming nodes. A provider ID can arrive late."""
         starting = (name for name, condition in self.unmanaged.items() if condition is Readiness.STARTING)
         empty = sorted(name for name in starting if not self.cluster.node_infos[name].occupied)
         return set(empty[: sum(state.awaited for state in self.groups.values())])

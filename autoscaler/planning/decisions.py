@@ -28,7 +28,7 @@ class Decisions:
         self.node_reasons: dict[str, Reason] = {}
         self.quotas: list[QueueFigures] = []
         self.wake_times: list[float] = []
-        # These begin as the context has them, and become the next step's.
+        # These start with the context's values, and are passed on to the next step.
         self.busy_groups, self.growing_groups = set(context.busy_groups), set(context.growing_groups)
         memory = context.memory
         self.durable, self.progress, self.transient = memory.durable, memory.progress, memory.transient
@@ -60,7 +60,7 @@ class Decisions:
         return self._groups[group]
 
     def remember(self, group: str, known: GroupMemory | None = None, /, **changes: Any) -> None:
-        """Change some fields of a group's memory, or of `known` in its place."""
+        """Change some fields of a group's memory. If `known` is given, it replaces the memory first."""
         self._groups[group] = replace(known or self._groups[group], **changes)
 
     def learn_from(self, event: Event) -> None:

@@ -24,7 +24,7 @@ _NOTHING_KNOWN = GroupMemory()
 
 
 class Planner:
-    """One plan in two halves, so that resizes can leave before scale-down is thought about."""
+    """Makes one plan in two halves, so that scale-ups can be sent before scale-down is planned."""
 
     def __init__(self, snapshot: Snapshot, memory: Memory, settings: Settings, now: float) -> None:
         self._context, assessed = assess(snapshot, memory, settings, now)
@@ -38,7 +38,7 @@ class Planner:
         return [action for step in self._steps for action in step.actions]
 
     def scale_down(self, give_way: Callable[[], bool] = lambda: False) -> list[Action]:
-        """Long searches end early once `give_way` says so, and go on in a later plan."""
+        """Plan the removals. Long searches stop once `give_way` returns true, and continue in a later plan."""
         first_step = len(self._steps)
         eligibility = Eligibility(self._context, self._pending)
 

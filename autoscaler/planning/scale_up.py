@@ -23,7 +23,7 @@ from autoscaler.scheduling.simulated_nodes import Role
 
 
 def plan_scale_up(context: PlanningContext, purchasing: Purchasing) -> tuple[Decisions, PendingPods]:
-    """Also returns the pods that scale-down has to leave room for, with those that exist only in the plan."""
+    """Returns the decisions, and the pods that scale-down must leave room for, including virtual pods."""
     decisions = Decisions(context)
     decisions.problems += purchasing.problems
 
@@ -33,7 +33,7 @@ def plan_scale_up(context: PlanningContext, purchasing: Purchasing) -> tuple[Dec
         decisions.wake_at(verdict.reason.until)
     requests, buffers = ProvisioningRequests(context, pending, decisions), Buffers(context)
     requests.settle()
-    pending = pending.wanting(requests.crowded_out).with_room_held(requests.bookings)
+    pending = pending.with_wanted(requests.crowded_out).with_room_held(requests.bookings)
     decisions.verdicts += pending.passed_over
     headroom = buffers.pods()
     ineffective = IneffectiveScaleUps(context, decisions)
@@ -50,19 +50,19 @@ def plan_scale_up(context: PlanningContext, purchasing: Purchasing) -> tuple[Dec
     estimator = cache(lambda: purchasing.estimator(context, pending, ineffective, draining))
 
     def estimate_all() -> Estimate:
-        # Pods that are being drained were found room before. They count here so that new pods do not plan on it too.
+        # Pods on draining nodes need room elsewhere. They are included so that new pods do not count on that room.
         displaced = _displaced_pods(context, draining) if pending.wanted or requests.gangs or headroom else []
         return _estimate(context, estimator, [*pending.wanted, *displaced], requests, gangs, headroom)
 
     if pending.wanted or requests.gangs or requests.bookings or not headroom:
         estimate = estimate_all()
     else:
-        # A buffer stays for months, and is no reason for an idle loop to simulate anything.
+        # A buffer exists for months, so its estimate is cached to keep an idle loop from simulating anything.
         misses = [decisions.recall(group).misses for group in context.groups]
         about_nodes = (context.cluster.revision, context.groups, context.memory.progress.removals, context.new_nodes)
         estimate = context.memory.caches.headroom.get((*about_nodes, misses, headroom), estimate_all)
 
-    # 3. Buy them, and tell each request and buffer how it fared.
+    # 3. Request the nodes, and write the status of each ProvisioningRequest and buffer.
     purchasing.buy(estimate, decisions)
     gangs.conclude(estimate)
     decisions.writes += requests.conclude() + buffers.conclude(estimate.unserved)
@@ -77,7 +77,7 @@ def _estimate(
     gangs: Gangs,
     headroom: Sequence[Pod],
 ) -> Estimate:
-    """Real pods first, then gangs, then buffers. None may take room from those before it."""
+    """Estimate for real pods, then gangs, then buffers. A later kind may not take room from an earlier one."""
     minimums = _to_reach_minimums(context)
 
     def size(pods: Sequence[Pod]) -> Estimate:
@@ -113,11 +113,13 @@ def _to_reach_minimums(context: PlanningContext) -> Mapping[str, int]:
 
 
 def _with_virtual_pods(context: PlanningContext, pending: PendingPods, estimate: Estimate) -> PendingPods:
-    """A virtual pod on an empty node holds that node. Scale-down packs in another order, and would free it."""
+    """Add the placed virtual pods. One on an empty node is pinned there, or scale-down would repack and free it."""
     held: defaultdict[str, list[Pod]] = defaultdict(list)
     floating: list[Pod] = []
     for node, pods in estimate.placed:
         if pods[0].traits.rank:
-            is_empty = node.role is Role.OPEN and not context.cluster.node_infos[node.name].occupied
-            (held[node.name] if is_empty else floating).extend(pods)
+            if node.role is Role.OPEN and not context.cluster.node_infos[node.name].occupied:
+                held[node.name] += pods
+            else:
+                floating += pods
     return pending.with_room_held(held).with_floating(floating)

@@ -1,1 +1,1 @@
-"""Does this pod fit here, and if not, why? No I/O and no clock."""
+"""Simulates the scheduler's filters: which nodes a pod fits, and why not the others. No I/O and no clock."""

@@ -1,4 +1,4 @@
-"""What a pod's PersistentVolumeClaims ask of a node, in a form that pods with claims of their own can share."""
+"""What a pod's PersistentVolumeClaims need from a node. Pods with separate but similar claims get equal values."""
 
 from collections.abc import Callable, Iterator, Set
 from functools import cached_property
@@ -16,17 +16,19 @@ _ZONE_KEYS = {key: stable for stable in (ZONE, REGION) for key in (stable, BETA_
 _WITHOUT_ZONE = tuple(Requirement(key, "DoesNotExist") for key in _ZONE_KEYS)
 
 
-class Unbound(Value, frozen=True):
+class UnboundClaim(Value, frozen=True):
     """A claim that is bound when its pod is scheduled: to one of `volumes`, or else to a new one."""
 
     storage_class: str
     volumes: tuple[str, ...]
-    """Smallest first."""
+    """The existing PersistentVolumes that match the claim, smallest first."""
     provisioned_on: tuple[NodeTerms, ...]
-    """A node must match each."""
+    """A node must match every one of these node selectors."""
 
 
-class Attach(Value, frozen=True):
+class AttachNeeds(Value, frozen=True):
+    """The volumes of one CSI driver that a pod attaches. `own` counts those that no other pod uses."""
+
     driver: str
     own: int
     shared: tuple[str, ...]
@@ -36,9 +38,9 @@ class Attach(Value, frozen=True):
 class VolumeNeeds(Value, frozen=True):
     unusable: Reason | None = None
     node_terms: tuple[NodeTerms, ...] = ()
-    """A node must match each."""
-    unbound: tuple[Unbound, ...] = ()
-    attach: tuple[Attach, ...] = ()
+    """A node must match every one of these node selectors."""
+    unbound: tuple[UnboundClaim, ...] = ()
+    attach: tuple[AttachNeeds, ...] = ()
     exclusive: tuple[str, ...] = ()
     """Claims that only one pod may use, and that others want too."""
 
@@ -46,17 +48,17 @@ class VolumeNeeds(Value, frozen=True):
 class ClaimResolver:
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
-        self._unbound: dict[tuple[Claim, tuple[str, ...]], Unbound] = {}
+        self._unbound: dict[tuple[Claim, tuple[str, ...]], UnboundClaim] = {}
 
     def needs(
         self, pod: Pod, shares_claim: Callable[[str], bool], shares_volume: Callable[[VolumeId], bool]
     ) -> VolumeNeeds:
         terms: list[NodeTerms] = []
-        unbound: list[tuple[int, Unbound]] = []
+        unbound: list[tuple[int, UnboundClaim]] = []
         attached: dict[str, dict[str, bool]] = {}
         for key in pod.claims:
-            if trouble := self._trouble(key, pod):
-                return VolumeNeeds(Reason(ReasonCode.CLAIM_UNUSABLE, f"{key} {trouble}"))
+            if problem := self._why_unusable(key, pod):
+                return VolumeNeeds(Reason(ReasonCode.CLAIM_UNUSABLE, f"{key} {problem}"))
             claim = self._storage.claims[key]
             if claim.bound:
                 volume = self._storage.volumes[claim.volume]
@@ -70,7 +72,7 @@ class ClaimResolver:
             node_terms=tuple(dict.fromkeys(one for one in terms if one != EVERYWHERE)),
             unbound=tuple(one for _, one in sorted(unbound, key=lambda sized: sized[0])),
             attach=tuple(
-                Attach(driver, sum(not shared for shared in volumes.values()), tuple(filter(volumes.get, volumes)))
+                AttachNeeds(driver, sum(not shared for shared in volumes.values()), tuple(filter(volumes.get, volumes)))
                 for driver, volumes in attached.items()
             ),
             exclusive=tuple(
@@ -81,12 +83,12 @@ class ClaimResolver:
         )
 
     def attachments(self, pod: Pod) -> dict[VolumeId, None]:
-        """Each once, in order."""
+        """The volumes that the pod attaches, as an ordered set."""
         found = (*map(self._attachment, pod.claims), *(disk.attachment for disk in pod.shape.disks))
         return dict.fromkeys(filter(None, found))
 
     def lingering(self, node: str, driver: str) -> Set[str]:
-        """Volumes with a VolumeAttachment. They take a place on the node even when no pod there uses them."""
+        """Volumes with a VolumeAttachment. They count against the node's attach limit even if no pod uses them."""
         return self._attachments.get((node, driver), frozenset())
 
     def _attachment(self, key: str) -> VolumeId | None:
@@ -97,7 +99,7 @@ class ClaimResolver:
         storage_class = self._storage.classes.get(claim.storage_class)
         return (storage_class.driver, f"claim {key}") if storage_class and storage_class.driver else None
 
-    def _trouble(self, key: str, pod: Pod) -> str:
+    def _why_unusable(self, key: str, pod: Pod) -> str:
         claim = self._storage.claims.get(key)
         if claim is None:
             return "was not found"
@@ -110,7 +112,7 @@ class ClaimResolver:
         storage_class = self._storage.classes.get(claim.storage_class)
         return "" if storage_class and storage_class.waits_for_pod and not claim.volume else "is not bound yet"
 
-    def _options(self, key: str, claim: Claim) -> Unbound:
+    def _options(self, key: str, claim: Claim) -> UnboundClaim:
         # A retained volume still names the claim that it once had, and a new claim may have the same name.
         reserved = tuple(
             name
@@ -120,7 +122,9 @@ class ClaimResolver:
         claim = replace(claim, uid="", controller_uid="")
         if (claim, reserved) not in self._unbound:
             volumes = () if claim.selected_node else reserved[:1] or tuple(self._matching(claim))
-            self._unbound[claim, reserved] = Unbound(claim.storage_class, volumes, tuple(self._provisioned_on(claim)))
+            self._unbound[claim, reserved] = UnboundClaim(
+                claim.storage_class, volumes, tuple(self._provisioned_on(claim))
+            )
         return self._unbound[claim, reserved]
 
     def _matching(self, claim: Claim) -> Iterator[str]:

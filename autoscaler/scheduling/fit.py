@@ -1,4 +1,4 @@
-"""Where one class of pods fits, by all the hard rules of the default scheduler, and why not elsewhere."""
+"""Which nodes a pod group fits, by all the filters of the default scheduler, and why it does not fit the others."""
 
 from collections.abc import Iterator, Sequence
 from functools import reduce
@@ -23,106 +23,106 @@ _CORDON = Taint(CORDON_TAINT)
 
 
 class Fit:
-    """It follows its own placements. Make a new one after any other change to the board."""
+    """Places one pod group. It tracks its own placements: make a new one after any other change to the simulation."""
 
     def __init__(self, simulation: SimulatedCluster, pod_group: PodGroup) -> None:
         self._simulation, self._pod_group, self._done = simulation, pod_group, 0
         self.rules = list(self._all_rules(pod_group.pods[0]))
-        self._moving = [rule for rule in self.rules if rule.moves]
+        self._dynamic_rules = [rule for rule in self.rules if rule.is_dynamic]
         self._capacities = [rule for rule in self.rules if isinstance(rule, CapacityRule)]
-        self._standing = self._narrow()
+        self._statically_allowed = self._apply_static_rules()
 
     @property
     def allowed(self) -> Mask:
-        """The slots that take the next pod, whatever their role."""
-        mask = self._standing
-        for rule in self._moving:
+        """The nodes that the next pod fits, whatever their role."""
+        mask = self._statically_allowed
+        for rule in self._dynamic_rules:
             mask &= rule.allowed
         return mask
 
     @property
     def allowed_in_turn(self) -> Mask:
-        """With those slots too that its spread bars only until other domains have caught up."""
-        mask = self._standing
-        for rule in self._moving:
+        """Like `allowed`, plus the nodes that topology spread excludes only until other domains have caught up."""
+        mask = self._statically_allowed
+        for rule in self._dynamic_rules:
             mask &= rule.keyed if isinstance(rule, SpreadRule) else rule.allowed
         return mask
 
     def obstacles(self, among: Mask) -> Obstacles:
-        """The most telling one for each of these slots that does not take the next pod."""
+        """For each of these nodes that the next pod does not fit, the most informative reason."""
         for rule in self.rules:
             if refused := among & ~rule.allowed:
                 yield from rule.explain(refused)
                 among ^= refused
 
     def crowding(self, index: int) -> int:
-        """How many of the pods that it is spread against share the slot's domains."""
-        return sum(rule.level(index) for rule in self.rules if isinstance(rule, SpreadRule))
+        """How many pods that match the spread constraints are in this node's topology domains."""
+        return sum(rule.pods_in_domain(index) for rule in self.rules if isinstance(rule, SpreadRule))
 
     @property
     def left(self) -> PodGroup:
-        """The pods that have not been put anywhere."""
+        """The pods that have not been placed yet."""
         return self._pod_group.after(self._done)
 
     @property
-    def wanting(self) -> int:
+    def unplaced(self) -> int:
         return len(self._pod_group.pods) - self._done
 
     def fill(self, within: Mask = -1) -> "Fit":
         """Put the pods, in order, on the first destinations that take them."""
         within &= self._simulation.destinations
-        while placements := self._first_fit(self._standing & within):
+        while placements := self._first_fit(self._statically_allowed & within):
             self._bind(placements)
         return self
 
     def try_place(self, index: int) -> None:
-        """Put the next pod on this slot, if it fits."""
-        if self.wanting and self.allowed >> index & 1:
-            for rule in self._moving:
+        """Put the next pod on this node, if it fits."""
+        if self.unplaced and self.allowed >> index & 1:
+            for rule in self._dynamic_rules:
                 rule.placed(index)
             self._bind([(index, self._pod_group.pods[self._done : self._done + 1])])
 
     def _first_fit(self, roomy: Mask) -> list[Placement]:
-        """The rules follow pod by pod. The board is told of all at once, which is much quicker."""
-        pods, done, moving = self._pod_group.pods, self._done, self._moving
+        """Choose nodes for the pods. Rules are updated pod by pod; the caller binds all at once, which is quicker."""
+        pods, done, dynamic_rules = self._pod_group.pods, self._done, self._dynamic_rules
         placements: list[Placement] = []
-        seats: dict[int, float] = {}
+        capacity: dict[int, float] = {}
         while done < len(pods):
             allowed = roomy
-            for rule in moving:
+            for rule in dynamic_rules:
                 allowed &= rule.allowed
             if not allowed:
                 break
             index = lowest(allowed)
-            left = seats.get(index) or min([rule.seats(index) for rule in self._capacities])
-            count = 1 if moving else int(left)
+            left = capacity.get(index) or min([rule.capacity(index) for rule in self._capacities])
+            count = 1 if dynamic_rules else int(left)
             placements.append((index, pods[done : done + count]))
             done += count
-            seats[index] = left - count
+            capacity[index] = left - count
             if left - count < 1:
                 roomy ^= 1 << index
-            for rule in moving:
+            for rule in dynamic_rules:
                 rule.placed(index)
         return placements
 
     def _bind(self, placements: Sequence[Placement]) -> None:
         self._simulation.bind(placements)
         self._done += sum(len(pods) for _, pods in placements)
-        if self.wanting:
+        if self.unplaced:
             for rule in self._capacities:
                 rule.recount()
-            self._standing = self._narrow()
+            self._statically_allowed = self._apply_static_rules()
 
-    def _narrow(self) -> Mask:
-        """What the rules allow that do not move."""
+    def _apply_static_rules(self) -> Mask:
+        """The nodes that pass every rule that does not change with each placed pod."""
         mask = self._simulation.nodes.everything
         for rule in self.rules:
-            if not rule.moves:
+            if not rule.is_dynamic:
                 mask &= rule.allowed
         return mask
 
     def _all_rules(self, pod: Pod) -> Iterator[Rule]:
-        """In the order in which their reasons are most telling."""
+        """The rules that apply to the pod, those with the most informative reasons first."""
         simulation, shape, volumes = self._simulation, pod.shape, self._pod_group.volumes
         nodes = simulation.nodes
         if shape.unmodelled:
@@ -136,9 +136,8 @@ class Fit:
         yield ResourceRule(simulation, shape)
         for port in shape.ports:
             holders = (where for other, where in simulation.ports.where.items() if _clash(port, other))
-            yield ExclusionRule(
-                union(map(mask_of, holders)), Reason(ReasonCode.HOST_PORT, f"{port.port}/{port.protocol}"), itself
-            )
+            reason = Reason(ReasonCode.HOST_PORT, f"{port.port}/{port.protocol}")
+            yield ExclusionRule(union(map(mask_of, holders)), reason, itself)
         yield from volume_rules(simulation, pod, volumes)
         yield from topology_rules(simulation, pod)
 
@@ -163,9 +162,8 @@ class Fit:
 
 class ResourceRule(CapacityRule):
     def __init__(self, simulation: SimulatedCluster, shape: Shape) -> None:
-        self._needs = [
-            (resource, need, simulation.free(resource)[: len(simulation.nodes)]) for resource, need in shape.requests
-        ]
+        size = len(simulation.nodes)
+        self._needs = [(resource, need, simulation.free(resource)[:size]) for resource, need in shape.requests]
         self.recount()
 
     def explain(self, refused: Mask) -> Obstacles:
@@ -176,9 +174,9 @@ class ResourceRule(CapacityRule):
                 for have in np.unique(nearby[to_flags(short, len(nearby))]).tolist():
                     yield Reason(ReasonCode.INSUFFICIENT, resource, need, int(have)), short & from_flags(nearby == have)
 
-    def seats(self, index: int) -> float:
-        seats: float = min([free.item(index) // need for _, need, free in self._needs])
-        return seats
+    def capacity(self, index: int) -> float:
+        capacity: float = min([free.item(index) // need for _, need, free in self._needs])
+        return capacity
 
     def recount(self) -> None:
         self.allowed = from_flags(reduce(and_, (free >= need for _, need, free in self._needs)))

@@ -1,4 +1,4 @@
-"""Sets of slots as the bits of one integer, so that a rule is applied to thousands of nodes in one operation."""
+"""A mask is a set of node indexes as the bits of one integer (-1 is all), so one operation filters every node."""
 
 from collections.abc import Iterable, Iterator
 

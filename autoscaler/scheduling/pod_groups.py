@@ -1,4 +1,4 @@
-"""Sorts pods into classes that every rule treats alike, so that work grows with the classes and not with the pods."""
+"""Pod equivalence groups: pods that every rule treats alike. Work grows with the groups and not with the pods."""
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
@@ -29,17 +29,17 @@ class PodGroup(Value, frozen=True):
 
     @property
     def plain(self) -> bool:
-        """Only room decides how many of these pods a node takes."""
+        """Whether resources alone decide how many of these pods a node takes."""
         return not (self.topology_keys or self.shape.ports or self.shape.disks or self.volumes.exclusive)
 
     @property
     def local(self) -> bool:
-        """Every new node takes as many of these pods as the one before."""
+        """Whether no topology rule looks beyond one node, so each new node takes as many of these pods as the last."""
         return self.topology_keys <= {HOSTNAME}
 
     @property
     def sole_uses(self) -> set[Hashable]:
-        """What only one pod on a node can have."""
+        """What only one pod on a node can have: host ports, and anti-affinity terms that match the pod itself."""
         shape, identity = self.shape, self.pods[0].identity
         apart = (term for term in shape.anti_affinity if term.topology_key == HOSTNAME and selects(term, identity, {}))
         return {*shape.ports, *apart}
@@ -49,7 +49,7 @@ class PodGroup(Value, frozen=True):
 
 
 def group_pods(simulation: SimulatedCluster, pods: Sequence[Pod]) -> list[PodGroup]:
-    """Labels that no rule mentions, such as a StatefulSet pod's own name, do not set a pod apart."""
+    """Group equivalent pods. Labels that no selector mentions, such as a StatefulSet pod's name, are ignored."""
     own_keys = {
         rule.key
         for shape in {pod.shape for pod in pods}

@@ -1,4 +1,4 @@
-"""Where pods of each sort are. Selectors look at each distinct label set once, never at each pod."""
+"""Indexes of which nodes pods are on. Selectors are matched once for each distinct label set, never for each pod."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from itertools import chain
@@ -10,17 +10,17 @@ from autoscaler.model.selectors import Requirement, SelectorIndex, matches
 
 K = TypeVar("K", bound=Hashable)
 PodsPerNode = dict[int, int]
-"""How many on each slot."""
+"""The number of pods, by node index."""
 Terms = tuple[AffinityTerm, ...]
 Placement = tuple[int, Sequence[Pod]]
-"""A slot, and some pods on it."""
+"""A node index, and some pods on that node."""
 
 _NAMESPACE = "field metadata.namespace"
 
 
 class PodCounter(Protocol):
     def count(self, placements: Iterable[Placement], step: int) -> None:
-        """These pods arrive on their slots (+1), or leave them (-1)."""
+        """Count these pods as added to their nodes (`step` is 1) or removed from them (-1)."""
 
 
 def shift(where: PodsPerNode, index: int, step: int) -> None:
@@ -31,7 +31,7 @@ def shift(where: PodsPerNode, index: int, step: int) -> None:
 
 
 class PodsByKey(Generic[K]):
-    """The whereabouts of pods, by whatever they hold: ports, disks, claims, terms."""
+    """Pod counts for each node, by something that the pods hold: a port, disk, claim or affinity term."""
 
     def __init__(self, held: Callable[[Pod], Iterable[K]]) -> None:
         self.where: dict[K, PodsPerNode] = {}
@@ -64,43 +64,44 @@ class AntiAffinityIndex(PodsByKey[AffinityTerm]):
 
 
 class PodIndex:
-    """The whereabouts of pods by their labels. One that is being deleted on slot `i` is counted under `~i`."""
+    """Pod counts for each node, by namespace and labels. A terminating pod on node `i` is counted under `~i`."""
 
     def __init__(self, namespaces: Mapping[str, Mapping[str, str]]) -> None:
         self._namespaces = namespaces
-        self._tallies: dict[Identity, list[PodsPerNode]] = {}
-        """Its own, and then that of each selection which it is in."""
+        self._counts_of: dict[Identity, list[PodsPerNode]] = {}
+        """For each identity, the counts to update: its own first, then those of each selection that matches it."""
         self._by_label: dict[str, dict[str | None, list[Identity]]] = {}
         self._selections: dict[Terms, PodsPerNode] = {}
         self._filed: SelectorIndex[Terms] = SelectorIndex()
 
     def count(self, placements: Iterable[Placement], step: int) -> None:
-        tallies = self._tallies
+        counts_of = self._counts_of
         for index, pods in placements:
             for pod in pods:
-                for where in tallies.get(pod.identity) or self._discover(pod.identity):
+                for where in counts_of.get(pod.identity) or self._discover(pod.identity):
                     shift(where, ~index if pod.ends_at else index, step)
 
     def selected(self, terms: Terms) -> PodsPerNode:
-        """Of the pods that match all the terms. It is kept up to date from now on."""
+        """The counts of the pods that match all the terms. The result is kept up to date from now on."""
         if terms not in self._selections:
             where = self._selections[terms] = {}
             self._filed.add(terms, terms[0].selector, terms[0].scope)
             for identity in self._candidates(terms[0]):
                 if self._is_among(terms, identity):
-                    self._tallies[identity].append(where)
-                    for spot, count in self._tallies[identity][0].items():
+                    self._counts_of[identity].append(where)
+                    for spot, count in self._counts_of[identity][0].items():
                         shift(where, spot, count)
         return self._selections[terms]
 
     def _discover(self, identity: Identity) -> list[PodsPerNode]:
         for key, values in self._by_label.items():
             values.setdefault(_value(identity, key), []).append(identity)
-        tallies = self._tallies[identity] = [{}]
-        for terms in self._filed.candidates(identity.namespace, identity.labels) if self._selections else ():
-            if self._is_among(terms, identity):
-                tallies.append(self._selections[terms])
-        return tallies
+        counts = self._counts_of[identity] = [{}]
+        if self._selections:
+            for terms in self._filed.candidates(identity.namespace, identity.labels):
+                if self._is_among(terms, identity):
+                    counts.append(self._selections[terms])
+        return counts
 
     def _is_among(self, terms: Terms, identity: Identity) -> bool:
         return all(selects(term, identity, self._namespaces) for term in terms)
@@ -113,13 +114,13 @@ class PodIndex:
         if term.scope is not None:
             needed.append(Requirement(_NAMESPACE, "In", term.scope))
         if not needed:
-            return self._tallies
+            return self._counts_of
         return chain(*min(map(self._with, needed), key=lambda lists: sum(map(len, lists))))
 
     def _with(self, rule: Requirement) -> list[list[Identity]]:
         if rule.key not in self._by_label:
             values = self._by_label[rule.key] = {}
-            for identity in self._tallies:
+            for identity in self._counts_of:
                 values.setdefault(_value(identity, rule.key), []).append(identity)
         return [self._by_label[rule.key].get(value, []) for value in set(rule.values)]
 

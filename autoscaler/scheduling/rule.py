@@ -1,4 +1,4 @@
-"""The form that each of the scheduler's filters takes here."""
+"""The base classes of rules. A rule is one of the scheduler's filters, applied to all nodes at once."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -7,34 +7,34 @@ from autoscaler.model.reasons import Reason
 from autoscaler.scheduling.masks import Mask
 
 Obstacles = Iterable[tuple[Reason, Mask]]
-"""Reasons, each with the slots that it holds for."""
+"""Reasons, each with the nodes that it applies to."""
 
 
 class Rule(ABC):
-    """One filter, for one sort of pod, over all slots. It is out of date once anything else changes the board."""
+    """One filter for one pod group, over all nodes. It is stale once anything else changes the simulation."""
 
     allowed: Mask
-    moves: bool = False
-    """Placing such a pod changes `allowed` for the next."""
+    is_dynamic: bool = False
+    """Whether placing one pod changes `allowed` for the next."""
 
     @abstractmethod
     def explain(self, refused: Mask) -> Obstacles:
-        """Why these slots are not allowed."""
+        """Why these nodes are not allowed."""
 
     def placed(self, index: int) -> None:  # noqa: B027 - most rules have nothing to follow
-        """One such pod goes on this slot. The board may not show it yet."""
+        """Called when one of the pods is placed on this node. The simulation may not show the pod yet."""
 
 
 class CapacityRule(Rule):
-    """A slot holds only so many of these pods, whatever goes on the others."""
+    """A limit on how many of these pods each node holds, regardless of what is on other nodes."""
 
     @abstractmethod
-    def seats(self, index: int) -> float:
-        """At least how many more an allowed slot takes."""
+    def capacity(self, index: int) -> float:
+        """A lower bound on how many more of these pods an allowed node takes."""
 
     @abstractmethod
     def recount(self) -> None:
-        """Read `allowed` off the board again."""
+        """Recompute `allowed` from the simulation."""
 
 
 class FixedRule(Rule):
@@ -46,18 +46,18 @@ class FixedRule(Rule):
 
 
 class ExclusionRule(Rule):
-    """Keeps pods off some slots. With `spoils`, each placed pod keeps the next off some more."""
+    """Keeps pods off some nodes. `also_excludes` gives the nodes that a pod placed on a node rules out for the next."""
 
-    def __init__(self, excluded: Mask, reason: Reason, spoils: Callable[[int], Mask] | None = None) -> None:
-        self.allowed, self._reason, self._spoils = ~excluded, reason, spoils
-        self.moves = spoils is not None
+    def __init__(self, excluded: Mask, reason: Reason, also_excludes: Callable[[int], Mask] | None = None) -> None:
+        self.allowed, self._reason, self._also_excludes = ~excluded, reason, also_excludes
+        self.is_dynamic = also_excludes is not None
 
     def explain(self, refused: Mask) -> Obstacles:
         yield self._reason, refused
 
     def placed(self, index: int) -> None:
-        if self._spoils:
-            self.allowed &= ~self._spoils(index)
+        if self._also_excludes:
+            self.allowed &= ~self._also_excludes(index)
 
 
 def itself(index: int) -> Mask:

@@ -1,4 +1,4 @@
-"""The cluster as a scratch pad: nodes and pods are put on it and taken off, and a trial undoes itself."""
+"""A simulated cluster, to which nodes and pods can be added. Changes made in a trial are undone unless it is kept."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -29,9 +29,9 @@ from autoscaler.scheduling.topology_counts import TopologyCounter, TopologyCount
 
 L = TypeVar("L", bound=PodCounter)
 Column = NDArray[np.float64]
-"""One number for each slot. Floats hold every real amount exactly, and cannot overflow on an absurd one."""
-FEW_SLOTS = 8
-"""A workload on no more than these is counted afresh each time."""
+"""One number for each node. Floats hold every real amount exactly, and cannot overflow on an absurd one."""
+FEW_NODES = 8
+"""Pods on no more nodes than this are counted from scratch each time, which is cheaper than keeping a counter."""
 
 
 @dataclass
@@ -47,14 +47,14 @@ class SimulatedCluster:
         self.nodes = SimulatedNodes(nodes)
         self.pods: list[tuple[Pod, ...]] = [node.pods for node in self.nodes]
         self.placed: list[Placement] = []
-        """What was put where, in order."""
+        """Every placement so far, in order."""
         self.leaving: Mask = 0
         self.taken_volumes: set[str] = set()
         self._columns: dict[str, Column] = {}
         self._first_values: dict[str, Callable[[SimulatedNode], float]] = {}
         self._counters: list[PodCounter] = []
         self._touched: list[int] = []
-        """The slots whose pods have changed, in order. A new list begins when slots are taken away."""
+        """The nodes whose pods have changed, in order. A new list begins when nodes are removed."""
         self._topology_counters: dict[tuple[int, str, bool], TopologyCounter] = {}
         self._undo: list[Callable[[], object]] = []
 
@@ -64,7 +64,7 @@ class SimulatedCluster:
         return self.nodes.everything & ~(roles[Role.CLOSED] | roles[Role.TEMPLATE] | self.leaving)
 
     def free(self, resource: str) -> Column:
-        """It may be longer than there are slots."""
+        """The free amount of a resource on each node. The array may be longer than the list of nodes."""
         column = self._columns.get(resource)
         return self.column(resource, lambda node: node.room(resource)) if column is None else column
 
@@ -91,11 +91,11 @@ class SimulatedCluster:
             if end > len(column):
                 column = self._columns[name] = np.resize(column, 2 * end)
             column[first:end] = [*map(self._first_values[name], nodes)]
-        self._post([*enumerate(self.pods[first:], first)], 1)
+        self._update_indexes([*enumerate(self.pods[first:], first)], 1)
         self._undo.append(partial(self._truncate, first))
 
     def bind(self, placements: Sequence[Placement]) -> None:
-        """Put pods of one shape on slots, whether they fit or not."""
+        """Put pods of one shape on nodes, without checking that they fit."""
         if placements:
             self._undo.append(partial(self._unbind, placements, {index: self.pods[index] for index, _ in placements}))
             self.placed += placements
@@ -104,18 +104,19 @@ class SimulatedCluster:
                 self.pods[index] += tuple(pods)
 
     def vacate(self, index: int, pods: Sequence[Pod]) -> None:
-        """Close a slot as a removal would, and take these of its pods off it."""
+        """Close a node as a removal would, and take these of its pods off it."""
         self._undo.append(partial(self._reopen, index, pods, self.pods[index], self.leaving))
         self.leaving |= 1 << index
         self._count_mixed(index, pods, -1)
         gone = set(map(id, pods))
         self.pods[index] = tuple(pod for pod in self.pods[index] if id(pod) not in gone)
 
-    def levels(self, where: PodsPerNode, key: str, eligible: Mask, with_ending: bool) -> TopologyCounts:
-        """`where` is from one of this board's indexes."""
-        if (counter := self._topology_counters.get(name := (id(where), key, with_ending))) is None:
-            counter = TopologyCounter(self.nodes, key, where, with_ending)
-            if len(where) > FEW_SLOTS:
+    def topology_counts(self, where: PodsPerNode, key: str, eligible: Mask, with_terminating: bool) -> TopologyCounts:
+        """The pods in each domain of a topology key. `where` must come from one of this simulation's indexes."""
+        name = (id(where), key, with_terminating)
+        if (counter := self._topology_counters.get(name)) is None:
+            counter = TopologyCounter(self.nodes, key, where, with_terminating)
+            if len(where) > FEW_NODES:
                 self._topology_counters[name] = counter
         return counter.read(eligible, self._touched)
 
@@ -132,34 +133,34 @@ class SimulatedCluster:
 
     @cached_property
     def pod_index(self) -> PodIndex:
-        return self._open(PodIndex(self.cluster.namespaces))
+        return self._register(PodIndex(self.cluster.namespaces))
 
     @cached_property
     def anti_affinity_index(self) -> AntiAffinityIndex:
-        return self._open(AntiAffinityIndex())
+        return self._register(AntiAffinityIndex())
 
     @cached_property
     def ports(self) -> PodsByKey[HostPort]:
-        return self._open(PodsByKey(attrgetter("shape.ports")))
+        return self._register(PodsByKey(attrgetter("shape.ports")))
 
     @cached_property
     def disks(self) -> PodsByKey[Disk]:
-        return self._open(PodsByKey(attrgetter("shape.disks")))
+        return self._register(PodsByKey(attrgetter("shape.disks")))
 
     @cached_property
     def claimants(self) -> PodsByKey[str]:
-        return self._open(PodsByKey(attrgetter("claims")))
+        return self._register(PodsByKey(attrgetter("claims")))
 
     @cached_property
     def attached(self) -> "AttachedVolumes":
-        return self._open(AttachedVolumes(self))
+        return self._register(AttachedVolumes(self))
 
-    def _open(self, counter: L) -> L:
+    def _register(self, counter: L) -> L:
         counter.count(enumerate(self.pods), 1)
         self._counters.append(counter)
         return counter
 
-    def _post(self, placements: Sequence[Placement], step: int) -> None:
+    def _update_indexes(self, placements: Sequence[Placement], step: int) -> None:
         self._touched += [index for index, _ in placements]
         for counter in self._counters:
             counter.count(placements, step)
@@ -169,12 +170,12 @@ class SimulatedCluster:
             free, each = self.free(resource).data, amount * step
             for index, pods in placements:
                 free[index] -= each * len(pods)
-        self._post(placements, step)
+        self._update_indexes(placements, step)
 
     def _count_mixed(self, index: int, pods: Sequence[Pod], step: int) -> None:
         for resource, amount in total_requests(pods).items():
             self.free(resource)[index] -= amount * step
-        self._post([(index, pods)], step)
+        self._update_indexes([(index, pods)], step)
 
     def _unbind(self, placements: Sequence[Placement], before: Mapping[int, tuple[Pod, ...]]) -> None:
         del self.placed[-len(placements) :]
@@ -187,14 +188,14 @@ class SimulatedCluster:
         self.pods[index], self.leaving = before, leaving
 
     def _truncate(self, size: int) -> None:
-        self._post([*enumerate(self.pods[size:], size)], -1)
+        self._update_indexes([*enumerate(self.pods[size:], size)], -1)
         del self.pods[size:]
         self._touched = []
         self.nodes.truncate(size)
 
 
 class AttachedVolumes:
-    """How many more volumes each CSI driver can attach to each slot. A volume counts once, however many pods use it."""
+    """How many more volumes each CSI driver can attach to each node. A volume counts once, however many pods use it."""
 
     def __init__(self, simulation: SimulatedCluster) -> None:
         self.where: dict[VolumeId, PodsPerNode] = {}
@@ -210,7 +211,9 @@ class AttachedVolumes:
         claims, nodes = self._simulation.claims, self._simulation.nodes
         for index, pods in placements:
             for pod in pods:
-                for driver, volume in claims.attachments(pod) if pod.claims or pod.shape.disks else ():
+                if not (pod.claims or pod.shape.disks):
+                    continue
+                for driver, volume in claims.attachments(pod):
                     where = self.where.setdefault((driver, volume), {})
                     was_there = index in where
                     shift(where, index, step)

@@ -23,11 +23,11 @@ class Role(IntEnum):
     OPEN = auto()
     """A node that takes pods now."""
     CLOSED = auto()
-    """A node that takes none, though its pods and labels still count."""
+    """A node that takes no new pods, though its pods and labels still count."""
     UPCOMING = auto()
     PLANNED = auto()
     TEMPLATE = auto()
-    """Stands for a group's next node. It answers "would it fit there?" for all groups at once, and is no domain."""
+    """A group's template node. Pods are tested against it but never placed on it, and it adds no topology domain."""
 
 
 class SimulatedNode(Value, frozen=True):
@@ -66,7 +66,7 @@ class SimulatedNode(Value, frozen=True):
 
 
 class SimulatedNodes:
-    """A stack of slots. A label is indexed when it is first asked about."""
+    """The nodes of a simulation, added and removed at the end only. A label is indexed on first use."""
 
     def __init__(self, nodes: Iterable[SimulatedNode] = ()) -> None:
         self.all: list[SimulatedNode] = []
@@ -89,18 +89,18 @@ class SimulatedNodes:
         return iter(self.all)
 
     def extend(self, nodes: Sequence[SimulatedNode]) -> None:
-        self._flip(nodes, len(self.all))
+        self._toggle(nodes, len(self.all))
         self.all += nodes
 
     def truncate(self, size: int) -> None:
-        self._flip(self.all[size:], size)
+        self._toggle(self.all[size:], size)
         del self.all[size:]
 
     def domains(self, key: str) -> Mapping[str, Mask]:
-        """The slots that have each value of a label."""
+        """For each value of a label, the nodes that have it."""
         if key not in self._values:
             self._values[key], self._keyed[key] = {}, 0
-            self._flip_label(key, self.all, 0)
+            self._toggle_label(key, self.all, 0)
         return self._values[key]
 
     def having(self, key: str) -> Mask:
@@ -126,7 +126,7 @@ class SimulatedNodes:
     def _meeting(self, requirement: Requirement) -> Mask:
         domains = self.domains(requirement.key)
         keyed = self._keyed[requirement.key]
-        # Only a comparison looks at every value. Other operators treat all values alike that they do not list.
+        # Only Gt and Lt look at every value. Other operators treat all unlisted values alike, so " " stands for those.
         singled_out = domains if requirement.operator in ("Gt", "Lt") else requirement.values
         mask = keyed if requirement.admits(" ") else 0
         for value in singled_out:
@@ -134,12 +134,12 @@ class SimulatedNodes:
             mask = mask | domain if requirement.admits(value) else mask & ~domain
         return mask | self.everything & ~keyed if requirement.admits(None) else mask
 
-    def _flip(self, nodes: Sequence[SimulatedNode], first: int) -> None:
-        """Enter a run of slots in every index, or strike it out."""
+    def _toggle(self, nodes: Sequence[SimulatedNode], first: int) -> None:
+        """Toggle consecutive nodes in every index: this adds them if they are absent, and removes them otherwise."""
         self._matching: dict[NodeTerms, Mask] = {}
         self._tolerated: dict[tuple[Toleration, ...], Mask] = {}
         self.everything ^= (1 << len(nodes)) - 1 << first
-        for (role, cordoned, taints), mask in _by(nodes, attrgetter("role", "cordoned", "taints"), first):
+        for (role, cordoned, taints), mask in _runs(nodes, attrgetter("role", "cordoned", "taints"), first):
             self.roles[role] ^= mask
             if cordoned:
                 self.cordoned ^= mask
@@ -149,11 +149,11 @@ class SimulatedNodes:
                         self._repelling.clear()
                     self.tainted[taint] = self.tainted.get(taint, 0) ^ mask
         for key in self._values:
-            self._flip_label(key, nodes, first)
+            self._toggle_label(key, nodes, first)
 
-    def _flip_label(self, key: str, nodes: Sequence[SimulatedNode], first: int) -> None:
+    def _toggle_label(self, key: str, nodes: Sequence[SimulatedNode], first: int) -> None:
         values, keyed = self._values[key], (1 << len(nodes)) - 1 << first
-        for value, mask in _by(nodes, lambda node: node.label(key), first):
+        for value, mask in _runs(nodes, lambda node: node.label(key), first):
             if value is None:
                 keyed ^= mask
             else:
@@ -161,8 +161,8 @@ class SimulatedNodes:
         self._keyed[key] ^= keyed
 
 
-def _by(nodes: Sequence[SimulatedNode], trait: Callable[[SimulatedNode], K], first: int) -> Iterator[tuple[K, Mask]]:
-    """Each stretch of neighbours that agree in a trait, with its value."""
+def _runs(nodes: Sequence[SimulatedNode], trait: Callable[[SimulatedNode], K], first: int) -> Iterator[tuple[K, Mask]]:
+    """Each run of consecutive nodes that agree in a trait: the trait's value, and the run as a mask."""
     for value, run in groupby(nodes, trait):
         count = len(list(run))
         yield value, (1 << count) - 1 << first

@@ -27,8 +27,8 @@ def topology_rules(simulation: SimulatedCluster, pod: Pod) -> Iterator[Rule]:
     for term in shape.anti_affinity:
         key = term.topology_key
         held = _domains_of(simulation, key, simulation.pod_index.selected((term,)))
-        spoils = partial(_domain_around, simulation, key) if selects(term, pod.identity, namespaces) else None
-        yield ExclusionRule(held, Reason(ReasonCode.POD_ANTI_AFFINITY, key), spoils)
+        also_excludes = partial(_domain_around, simulation, key) if selects(term, pod.identity, namespaces) else None
+        yield ExclusionRule(held, Reason(ReasonCode.POD_ANTI_AFFINITY, key), also_excludes)
     for term in simulation.anti_affinity_index.filed.candidates(pod.namespace, pod.identity.labels):
         if selects(term, pod.identity, namespaces):
             held = _domains_of(simulation, term.topology_key, simulation.anti_affinity_index.where[term])
@@ -38,10 +38,10 @@ def topology_rules(simulation: SimulatedCluster, pod: Pod) -> Iterator[Rule]:
 class AffinityRule(Rule):
     def __init__(self, simulation: SimulatedCluster, pod: Pod) -> None:
         terms = pod.shape.affinity
-        friends = simulation.pod_index.selected(terms)
+        partners = simulation.pod_index.selected(terms)
         self._simulation = simulation
-        self._near = {term.topology_key: _domains_of(simulation, term.topology_key, friends) for term in terms}
-        self.moves = all(selects(term, pod.identity, simulation.cluster.namespaces) for term in terms)
+        self._near = {term.topology_key: _domains_of(simulation, term.topology_key, partners) for term in terms}
+        self.is_dynamic = all(selects(term, pod.identity, simulation.cluster.namespaces) for term in terms)
         self._update()
 
     def explain(self, refused: Mask) -> Obstacles:
@@ -53,8 +53,8 @@ class AffinityRule(Rule):
         self._update()
 
     def _update(self) -> None:
-        # The first of a set of pods that attract each other may go wherever the keys are.
-        first = self.moves and not any(self._near.values())
+        # As in the scheduler, the first of a set of pods with affinity to each other may go to any node with the keys.
+        first = self.is_dynamic and not any(self._near.values())
         self.allowed = -1
         for key, near in self._near.items():
             self.allowed &= self._simulation.nodes.having(key) if first else near
@@ -63,9 +63,10 @@ class AffinityRule(Rule):
 class SpreadRule(Rule):
     def __init__(self, simulation: SimulatedCluster, pod: Pod, spread: Spread, keyed: Mask) -> None:
         nodes, key = simulation.nodes, spread.topology_key
-        self.moves = bool(spread.selector) and matches(spread.selector, pod.identity.labels)
+        counts_itself = matches(spread.selector, pod.identity.labels)
+        self.is_dynamic = bool(spread.selector) and counts_itself
         self._simulation, self._spread, self.keyed = simulation, spread, keyed
-        self._slack = spread.max_skew - matches(spread.selector, pod.identity.labels)
+        self._slack = spread.max_skew - 1 if counts_itself else spread.max_skew
         self._eligible = keyed & ~nodes.roles[Role.TEMPLATE]
         if spread.honors_affinity:
             self._eligible &= nodes.matching(pod.shape.node_terms)
@@ -74,22 +75,23 @@ class SpreadRule(Rule):
         present = (domain for domain in nodes.domains(key).values() if domain & self._eligible)
         self._too_few = spread.min_domains > 1 and spread.min_domains > len(list(islice(present, spread.min_domains)))
         peers = simulation.pod_index.selected((AffinityTerm("", spread.selector or None, (pod.namespace,)),))
-        self._levels = simulation.levels(peers, key, self._eligible, with_ending=False)
+        self._counts = simulation.topology_counts(peers, key, self._eligible, with_terminating=False)
         self._update()
 
     def explain(self, refused: Mask) -> Obstacles:
         yield Reason(ReasonCode.SPREAD, self._spread.topology_key, have=self._spread.max_skew), refused
 
-    def level(self, index: int) -> int:
-        return self._levels.counts.get(self._simulation.nodes[index].labels.get(self._spread.topology_key, ""), 0)
+    def pods_in_domain(self, index: int) -> int:
+        return self._counts.counts.get(self._simulation.nodes[index].labels.get(self._spread.topology_key, ""), 0)
 
     def placed(self, index: int) -> None:
-        self._levels.add(self._simulation.nodes.all[index].labels[self._spread.topology_key], 1)
+        self._counts.add(self._simulation.nodes.all[index].labels[self._spread.topology_key], 1)
         self._update()
 
     def _update(self) -> None:
-        least, allowed = 0 if self._too_few else None, 0
-        for count, level in sorted(self._levels.masks.items()):
+        least = 0 if self._too_few else None
+        allowed = 0
+        for count, level in sorted(self._counts.masks.items()):
             if least is None and level & self._eligible:
                 least = count
             if least is not None and count > least + self._slack:
@@ -102,9 +104,9 @@ def _domains_of(simulation: SimulatedCluster, key: str, where: PodsPerNode) -> M
     if not where:
         return 0
     keyed = simulation.nodes.having(key)
-    # A probe's DaemonSet pods would share its host, but they are in no zone yet.
+    # A template node's DaemonSet pods would share the new node, but they are in no zone yet.
     eligible = keyed if key == HOSTNAME else keyed & ~simulation.nodes.roles[Role.TEMPLATE]
-    return keyed ^ simulation.levels(where, key, eligible, with_ending=True).masks.get(0, 0)
+    return keyed ^ simulation.topology_counts(where, key, eligible, with_terminating=True).masks.get(0, 0)
 
 
 def _domain_around(simulation: SimulatedCluster, key: str, index: int) -> Mask:

@@ -1,4 +1,4 @@
-"""How many pods of one sort each domain of a topology key holds, which is all that affinity and spread ask."""
+"""Counts matching pods in each domain of a topology key, which is all that affinity and spread rules need."""
 
 from collections.abc import Iterable
 
@@ -8,7 +8,7 @@ from autoscaler.scheduling.simulated_nodes import SimulatedNodes
 
 
 class TopologyCounts:
-    """The slots that have the key, by the count of their domain."""
+    """`counts` has the pods in each domain. `masks` has, for each count, the nodes of the domains with that count."""
 
     def __init__(self, nodes: SimulatedNodes, key: str, counts: dict[str, int], masks: dict[int, Mask]) -> None:
         self.counts, self.masks = counts, masks
@@ -24,33 +24,33 @@ class TopologyCounts:
 
 
 class TopologyCounter:
-    """Reads levels off a board again and again, at the cost of what has changed, however large the workload is."""
+    """Keeps topology counts up to date, at a cost that depends on what has changed and not on the number of pods."""
 
-    def __init__(self, nodes: SimulatedNodes, key: str, where: PodsPerNode, with_ending: bool) -> None:
-        self._nodes, self._key, self._where, self._with_ending = nodes, key, where, with_ending
+    def __init__(self, nodes: SimulatedNodes, key: str, where: PodsPerNode, with_terminating: bool) -> None:
+        self._nodes, self._key, self._where, self._with_terminating = nodes, key, where, with_terminating
         self._touched: list[int] | None = None
         self._read = self._size = 0
         self._eligible: Mask = 0
         self._start_over()
 
     def read(self, eligible: Mask, touched: list[int]) -> TopologyCounts:
-        """Only pods on `eligible` slots count. `touched` is the board's. What it returns is the caller's to change."""
+        """A copy of the counts of pods on `eligible` nodes. `touched` is the simulation's list of changed nodes."""
         nodes, flipped = self._nodes, eligible ^ self._eligible
         if touched is self._touched and len(touched) - self._read + flipped.bit_count() < len(self._where):
-            self._take_in_new_slots()
+            self._take_in_new_nodes()
             self._recount((*touched[self._read :], *members(flipped)), eligible)
         else:
             self._start_over()
             self._recount((max(spot, ~spot) for spot in self._where), eligible)
         self._touched, self._read, self._size, self._eligible = touched, len(touched), len(nodes), eligible
-        return TopologyCounts(nodes, self._key, dict(self._levels.counts), dict(self._levels.masks))
+        return TopologyCounts(nodes, self._key, dict(self._counts.counts), dict(self._counts.masks))
 
     def _start_over(self) -> None:
         self._counted: dict[int, int] = {}
-        self._levels = TopologyCounts(self._nodes, self._key, {}, {0: self._nodes.having(self._key)})
+        self._counts = TopologyCounts(self._nodes, self._key, {}, {0: self._nodes.having(self._key)})
 
-    def _take_in_new_slots(self) -> None:
-        counts, masks = self._levels.counts, self._levels.masks
+    def _take_in_new_nodes(self) -> None:
+        counts, masks = self._counts.counts, self._counts.masks
         for index in range(self._size, len(self._nodes)):
             if (value := self._nodes.all[index].labels.get(self._key)) is not None:
                 count = counts.get(value, 0)
@@ -60,7 +60,7 @@ class TopologyCounter:
         where, counted, nodes = self._where, self._counted, self._nodes.all
         changes: dict[str, int] = {}
         for index in indexes:
-            pods = where.get(index, 0) + (where.get(~index, 0) if self._with_ending else 0)
+            pods = where.get(index, 0) + (where.get(~index, 0) if self._with_terminating else 0)
             if pods and not eligible >> index & 1:
                 pods = 0
             if change := pods - counted.get(index, 0):
@@ -68,4 +68,4 @@ class TopologyCounter:
                 changes[value] = changes.get(value, 0) + change
         for value, change in changes.items():
             if change:
-                self._levels.add(value, change)
+                self._counts.add(value, change)

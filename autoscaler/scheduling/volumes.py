@@ -1,4 +1,4 @@
-"""Rules about volumes: where they are, whether one can be had, and how many a node can attach."""
+"""Volume rules: which nodes can reach a volume, whether a claim can be bound, and how many volumes a node attaches."""
 
 import math
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.model.selectors import describe_terms
-from autoscaler.scheduling.claims import Attach, Unbound, VolumeNeeds
+from autoscaler.scheduling.claims import AttachNeeds, UnboundClaim, VolumeNeeds
 from autoscaler.scheduling.masks import Mask, from_flags, mask_of, members, union
 from autoscaler.scheduling.rule import CapacityRule, ExclusionRule, Obstacles, Rule, itself
 from autoscaler.scheduling.simulated_cluster import SimulatedCluster
@@ -19,17 +19,14 @@ def volume_rules(simulation: SimulatedCluster, pod: Pod, needs: VolumeNeeds) -> 
             for other, where in simulation.disks.where.items()
             if other.id == disk.id and not (disk.shareable and other.shareable)
         )
-        yield ExclusionRule(
-            union(map(mask_of, clashes)), Reason(ReasonCode.VOLUME_IN_USE, disk.id), None if disk.shareable else itself
-        )
+        reason = Reason(ReasonCode.VOLUME_IN_USE, disk.id)
+        yield ExclusionRule(union(map(mask_of, clashes)), reason, None if disk.shareable else itself)
     for claim in needs.exclusive:
-        yield ExclusionRule(
-            -1 if simulation.claimants.where.get(claim) else 0, Reason(ReasonCode.VOLUME_IN_USE, claim), lambda _: -1
-        )
+        excluded = -1 if simulation.claimants.where.get(claim) else 0
+        yield ExclusionRule(excluded, Reason(ReasonCode.VOLUME_IN_USE, claim), lambda _: -1)
     for terms in needs.node_terms:
-        yield ExclusionRule(
-            ~simulation.nodes.matching(terms), Reason(ReasonCode.VOLUME_AFFINITY, describe_terms(terms[:1]))
-        )
+        reason = Reason(ReasonCode.VOLUME_AFFINITY, describe_terms(terms[:1]))
+        yield ExclusionRule(~simulation.nodes.matching(terms), reason)
     if needs.unbound:
         yield BindingRule(simulation, needs.unbound)
     for attach in needs.attach:
@@ -39,24 +36,22 @@ def volume_rules(simulation: SimulatedCluster, pod: Pod, needs: VolumeNeeds) -> 
 class BindingRule(Rule):
     """Each unbound claim needs a free volume of its own that the node can reach, or a class that makes one there."""
 
-    def __init__(self, simulation: SimulatedCluster, claims: tuple[Unbound, ...]) -> None:
+    def __init__(self, simulation: SimulatedCluster, claims: tuple[UnboundClaim, ...]) -> None:
         nodes, volumes = simulation.nodes, simulation.cluster.storage.volumes
         self._simulation, self._claims = simulation, claims
         self._reach = {name: nodes.matching(volumes[name].node_terms) for claim in claims for name in claim.volumes}
-        self._made_on: list[Mask] = []
+        self._provisionable: list[Mask] = []
         for claim in claims:
             mask = nodes.everything
             for terms in claim.provisioned_on:
                 mask &= nodes.matching(terms)
-            self._made_on.append(mask)
-        self.moves = bool(self._reach)
+            self._provisionable.append(mask)
+        self.is_dynamic = bool(self._reach)
         self._update()
 
     def explain(self, refused: Mask) -> Obstacles:
-        yield (
-            Reason(ReasonCode.VOLUME_UNAVAILABLE, ", ".join(dict.fromkeys(one.storage_class for one in self._claims))),
-            refused,
-        )
+        classes = dict.fromkeys(claim.storage_class for claim in self._claims)
+        yield Reason(ReasonCode.VOLUME_UNAVAILABLE, ", ".join(classes)), refused
 
     def placed(self, index: int) -> None:
         for name in self._choose(index) or ():
@@ -65,31 +60,29 @@ class BindingRule(Rule):
 
     def _choose(self, index: int) -> set[str] | None:
         chosen: set[str] = set()
-        for claim, made_on in zip(self._claims, self._made_on, strict=True):
-            found = next(
-                (name for name in self._free(claim) if name not in chosen and self._reach[name] >> index & 1), None
-            )
-            if found:
+        for claim, provisionable in zip(self._claims, self._provisionable, strict=True):
+            reachable = (name for name in self._free(claim) if name not in chosen and self._reach[name] >> index & 1)
+            if found := next(reachable, None):
                 chosen.add(found)
-            elif not made_on >> index & 1:
+            elif not provisionable >> index & 1:
                 return None
         return chosen
 
-    def _free(self, claim: Unbound) -> Iterator[str]:
+    def _free(self, claim: UnboundClaim) -> Iterator[str]:
         return (name for name in claim.volumes if name not in self._simulation.taken_volumes)
 
     def _update(self) -> None:
         self.allowed = certain = -1
-        for claim, made_on in zip(self._claims, self._made_on, strict=True):
-            self.allowed &= made_on | union(self._reach[name] for name in self._free(claim))
-            certain &= made_on
+        for claim, provisionable in zip(self._claims, self._provisionable, strict=True):
+            self.allowed &= provisionable | union(self._reach[name] for name in self._free(claim))
+            certain &= provisionable
         if len(self._claims) > 1:
             # Two claims may have been counting on the same volume.
             self.allowed &= ~mask_of(i for i in members(self.allowed & ~certain) if self._choose(i) is None)
 
 
 class AttachLimitRule(CapacityRule):
-    def __init__(self, simulation: SimulatedCluster, attach: Attach) -> None:
+    def __init__(self, simulation: SimulatedCluster, attach: AttachNeeds) -> None:
         self._attach = attach
         self._spare = simulation.attached.spare(attach.driver)[: len(simulation.nodes)]
         self._shared = [simulation.attached.where.setdefault((attach.driver, volume), {}) for volume in attach.shared]
@@ -98,7 +91,7 @@ class AttachLimitRule(CapacityRule):
     def explain(self, refused: Mask) -> Obstacles:
         yield Reason(ReasonCode.ATTACH_LIMIT, self._attach.driver), refused
 
-    def seats(self, index: int) -> float:
+    def capacity(self, index: int) -> float:
         own, lacking = self._attach.own, sum(index not in where for where in self._shared)
         spare: float = self._spare.item(index) - lacking
         if own:
@@ -107,4 +100,4 @@ class AttachLimitRule(CapacityRule):
 
     def recount(self) -> None:
         self.allowed = from_flags(self._spare >= self._attach.own + len(self._shared))
-        self.allowed |= mask_of(index for where in self._shared for index in where if self.seats(index) >= 1)
+        self.allowed |= mask_of(index for where in self._shared for index in where if self.capacity(index) >= 1)

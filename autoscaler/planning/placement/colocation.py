@@ -1,8 +1,8 @@
-"""Pods that have to be sized and placed as a set.
+"""Pods that have to be estimated and placed as a set.
 
-A bundle is pending pods that required affinity ties to one host. Sized one by one, the first would get a node that the
-others do not fit on. A tenant is pods that share hosts with each other but keep certain others away, so what they leave
-free on a node is lost.
+A bundle is a set of pending pods that required affinity ties to one node. Taken one by one, the first would get a node
+that the others do not fit on. A follower is a pod whose affinity needs another pod, its leader. A tenant is a set of
+pods whose anti-affinity keeps other pods off their nodes, so the room that they leave free is lost.
 """
 
 import math
@@ -22,24 +22,24 @@ from autoscaler.scheduling.pod_index import selects
 from autoscaler.scheduling.simulated_cluster import SimulatedCluster
 from autoscaler.scheduling.simulated_nodes import Role
 
-Share = list[tuple[int, PodGroup]]
-"""The pods of a set that are meant for one host, in the order in which they can be placed, each with its row."""
+NodeShare = list[tuple[int, PodGroup]]
+"""The pods of a set that are meant for one node, in placement order, each with its row (its index in the set)."""
 
 
 class Bundle:
     def __init__(
         self, simulation: SimulatedCluster, pod_groups: Sequence[PodGroup], followers: Sequence[Sequence[int]]
     ) -> None:
-        """`followers` has, for each row of `demands`, the rows whose affinity its pods satisfy."""
+        """`followers` has, for each row of `pod_groups`, the rows whose affinity its pods satisfy."""
         self._simulation, self._followers = simulation, followers
         self.pod_groups = list(pod_groups)
-        """The pods that have no place yet. A row stays when it is empty."""
+        """The pods that have not been placed yet. An emptied row stays, so that row numbers do not change."""
 
-    def place(self, growable: Mask, add_node: Callable[[Mask, Share], bool] | None = None) -> bool:
-        """Place each pod that others follow together with its share of those. Returns whether that was done.
+    def place(self, growable: Mask, add_node: Callable[[Mask, NodeShare], bool] | None = None) -> bool:
+        """Place each leader together with its share of followers.
 
-        Where a new node of the `growable` groups would hold more of a share than any other, `add_node` is asked for
-        one. Without `add_node`, the rest is left for a purchase.
+        If a new node of the `growable` groups would hold more of a share than any other node, `add_node` is asked for
+        one. Without `add_node`, this returns False and leaves the rest for a scale-up.
         """
         simulation, roles = self._simulation, self._simulation.nodes.roles
         self._join_placed_pods()
@@ -52,56 +52,51 @@ class Bundle:
                 if add_node is None:
                     return False
                 with simulation.trial() as trial:
-                    trial.kept = add_node(groups, share) and _bind(
-                        simulation, self.pod_groups, share, len(simulation.nodes) - 1
-                    )
-                growable &= -1 if trial.kept else ~groups
+                    if add_node(groups, share):
+                        trial.kept = _bind(simulation, self.pod_groups, share, len(simulation.nodes) - 1)
+                if not trial.kept:
+                    growable &= ~groups
             elif best is None or not _bind(simulation, self.pod_groups, share, best):
                 break
         return True
 
-    def next_share(self) -> Share:
-        """One pod that others wait for, and an even part of those others. Empty when no pod waits for another."""
+    def next_share(self) -> NodeShare:
+        """One leader and an even part of its followers. Empty when no pod waits for another."""
         leader = next((row for row in range(len(self.pod_groups)) if self._can_lead(row)), None)
         if leader is None:
             return []
-        node_infos = {leader: self.hosts_led_by(leader)}
+        node_count = {leader: self.nodes_led_by(leader)}
         rows = [leader]
-        for row in rows:  # It grows as followers of followers are found.
+        for row in rows:  # `rows` grows as followers of followers are found.
             for other in self._followers[row]:
-                if other not in node_infos and self.pod_groups[other].pods:
-                    node_infos[other] = min(node_infos[row], self.hosts_led_by(other))
+                if other not in node_count and self.pod_groups[other].pods:
+                    node_count[other] = min(node_count[row], self.nodes_led_by(other))
                     rows.append(other)
-        return [(row, _part(self.pod_groups[row], node_infos[row])) for row in rows]
+        return [(row, _part(self.pod_groups[row], node_count[row])) for row in rows]
 
-    def hosts_led_by(self, leader: int) -> int:
-        """Pods that attract each other can only have one host. Otherwise each may have its own."""
+    def nodes_led_by(self, leader: int) -> int:
+        """How many nodes this row's pods can use: one if their affinity is to each other, or else one each."""
         return 1 if leader in self._followers[leader] else len(self.pod_groups[leader].pods)
 
     def _can_lead(self, row: int) -> bool:
         pod_group = self.pod_groups[row]
         if not (pod_group.pods and any(self.pod_groups[other].pods for other in self._followers[row])):
             return False
-        return bool(
-            Fit(self._simulation, pod_group).allowed
-            & (self._simulation.destinations | self._simulation.nodes.roles[Role.TEMPLATE])
-        )
+        candidates = self._simulation.destinations | self._simulation.nodes.roles[Role.TEMPLATE]
+        return bool(Fit(self._simulation, pod_group).allowed & candidates)
 
     def _join_placed_pods(self) -> None:
-        """Pods whose partners have a node already need no room beside new ones."""
+        """Place the followers whose leaders already have a node. They need no room beside new leaders."""
         for row, pod_group in enumerate(self.pod_groups):
-            if (
-                pod_group.pods
-                and _needs_host_mate(pod_group)
-                and self._simulation.pod_index.selected(pod_group.shape.affinity)
-            ):
+            is_follower = bool(pod_group.pods) and _has_hostname_affinity(pod_group)
+            if is_follower and self._simulation.pod_index.selected(pod_group.shape.affinity):
                 self.pod_groups[row] = Fit(self._simulation, pod_group).fill().left
 
 
 def find_bundles(simulation: SimulatedCluster, pod_groups: Sequence[PodGroup]) -> Iterator[tuple[list[int], Bundle]]:
-    """Each bundle, with the positions of its members among `demands`."""
+    """Each bundle, with the positions of its members in `pod_groups`."""
     seekers: SelectorIndex[int] = SelectorIndex()
-    positions = [position for position, pod_group in enumerate(pod_groups) if _needs_host_mate(pod_group)]
+    positions = [position for position, pod_group in enumerate(pod_groups) if _has_hostname_affinity(pod_group)]
     if not positions:
         return
     for position in positions:
@@ -123,14 +118,14 @@ def find_bundles(simulation: SimulatedCluster, pod_groups: Sequence[PodGroup]) -
 
 
 def tenant_of(pod_group: PodGroup) -> Hashable:
-    """The terms by which these pods keep others off their host. Empty for pods that have none."""
+    """The anti-affinity terms by which these pods keep other pods off their node. Empty if there are none."""
     identity = pod_group.pods[0].identity
     terms: Iterator[AffinityTerm] = (term for term in pod_group.shape.anti_affinity if term.topology_key == HOSTNAME)
     return tuple(term for term in terms if not selects(term, identity, {}))
 
 
 def place_tenant(simulation: SimulatedCluster, pod_groups: Sequence[PodGroup]) -> list[PodGroup]:
-    """Each host is the smallest that holds most of the pods, so that large ones stay free for large tenants."""
+    """Place a tenant's pods on the smallest nodes that hold most of them, so large nodes stay free for others."""
     left = list(pod_groups)
     while share := [(row, pod_group) for row, pod_group in enumerate(left) if pod_group.pods]:
         best = _tightest(simulation, _pods_held(simulation, share), simulation.destinations)
@@ -139,12 +134,12 @@ def place_tenant(simulation: SimulatedCluster, pod_groups: Sequence[PodGroup]) -
     return left
 
 
-def _needs_host_mate(pod_group: PodGroup) -> bool:
+def _has_hostname_affinity(pod_group: PodGroup) -> bool:
     return any(term.topology_key == HOSTNAME for term in pod_group.shape.affinity)
 
 
 def _follows(simulation: SimulatedCluster, follower: PodGroup, leader: PodGroup) -> bool:
-    """The scheduler counts only a pod that matches all the terms."""
+    """Whether the leader satisfies the follower's affinity. The scheduler needs one pod to match all the terms."""
     pod = leader.pods[0]
     return follower.pods[0].traits.rank == pod.traits.rank and all(
         selects(term, pod.identity, simulation.cluster.namespaces) for term in follower.shape.affinity
@@ -164,20 +159,20 @@ def _connected(neighbours: dict[int, set[int]]) -> Iterator[list[int]]:
             yield sorted(members)
 
 
-def _part(pod_group: PodGroup, node_infos: int) -> PodGroup:
-    count = 1 if pod_group.sole_uses else math.ceil(len(pod_group.pods) / node_infos)
+def _part(pod_group: PodGroup, node_count: int) -> PodGroup:
+    count = 1 if pod_group.sole_uses else math.ceil(len(pod_group.pods) / node_count)
     return replace(pod_group, pods=pod_group.pods[:count])
 
 
-def _pods_held(simulation: SimulatedCluster, share: Share) -> np.ndarray:
-    """For each slot, how many of the share's pods it holds. The first stands for the others' affinity."""
+def _pods_held(simulation: SimulatedCluster, share: NodeShare) -> np.ndarray:
+    """For each node, how many of the share's pods it holds. Followers count only where the leader fits."""
     size = len(simulation.nodes)
     resources = {name for _, pod_group in share for name, _ in pod_group.shape.requests}
     free = {name: simulation.free(name)[:size].copy() for name in resources}
     held = np.zeros(size)
     leader_fits = np.ones(size, np.bool_)
     for position, (_, pod_group) in enumerate(share):
-        follows = position > 0 and _needs_host_mate(pod_group)
+        follows = position > 0 and _has_hostname_affinity(pod_group)
         allowed = to_flags(Fit(simulation, _without_affinity(pod_group) if follows else pod_group).allowed, size)
         if position == 0:
             leader_fits = allowed
@@ -195,14 +190,14 @@ def _without_affinity(pod_group: PodGroup) -> PodGroup:
 
 
 def _holding_most(held: np.ndarray, among: Mask) -> tuple[Mask, float]:
-    """The slots that hold the most pods, and how many that is."""
+    """The nodes that hold the most pods, and how many that is."""
     counts = held * to_flags(among, len(held))
     most = float(counts.max(initial=0))
     return mask_of(np.flatnonzero(counts == most).tolist()) if most else 0, most
 
 
 def _tightest(simulation: SimulatedCluster, held: np.ndarray, among: Mask) -> int | None:
-    """Of the slots that hold the most pods, the one with the least free room."""
+    """Of the nodes that hold the most pods, the one with the least free room."""
     nodes, most = _holding_most(held, among)
     if not most:
         return None
@@ -211,11 +206,11 @@ def _tightest(simulation: SimulatedCluster, held: np.ndarray, among: Mask) -> in
     return int(indexes[np.argmin(room)])
 
 
-def _bind(simulation: SimulatedCluster, pod_groups: list[PodGroup], share: Share, index: int) -> bool:
-    """Put as much of the share on the slot as fits, and take that off `demands`. Returns whether any pod did."""
+def _bind(simulation: SimulatedCluster, pod_groups: list[PodGroup], share: NodeShare, index: int) -> bool:
+    """Bind as much of the share as fits the node, and remove it from `pod_groups`. Returns whether any pod fit."""
     placed_any = False
     for row, part in share:
-        placed = len(part.pods) - Fit(simulation, part).fill(1 << index).wanting
+        placed = len(part.pods) - Fit(simulation, part).fill(1 << index).unplaced
         pod_groups[row] = pod_groups[row].after(placed)
         placed_any |= placed > 0
     return placed_any

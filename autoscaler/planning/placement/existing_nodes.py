@@ -1,4 +1,4 @@
-"""Puts the cluster's present nodes on a board."""
+"""Turns the cluster's existing nodes into simulated nodes."""
 
 from collections.abc import Mapping, Sequence
 
@@ -18,20 +18,18 @@ def simulated_node_of(
 ) -> SimulatedNode:
     """The node with the pods that it is about to get, and without expendable pods that any other may preempt."""
     node = info.node
-    thinned = info.lowest_priority < context.settings.expendable_pods_priority_cutoff and context.all_preempt
+    drops_expendable = info.lowest_priority < context.settings.expendable_pods_priority_cutoff and context.all_preempt
     arriving = (*missing_daemon_pods(context, info), *nominated.get(node.name, ()))
-    if thinned or arriving:
-        staying = (pod for pod in info.pods if not (thinned and context.can_be_preempted(pod)))
+    if drops_expendable or arriving:
+        staying = (pod for pod in info.pods if not (drops_expendable and context.can_be_preempted(pod)))
         info = NodeInfo.of(node, (*staying, *arriving))
-    is_open = (
-        node.name in context.usable and node.name not in context.memory.progress.removals and not node.taint(HARD_TAINT)
-    )
+    is_leaving = node.name in context.memory.progress.removals
+    is_open = node.name in context.usable and not is_leaving and not node.taint(HARD_TAINT)
     simulated_node = SimulatedNode.of(info, Role.OPEN if is_open else Role.CLOSED, context.cluster.storage)
-    # A new node is about to get its drivers, and must not be bought again meanwhile.
+    # Only a settled node counts as lacking a CSI driver. A new one is about to get it, and must not be added twice.
     if context.required_drivers and context.now - node.created >= SETTLING_TIME:
-        return replace(
-            simulated_node, attach_limits={**dict.fromkeys(context.required_drivers, 0), **simulated_node.attach_limits}
-        )
+        limits = {**dict.fromkeys(context.required_drivers, 0), **simulated_node.attach_limits}
+        return replace(simulated_node, attach_limits=limits)
     return simulated_node
 
 
@@ -56,12 +54,12 @@ def _is_meant_for(daemon: Pod, node: Node) -> bool:
 
 
 def expected_node_info(context: PlanningContext, name: str) -> NodeInfo:
-    """For scale-up, which must not buy again what a new node is about to offer."""
+    """The node with what its template promises, so that scale-up does not add what a new node is about to have."""
     info, state = context.cluster.node_infos[name], context.group_of.get(name)
     node = settled(info.node, state.template if state else None, context.now)
     return info if node is info.node else replace(info, node=node)
 
 
 def movable_pods(pods: Sequence[Pod]) -> list[Pod]:
-    """Those that do not end with their node."""
+    """The pods that need another node when theirs is removed."""
     return [pod for pod in pods if not pod.stays_with_node]

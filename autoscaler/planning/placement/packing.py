@@ -1,7 +1,7 @@
-"""Places pods on the nodes that a board has.
+"""Bin-packs pods onto the nodes of a simulated cluster.
 
-The result depends only on the pods and the nodes, and not on whether a node is planned, awaited or ready and empty.
-So a plan that has been checked with it is not bought again while its nodes boot, or after a restart.
+The result depends only on the pods and the nodes, and not on whether a node is planned, upcoming or ready and empty.
+So a scale-up that has been checked here is not repeated while its nodes boot, or after a restart.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -18,8 +18,8 @@ from autoscaler.scheduling.masks import Mask, to_flags
 from autoscaler.scheduling.pod_groups import PodGroup
 from autoscaler.scheduling.simulated_cluster import SimulatedCluster
 
-MOST_ALIGNED = 3000
-"""Aligning ranks all the nodes for each pod, so more pods than this only get first fit."""
+MAX_ALIGNED_PODS = 3000
+"""The most pods for which `_align` is tried. It ranks all the nodes for each pod, so more pods only get first fit."""
 
 
 def count_pods(pod_groups: Sequence[PodGroup]) -> int:
@@ -35,7 +35,7 @@ def precedence(pod_group: PodGroup) -> tuple[int, int]:
 
 
 def hardest_first(pod_group: PodGroup, choices: int = 0) -> tuple[tuple[int, int], int, bool, bool, float, str]:
-    """By priority; then those with few `choices` of group, lest others take their place; then large first.
+    """The sort key for packing: high priority first, then pods with few `choices` of node group, then large pods.
 
     Pods that need a node each go before larger ones, which would fill the nodes that they could have shared.
     """
@@ -50,7 +50,7 @@ def hardest_first(pod_group: PodGroup, choices: int = 0) -> tuple[tuple[int, int
 
 
 def first_fit(simulation: SimulatedCluster, pod_groups: Sequence[PodGroup], preferred: int = -1) -> list[PodGroup]:
-    """Returns the pods that are left over."""
+    """Put each pod on the first node that fits, trying `preferred` nodes first. Returns the pods left over."""
     return _rounds(pod_groups, lambda pod_group: Fit(simulation, pod_group).fill(preferred).fill().left)
 
 
@@ -60,13 +60,13 @@ def pack(
     could_do_better: Callable[[list[PodGroup]], bool],
     growable: Callable[[Sequence[PodGroup]], Mask] = lambda _: 0,
 ) -> list[PodGroup]:
-    """First fit is quick, and best when one resource is scarce. When both are, it strands the other.
+    """Place the pods and return those left over. If first fit strands CPU or memory, `_align` is tried as well.
 
     `growable` gives the groups that can still grow for a bundle, which may then wait for one of their nodes.
     """
     with simulation.trial() as trial:
         left = _sets_first(simulation, pod_groups, growable, partial(first_fit, simulation))
-        trial.kept = not left or count_pods(pod_groups) > MOST_ALIGNED or not could_do_better(left)
+        trial.kept = not left or count_pods(pod_groups) > MAX_ALIGNED_PODS or not could_do_better(left)
     if trial.kept:
         return left
     with simulation.trial() as trial:
@@ -81,7 +81,7 @@ def _sets_first(
     growable: Callable[[Sequence[PodGroup]], Mask],
     place: Callable[[Sequence[PodGroup]], list[PodGroup]],
 ) -> list[PodGroup]:
-    """Bundles and tenants choose their nodes before single pods of the same priority, which `place` places."""
+    """Place bundles and tenants before the single pods of the same priority, which are left to `place`."""
     if not any(pod_group.shape.affinity or tenant_of(pod_group) for pod_group in pod_groups):
         return place(pod_groups)
     rest = list(pod_groups)
@@ -100,11 +100,11 @@ def _sets_first(
         for position in tier:
             if rest[position].pods and (tenant := tenant_of(rest[position])):
                 tenants.setdefault(tenant, []).append(position)
-        for members in tenants.values() if len(tenants) > 1 else ():
-            for position, pod_group in zip(
-                members, place_tenant(simulation, [rest[one] for one in members]), strict=True
-            ):
-                rest[position] = pod_group
+        if len(tenants) > 1:
+            for members in tenants.values():
+                unplaced = place_tenant(simulation, [rest[position] for position in members])
+                for position, pod_group in zip(members, unplaced, strict=True):
+                    rest[position] = pod_group
         left += place([rest[position] for position in tier if rest[position].pods])
     # A pod with affinity may fit now that pods of lower priority have their places.
     waiting = place(left) if any(pod_group.shape.affinity for pod_group in left) else left
@@ -112,22 +112,21 @@ def _sets_first(
 
 
 def _rounds(pod_groups: Sequence[PodGroup], place: Callable[[PodGroup], PodGroup]) -> list[PodGroup]:
-    """A pod with affinity may fit only once a later one has been placed."""
+    """Place the pods, and retry those with affinity, which may fit only once a later pod has been placed."""
     left = [rest for rest in map(place, pod_groups) if rest.pods]
     before = count_pods(pod_groups)
     while any(pod_group.shape.affinity for pod_group in left) and count_pods(left) < before:
         before = count_pods(left)
-        left = [
-            rest for pod_group in left if (rest := place(pod_group) if pod_group.shape.affinity else pod_group).pods
-        ]
+        retried = (place(pod_group) if pod_group.shape.affinity else pod_group for pod_group in left)
+        left = [rest for rest in retried if rest.pods]
     return left
 
 
 def _align(simulation: SimulatedCluster, pod_group: PodGroup) -> PodGroup:
-    """Each pod goes where the free room has the proportions most like its own."""
+    """Put each pod on the node whose free CPU and memory are in the proportion closest to the pod's requests."""
     fit, destinations = Fit(simulation, pod_group), simulation.destinations
     cpu_need, memory_need = (pod_group.shape.request(name) * WEIGHTS[name] for name in (CPU, MEMORY))
-    while fit.wanting and (allowed := fit.allowed & destinations):
+    while fit.unplaced and (allowed := fit.allowed & destinations):
         indexes = np.flatnonzero(to_flags(allowed, len(simulation.nodes)))
         cpu, memory = (simulation.free(name)[indexes] * WEIGHTS[name] for name in (CPU, MEMORY))
         likeness = (cpu * cpu_need + memory * memory_need) / (np.hypot(cpu, memory) + 1e-9)
@@ -136,10 +135,9 @@ def _align(simulation: SimulatedCluster, pod_group: PodGroup) -> PodGroup:
 
 
 def _shortfall(left: Sequence[PodGroup]) -> list[float]:
-    """Compares by the most important pods first."""
+    """A sort key for the pods left over. Lower is better, and the pods of highest priority decide first."""
     sizes: dict[tuple[int, int], float] = {}
     for pod_group in left:
-        sizes[precedence(pod_group)] = sizes.get(precedence(pod_group), 0.0) + len(pod_group.pods) * (
-            pod_size(pod_group) + 1e-3
-        )
+        tier = precedence(pod_group)
+        sizes[tier] = sizes.get(tier, 0.0) + len(pod_group.pods) * (pod_size(pod_group) + 1e-3)
     return [number for (rank, priority), size in sorted(sizes.items()) for number in (-rank, -priority, size)]

@@ -1,4 +1,4 @@
-"""Which pending pods may add a node."""
+"""Sorts pending pods into those that may trigger a scale-up and those that are passed over."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -15,21 +15,21 @@ from autoscaler.planning.placement.request_consumers import waits_for_request
 class PendingPods:
     wanted: list[Pod]
     nominated: dict[str, list[Pod]]
-    """By node. They take its room already."""
+    """By node: the pending pods that already count against its room."""
     passed_over: list[Verdict]
     floating: Sequence[Pod] = ()
-    """The wanted pods that exist only in the plan, and are tied to no node."""
+    """The virtual pods among `wanted`: they exist only in the plan, and are tied to no node."""
 
     def with_room_held(self, pods: Mapping[str, Sequence[Pod]]) -> "PendingPods":
-        """These pods, by node, take that node's room in every later simulation, like nominated ones."""
+        """A copy in which these pods count against their node's room, as nominated pods do."""
         held = {node: [*self.nominated.get(node, ()), *some] for node, some in pods.items()}
         return replace(self, nominated=self.nominated | held)
 
     def with_floating(self, pods: Sequence[Pod]) -> "PendingPods":
         return replace(self, wanted=[*self.wanted, *pods], floating=pods)
 
-    def wanting(self, pods: list[Pod]) -> "PendingPods":
-        """These pods were passed over, and may add a node after all."""
+    def with_wanted(self, pods: list[Pod]) -> "PendingPods":
+        """A copy in which these pods, which were passed over, may trigger a scale-up after all."""
         if not pods:
             return self
         keys = {pod.key for pod in pods}
@@ -41,15 +41,17 @@ def sort_pending(context: PlanningContext) -> PendingPods:
     wanted: list[Pod] = []
     passed_over: defaultdict[Reason, list[Pod]] = defaultdict(list)
     for pod in context.cluster.pending.values():
-        reason = _why_not(context, pod)
-        (passed_over[reason] if reason else wanted).append(pod)
+        if reason := _why_not(context, pod):
+            passed_over[reason].append(pod)
+        else:
+            wanted.append(pod)
     nominated = {reason.subject: pods for reason, pods in passed_over.items() if reason.why is ReasonCode.NOMINATED}
     return PendingPods(wanted, nominated, [Verdict(tuple(pods), reason) for reason, pods in passed_over.items()])
 
 
 def _why_not(context: PlanningContext, pod: Pod) -> Reason | None:
     settings, traits = context.settings, pod.traits
-    # The scheduler is making room for it there, or is waiting for its volume, on a node that may look empty.
+    # The scheduler has chosen a node, and is waiting for a preemption or a volume. That node may look empty.
     if (pod.nominated or pod.claims) and (node := context.cluster.destination(pod)) and not context.is_expendable(pod):
         return Reason(ReasonCode.NOMINATED, node)
     if pod.stage is SchedulingStage.GATED:
@@ -59,9 +61,8 @@ def _why_not(context: PlanningContext, pod: Pod) -> Reason | None:
     if pod.stage is SchedulingStage.UNSEEN and traits.scheduler not in settings.bypassed_scheduler_names:
         return Reason(ReasonCode.NOT_MARKED)
     if context.is_expendable(pod):
-        return Reason(
-            ReasonCode.EXPENDABLE, need=settings.expendable_pods_priority_cutoff, have=pod.shape.priority or 0
-        )
+        cutoff = settings.expendable_pods_priority_cutoff
+        return Reason(ReasonCode.EXPENDABLE, need=cutoff, have=pod.shape.priority or 0)
     if traits.daemon:
         return Reason(ReasonCode.DAEMON)
     delay = max(settings.new_pod_scale_up_delay, traits.scale_up_delay)

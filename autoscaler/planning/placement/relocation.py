@@ -23,7 +23,7 @@ SCHEDULER_PATIENCE = 600.0
 
 
 class Relocation:
-    """Pending pods keep their room, and so do the pods of drains under way. Fuller nodes are filled first."""
+    """A scale-down simulation. Pending and draining pods are placed first, and fuller nodes are filled first."""
 
     def __init__(self, context: PlanningContext, pending: PendingPods) -> None:
         node_infos = sorted(context.cluster.node_infos.values(), key=lambda info: (-_fullness(info), info.node.name))
@@ -38,20 +38,16 @@ class Relocation:
         unreplaced = _unreplaced(context, draining)
         displaced = [pod for name in draining for pod in self._vacate(name)]
         self._place([*displaced, *unreplaced, *pending.wanted, *_not_yet_wanted(context, pending)])
-        settling = [
-            name
-            for name, one in context.memory.progress.removals.items()
-            if one.step in (RemovalStep.TAINTING, RemovalStep.SETTLING)
-        ]
+        settling = [name for name, one in removals.items() if one.step in (RemovalStep.TAINTING, RemovalStep.SETTLING)]
         self.stranded = {name: self.move(name) for name in settling}
         """For each removal that has yet to evict: why its pods no longer have room, if so."""
 
     def spare(self, nodes: Sequence[str]) -> None:
-        """These may go themselves, so they get pods only when no other node has room."""
+        """Give these nodes pods only when no other node has room, since they may be removed themselves."""
         self._spared = mask_of(self._index[name] for name in nodes if name in self._index)
 
     def prefer(self, node: str) -> None:
-        """It stays after all."""
+        """Stop sparing a node, because it stays after all."""
         self._spared &= ~(1 << self._index[node])
 
     def move(self, node: str) -> Reason | None:
@@ -65,7 +61,7 @@ class Relocation:
         return Reason(ReasonCode.NO_ROOM, left[0].key) if left else None
 
     def _vacate(self, node: str) -> list[Pod]:
-        """Returns the pods that need room elsewhere."""
+        """Close the node, and return its pods that need room elsewhere."""
         index = self._index[node]
         pods = movable_pods(self.simulation.pods[index])
         self.simulation.vacate(index, pods)
@@ -77,7 +73,7 @@ class Relocation:
 
 
 def _not_yet_wanted(context: PlanningContext, pending: PendingPods) -> list[Pod]:
-    """Pods that may not add a node yet, but that a scheduler which is behind will want to place."""
+    """Pods that may not trigger a scale-up yet, but that a slow scheduler will soon want to place."""
     pods: list[Pod] = []
     for verdict in pending.passed_over:
         if verdict.reason.why is ReasonCode.TOO_NEW:
@@ -89,7 +85,7 @@ def _not_yet_wanted(context: PlanningContext, pending: PendingPods) -> list[Pod]
 
 
 def _unreplaced(context: PlanningContext, nodes: Sequence[str]) -> list[Pod]:
-    """Terminating pods on these nodes whose replacements do not exist yet. They stand in for those.
+    """Terminating pods on these nodes whose replacements do not exist yet, and for which room must be kept.
 
     A StatefulSet makes the new pod only once the old one is gone, and any controller can be behind.
     """

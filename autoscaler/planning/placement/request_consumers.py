@@ -8,11 +8,11 @@ from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.planning.context import PlanningContext
 
 REQUEST_LAG = 10.0
-"""Requests come by another watch than pods, and `kubectl apply` may even create a request after its pods."""
+"""Seconds that a pod waits for its request to appear. The two have separate watches, and can come in any order."""
 
 
 def waits_for_request(context: PlanningContext, pod: Pod) -> Reason | None:
-    """None once the request has done its work. From then on, a pod that names it is an ordinary pod.
+    """Why the pod waits for its ProvisioningRequest. None once the request has ended: it is then an ordinary pod.
 
     Kueue makes one request for each admission, and puts its name on every pod that the Job ever creates. A retry may
     come long after the booking has expired, or after the request has been deleted.
@@ -55,5 +55,6 @@ def unconsumed(
         left.append((pod, count - taken))
     others = consumers.total()
     for position, (pod, count) in enumerate(left):
-        left[position], others = (pod, max(0, count - others)), max(0, others - count)
+        left[position] = (pod, max(0, count - others))
+        others = max(0, others - count)
     return left

@@ -1,1 +1,1 @@
-"""From pending pods to the nodes to add, and each pod's place on them."""
+"""Decides which node groups grow for the pending pods, and by how many nodes."""

@@ -1,4 +1,4 @@
-"""Which groups are alike, apart from their zone."""
+"""Finds node groups that are similar apart from their zone, for --balance-similar-node-groups."""
 
 from collections.abc import Mapping
 
@@ -26,7 +26,7 @@ def alike(one: ExpansionOption, other: ExpansionOption, settings: Settings) -> b
         )
     as_declared = not (one.state.ready and other.state.ready)
     if as_declared and one.state.group.template and other.state.group.template:
-        # Real nodes always show more than was declared, which would set an empty group apart from its siblings.
+        # Compare declared templates: real nodes have extra labels, so an empty group would differ from its siblings.
         ours, theirs = one.state.group.template, other.state.group.template
     if ours.capacity.get(CPU) != theirs.capacity.get(CPU):
         return False
@@ -38,7 +38,7 @@ def alike(one: ExpansionOption, other: ExpansionOption, settings: Settings) -> b
     }
     differing = {key for key, _ in ours.labels.items() ^ theirs.labels.items()} - ignored
     if ours.labels.get(ZONE) != theirs.labels.get(ZONE):
-        # Clouds and CSI drivers repeat a node's place under keys of their own, and no list of them is complete.
+        # Clouds and CSI drivers repeat the zone under label keys of their own, and no list of those is complete.
         differing = {key for key in differing if not (names_zone(key) or key.startswith("topology."))}
     return (
         not differing

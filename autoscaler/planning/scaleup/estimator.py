@@ -1,4 +1,4 @@
-"""Sizes all groups for a set of pods: what to add to which, and where each pod would then go."""
+"""Estimates a scale-up for a set of pods: how many nodes each group adds, and where each pod would go."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
@@ -24,31 +24,31 @@ from autoscaler.planning.scaleup.ineffective import IneffectiveScaleUps, miss_ke
 from autoscaler.planning.scaleup.planned_nodes import PlannedNodes
 from autoscaler.planning.scaleup.refusals import Refusals
 from autoscaler.planning.scaleup.storage_guesses import StorageGuesses
-from autoscaler.planning.scaleup.zones import newly_opened
+from autoscaler.planning.scaleup.zones import avoidable_zones
 from autoscaler.scheduling.fit import Fit
 from autoscaler.scheduling.masks import Mask, members, union
 from autoscaler.scheduling.pod_groups import PodGroup, group_pods
 from autoscaler.scheduling.simulated_cluster import SimulatedCluster
 from autoscaler.scheduling.simulated_nodes import Role, SimulatedNode
 
-MOST_PURCHASES = 8
-MOST_TRIMS = 3
-WORTH_A_ZONE = 0.75
-"""Of two purchases, with and without a new zone, one is clearly cheaper if it costs less than this share."""
+MAX_ROUNDS = 8
+MAX_TRIMS = 3
+CLEARLY_CHEAPER = 0.75
+"""A scale-up that avoids a new zone, or opens one, is clearly cheaper if it costs less than this share of the other."""
 
 
 @dataclass(frozen=True)
 class Estimate:
     added: Mapping[str, int]
-    """Nodes, by group."""
+    """The number of new nodes, by group."""
     placed: Sequence[tuple[SimulatedNode, Sequence[Pod]]]
     unserved: Sequence[Verdict]
     put_off: Counter[str] = field(default_factory=Counter)
-    """The nodes that some of the unserved are expected to get once the others are bound."""
+    """By group: the nodes that postponed pods are expected to get once the other pods are bound."""
 
 
 class Estimator:
-    """Holds one board, which each call leaves as it found it. The pods on `vacated` nodes are not on it."""
+    """Estimates on one simulated cluster, which each estimate leaves unchanged. `vacated` nodes count as drained."""
 
     def __init__(
         self,
@@ -64,12 +64,13 @@ class Estimator:
         self._context, self._options, self._ranking = context, options, ranking
         self.limits = SizeLimits(context)
         self._empty: dict[str, list[SimulatedNode]] = {option.state.id: [] for option in options}
-        """Each group's nodes that are as good as new. They are laid out with its awaited and planned ones."""
-        offer_of = {option.state.id: option for option in options}
+        """Each group's empty nodes. They join the simulation together with the group's upcoming and planned nodes."""
+        option_of = {option.state.id: option for option in options}
         nodes = [option.template_node for option in options]
         for name in sorted(context.cluster.node_infos.keys() - context.unclaimed):
             info, state = expected_node_info(context, name), context.group_of.get(name)
-            option, node = state and offer_of.get(state.id), simulated_node_of(context, info, nominated)
+            option = option_of.get(state.id) if state else None
+            node = simulated_node_of(context, info, nominated)
             if option and name in option.state.starting:
                 node = option.finished(node)
             if option:
@@ -82,20 +83,20 @@ class Estimator:
         self._planned_nodes = PlannedNodes(self.simulation, options, self.limits, context.settings)
         self._template_nodes = self.simulation.nodes.roles[Role.TEMPLATE]
         self._barred: dict[str, Mask] = {}
-        self._shunned: Mask = 0
-        self._thrifty = context.settings.expander[:1] == (CHEAPEST,)
+        self._avoided: Mask = 0
+        self._minimizes_cost = context.settings.expander[:1] == (CHEAPEST,)
         self.vacate(vacated)
 
     def vacate(self, nodes: Set[str]) -> None:
-        """Close these occupied nodes, and take their pods off the board. A trial around it undoes that."""
+        """Simulate draining these nodes: close them and take their pods off. An enclosing trial undoes this."""
         for index, node in enumerate(self.simulation.nodes):
             if node.name in nodes:
                 self.simulation.vacate(index, movable_pods(node.pods))
 
     def size(self, pods: Sequence[Pod], at_least: Mapping[str, int], learn: bool = False) -> Estimate:
-        """`at_least` are nodes that are added anyway. With `learn`, new nodes that did not take the pods are noted."""
-        whole = self._size_by_zones(pods, at_least, learn)
-        # These bounds are applied last, since they should slow a purchase down and not move it to a worse group.
+        """The scale-up for these pods, which adds `at_least` in any case. `learn` records ineffective scale-ups."""
+        whole = self._estimate_by_zones(pods, at_least, learn)
+        # Delays are applied last, because they should slow a scale-up down and not move it to a worse group.
         delayed = self._delayed_nodes(whole, at_least)
         if not delayed:
             return whole
@@ -126,33 +127,33 @@ class Estimator:
             delayed |= dict(islice(reasons.items(), estimate.added[group] - at_least.get(group, 0)))
         return delayed
 
-    def _size_by_zones(self, pods: Sequence[Pod], at_least: Mapping[str, int], learn: bool) -> Estimate:
-        """A zone's first node binds all pods that spread to use the zone, where nodes may be dear or too small."""
-        best = self._size(pods, at_least, learn)
+    def _estimate_by_zones(self, pods: Sequence[Pod], at_least: Mapping[str, int], learn: bool) -> Estimate:
+        """Estimate with and without new zones. A zone's first node forces spread pods into it, whatever that costs."""
+        best = self._estimate(pods, at_least, learn)
         growing = {*best.added, *best.put_off}
-        choices = newly_opened(self._context, self._options, pods, growing) if growing else []
+        choices = avoidable_zones(self._context, self._options, pods, growing) if growing else []
         if not (choices and self._may_improve(best)):
             return best
         for zones in choices:
-            before, self._shunned = self._shunned, self._shunned | zones
-            other = self._size(pods, at_least, learn=False)
+            before, self._avoided = self._avoided, self._avoided | zones
+            other = self._estimate(pods, at_least, learn=False)
             if self._is_better(other, best):
                 best = other
             else:
-                self._shunned = before
-        self._shunned = 0
+                self._avoided = before
+        self._avoided = 0
         return best
 
     def _may_improve(self, estimate: Estimate) -> bool:
-        """Pods that do not spread need their new nodes whichever zones there are, which bounds what can be saved."""
+        """Whether avoiding a zone could help. Pods that do not spread need their nodes anyway, so they save nothing."""
         if estimate.put_off or any(pod.shape.spread for one in estimate.unserved for pod in one.pods):
             return True
         on_new = (pods for node, pods in estimate.placed if node.role is Role.PLANNED and not pods[0].shape.spread)
         least = least_price(self._options, total_requests(chain.from_iterable(on_new)))
-        return self._thrifty and least < WORTH_A_ZONE * self._cost(estimate)
+        return self._minimizes_cost and least < CLEARLY_CHEAPER * self._cost(estimate)
 
     def _is_better(self, one: Estimate, other: Estimate) -> bool:
-        """No pod may fare worse. Some then get a node at all, or sooner at a like price, or it is clearly cheaper."""
+        """Whether `one` harms no pod, and serves more pods, is sooner at a similar cost, or is clearly cheaper."""
         waiting, waiting_otherwise = _ids(one.unserved), _ids(other.unserved)
         refused, refused_otherwise = _refused(one), _refused(other)
         if not (waiting <= waiting_otherwise and refused <= refused_otherwise):
@@ -160,26 +161,25 @@ class Estimator:
         if refused < refused_otherwise:
             return True
         if waiting < waiting_otherwise:
-            return WORTH_A_ZONE * self._cost(one) <= self._cost(other)
-        return self._thrifty and self._cost(one) < WORTH_A_ZONE * self._cost(other)
+            return CLEARLY_CHEAPER * self._cost(one) <= self._cost(other)
+        return self._minimizes_cost and self._cost(one) < CLEARLY_CHEAPER * self._cost(other)
 
     def _cost(self, estimate: Estimate) -> float:
         nodes = estimate.put_off + Counter(estimate.added)
         return sum(self._context.groups[group].price * count for group, count in nodes.items())
 
-    def _size(self, pods: Sequence[Pod], at_least: Mapping[str, int], learn: bool) -> Estimate:
-        """After each purchase the pods are packed from scratch onto all the nodes chosen so far, as in the next loop.
+    def _estimate(self, pods: Sequence[Pod], at_least: Mapping[str, int], learn: bool) -> Estimate:
+        """Add nodes in rounds. After each round, pack all the pods again from scratch, as the next loop will.
 
-        Only that counts: a new node may open a zone, or draw other pods than those that it was meant for.
+        Only that packing counts, because a new node may open a zone, or attract other pods than it was added for.
         """
-        pod_groups = self._in_order(
-            group_pods(self.simulation, sorted(pods, key=lambda pod: (pod.created, pod.name, pod.key)))
-        )
+        oldest_first = sorted(pods, key=lambda pod: (pod.created, pod.name, pod.key))
+        pod_groups = self._in_order(group_pods(self.simulation, oldest_first))
         selector = GroupSelector(self._planned_nodes, self._ranking, self._barred_for)
         first_placed = len(self.simulation.placed)
         chosen = proposed = Counter(at_least)
         waiting: set[int] = set()
-        for number in range(MOST_PURCHASES + 1):
+        for number in range(MAX_ROUNDS + 1):
             with self._packed(selector, pod_groups, proposed, at_least) as (used, left):
                 if number == 0:
                     if learn and left:
@@ -194,17 +194,17 @@ class Estimator:
                 proposed = +self.limits.added
         with self._packed(selector, pod_groups, chosen, at_least) as (used, left):
             placed = self._placed(first_placed)
-            # With no pod ahead of them, waiting would change nothing.
-            unserved = self._put_off(selector, left) if placed else self._explain(left)
+            # If no pod was placed, postponing the rest would change nothing.
+            unserved = self._postpone(selector, left) if placed else self._explain(left)
             return Estimate(used, placed, unserved, self.limits.added - used)
 
     @contextmanager
     def _packed(
         self, selector: GroupSelector, pod_groups: list[PodGroup], planned: Counter[str], at_least: Mapping[str, int]
     ) -> Iterator[tuple[Counter[str], list[PodGroup]]]:
-        """Gives the planned nodes that take pods, and the pods that are left over."""
+        """Pack the pods in a trial. Yields the planned nodes that took pods, by group, and the pods left over."""
         simulation, first_new = self.simulation, len(self.simulation.nodes)
-        for trims_left in range(MOST_TRIMS, -1, -1):
+        for trims_left in range(MAX_TRIMS, -1, -1):
             with simulation.trial():
                 self._lay_out(planned, count_pods(pod_groups))
                 could_do_better = self._might_fit if len(simulation.nodes) > first_new else lambda _: False
@@ -212,8 +212,8 @@ class Estimator:
                 new = members(simulation.nodes.roles[Role.PLANNED])
                 idle = [index for index in new if simulation.pods[index] is simulation.nodes[index].pods]
                 used = (planned - Counter(simulation.nodes[index].group for index in idle)) | Counter(at_least)
-                # Nodes that took no pod made no difference to the others, unless they were a domain of their own.
-                harmless = used.keys() == planned.keys() and not any(map(_spreads_over_hosts, pod_groups))
+                # Dropping unused nodes needs no repacking, unless one of them was a topology domain of its own.
+                harmless = used.keys() == planned.keys() and not any(map(_spreads_over_nodes, pod_groups))
                 if used == planned or harmless or not trims_left:
                     self._planned_nodes.take_back(idle, planned - used)
                     yield used, left
@@ -223,19 +223,19 @@ class Estimator:
     def _placed(self, first: int) -> list[tuple[SimulatedNode, Sequence[Pod]]]:
         return [(self.simulation.nodes[index], pods) for index, pods in self.simulation.placed[first:]]
 
-    def _put_off(self, selector: GroupSelector, left: list[PodGroup]) -> list[Verdict]:
-        """Other pending pods would take the room that is bought for these. They get theirs once those are bound."""
+    def _postpone(self, selector: GroupSelector, left: list[PodGroup]) -> list[Verdict]:
+        """Postpone these pods until the others are bound, which would otherwise take the nodes added for these."""
         first = len(self.simulation.placed)
         refused = self._explain(selector.buy(left))
         later = tuple(pod for _, pods in self._placed(first) for pod in pods)
         return [*refused, Verdict(later, Reason(ReasonCode.PUT_OFF))] if later else refused
 
-    def _lay_out(self, planned: Mapping[str, int], most_awaited: int) -> None:
+    def _lay_out(self, planned: Mapping[str, int], most_upcoming: int) -> None:
         for group, option in enumerate(self._options):
             if empty := self._empty[option.state.id]:
                 self.simulation.add(empty)
             if option.state.awaited:
-                self._planned_nodes.add([group] * min(option.state.awaited, most_awaited), Role.UPCOMING)
+                self._planned_nodes.add([group] * min(option.state.awaited, most_upcoming), Role.UPCOMING)
             if count := planned.get(option.state.id):
                 self._planned_nodes.add([group] * count)
 
@@ -248,7 +248,7 @@ class Estimator:
         )
 
     def _might_fit(self, left: list[PodGroup]) -> bool:
-        """Whether some of these pods would fit a node of a group that has new ones on the board."""
+        """Whether any of these pods would fit a fresh node of a group that has new nodes in the simulation."""
         nodes = self.simulation.nodes
         present = {node.group for node in nodes if node.role is not Role.TEMPLATE}
         groups = union(1 << index for index, option in enumerate(self._options) if option.state.id in present)
@@ -256,18 +256,16 @@ class Estimator:
 
     def _barred_for(self, pod_group: PodGroup) -> Mask:
         keys = miss_keys(self._context.cluster, pod_group.pods) if self._barred else ()
-        return self._shunned | union(self._barred.get(key, 0) for key in keys)
+        return self._avoided | union(self._barred.get(key, 0) for key in keys)
 
     def _explain(self, pod_groups: Sequence[PodGroup]) -> list[Verdict]:
         if not pod_groups:
             return []
-        refusals = Refusals(self._context, self._options, self.limits, self._shunned)
-        return [
-            refusals.verdict(Fit(self.simulation, pod_group), self._barred_for(pod_group)) for pod_group in pod_groups
-        ]
+        refusals = Refusals(self._context, self._options, self.limits, self._avoided)
+        return [refusals.verdict(Fit(self.simulation, one), self._barred_for(one)) for one in pod_groups]
 
 
-def _spreads_over_hosts(pod_group: PodGroup) -> bool:
+def _spreads_over_nodes(pod_group: PodGroup) -> bool:
     return any(rule.topology_key == HOSTNAME for rule in pod_group.shape.spread)
 
 

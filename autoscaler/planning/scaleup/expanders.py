@@ -1,4 +1,4 @@
-"""Expanders: each scores the groups that could grow, and a chain keeps the best by one after the other."""
+"""Expanders score the groups that could grow. In a chain, each expander breaks the ties of the one before."""
 
 import random
 import re
@@ -22,8 +22,8 @@ _LONGEST_RANKING = 100_000
 _MOST_PATTERNS = 2000
 
 
-class Candidates:
-    """For each of a market's offers: what it would come to if that group alone grew."""
+class OptionEstimates:
+    """What each expansion option would add and serve if its group alone grew. Estimated on first use."""
 
     def __init__(self, matrix: FitMatrix, estimate: Callable[[], tuple[Numbers, Numbers]], ranking: Ranking) -> None:
         self.matrix, self.ranking = matrix, ranking
@@ -39,7 +39,7 @@ class Candidates:
 
     @property
     def served(self) -> Numbers:
-        """Pods, by demand and offer."""
+        """The number of pods served, by pod group (rows) and expansion option (columns)."""
         return self._estimates[1]
 
     @property
@@ -47,22 +47,24 @@ class Candidates:
         return np.maximum(self.matrix.sizes @ self.served, 1e-9)
 
 
-def narrow(options: Candidates, chain: Sequence[str], chance: random.Random, among: Flags | None = None) -> Flags:
+def narrow(options: OptionEstimates, chain: Sequence[str], rng: random.Random, among: Flags | None = None) -> Flags:
+    """Flags the options that the chain of expanders ranks best. The lowest score wins."""
     kept = np.ones(len(options.matrix.options), np.bool_) if among is None else among
     for name in chain:
         if kept.sum() > 1:
-            scores = np.array([chance.random() for _ in kept]) if name == "random" else _SCORES[name](options)
+            scores = np.array([rng.random() for _ in kept]) if name == "random" else _SCORES[name](options)
             best = scores[kept].min()
-            kept = kept & (scores <= best + 1e-9 * (np.isfinite(best) and abs(best)))
+            tolerance = 1e-9 * abs(best) if np.isfinite(best) else 0.0
+            kept = kept & (scores <= best + tolerance)
     return kept
 
 
 @lru_cache(maxsize=2)
 def parse_ranking(text: str) -> Ranking:
-    """Raises ValueError."""
+    """Parse the `priorities` text of the priority expander's ConfigMap. Raises ValueError if it is invalid."""
     if len(text) > _LONGEST_RANKING:
         raise ValueError(f"it is longer than {_LONGEST_RANKING} characters")
-    # Nodes keep their line numbers, and a priority that is listed twice.
+    # YAML nodes, unlike loaded values, keep their line numbers and both entries of a repeated priority.
     listed = yaml_node(text)
     if not isinstance(listed, yaml.MappingNode) or not listed.value:
         raise ValueError("`priorities` must map integers to lists of patterns")
@@ -90,15 +92,15 @@ def _compile(pattern: yaml.ScalarNode) -> Any:
         raise ValueError(f"line {line}: {pattern.value[:100]!r} is not an RE2 pattern") from error
 
 
-def _cost(options: Candidates) -> Numbers:
+def _cost(options: OptionEstimates) -> Numbers:
     return np.where(options.nodes > 0, options.nodes * options.matrix.prices / options.worth, np.inf)
 
 
-def _price(options: Candidates) -> Numbers:
+def _price(options: OptionEstimates) -> Numbers:
     return np.where([option.state.price_is_estimate for option in options.matrix.options], np.inf, _cost(options))
 
 
-def _waste(options: Candidates) -> Numbers:
+def _waste(options: OptionEstimates) -> Numbers:
     """The idle shares of CPU, memory and GPUs, added up."""
     matrix = options.matrix
     requested = options.served.T @ matrix.need
@@ -110,7 +112,7 @@ def _waste(options: Candidates) -> Numbers:
     return np.where(options.nodes > 0, ((bought - used) / np.maximum(bought, 1)).sum(axis=1), np.inf)
 
 
-def _priority(options: Candidates) -> Numbers:
+def _priority(options: OptionEstimates) -> Numbers:
     return np.array([rank_of(options.ranking, option.state.id) for option in options.matrix.options])
 
 
@@ -119,7 +121,7 @@ def rank_of(ranking: Ranking, group: str) -> float:
     return next((-priority for priority, patterns in ranking if any(one.search(group) for one in patterns)), np.inf)
 
 
-_SCORES: dict[str, Callable[[Candidates], Numbers]] = {
+_SCORES: dict[str, Callable[[OptionEstimates], Numbers]] = {
     CHEAPEST: _cost,
     "price": _price,
     "least-waste": _waste,

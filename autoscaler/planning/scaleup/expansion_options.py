@@ -1,4 +1,4 @@
-"""What each group has to offer: a new node, with the pods on it that every such node runs."""
+"""An expansion option is a group that could grow, with a template node that has its DaemonSet and static pods."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -30,12 +30,11 @@ class ExpansionOption:
         return replace(self.template_node, name=name, role=role, labels={**self.template_node.labels, HOSTNAME: name})
 
     def finished(self, starting: SimulatedNode) -> SimulatedNode:
-        """A node that is still starting, as it will be."""
+        """A starting node as it will be once ready, with the template's labels, resources and DaemonSet pods."""
         template_node = self.template_node
         present = {pod.owner for pod in starting.pods if pod.traits.daemon}
-        pods = starting.pods + tuple(
-            pod for pod in template_node.pods if pod.traits.daemon and pod.owner not in present
-        )
+        missing = tuple(pod for pod in template_node.pods if pod.traits.daemon and pod.owner not in present)
+        pods = starting.pods + missing
         reported = {name: amount for name, amount in starting.allocatable.items() if amount}
         return replace(
             template_node,
@@ -50,18 +49,16 @@ class ExpansionOption:
 
 
 def expansion_options(context: PlanningContext) -> list[ExpansionOption]:
-    """Large nodes first, and those with GPUs last: the order in which new nodes are filled."""
+    """The options in the order in which new nodes are filled: large nodes first, and those with GPUs last."""
     templates = [(state, state.template) for state in context.groups.values() if state.template]
     templates.sort(key=lambda pair: (gpu_count(pair[1].capacity), -size_of(pair[1].capacity)))
     template_nodes = with_daemons(context, [_template_node(context, state, template) for state, template in templates])
-    return [
-        ExpansionOption(state, template, template_node)
-        for (state, template), template_node in zip(templates, template_nodes, strict=True)
-    ]
+    pairs = zip(templates, template_nodes, strict=True)
+    return [ExpansionOption(state, template, node) for (state, template), node in pairs]
 
 
 def with_daemons(context: PlanningContext, nodes: Sequence[SimulatedNode]) -> list[SimulatedNode]:
-    """The slots, each with a pod of every DaemonSet that would run there."""
+    """The same nodes, each with a pod of every DaemonSet that would run there."""
     simulation = SimulatedCluster(context.cluster, nodes)
     for pod in sorted(context.cluster.daemons.values(), key=lambda pod: (-(pod.shape.priority or 0), pod.key)):
         shape = pod.shape
@@ -88,7 +85,7 @@ def static_pods(info: NodeInfo) -> tuple[Pod, ...]:
 def _template_node(context: PlanningContext, state: GroupState, template: NodeTemplate) -> SimulatedNode:
     samples = sorted((static_pods(context.cluster.node_infos[name]) for name in state.ready[:3]), key=len)
     pods = samples[len(samples) // 2] if samples else ()
-    # With a space in it, the name is none that a pod could select.
+    # No real node has a space in its name, so no pod can select this one by name.
     name = f"{state.id} next"
     return SimulatedNode(
         name,
@@ -104,7 +101,7 @@ def _template_node(context: PlanningContext, state: GroupState, template: NodeTe
 
 
 def least_price(options: Sequence[ExpansionOption], requests: Resources) -> float:
-    """No set of new nodes that holds these requests costs less."""
+    """A lower bound on the price of any set of new nodes that holds these requests."""
     bounds = [0.0]
     for name, amount in requests.items():
         rates = (option.state.price / room for option in options if (room := option.template_node.room(name)) > 0)

@@ -1,4 +1,4 @@
-"""Classes of pods against groups, as matrices, for estimates that cover all groups at once."""
+"""Pod groups against expansion options as matrices, so that one estimate covers all node groups at once."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -19,12 +19,12 @@ Flags = NDArray[np.bool_]
 
 @dataclass(frozen=True)
 class FitMatrix:
-    """Resources are the last axis, and begin with CPU and memory."""
+    """Which pods fit which options. In arrays of resources, those are the last axis, with CPU and memory first."""
 
     pod_groups: Sequence[PodGroup]
     options: Sequence[ExpansionOption]
     fits: Flags
-    """By demand and offer."""
+    """By pod group (rows) and expansion option (columns)."""
     headroom: Numbers
 
     @cached_property
@@ -41,7 +41,7 @@ class FitMatrix:
 
     @cached_property
     def sizes(self) -> Numbers:
-        """Of one pod. Even one that requests nothing is worth something."""
+        """The weighted size of one pod of each pod group. It is never zero, so that serving any pod has a value."""
         sizes: Numbers = self.need @ np.array([WEIGHTS.get(name, 0.0) for name in self.resources]) + 1e-3
         return sizes
 
@@ -57,30 +57,30 @@ class FitMatrix:
 
     @cached_property
     def per_node(self) -> Numbers:
-        """By demand and offer: how many such pods alone a node holds. At least one, even where they do not fit."""
+        """By pod group and option: how many of these pods fill one node. At least one, even where they do not fit."""
         most = np.array([[1.0 if one.sole_uses else np.inf] for one in self.pod_groups])
         for need, room in zip(self.need.T, self.room.T, strict=True):
             most = np.minimum(most, np.where(need[:, None] > 0, room / np.maximum(need, 1)[:, None], np.inf))
         return np.array(np.floor(most).clip(min=1.0), np.float64)
 
     def rough_node_counts(self) -> Numbers:
-        """For each offer, about how many nodes would hold all the pods that fit it."""
+        """For each expansion option, about how many nodes would hold all the pods that fit it."""
         pods = self.fits * self.counts[:, None]
         volume, room = pods.T @ self.need, np.maximum(self.room, 1)
-        # On every node but the last, about half of the smallest pod goes unused. Packing each class apart is no worse.
+        # Every node but the last wastes about half of the smallest pod. Packing each pod group alone is an upper bound.
         usable = np.maximum(room - self.need.min(axis=0) / 2, room / 2)
         with_gaps = np.minimum((1 + (volume - room) / usable).max(axis=1), (pods / self.per_node).sum(axis=0))
         by_volume = np.maximum((volume / room).max(axis=1), with_gaps)
-        by_class = (pods / self.per_node).max(axis=0)
+        by_pod_group = (pods / self.per_node).max(axis=0)
         for rivals in self._rivals():
-            by_class = np.maximum(by_class, pods[rivals].sum(axis=0))
+            by_pod_group = np.maximum(by_pod_group, pods[rivals].sum(axis=0))
         over_half = 2 * self.need[:, None, :2] > self.room[None, :, :2]
         by_bulk = (pods[:, :, None] * over_half).sum(axis=0).max(axis=1)
-        nodes: Numbers = np.ceil(np.maximum(np.maximum(by_volume, by_class), by_bulk) - 1e-9)
+        nodes: Numbers = np.ceil(np.maximum(np.maximum(by_volume, by_pod_group), by_bulk) - 1e-9)
         return nodes
 
     def _rivals(self) -> Iterator[list[int]]:
-        """Sets of demands of whose pods a node takes one in all."""
+        """Sets of rows whose pods exclude each other from a node, for example by using the same host port."""
         users: defaultdict[Hashable, list[int]] = defaultdict(list)
         for row, pod_group in enumerate(self.pod_groups):
             for use in pod_group.sole_uses:

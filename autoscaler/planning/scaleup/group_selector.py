@@ -1,4 +1,4 @@
-"""Adds nodes to a board until its pending pods have room, choosing their groups by the expanders."""
+"""Adds nodes to a simulated cluster until the pending pods have room. The expanders choose the node groups."""
 
 import random
 from collections import Counter
@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from autoscaler.model.nodes import HOSTNAME
 from autoscaler.model.pods import Pod, Shape
 from autoscaler.model.snapshot import total_requests
-from autoscaler.planning.placement.colocation import Bundle, Share, find_bundles, tenant_of
+from autoscaler.planning.placement.colocation import Bundle, NodeShare, find_bundles, tenant_of
 from autoscaler.planning.placement.packing import count_pods, pack, precedence
-from autoscaler.planning.scaleup.expanders import CHEAPEST, Candidates, Ranking, narrow
+from autoscaler.planning.scaleup.expanders import CHEAPEST, OptionEstimates, Ranking, narrow
 from autoscaler.planning.scaleup.fit_matrix import FitMatrix, Numbers
 from autoscaler.planning.scaleup.mix import Steps, cheapest_mix
 from autoscaler.planning.scaleup.planned_nodes import PlannedNodes
@@ -26,56 +26,52 @@ from autoscaler.scheduling.simulated_cluster import SimulatedCluster
 from autoscaler.scheduling.simulated_nodes import Role
 
 TRIAL_STEPS = 30_000
-"""For trying groups out on the board. A pod is one step. Once they are spent, estimates take over."""
-_STEPS_PER_CLASS = 40
+"""The budget for simulating each candidate group, at one step for each pod. After that, rough estimates are used."""
+_STEPS_PER_POD_GROUP = 40
 
 
 @dataclass(eq=False)
 class Unserved:
     pod_group: PodGroup
     groups: Mask
-    """Those that may yet grow for it."""
+    """The node groups that can still grow for these pods."""
 
 
 class GroupSelector:
     """Each round chooses one group, or one mix, and adds its nodes for the pods that it can take."""
 
     def __init__(self, planned_nodes: PlannedNodes, ranking: Ranking, barred: Callable[[PodGroup], Mask]) -> None:
-        self._planned_nodes, self._simulation, self._options = (
-            planned_nodes,
-            planned_nodes.simulation,
-            planned_nodes.options,
-        )
+        self._planned_nodes = planned_nodes
+        self._simulation, self._options = planned_nodes.simulation, planned_nodes.options
         self._expanders, self._ranking, self._barred = planned_nodes.settings.expander, ranking, barred
-        self._chance = random.Random()
+        self._random = random.Random()
         self._trial_steps, self._mix_steps = TRIAL_STEPS, Steps()
 
     def buy(self, pod_groups: Sequence[PodGroup]) -> list[PodGroup]:
-        """Returns the pods that no group can take. A sweep may make room for pods that the last could not place."""
+        """Add nodes, and return the pods that no group can take. Repeats, as one pass can make room for more pods."""
         left = list(pod_groups)
-        # The sizes that groups are headed for stay the same when this purchase is considered again in the next loop.
-        self._chance.seed(f"{count_pods(left)} {[*map(self._planned_nodes.planned_size, range(len(self._options)))]}")
+        # Seeded with the groups' planned sizes, so that the next loop makes the same random choices for these pods.
+        self._random.seed(f"{count_pods(left)} {[*map(self._planned_nodes.planned_size, range(len(self._options)))]}")
         while left:
             self._planned_nodes.reopen()
-            before, unserved_groups = count_pods(left), [Unserved(pod_group, -1) for pod_group in left]
+            before = count_pods(left)
+            unserved_groups = [Unserved(pod_group, -1) for pod_group in left]
             bundles = [
                 ([unserved_groups[i] for i in positions], bundle)
                 for positions, bundle in find_bundles(self._simulation, left)
             ]
             for whole_tier in self._tiers(unserved_groups, before):
-                # A bundle buys in the turn of its most important pods.
+                # A bundle gets its nodes in the tier of its highest-priority pods.
                 in_tier = set(whole_tier)
                 self._buy_for_bundles([(some, bundle) for some, bundle in bundles if some[0] in in_tier])
                 tier = [unserved for unserved in whole_tier if unserved.pod_group.pods]
                 for unserved in tier:
-                    fit, choices = (
-                        self._use_free_room(unserved),
-                        self._planned_nodes.open & ~self._barred(unserved.pod_group),
-                    )
+                    fit = self._use_free_room(unserved)
+                    choices = self._planned_nodes.open & ~self._barred(unserved.pod_group)
                     unserved.groups = fit.allowed_in_turn & choices if fit.allowed & choices else 0
-                for tenant in _by_tenant(self._live(tier)):
-                    for related in _related(self._live(tenant)):
-                        while related := self._live(related):
+                for tenant in _by_tenant(self._servable(tier)):
+                    for related in _related(self._servable(tenant)):
+                        while related := self._servable(related):
                             self._round(related)
             left = [unserved.pod_group for unserved in unserved_groups if unserved.pod_group.pods]
             if count_pods(left) == before:
@@ -83,20 +79,18 @@ class GroupSelector:
         return left
 
     def _tiers(self, unserved_groups: list[Unserved], pods: int) -> list[list[Unserved]]:
-        """Where the cluster's limits may run out, pods of higher priority buy first. Otherwise all buy together."""
+        """Split the pods into tiers that are served in order: by rank, and by priority if the limits may run out."""
         tight = any(self._planned_nodes.cluster_headroom(group) < pods for group in members(self._planned_nodes.open))
-        return [
-            list(tier)
-            for _, tier in groupby(unserved_groups, lambda unserved: precedence(unserved.pod_group)[: 1 + tight])
-        ]
+        depth = 2 if tight else 1
+        return [list(tier) for _, tier in groupby(unserved_groups, lambda one: precedence(one.pod_group)[:depth])]
 
     def _buy_for_bundles(self, found: Sequence[tuple[list[Unserved], Bundle]]) -> None:
-        """Gives pods that must share a host a node that holds them together."""
-        # Bundles of one size can share a large node, so each purchase knows how many more are to come.
+        """Add nodes for pods that must share a node, large enough to hold them together."""
+        # Bundles of one size can share a large node, so count how many of each size are still to come.
         to_come: Counter[Shape] = Counter()
         for _, bundle in found:
             if share := bundle.next_share():
-                to_come[_as_one_pod(share).shape] += bundle.hosts_led_by(share[0][0])
+                to_come[_as_one_pod(share).shape] += bundle.nodes_led_by(share[0][0])
         for unserved_groups, bundle in found:
             bundle.place(self.growable(bundle.pod_groups), partial(self._add_node_for, to_come))
             for unserved, pod_group in zip(unserved_groups, bundle.pod_groups, strict=True):
@@ -106,21 +100,22 @@ class GroupSelector:
         """The groups that can grow for all of these pods."""
         return self._planned_nodes.open_for(union(map(self._barred, pod_groups)))
 
-    def _add_node_for(self, to_come: Counter[Shape], groups: Mask, share: Share) -> bool:
+    def _add_node_for(self, to_come: Counter[Shape], groups: Mask, share: NodeShare) -> bool:
         indexes = [group for group in members(groups) if self._planned_nodes.headroom(group)]
         if not indexes:
             return False
         pod = _as_one_pod(share)
-        shares_hosts = not any(tenant_of(pod_group) or pod_group.sole_uses for _, pod_group in share)
-        count = max(1, to_come[pod.shape]) if shares_hosts else 1
+        shares_nodes = not any(tenant_of(pod_group) or pod_group.sole_uses for _, pod_group in share)
+        count = max(1, to_come[pod.shape]) if shares_nodes else 1
         matrix = self._matrix([Unserved(PodGroup((pod,) * count), groups)], indexes)
         served = matrix.fits * matrix.counts[:, None]
-        options = Candidates(matrix, lambda: (matrix.rough_node_counts(), served), self._ranking)
-        column = int(narrow(options, (*self._expanders, CHEAPEST, "random"), self._chance).argmax())
+        options = OptionEstimates(matrix, lambda: (matrix.rough_node_counts(), served), self._ranking)
+        column = int(narrow(options, (*self._expanders, CHEAPEST, "random"), self._random).argmax())
         to_come[pod.shape] -= int(matrix.per_node[0, column])
         return self._planned_nodes.grow(indexes[column], 1, groups) > 0
 
-    def _live(self, unserved_groups: Sequence[Unserved]) -> list[Unserved]:
+    def _servable(self, unserved_groups: Sequence[Unserved]) -> list[Unserved]:
+        """Those that still have pods and a node group that can grow. Full node groups are dropped from each."""
         for unserved in unserved_groups:
             unserved.groups &= self._planned_nodes.open
         return [unserved for unserved in unserved_groups if unserved.pod_group.pods and unserved.groups]
@@ -129,24 +124,23 @@ class GroupSelector:
         chain = self._expanders
         groups = union(unserved.groups for unserved in unserved_groups)
         if CHEAPEST in chain and groups.bit_count() > 1:
-            groups, chain = (
-                self._best(unserved_groups, groups, chain[: chain.index(CHEAPEST)]),
-                chain[chain.index(CHEAPEST) :],
-            )
+            position = chain.index(CHEAPEST)
+            groups = self._best(unserved_groups, groups, chain[:position])
+            chain = chain[position:]
             unserved_groups = [unserved for unserved in unserved_groups if unserved.groups & groups]
             if all(unserved.pod_group.plain for unserved in unserved_groups) and self._buy_mix(unserved_groups, groups):
                 return
-            unserved_groups = self._pickiest(unserved_groups, groups)
+            unserved_groups = self._most_constrained(unserved_groups, groups)
             groups &= union(unserved.groups for unserved in unserved_groups)
         if groups:
             self._buy_winner(unserved_groups, groups, chain)
 
-    def _pickiest(self, unserved_groups: list[Unserved], groups: Mask) -> list[Unserved]:
-        """The pods with the fewest choices buy first. The others then fill the room that is left beside them."""
+    def _most_constrained(self, unserved_groups: list[Unserved], groups: Mask) -> list[Unserved]:
+        """The pods with the fewest node groups to choose from. They go first, and the others fill the room left."""
         unserved_groups = [unserved for unserved in unserved_groups if not unserved.pod_group.plain] or unserved_groups
         elsewhere = groups & ~unserved_groups[0].groups
         unserved_groups = [unserved for unserved in unserved_groups if not unserved.groups & elsewhere]
-        return self._still_wanting(unserved_groups)
+        return self._still_unserved(unserved_groups)
 
     def _buy_winner(self, unserved_groups: list[Unserved], groups: Mask, chain: Sequence[str]) -> None:
         winner = lowest(self._best(unserved_groups, groups, (*chain, CHEAPEST, "random")))
@@ -154,10 +148,12 @@ class GroupSelector:
         peers = -1
         for unserved in served:
             peers &= unserved.groups
-        # It is chosen for all of them, as the winner was. For one workload alone, a node that holds one pod is best.
-        stand_in = cache(lambda takers: lowest(self._best(self._live(served), takers, (*self._expanders, CHEAPEST))))
+        # The fallback group is chosen for all these pods. For one pod group alone, a one-pod node would always win.
+        fallback = cache(
+            lambda takers: lowest(self._best(self._servable(served), takers, (*self._expanders, CHEAPEST)))
+        )
         for unserved in served:
-            self._serve(unserved, winner, peers, stand_in)
+            self._serve(unserved, winner, peers, fallback)
             unserved.groups &= ~(1 << winner)
 
     def _best(self, unserved_groups: Sequence[Unserved], groups: Mask, chain: Sequence[str]) -> Mask:
@@ -165,14 +161,14 @@ class GroupSelector:
             return groups
         indexes = list(members(groups))
         matrix = self._matrix(unserved_groups, indexes)
-        options = Candidates(matrix, partial(self._estimate, matrix, indexes), self._ranking)
+        options = OptionEstimates(matrix, partial(self._estimate, matrix, indexes), self._ranking)
         among = None
         headroom = self._cluster_headroom(indexes)
         if chain[0] == CHEAPEST and (matrix.rough_node_counts() > headroom).all():
-            # It matters more to serve the most pods with what the cluster's limits leave than to serve a few cheaply.
+            # The cluster's limits will run out, so serving the most pods matters more than serving a few cheaply.
             reach = options.worth / np.maximum(options.nodes, 1) * headroom
             among = reach >= 0.99 * reach.max()
-        return mask_of(indexes[i] for i in np.flatnonzero(narrow(options, chain, self._chance, among)).tolist())
+        return mask_of(indexes[i] for i in np.flatnonzero(narrow(options, chain, self._random, among)).tolist())
 
     def _cluster_headroom(self, indexes: list[int]) -> Numbers:
         return np.array([*map(self._planned_nodes.cluster_headroom, indexes)], np.float64)
@@ -188,10 +184,10 @@ class GroupSelector:
     def _estimate(self, matrix: FitMatrix, indexes: list[int]) -> tuple[Numbers, Numbers]:
         """For each group, the nodes that it would add and the pods that they would take."""
         nodes, served = matrix.rough_node_counts(), matrix.fits * matrix.counts[:, None]
-        steps = served.sum() + _STEPS_PER_CLASS * matrix.fits.sum()
-        # One group alone takes few of the pods that spread over zones, which says nothing of its share among several.
+        steps = served.sum() + _STEPS_PER_POD_GROUP * matrix.fits.sum()
+        # Simulating one group alone misleads for pods that spread over zones, since several groups will share them.
         if steps > self._trial_steps or not all(pod_group.local for pod_group in matrix.pod_groups):
-            # Each zone's share takes whole nodes, so one that holds all the pods is bought once for every zone.
+            # Each zone needs whole nodes, so even a node that could hold all the pods is needed once in every zone.
             zones = _binding_domains(self._simulation, matrix.pod_groups)
             nodes = np.maximum(nodes, np.minimum(np.ceil(nodes / zones) * zones, self._cluster_headroom(indexes)))
             return np.minimum(nodes, matrix.headroom), served * np.minimum(1, matrix.headroom / np.maximum(nodes, 1))
@@ -207,18 +203,17 @@ class GroupSelector:
         return nodes, served
 
     def _buy_mix(self, unserved_groups: list[Unserved], groups: Mask) -> bool:
+        """Add the cheapest mix of nodes from these groups. Returns whether any pod was placed."""
         if groups.bit_count() == 1 or not self._mix_steps.left:
             return False
         before = count_pods([unserved.pod_group for unserved in unserved_groups])
-        if unserved_groups := self._still_wanting(unserved_groups):
+        if unserved_groups := self._still_unserved(unserved_groups):
             indexes = list(members(groups))
             matrix = self._matrix(unserved_groups, indexes)
             most = max(1, *map(self._planned_nodes.cluster_headroom, indexes))
             mix = cheapest_mix(matrix, most, self._mix_steps)
             bought = np.flatnonzero(mix).tolist()
-            helped = [
-                unserved for unserved, fits in zip(unserved_groups, matrix.fits[:, bought], strict=True) if fits.any()
-            ]
+            helped = [one for one, fits in zip(unserved_groups, matrix.fits[:, bought], strict=True) if fits.any()]
             pod_groups = [unserved.pod_group for unserved in helped]
             with self._simulation.trial() as trial:
                 for column in bought:
@@ -232,39 +227,38 @@ class GroupSelector:
                     unserved.pod_group = rest.get(id(unserved.pod_group.pods[-1]), PodGroup(()))
         return count_pods([unserved.pod_group for unserved in unserved_groups]) < before
 
-    def _still_wanting(self, unserved_groups: Sequence[Unserved]) -> list[Unserved]:
+    def _still_unserved(self, unserved_groups: Sequence[Unserved]) -> list[Unserved]:
         for unserved in unserved_groups:
             self._use_free_room(unserved)
-        return self._live(unserved_groups)
+        return self._servable(unserved_groups)
 
     def _use_free_room(self, unserved: Unserved) -> Fit:
         fit = Fit(self._simulation, unserved.pod_group).fill()
         unserved.pod_group = fit.left
         return fit
 
-    def _serve(self, unserved: Unserved, winner: int, peers: Mask, stand_in: Callable[[Mask], int]) -> None:
-        """Add nodes of the winner. Where the pods' topology rules bar it for a turn, another group steps in."""
+    def _serve(self, unserved: Unserved, winner: int, peers: Mask, fallback: Callable[[Mask], int]) -> None:
+        """Add nodes of the winning group. While topology rules keep the pods out of it, a fallback group grows."""
         local, choices, count = unserved.pod_group.local, unserved.groups, 1
         turns = _most_domains(self._simulation, unserved.pod_group)
         fit = self._use_free_room(unserved)
-        at_first, nodes = fit.wanting, 0
-        while (
-            fit.wanting
-            and self._planned_nodes.open >> winner & 1
-            and (takers := fit.allowed & choices & self._planned_nodes.open)
-        ):
+        at_first, nodes = fit.unplaced, 0
+        while fit.unplaced and self._planned_nodes.open >> winner & 1:
+            takers = fit.allowed & choices & self._planned_nodes.open
+            if not takers:
+                break
             if not local and (siblings := takers & self._planned_nodes.alike(winner)):
                 takers = _least_crowded(fit, siblings)
-            group = winner if takers >> winner & 1 else stand_in(takers)
-            wanting = fit.wanting
+            group = winner if takers >> winner & 1 else fallback(takers)
+            unplaced = fit.unplaced
             with self._simulation.trial() as trial:
                 added = self._planned_nodes.grow(group, count, peers & takers if local else 0)
                 fit = self._use_free_room(unserved)
-                trial.kept = fit.wanting < wanting
+                trial.kept = fit.unplaced < unplaced
             if trial.kept:
-                # At the rate so far. Where groups take turns, one turn adds only a part, and never many at once.
+                # Extrapolate from the pods per node so far. Groups that take turns each add only a small part.
                 nodes += added
-                to_come = fit.wanting * nodes // (at_first - fit.wanting)
+                to_come = fit.unplaced * nodes // (at_first - fit.unplaced)
                 count = max(1, to_come if local else min(nodes // 2, to_come // turns))
             else:
                 choices &= ~(1 << group)
@@ -273,14 +267,14 @@ class GroupSelector:
             unserved.groups = 0
 
 
-def _as_one_pod(share: Share) -> Pod:
+def _as_one_pod(share: NodeShare) -> Pod:
     """A pod that requests as much as all of these together, for the expanders to score."""
     requests = total_requests(pod for _, pod_group in share for pod in pod_group.pods)
     return replace(share[0][1].pods[0], shape=Shape(tuple(sorted(requests.items()))))
 
 
 def _by_tenant(unserved_groups: Sequence[Unserved]) -> list[list[Unserved]]:
-    """Tenants do not share nodes, so each is sized alone. The pods of no tenant are sized together."""
+    """Split the pods by tenant, since tenants do not share nodes. The pods of no tenant stay together."""
     tenants: dict[Hashable, list[Unserved]] = {}
     for unserved in unserved_groups:
         tenants.setdefault(tenant_of(unserved.pod_group), []).append(unserved)
@@ -288,12 +282,12 @@ def _by_tenant(unserved_groups: Sequence[Unserved]) -> list[list[Unserved]]:
 
 
 def _most_domains(simulation: SimulatedCluster, pod_group: PodGroup) -> int:
-    """How many zones, or the like, may take turns at these pods."""
+    """The most domains, such as zones, that any topology key of these pods has. The hostname key is ignored."""
     return max([1, *(len(simulation.nodes.domains(key)) for key in pod_group.topology_keys - {HOSTNAME})])
 
 
 def _binding_domains(simulation: SimulatedCluster, pod_groups: Sequence[PodGroup]) -> int:
-    """How many zones, or the like, some of these pods must spread over. One without nodes does not count."""
+    """The most domains, such as zones, that some of these pods must spread over. Only domains with nodes count."""
     nodes = ~simulation.nodes.roles[Role.TEMPLATE]
     keys = {rule.topology_key for pod_group in pod_groups for rule in pod_group.shape.spread} - {HOSTNAME}
     return max([1, *(sum(bool(domain & nodes) for domain in simulation.nodes.domains(key).values()) for key in keys)])
@@ -306,13 +300,13 @@ def _least_crowded(fit: Fit, groups: Mask) -> Mask:
 
 
 def _covering(matrix: FitMatrix, column: int) -> list[int]:
-    """The offers that take every class of pods that this one takes."""
+    """The columns of the options that fit every pod group that this column fits."""
     covering: list[int] = np.flatnonzero((matrix.fits >= matrix.fits[:, [column]]).all(axis=0)).tolist()
     return covering
 
 
 def _related(unserved_groups: Sequence[Unserved]) -> list[list[Unserved]]:
-    """Splits them into sets that have no group in common, so that each is decided alone."""
+    """Split the pods into sets that have no node group in common, so that each set is decided alone."""
     clusters: list[Mask] = []
     for groups in dict.fromkeys(unserved.groups for unserved in unserved_groups):
         touching = [cluster for cluster in clusters if cluster & groups]

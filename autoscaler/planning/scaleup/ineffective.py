@@ -1,8 +1,8 @@
-"""Stops buying from a group whose new nodes do not take the pods that they should have taken.
+"""Detects ineffective scale-ups, and stops growing a group whose new nodes do not take the pods they were added for.
 
-Most such surprises correct the group's template. This catches the rest, such as a group that spans zones, or a
-DaemonSet pod that preempts the workload's pod on each new node. It counts by workload, since in that case each pod is
-bound for a moment and then replaced by another.
+Each such node is a "miss". Learning the group's template corrects most of them. This catches the rest, such as a group
+that spans zones, or a DaemonSet pod that preempts the workload's pod on each new node. Misses are counted by workload,
+since in that case each pod is bound for a moment and then replaced by another.
 """
 
 import zlib
@@ -25,16 +25,16 @@ from autoscaler.scheduling.pod_groups import PodGroup
 from autoscaler.scheduling.simulated_cluster import SimulatedCluster
 from autoscaler.scheduling.simulated_nodes import Role, SimulatedNode
 
-TOLERATED = 1
-"""One node may just be odd."""
-LONGEST_BREAK = 2 * SETTLING_TIME
-"""A workload that has no pending pod for longer than this has been served. A shorter break may be a brief binding."""
+TOLERATED_MISSES = 1
+"""The misses that a group may have for one workload and still grow. A single node may just be faulty."""
+LONGEST_GAP = 2 * SETTLING_TIME
+"""Seconds without a pending pod after which a workload counts as served. A shorter gap may be a brief binding."""
 
 
 def miss_keys(cluster: ClusterSnapshot, pods: Iterable[Pod]) -> set[str]:
-    """What the pods' misses are counted under: the workload, and what its pods ask of a node.
+    """The keys that the pods' misses are counted under: the workload, and what its pods need from a node.
 
-    So a rollout keeps the count, unless it changes those needs.
+    A rollout therefore keeps the count, unless it changes those needs.
     """
     distinct = {(pod.owner or pod.key, pod.shape): pod for pod in pods}
     return {f"{cluster.workload_of(pod)} {_digest(pod.shape)}" for pod in distinct.values()}
@@ -45,13 +45,13 @@ def _digest(shape: Shape) -> str:
 
 
 class IneffectiveScaleUps:
-    """Keeps its counts in the `decisions` of the step that makes it."""
+    """Counts the misses of each node group. The counts are kept in the `decisions` of the current step."""
 
     def __init__(self, context: PlanningContext, decisions: Decisions) -> None:
         self._context, self._decisions = context, decisions
 
     def forget(self, pending: Sequence[Pod]) -> None:
-        """A miss lapses when its workload stops waiting or runs on the node, when the group is edited, or with time."""
+        """Drop a miss once its workload stops waiting or runs on the node, the group is edited, or it expires."""
         context, decisions = self._context, self._decisions
         known = {group: memory for group in context.groups if (memory := decisions.recall(group)).misses}
         if not (known or decisions.transient.waits):
@@ -61,7 +61,7 @@ class IneffectiveScaleUps:
         waits |= decisions.transient.waits
         for key in miss_keys(context.cluster, pending) & waits.keys():
             waits[key] = replace(waits[key], last_seen=context.now)
-        waits = {key: wait for key, wait in waits.items() if context.now - wait.last_seen <= LONGEST_BREAK}
+        waits = {key: wait for key, wait in waits.items() if context.now - wait.last_seen <= LONGEST_GAP}
         decisions.transient = replace(decisions.transient, waits=waits)
 
         for group, memory in known.items():
@@ -83,7 +83,7 @@ class IneffectiveScaleUps:
         guesses: StorageGuesses,
         left: Sequence[PodGroup],
     ) -> None:
-        """`left` are the pods for which the board has no room."""
+        """Record the new nodes that should have taken the pods in `left`, for which the simulation has no room."""
         context, decisions = self._context, self._decisions
         node_infos, roles = context.cluster.node_infos, simulation.nodes.roles
         waits = dict(decisions.transient.waits)
@@ -92,7 +92,7 @@ class IneffectiveScaleUps:
             waits.setdefault(key, Wait(pod_group.pods[0].created or context.now, context.now))
         decisions.transient = replace(decisions.transient, waits=waits)
 
-        # A node that is still starting counts too: it shows its size already, and another would be bought at once.
+        # A starting node counts too: it already reports its size, and otherwise another would be added at once.
         idle = [
             node.name
             for index in members(roles[Role.OPEN] | roles[Role.UPCOMING])
@@ -114,11 +114,11 @@ class IneffectiveScaleUps:
                     self._record(group, key, missed.get(group, ()))
 
     def barred_options(self, options: Sequence[ExpansionOption]) -> dict[str, Mask]:
-        """For each key of `miss_keys`, the offers that are no longer bought for it."""
+        """For each key of `miss_keys`, the groups that may no longer grow for it."""
         barred: dict[str, Mask] = {}
         for index, option in enumerate(options):
             for key, nodes in self._decisions.recall(option.state.id).misses.items():
-                if len(nodes) > TOLERATED:
+                if len(nodes) > TOLERATED_MISSES:
                     barred[key] = barred.get(key, 0) | 1 << index
         return barred
 
@@ -133,7 +133,7 @@ class IneffectiveScaleUps:
 
 
 def _runs_on(context: PlanningContext, key: str, nodes: Iterable[str]) -> bool:
-    """Whether the workload has a ready pod on one of the nodes, which no DaemonSet pod is still to push out."""
+    """Whether the workload has a ready pod on one of the nodes that no missing DaemonSet pod could still preempt."""
     for name in nodes:
         info = context.cluster.node_infos.get(name)
         if info and not missing_daemon_pods(context, info):
@@ -146,14 +146,14 @@ def _runs_on(context: PlanningContext, key: str, nodes: Iterable[str]) -> bool:
 def _recent_nodes(
     context: PlanningContext, options: Sequence[ExpansionOption], guesses: StorageGuesses, since: float
 ) -> SimulatedCluster:
-    """New nodes as they came. In a busy cluster other pods soon land on them, which must not hide a miss."""
+    """Recent nodes with only their DaemonSet and static pods. Other pods that landed there must not hide a miss."""
     since = max(since, context.now - context.settings.max_node_startup_time)
     nodes = []
     for option in options:
         for info in (expected_node_info(context, name) for name in option.state.ready):
             if info.occupied and info.node.created > since and not info.node.cordoned:
-                fixtures = [*(pod for pod in info.pods if pod.stays_with_node), *missing_daemon_pods(context, info)]
-                node = SimulatedNode.of(NodeInfo.of(info.node, fixtures), Role.OPEN, context.cluster.storage)
+                own_pods = [*(pod for pod in info.pods if pod.stays_with_node), *missing_daemon_pods(context, info)]
+                node = SimulatedNode.of(NodeInfo.of(info.node, own_pods), Role.OPEN, context.cluster.storage)
                 nodes.append(guesses.applied_to_node(node, option, as_it_came=True))
     return SimulatedCluster(context.cluster, nodes)
 

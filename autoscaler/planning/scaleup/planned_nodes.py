@@ -1,4 +1,4 @@
-"""Puts groups' new nodes on a board, within the limits. A trial takes back all that it did."""
+"""Adds new nodes to a simulated cluster within the size limits. An enclosing trial undoes every change."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,7 +15,7 @@ from autoscaler.settings import Settings
 
 
 class PlannedNodes:
-    """A group is its index among the offers. The board's first slots are their probes, so one mask stands for both."""
+    """A group is named by its index in `options`. Its template node has the same index, so one mask serves both."""
 
     def __init__(
         self, simulation: SimulatedCluster, options: Sequence[ExpansionOption], limits: SizeLimits, settings: Settings
@@ -43,7 +43,7 @@ class PlannedNodes:
         return state.target + self._limits.added[state.id]
 
     def grow(self, group: int, count: int, peers: Mask) -> int:
-        """Returns how many were added. With balancing, each goes to the smallest of the group and its like `peers`."""
+        """Add up to `count` nodes and return how many. With balancing, each goes to the smallest similar peer."""
         choices = 1 << group
         if self.settings.balance_similar_node_groups and peers:
             choices |= peers & self.alike(group)
@@ -53,7 +53,7 @@ class PlannedNodes:
         return added
 
     def add(self, groups: Iterable[int], role: Role = Role.PLANNED) -> int:
-        """One node for each of `groups`, which may look at the limits as it goes. Returns how many."""
+        """Add a node for each of `groups` and return how many. A lazy `groups` sees the limits change as it goes."""
         simulation, limits = self.simulation, self._limits
         nodes: list[SimulatedNode] = []
         for number, group in enumerate(groups, len(simulation.nodes)):
@@ -66,7 +66,7 @@ class PlannedNodes:
         return len(nodes)
 
     def take_back(self, idle: Sequence[int], surplus: Counter[str]) -> None:
-        """Close so many of each group's idle planned nodes, and free their share of the limits."""
+        """Close `surplus` of each group's unused planned nodes, and free their share of the limits."""
         simulation, left = self.simulation, surplus.copy()
         for index in idle:
             if left[group := simulation.nodes[index].group]:

@@ -1,4 +1,4 @@
-"""What the groups have to offer, and how an estimate turns into resizes. Scale-up and consolidation both buy here."""
+"""Builds estimators and turns their estimates into resizes, for both scale-up and consolidation."""
 
 from collections import defaultdict
 from collections.abc import Sequence, Set
@@ -17,7 +17,7 @@ from autoscaler.planning.scaleup.estimator import Estimate, Estimator
 from autoscaler.planning.scaleup.expanders import Ranking, parse_ranking
 from autoscaler.planning.scaleup.expansion_options import ExpansionOption, expansion_options
 from autoscaler.planning.scaleup.ineffective import IneffectiveScaleUps
-from autoscaler.planning.scaleup.zones import aimed
+from autoscaler.planning.scaleup.zones import with_expected_zones
 from autoscaler.scheduling.simulated_nodes import Role, SimulatedNode
 
 
@@ -35,7 +35,7 @@ class Purchasing:
     def estimator(
         self, context: PlanningContext, pending: PendingPods, ineffective: IneffectiveScaleUps, vacated: Set[str]
     ) -> Estimator:
-        options = aimed(context, self.options, pending.wanted, ineffective)
+        options = with_expected_zones(context, self.options, pending.wanted, ineffective)
         return Estimator(context, options, self._ranking, pending.nominated, vacated, ineffective)
 
     def buy(self, estimate: Estimate, decisions: Decisions) -> None:
@@ -50,17 +50,16 @@ class Purchasing:
             if pods := _really_pending(verdict.pods):
                 decisions.verdicts.append(Verdict(pods, verdict.reason, verdict.ruled_out))
         for group, count in sorted(estimate.added.items()):
-            # The write that is under way wakes the loop when it ends, and the group is sized again.
+            # A busy group is skipped. Its write wakes the loop when it ends, and the group is estimated again.
             if count and group not in decisions.busy_groups:
                 self._grow(self._context.groups[group], count, _really_pending(causes[group]), decisions)
 
     def _grow(self, state: GroupState, count: int, pods: tuple[Pod, ...], decisions: Decisions) -> None:
-        """`count` are new nodes. The target has to cover the machines that are slow to delete as well."""
+        """Raise the target by `count` new nodes, and by the instances that are slow to delete and still count."""
         group, slow = state.group, self._context.slow_deletions[state.id]
         target = min(state.target + count + slow.over_target, group.max)
-        extra = slow_deletions.after_raise(
-            decisions.recall(group.id).extra, slow, group.target, target, self._context.now
-        )
+        before = decisions.recall(group.id).extra
+        extra = slow_deletions.after_raise(before, slow, group.target, target, self._context.now)
         decisions.remember(group.id, extra=extra)
         decisions.act(Grow(group, target, pods))
 
@@ -87,5 +86,5 @@ def _outcome_on(node: SimulatedNode, busy_groups: Set[str]) -> Reason:
 
 
 def _really_pending(pods: Sequence[Pod]) -> tuple[Pod, ...]:
-    """Without the pods of a drain, and those that exist only in the plan."""
+    """The pods that are pending in the cluster: neither those on draining nodes nor virtual ones."""
     return tuple(pod for pod in pods if not pod.node and pod.traits.rank is Rank.REAL)

@@ -1,4 +1,4 @@
-"""Why no group grows for some pods. Groups that share a reason are handled as one, since stuck pods stay for days."""
+"""Explains why no group grows for some pods. Groups that share a reason are handled at once, to keep it cheap."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,18 +9,18 @@ from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.planning.context import PlanningContext
 from autoscaler.planning.groups.limits import SizeLimits
 from autoscaler.planning.scaleup.expansion_options import ExpansionOption
-from autoscaler.planning.scaleup.ineffective import TOLERATED
+from autoscaler.planning.scaleup.ineffective import TOLERATED_MISSES
 from autoscaler.scheduling.fit import Fit
 from autoscaler.scheduling.masks import Mask, members
 
 
 class Refusals:
-    """It holds for as long as the limits stay as they are. The board's first slots are the offers' probes."""
+    """Valid until the limits change. The first nodes of the simulation must be the options' template nodes."""
 
     def __init__(
-        self, context: PlanningContext, options: Sequence[ExpansionOption], limits: SizeLimits, shunned: Mask
+        self, context: PlanningContext, options: Sequence[ExpansionOption], limits: SizeLimits, avoided: Mask
     ) -> None:
-        self._shunned = shunned
+        self._avoided = avoided
         self._template_nodes = (1 << len(options)) - 1
         self._names = cache(lambda groups: tuple(sorted(options[index].state.id for index in members(groups))))
         self._full: defaultdict[Reason, Mask] = defaultdict(int)
@@ -41,9 +41,9 @@ class Refusals:
         return Verdict(fit.left.pods, Reason(ReasonCode.NO_GROUP), (*named, *self._unknown))
 
     def _reasons(self, fit: Fit, barred: Mask) -> Iterator[tuple[Reason, Mask]]:
-        """The most telling come first."""
+        """Each reason with the groups that it rules out, the most informative reason first."""
         yield from fit.obstacles(self._template_nodes)
         yield from self._full.items()
-        yield Reason(ReasonCode.EMPTY_ZONE), self._shunned
-        yield Reason(ReasonCode.FRUITLESS, have=TOLERATED + 1), barred
+        yield Reason(ReasonCode.EMPTY_ZONE), self._avoided
+        yield Reason(ReasonCode.FRUITLESS, have=TOLERATED_MISSES + 1), barred
         yield Reason(ReasonCode.DISTURBS), self._template_nodes

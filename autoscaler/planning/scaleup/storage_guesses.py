@@ -2,7 +2,7 @@
 
 Few groups declare their disk, and a CSI driver publishes a node's free space only once the node exists. Refusing the
 pods that need either would leave them pending for good. So a new node is assumed to have enough. Until a node has shown
-that it does, the group gets one node at a time for such pods, and `misses` stops that after two.
+that it does, the group gets one node at a time for such pods, and `IneffectiveScaleUps` stops that after two.
 """
 
 from collections.abc import Mapping, Sequence
@@ -42,7 +42,7 @@ class StorageGuesses:
         """The groups with a new node whose capacity has yet to be published."""
 
     def applied_to(self, option: ExpansionOption) -> ExpansionOption:
-        """The offer, with the storage that its new nodes are expected to have."""
+        """The expansion option, with the storage that its new nodes are expected to have."""
         template_node = option.template_node
         if self._disk_is_unknown(option.state):
             template_node = replace(template_node, allocatable={**template_node.allocatable, DISK: PLENTY})
@@ -62,7 +62,8 @@ class StorageGuesses:
         node = self._context.cluster.node_infos[simulated_node.name].node
         expected = [key for key in self._tracked_classes if key in option.template_node.labels]
         if not (as_it_came and node.name in self._nodes_with_volumes):
-            is_new, published = self._is_new(node) or node.name in option.state.starting, self._published(node.labels)
+            is_new = self._is_new(node) or node.name in option.state.starting
+            published = self._published(node.labels)
             expected = [key for key in expected if is_new and self._tracked_classes[key] not in published]
         real = {key: value for key, value in simulated_node.labels.items() if key not in self._tracked_classes}
         return replace(simulated_node, labels=real | dict.fromkeys(expected, ""))

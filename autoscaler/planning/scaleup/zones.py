@@ -1,4 +1,4 @@
-"""The zones that new nodes will be in: where a group spans several, and where a purchase opens one."""
+"""Predicts the zones of new nodes: for a group that spans several, and for a scale-up that opens a new zone."""
 
 from collections import Counter
 from collections.abc import Sequence, Set
@@ -20,26 +20,25 @@ from autoscaler.scheduling.simulated_cluster import SimulatedCluster
 from autoscaler.scheduling.simulated_nodes import SimulatedNode
 
 
-def aimed(
+def with_expected_zones(
     context: PlanningContext, options: Sequence[ExpansionOption], pods: Sequence[Pod], ineffective: IneffectiveScaleUps
 ) -> Sequence[ExpansionOption]:
-    """Expects a group that spans zones to grow in the one that helps most of the pods that have no surer group.
+    """The options, with each multi-zone group assumed to grow in the zone that helps most pods with no other choice.
 
-    With one fixed zone, pods that need another would wait for good. If the nodes land elsewhere, they count as misses.
+    With one fixed zone, pods that need another would wait for good. Nodes that land elsewhere count as ineffective.
     """
-    if not pods or not (
-        choices := {i: found for i, option in enumerate(options) if (found := zonal_template_nodes(context, option))}
-    ):
+    if not pods:
         return options
-    template_nodes = [
-        *(option.template_node for option in options),
-        *(template_node for found in choices.values() for template_node in found),
-    ]
-    owners = [*range(len(options)), *(index for index, found in choices.items() for _ in found)]
-    simulation = SimulatedCluster(
-        context.cluster,
-        [*template_nodes, *(simulated_node_of(context, info, {}) for info in context.cluster.node_infos.values())],
-    )
+    choices = {i: found for i, option in enumerate(options) if (found := zonal_template_nodes(context, option))}
+    if not choices:
+        return options
+    template_nodes = [option.template_node for option in options]
+    owners = list(range(len(options)))
+    for index, zonal in choices.items():
+        template_nodes += zonal
+        owners += [index] * len(zonal)
+    existing = [simulated_node_of(context, info, {}) for info in context.cluster.node_infos.values()]
+    simulation = SimulatedCluster(context.cluster, [*template_nodes, *existing])
     limits, barred = SizeLimits(context), ineffective.barred_options(options)
     sure = mask_of(
         index for index, option in enumerate(options) if index not in choices and limits.headroom(option.state)
@@ -50,7 +49,8 @@ def aimed(
         ruled_out = union(barred.get(key, 0) for key in miss_keys(context.cluster, pod_group.pods))
         if not allowed & sure & ~ruled_out:
             for index in members(allowed & (1 << len(template_nodes)) - 1):
-                helped[index] += 0 if ruled_out >> owners[index] & 1 else len(pod_group.pods)
+                if not ruled_out >> owners[index] & 1:
+                    helped[index] += len(pod_group.pods)
     best = list(range(len(options)))
     for index, owner in enumerate(owners):
         if helped[index] > helped[best[owner]]:
@@ -61,12 +61,12 @@ def aimed(
     ]
 
 
-def newly_opened(
+def avoidable_zones(
     context: PlanningContext, options: Sequence[ExpansionOption], pods: Sequence[Pod], growing: Set[str]
 ) -> list[Mask]:
-    """The offers that a purchase might do without, if some pod spreads over zones.
+    """Sets of expansion options that a scale-up could try to avoid, if some pod spreads over zones.
 
-    Those of each zone that gets its first nodes; then those of all zones without nodes, lest one stand in for another.
+    One set for each zone that would get its first node, then one for all empty zones, so that none replaces another.
     """
     if not any(rule.topology_key == ZONE for pod in pods for rule in pod.shape.spread):
         return []
@@ -79,7 +79,7 @@ def newly_opened(
 
 
 def zonal_template_nodes(context: PlanningContext, option: ExpansionOption) -> list[SimulatedNode]:
-    """One for each zone of a group that has several. The emptiest is first, as clouds fill them evenly."""
+    """A template node for each zone of a multi-zone group. The emptiest zone is first, as clouds fill them evenly."""
     samples = {node.labels[ZONE]: node.labels for node in context.samples[option.state.id] if ZONE in node.labels}
     if not samples.keys() - {option.template_node.labels.get(ZONE)}:
         return []

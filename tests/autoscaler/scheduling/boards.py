@@ -1,4 +1,4 @@
-"""From manifests to a board, through the service's own decoding."""
+"""From manifests to a simulation, through the service's own decoding."""
 
 import msgspec
 
@@ -36,6 +36,6 @@ def simulation_of(objects):
 
 
 def reasons(fit, index):
-    """One for each rule that keeps the next pod off this slot."""
+    """One for each rule that keeps the next pod off this node."""
     refusing = (rule for rule in fit.rules if not rule.allowed >> index & 1)
     return [reason for rule in refusing for reason, _ in rule.explain(1 << index)]

@@ -45,7 +45,7 @@ def test_a_pod_with_a_resource_claim_fits_nowhere_and_says_why():
 def test_a_node_that_filling_has_used_up_gives_that_as_its_reason():
     fit = fit_on(simulation_of([node("a", cpu=4), *(pod(f"web-{n}", cpu="1500m") for n in range(3))])).fill()
     reason = reasons(fit, 0)[0]
-    assert (fit.wanting, reason.why, reason.need, reason.have) == (1, ReasonCode.INSUFFICIENT, 1500, 1000)
+    assert (fit.unplaced, reason.why, reason.need, reason.have) == (1, ReasonCode.INSUFFICIENT, 1500, 1000)
 
 
 def test_a_negative_namespace_selector_leaves_out_the_namespaces_that_it_names():
@@ -96,7 +96,7 @@ def test_a_stateful_sets_pods_are_one_class_and_stop_at_the_attach_limit():
         objects.append(named("PersistentVolumeClaim", name, metadata=meta, spec={"storageClassName": "gp2"}))
         objects.append(pod(name, labels={"statefulset.kubernetes.io/pod-name": name}, **mounting(name)))
     fit = fit_on(simulation_of(objects)).fill()
-    assert (fit.wanting, reasons(fit, 0)[0].why) == (2, ReasonCode.ATTACH_LIMIT)
+    assert (fit.unplaced, reasons(fit, 0)[0].why) == (2, ReasonCode.ATTACH_LIMIT)
 
 
 def test_an_old_cloud_volume_reaches_nodes_that_have_only_the_stable_zone_label():

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.parametrize("seed", range(12))
 
 
 def replicated(seed, copies):
-    """A board, and its pending pods several times over. Copies share some claims, and have their own of the others."""
+    """A simulation, and its pending pods several times over. Copies share some claims, and own the others."""
     simulation, rng = (
         simulation_of(RandomCluster(seed, nodes=10, residents=25, pending=50).objects),
         random.Random(seed),
@@ -76,9 +76,9 @@ def test_a_fit_that_follows_its_own_placements_agrees_with_a_fresh_one(seed):
     for pod_group in group_pods(simulation, pods):
         with simulation.trial():
             fit = Fit(simulation, pod_group)
-            while fit.wanting and fit.allowed:
+            while fit.unplaced and fit.allowed:
                 fit.try_place(rng.choice(list(members(fit.allowed))))
-                if fit.wanting:
+                if fit.unplaced:
                     fresh, followed = alone(rebuilt(simulation), fit.left.pods[0]), followed + 1
                     assert fit.allowed == fresh.allowed, pod_group.pods[0].name
                     for index in range(len(simulation.nodes)):
@@ -99,7 +99,7 @@ def test_filling_puts_pods_where_first_fit_would_one_by_one(seed):
 
 
 @pytest.mark.parametrize("indexed_before", [True, False])
-def test_a_changed_board_answers_like_a_new_one_and_a_trial_undoes_itself(seed, indexed_before):
+def test_a_changed_simulation_answers_like_a_new_one_and_a_trial_undoes_itself(seed, indexed_before):
     simulation, pods = replicated(seed, copies=3)
     rng, asked = random.Random(seed), list(simulation.cluster.pending.values())
     at_first = verdicts(simulation if indexed_before else rebuilt(simulation), asked)
@@ -148,7 +148,7 @@ def test_labels_that_only_other_pods_select_on_still_set_pods_apart(seed):
         assert {alone(simulation, pod).allowed for pod in pod_group.pods} == {Fit(simulation, pod_group).allowed}
 
 
-def test_slots_that_are_explained_together_get_the_reasons_that_each_would_alone(seed):
+def test_nodes_that_are_explained_together_get_the_reasons_that_each_would_alone(seed):
     simulation, pods = replicated(seed, copies=1)
     for pod in pods:
         fit = alone(simulation, pod)

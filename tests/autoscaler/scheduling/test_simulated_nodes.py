@@ -12,7 +12,7 @@ node_terms = st.lists(st.lists(requirements, max_size=3).map(tuple), max_size=3)
 
 
 @given(st.lists(st.integers(0, 9) | st.lists(st.dictionaries(keys, values), max_size=5), max_size=8), node_terms)
-def test_the_label_index_agrees_with_each_slots_labels_as_slots_come_and_go(steps, terms):
+def test_the_label_index_agrees_with_each_nodes_labels_as_nodes_come_and_go(steps, terms):
     nodes = SimulatedNodes()
     for step in steps:
         if isinstance(step, int):
@@ -24,5 +24,5 @@ def test_the_label_index_agrees_with_each_slots_labels_as_slots_come_and_go(step
 
 
 @given(st.sets(st.integers(0, 199)))
-def test_a_set_of_slots_survives_each_of_its_forms(indexes):
+def test_a_set_of_nodes_survives_each_of_its_forms(indexes):
     assert list(members(from_flags(to_flags(mask_of(indexes), 200)))) == sorted(indexes)

@@ -169,7 +169,7 @@ def test_each_exclusive_job_gets_the_smallest_node_that_holds_it(jobs, together)
         ([App("a", 1, 3000, 1), App("b", 1, 3000, 1, near="a"), App("c", 1, 3000, 1, near="b")], 16),
     ],
 )
-def test_pods_that_must_share_a_host_get_one_that_holds_them_all(apps, price):
+def test_pods_that_must_share_a_node_get_one_that_holds_them_all(apps, price):
     assert plan_for(SIZES, apps) == (price, 0)
 
 
@@ -178,7 +178,7 @@ def test_followers_of_a_single_pod_are_all_sized_with_it():
     assert plan_for(SIZES, [*apps, App("other", 4, 1000, 1, tenant="t")])[1] == 0
 
 
-def test_pods_that_share_a_host_take_a_smaller_one_when_the_best_group_is_full():
+def test_pods_that_share_a_node_take_a_smaller_one_when_the_best_group_is_full():
     world = World()
     world.group("small")
     world.group("large", cpu=32, max=0)
@@ -188,7 +188,7 @@ def test_pods_that_share_a_host_take_a_smaller_one_when_the_best_group_is_full()
     assert (outcome.grown, outcome.verdict("db-0").reason.why) == ({"small": 1}, ReasonCode.GROWING)
 
 
-def test_pods_of_different_priority_share_a_host_under_a_tight_limit():
+def test_pods_of_different_priority_share_a_node_under_a_tight_limit():
     world = World(max_nodes_total=2)
     world.group("small")
     world.group("large", cpu=8)

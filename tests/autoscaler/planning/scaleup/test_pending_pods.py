@@ -128,7 +128,7 @@ def test_static_pods_take_room_on_new_nodes():
 
 
 @pytest.mark.parametrize("rule", [apart("web"), {"container": {"ports": [{"containerPort": 80, "hostPort": 80}]}}])
-def test_each_awaited_node_is_a_host_of_its_own(rule):
+def test_each_upcoming_node_is_a_domain_of_its_own(rule):
     world = one_group()
     world.pods("web", 5, **rule)
     assert [world.step().grown, world.step().grown] == [{"a": 5}, {}]

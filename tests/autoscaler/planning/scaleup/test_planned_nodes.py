@@ -1,4 +1,4 @@
-"""New nodes on a board."""
+"""New nodes on a simulation."""
 
 from autoscaler.planning.groups.assessment import assess
 from autoscaler.planning.groups.limits import SizeLimits

@@ -53,7 +53,7 @@ def test_a_device_that_is_reported_after_other_pods_have_landed_buys_no_second_n
     assert world.step().grown == {}
 
 
-def test_a_node_without_its_provider_id_is_no_second_host_to_spread_over(world):
+def test_a_node_without_its_provider_id_is_no_second_domain_to_spread_over(world):
     world.group("a")
     world.pods("web", 4, cpu=1, **spread("web", HOSTNAME))
     assert world.step().grown == {"a": 1}
