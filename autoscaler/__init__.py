@@ -1,1 +1,1 @@
-"""The service. It knows no particular provider and no web framework."""
+"""The autoscaler service. It depends on no particular provider or web framework."""

@@ -11,7 +11,7 @@ import time
 log = logging.getLogger(__name__)
 
 LEEWAY = 1.0
-"""A Date header counts whole seconds, so a clock that is this close to it is the better one."""
+"""Seconds of skew that are not corrected, because a Date header is only accurate to a second."""
 
 
 class Clock:
@@ -24,9 +24,9 @@ class Clock:
         return time.monotonic() + self._offset
 
     def align(self, date: float, asked_at: float) -> None:
-        """The server has just given this date, for a request that left at the monotonic time `asked_at`.
+        """Adopt the API server's time. `date` answered a request that was sent at the monotonic time `asked_at`.
 
-        Only the first call counts. That comes before any plan, and later a jump would do what a set clock does.
+        Only the first call counts. It comes before any plan, whereas a later jump would make timers expire early.
         """
         if not self._first.acquire(blocking=False):
             return

@@ -1,4 +1,4 @@
-"""The one reader of users' YAML and JSON files: a file to documents, and a document to a typed value."""
+"""Reads users' YAML and JSON files: a file into documents, and a document into a typed value."""
 
 import json
 import os
@@ -32,7 +32,7 @@ class BadFile(ValueError):
 
 
 def load(path: str | Path, kind: type[T]) -> T:
-    """A configuration file, which holds one document."""
+    """Read a configuration file that holds exactly one document. Raises `BadFile`."""
     documents = parse_documents(read_utf8(path, str(path), LARGEST_CONFIG), str(path))
     if len(documents) != 1:
         raise BadFile(str(path), f"holds {len(documents)} documents, and should hold one" if documents else "is empty")
@@ -40,14 +40,14 @@ def load(path: str | Path, kind: type[T]) -> T:
 
 
 def read_utf8(path: str | Path | int, source: str, largest: int) -> bytearray:
-    """A number is an open file's descriptor. As with kubectl, a file is UTF-8 unless a byte order mark says UTF-16."""
+    """Read a path or file descriptor as UTF-8. Like kubectl, it converts UTF-16 that has a byte order mark."""
     data = bytearray()
     too_large = BadFile(source, f"is over the limit of {largest / MIB:g} MiB")
     try:
         with open(path, "rb", closefd=not isinstance(path, int)) as file:
             if os.fstat(file.fileno()).st_size > largest:
                 raise too_large
-            # In pieces, since as one string a file with a single emoji would take four bytes a character.
+            # Decode in pieces: in a single string, one emoji would make every character take four bytes.
             for piece in webencodings.iter_decode(iter(partial(file.read, MIB), b""), "utf-8", "strict")[0]:
                 data += piece.encode()
                 if len(data) > largest:
@@ -61,7 +61,7 @@ def read_utf8(path: str | Path | int, source: str, largest: int) -> bytearray:
 
 
 def is_json(data: bytes | bytearray) -> bool:
-    """JSON documents that are joined by `---` are YAML."""
+    """Whether to parse the text as JSON. JSON documents that are joined by `---` are YAML."""
     return bool(_JSON_START.match(data)) and b"\n---" not in data
 
 
@@ -73,7 +73,7 @@ def parse_documents(data: bytes | bytearray, source: str) -> list[Any]:
 
 
 def parse_leniently(data: bytes | bytearray, source: str) -> list[Any]:
-    """As `parse_documents`, for a caller that skips some objects. It calls `refuse_mistakes` on those that it reads."""
+    """Like `parse_documents`, but the caller must call `refuse_mistakes` on each object that it does not skip."""
     try:
         documents = (json_documents if is_json(data) else yaml_documents)(data.decode())
     except ValueError as error:
@@ -87,7 +87,7 @@ def refuse_mistakes(value: Any, source: str) -> None:
 
 
 def convert(document: Any, kind: type[T], source: str) -> T:
-    """Where `kind` wants text, a bare number or boolean is taken as it was written. An empty field counts as absent."""
+    """Convert a document to `kind`. Numbers and booleans may stand for text, and an empty field counts as absent."""
     if isinstance(document, msgspec.Raw):
         try:
             return _json_decoder(kind).decode(document)  # type: ignore[no-any-return]
@@ -97,7 +97,7 @@ def convert(document: Any, kind: type[T], source: str) -> T:
         try:
             return msgspec.convert(document, kind)
         except msgspec.ValidationError:
-            # The walk is in Python, so documents that a program wrote are spared it.
+            # Coercing the values is slow, so it is only done once the strict conversion has failed.
             return msgspec.convert(_as_wanted(document, type_info(kind)), kind, strict=False)
     except msgspec.ValidationError as error:
         cause, _, place = str(error).rpartition(" - at `$")

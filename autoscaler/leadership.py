@@ -1,4 +1,4 @@
-"""What exists only while this replica leads: its memory, its writes under way, and the store for both."""
+"""Leadership terms: the memory, executor and state store that exist only while this replica leads."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -31,7 +31,7 @@ Election = LeaderElection | ConfigMapLock
 
 
 class Term:
-    """Making one reads what earlier leaders have stored. It raises `RequestError`."""
+    """One period of leadership. The constructor loads what earlier leaders stored, and raises `RequestError`."""
 
     def __init__(
         self,
@@ -53,31 +53,30 @@ class Term:
             self.memory = self.store.load()
             self.executor = Executor(client, provider, self.store, settings, clock.now, finished)
             self.store.start()
-            if self.store.doubts.current() and isinstance(provider, Refreshing):
+            if self.store.unconfirmed_resizes.current() and isinstance(provider, Refreshing):
                 provider.refresh_within(0)
 
     def activity(self) -> Activity:
-        """The executor tells each result once. It is repeated here until a plan that took it in is remembered."""
+        """The executor's activity. It reports each event once, so they are repeated here until `remember`."""
         activity = self.executor.activity()
         self._unremembered += activity.events
         return replace(activity, events=self._unremembered)
 
     def remember(self, memory: Memory, events: Sequence[Event]) -> Sequence[Event]:
-        """Returns those of a plan's facts that are news."""
-        news = self.executor.follow(memory, events)
+        """Keep a plan's memory for the next loop. Returns the plan's events that have not been reported before."""
+        new_events = self.executor.follow(memory, events)
         dry_run_executor = self.executor if isinstance(self.executor, DryRunExecutor) else None
-        self.memory = dry_run_executor.take_back(self.memory, memory, news) if dry_run_executor else memory
+        self.memory = dry_run_executor.take_back(self.memory, memory, new_events) if dry_run_executor else memory
         self._unremembered = ()
-        return news
+        return new_events
 
     def write(self, plan: Plan) -> None:
         if not self._settings.dry_run:
             self.status_writer.carry_out(plan.writes, [figures.queue.ref.uid for figures in plan.quotas])
 
     def save(self, report: Report | None) -> None:
-        """Without a report, only the memory is stored."""
-        writes_status = self._settings.write_status_configmap
-        self.store.save(self.memory, lambda: self._status.render(report) if report and writes_status else None)
+        """Store the memory and, if there is a report, the status text."""
+        self.store.save(self.memory, lambda: self._status.render(report) if report else None)
 
     def close(self, deadline: float) -> None:
         self.status_writer.close()
@@ -87,13 +86,13 @@ class Term:
 
 
 class Leadership:
-    """Begins a term when this replica gains the Lease or the lock, and ends it on losing that. A dry run leads."""
+    """Begins a term when this replica gains the Lease or lock, and ends it on losing that. A dry run always leads."""
 
     def __init__(self, election: Election | None, provider: Provider, begin: Callable[[int], Term]) -> None:
         self._election, self._provider, self._begin = election, provider, begin
         self._term: Term | None = None
         self._leads_since: tuple[int, float] = (-1, 0.0)
-        self._trouble: Problem | None = None
+        self._load_problem: Problem | None = None
 
     @property
     def leading(self) -> bool:
@@ -101,7 +100,7 @@ class Leadership:
 
     @property
     def may_scale_down(self) -> bool:
-        """A process that leads without the lock may not be alone, and two would undo each other's taints."""
+        """False while leading without the lock: a second process may be running, and would undo our taints."""
         return not isinstance(self._election, ConfigMapLock) or self._election.is_held
 
     @property
@@ -110,14 +109,16 @@ class Leadership:
 
     @property
     def look_again(self) -> float:
-        """Seconds after which `term` may have another answer without anything having announced it."""
-        return float("inf") if not self.leading else RETRY if self._trouble else CATCH_UP_POLL
+        """Seconds until `term` should be called again, for the changes that do not wake the loop."""
+        if not self.leading:
+            return float("inf")
+        return RETRY if self._load_problem else CATCH_UP_POLL
 
     def obstacles(self) -> list[Problem]:
-        """What keeps this replica from acting."""
+        """The problems that keep this replica from acting."""
         election = self._election.obstacle() if self._election else None
         crash = self._term.executor.crash() if self._term and isinstance(self._term.executor, Executor) else None
-        return list(filter(None, (election, self._trouble if self.leading else None, crash)))
+        return list(filter(None, (election, self._load_problem if self.leading else None, crash)))
 
     def problems(self) -> list[Problem]:
         stored = self._term.store.problem if self._term else None
@@ -129,7 +130,7 @@ class Leadership:
         ]
 
     def confirm(self) -> None:
-        """Call it while nodes are being removed. A Lease needs no such check, since its renewals are one."""
+        """Check that the ConfigMap lock is still ours, during node removals. A Lease is checked by each renewal."""
         if isinstance(self._election, ConfigMapLock):
             self._election.confirm()
 
@@ -139,9 +140,9 @@ class Leadership:
             self.close(time.monotonic())
         if self._term is None and self.leading and self._has_caught_up(number):
             try:
-                self._term, self._trouble = self._begin(number), None
+                self._term, self._load_problem = self._begin(number), None
             except RequestError as error:
-                self._trouble = Problem("status ConfigMap", f"nothing is scaled until it can be read: {error}")
+                self._load_problem = Problem("status ConfigMap", f"nothing is scaled until it can be read: {error}")
         return self._term
 
     def close(self, deadline: float) -> None:

@@ -42,21 +42,21 @@ class Loop:
         while not self._wakeup.stopping:
             began, watch = time.monotonic(), Stopwatch()
             try:
-                pause = self._turn(watch)
+                pause = self._run_once(watch)
             except Exception:
                 log.exception("the loop failed; it goes on")
                 self._reporter.failed()
                 pause = AFTER_FAULT
-            # A planner is full of cycles, and holds its snapshot. Left to pile up, they make memory follow the pace.
+            # A planner has reference cycles and holds its snapshot. Uncollected, they grow memory with the loop rate.
             gc.collect(1)
             now = time.monotonic()
             eager = self._settings.frequent_loops_enabled or self._draining or not self._reporter.report.loops
-            # Events do not repeat the search for unneeded nodes, so no pod should wait out a rest that it has earned.
+            # The search for unneeded nodes does not count: wake-ups do not repeat it, and it must not delay scale-up.
             work = now - began - (0 if self._draining else watch.laps.get("scale_down", 0))
             self._wakeup.wait(min(began + self._settings.scan_interval, now + pause), work, self._absorb, eager)
 
-    def _turn(self, watch: Stopwatch) -> float:
-        """Returns the seconds until a timer needs the next turn."""
+    def _run_once(self, watch: Stopwatch) -> float:
+        """Run one iteration. Returns the seconds until a timer needs the next one."""
         caches = (*self._observer.freshness(), *self._provider.freshness())
         self._observer.absorb()
         synced = all(cache.synced for cache in caches)
@@ -109,12 +109,12 @@ class Loop:
         )
 
     def _absorb(self) -> bool:
-        """Returns whether a pod has come that needs room."""
-        seen, any_news = self._observer.unschedulable_seen, self._observer.has_news
+        """Apply queued watch events, and wake the loop if they matter. Returns whether a pod became unschedulable."""
+        seen, any_changes = self._observer.unschedulable_seen, self._observer.has_news
         if self._observer.absorb():
             self._wakeup.nudge()
         new_pods = self._observer.unschedulable_seen > seen
-        # A drain waits for pods and budgets, so meanwhile every change matters.
-        if new_pods or (any_news and self._draining):
+        # A drain waits for pods and disruption budgets, so every change matters while one is running.
+        if new_pods or (any_changes and self._draining):
             self._wakeup.poke()
         return new_pods

@@ -1,7 +1,7 @@
-"""The provider contract, written once for clouds that have to be asked.
+"""A base class that implements the provider contract for clouds that have to be polled.
 
-A subclass lists its groups and makes three raw writes. Caching, pacing and the checks that make a repeated or
-outdated write harmless are here.
+A subclass lists its groups and makes three raw writes. The base class adds caching, pacing and the checks that make a
+repeated or outdated write harmless.
 """
 
 import itertools
@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from autoscaler import clock
+from autoscaler.model.backoff import next_backoff
 from autoscaler.model.groups import InstanceState, NodeGroup
 from autoscaler.model.health import Freshness, Problem
 from autoscaler.provider import Conflict, ProviderError, Refused, Unavailable
@@ -24,7 +25,7 @@ log = logging.getLogger(__name__)
 
 IDLE, BUSY = 60.0, 5.0
 STUCK_AFTER = 15 * 60.0
-"""Seconds without a change after which an open request no longer earns the faster pace."""
+"""Seconds without a change after which an unfinished resize is polled at the idle interval again."""
 OVERDUE_AFTER = 120.0
 """Seconds after which a listing that has not ended counts as an error."""
 
@@ -38,7 +39,7 @@ class Listing:
 class PollingProvider(ABC):
     """Implements `Provider`. The methods that a subclass supplies may block, and run on several threads at once.
 
-    They raise `Refused` for a definite no. Any exception that is no `ProviderError` counts as `Unavailable`.
+    They raise `Refused` for a definite rejection. Any exception other than a `ProviderError` counts as `Unavailable`.
     """
 
     def __init__(self, name: str, changed: Callable[[], None], *, idle: float = IDLE, busy: float = BUSY) -> None:
@@ -49,7 +50,7 @@ class PollingProvider(ABC):
         self._groups: dict[str, NodeGroup] = {}
         self._problems: tuple[Problem, ...] = ()
         self._freshness = Freshness(name, synced=False)
-        # Answers arrive out of order. Each gets a tick, and for every group the latest tick wins.
+        # Responses arrive out of order. Each gets a sequence number, its tick, and per group the highest tick wins.
         self._ticks = itertools.count()
         self._known_at: dict[str, int] = {}
         self._due = self._last_change = time.monotonic()
@@ -58,7 +59,7 @@ class PollingProvider(ABC):
 
     @abstractmethod
     def list_groups(self) -> Listing:
-        """Every group, as the cloud has it now. Raise rather than return a part."""
+        """Every group, as the cloud has it now. Raise an error rather than return a partial list."""
 
     def read_group(self, group: NodeGroup) -> NodeGroup | None:
         """One group as the cloud has it now, or None if it is gone. Override it if the cloud has a cheaper call."""
@@ -66,15 +67,15 @@ class PollingProvider(ABC):
 
     @abstractmethod
     def raise_target(self, group: NodeGroup, target: int) -> None:
-        """`group` has just been read, and `target` is above its target and within its bounds."""
+        """Raise the target size. `group` has just been read, and `target` is above its target and within its bounds."""
 
     @abstractmethod
     def lower_target(self, group: NodeGroup, target: int) -> None:
-        """`group` has just been read, and `target` is under its target and covers all of its instances."""
+        """Lower the target size. `group` has just been read, and `target` still covers all of its instances."""
 
     @abstractmethod
     def end_instances(self, group: NodeGroup, instances: Set[str]) -> None:
-        """End these, lowering the target for each. `group` has just been read, and none of them is on its way out."""
+        """Terminate instances, lowering the target for each. `group` was just read, and none is terminating yet."""
 
     def start(self) -> None:
         threading.Thread(target=self._poll, name=f"poll-{self._freshness.name}", daemon=True).start()
@@ -155,7 +156,7 @@ class PollingProvider(ABC):
 
     @contextmanager
     def _writing(self, seen: NodeGroup) -> Iterator[NodeGroup]:
-        """Reads the group first: few clouds have conditional writes, and the cache may be a minute old."""
+        """Wrap a write, and yield the group freshly read: few clouds have conditional writes, and the cache is old."""
         try:
             yield self._read_afresh(seen)
         except ProviderError:
@@ -174,10 +175,12 @@ class PollingProvider(ABC):
         return now
 
     def _refuse_foreign(self, group: NodeGroup, instances: Set[str]) -> None:
-        strangers = instances - {instance.id for instance in group.instances}
-        for other in self.groups() if strangers else ():
+        foreign = instances - {instance.id for instance in group.instances}
+        if not foreign:
+            return
+        for other in self.groups():
             for instance in other.instances:
-                if instance.id in strangers and other.id != group.id:
+                if instance.id in foreign and other.id != group.id:
                     raise Refused(f"{instance.id} belongs to {other.id}, not to {group.id}")
 
     def _keep(self, group: NodeGroup, tick: int) -> None:
@@ -196,13 +199,13 @@ class PollingProvider(ABC):
         while self._await_turn():
             tick = next(self._ticks)
             try:
-                news = self._accept(self.list_groups(), tick)
+                changed = self._accept(self.list_groups(), tick)
                 pause, retry = self._pace(), self._busy
             except Exception as error:
-                news = self._note_failure(_describe(error))
-                pause, retry = retry, min(retry * 2, self._idle)
+                changed = self._note_failure(_describe(error))
+                pause, retry = retry, next_backoff(retry, self._busy, self._idle)
             self.refresh_within(pause)
-            if news:
+            if changed:
                 self._changed()
 
     def _await_turn(self) -> bool:
@@ -214,7 +217,7 @@ class PollingProvider(ABC):
             return not self._closed
 
     def _accept(self, listing: Listing, tick: int) -> bool:
-        """Takes in a listing that began at `tick`, and says whether it held anything new."""
+        """Merge a listing that began at `tick` into the cache. Returns whether anything changed."""
         groups = {group.id: group for group in listing.groups}
         problems = tuple(listing.problems)
         with self._guard:
@@ -225,11 +228,11 @@ class PollingProvider(ABC):
             if moved:
                 self._last_change = time.monotonic()
             recovered = bool(self._freshness.error) or not self._freshness.synced
-            news = moved or recovered or problems != self._problems
+            changed = moved or recovered or problems != self._problems
             self._known_at = {name: max(tick, self._known_at.get(name, 0)) for name in groups}
             self._groups, self._problems = groups, problems
             self._freshness = Freshness(self._freshness.name, synced=True, heard_at=clock.now())
-            return news
+            return changed
 
     def _note_failure(self, error: str) -> bool:
         with self._guard:
@@ -246,13 +249,13 @@ class PollingProvider(ABC):
 
 
 def minimum_for(instances: Set[str], seen: NodeGroup, now: NodeGroup) -> int:
-    """A caller may waive the minimum, by passing a lower one, but only for instances that it saw as failed."""
+    """The minimum size for a removal. The lower minimum of `seen` applies only if it shows all `instances` failed."""
     failed = {one.id for one in seen.instances if one.state is InstanceState.FAILED}
     return min(seen.min, now.min) if instances <= failed else now.min
 
 
 def busy_pace(scan_interval: float) -> float:
-    """A `busy` that follows `--scan-interval`, within what a cloud tolerates."""
+    """The `busy` polling interval for a `--scan-interval`, kept within what cloud APIs tolerate."""
     return min(BUSY, max(1.0, scan_interval))
 
 

@@ -24,9 +24,9 @@ class BadConfig(ProviderError):
 
 
 class Conflict(ProviderError):
-    """The group is not as the caller saw it, and nothing more was changed. Plan again; this is no failure.
+    """The group has changed since the caller saw it, and the write stopped there. Plan again; this is not a failure.
 
-    For an obstacle that a fresh look at the group would not clear, raise `Refused`.
+    For an obstacle that reading the group again would not clear, raise `Refused`.
     """
 
 
@@ -35,7 +35,7 @@ class Unavailable(ProviderError):
 
 
 class Refused(ProviderError):
-    """A definite no: out of stock, over quota, forbidden, out of bounds. Leave the group alone for a while."""
+    """A definite rejection: out of stock, over quota, forbidden or out of bounds. The group is backed off."""
 
     def __init__(self, message: str, code: str = "cloudProviderError") -> None:
         super().__init__(message)
@@ -46,9 +46,9 @@ class Refused(ProviderError):
 class ProviderContext:
     settings: Settings
     limiter: Limiter
-    """Every request that the provider sends pays it, retries and pages included."""
+    """Every request that the provider sends must go through the limiter, retries and pages included."""
     workload: ApiClient
-    """The cluster whose pods are served."""
+    """A client of the workload cluster, where the pods run."""
     changed: Callable[[], None]
     """Call it, from any thread, when `groups()` or `freshness()` has something new."""
 
@@ -90,7 +90,7 @@ class Provider(Protocol):
 
 @runtime_checkable
 class Refreshing(Protocol):
-    """For a provider that polls. A new leader plans only once the listing has caught up with the old one's writes."""
+    """For a provider that polls. A new leader plans only after a listing that includes the old leader's writes."""
 
     def refresh_within(self, seconds: float) -> None:
         """Bring the next listing forward, and return at once."""
@@ -109,10 +109,10 @@ class Recovering(Protocol):
 
 @runtime_checkable
 class Cleanable(Protocol):
-    """For a provider that leaves marks of its own on what it manages. `nodetide cleanup` calls it after `start`."""
+    """For a provider that annotates or tags what it manages. `nodetide cleanup` calls these methods after `start`."""
 
     def leftovers(self) -> Sequence[str]:
-        """The name of each object that carries a mark of ours. Sends no request."""
+        """The name of each object that carries an annotation or tag of ours. Sends no request."""
 
     def clean(self, leftover: str) -> None:
-        """Take our mark, and no other, off one of them. Raises `Conflict` while that would do harm."""
+        """Remove only our annotation or tag from one object. Raises `Conflict` while that would do harm."""

@@ -20,7 +20,7 @@ from autoscaler.loop import Loop
 from autoscaler.plugins import load_provider
 from autoscaler.provider import ProviderContext
 from autoscaler.reporting.event_recorder import EventRecorder
-from autoscaler.reporting.quota_events import QuotaEvents
+from autoscaler.reporting.kubernetes_events import QuotaEvents
 from autoscaler.reporting.report import Report
 from autoscaler.reporting.reporter import Reporter
 from autoscaler.settings import Settings
@@ -45,7 +45,7 @@ def connect(settings: Settings) -> ApiClient:
 
 
 class Service:
-    """Making one sends nothing. It raises `BadCredentials` or `BadConfig`."""
+    """The running autoscaler. The constructor sends no request, and raises `BadCredentials` or `BadConfig`."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._wakeup = settings, Wakeup()
@@ -58,8 +58,8 @@ class Service:
         )
         self._observer = Observer(client, settings, self._wakeup.arrived, poke)
         self.events = EventRecorder(client, settings)
-        tellers = [self.events.observe, QuotaEvents(self.events.send).observe]
-        self.listeners: list[Callable[[Report], None]] = [] if settings.dry_run else list(tellers)
+        event_listeners = [self.events.observe, QuotaEvents(self.events.send).observe]
+        self.listeners: list[Callable[[Report], None]] = [] if settings.dry_run else list(event_listeners)
         begin = partial(Term, client=client, provider=provider, settings=settings, finished=poke)
         self._leadership = Leadership(self._election, provider, begin)
         self._reporter = Reporter(settings, client.limiter, self._leadership, self.listeners)
@@ -69,22 +69,23 @@ class Service:
         self._thread = threading.Thread(target=loop.run, name="loop", daemon=True)
 
     def start(self) -> None:
-        settings = self._settings
-        log.info(
-            "provider %s%s; %s", settings.cloud_provider, ", dry run" * settings.dry_run, _limits(self.client.limiter)
-        )
+        mode = ", dry run" if self._settings.dry_run else ""
+        log.info("provider %s%s; %s", self._settings.cloud_provider, mode, _limits(self.client.limiter))
         for part in (self._election, self._observer, self._provider, self.events, self._thread):
             if part:
                 part.start()
 
     def _groups_changed(self) -> None:
-        (self._wakeup.nudge if self._reporter.report.synced else self._wakeup.poke)()
+        if self._reporter.report.synced:
+            self._wakeup.nudge()
+        else:
+            self._wakeup.poke()
 
     def crashed(self, thread: str) -> None:
         self._reporter.crashed(thread)
 
     def stop(self) -> None:
-        """The Lease is handed over only after the last write."""
+        """Stop every part. The Lease is released only after the last write."""
         deadline = time.monotonic() + LAST_WRITES_WITHIN
         self._wakeup.stop()
         self.events.close()
@@ -97,7 +98,7 @@ class Service:
 
 
 def _election(client: ApiClient, settings: Settings, changed: Callable[[], None]) -> Election | None:
-    """What decides which process acts. A dry run does not act, so it needs nothing."""
+    """The election that decides which process acts. None for a dry run, which never acts."""
     if times := LeaseTimes.of(settings):
         return LeaderElection(client, settings.namespace, settings.leader_elect_resource_name, times, changed)
     if settings.dry_run:
@@ -116,6 +117,6 @@ def _limits(limiter: Limiter) -> str:
 
 
 def _own_pod(settings: Settings) -> str:
-    """Upstream's Deployment does not pass the pod's name, but a pod's host name is the same."""
+    """Our pod, as namespace/name. The hostname stands in for the name where the Deployment does not pass one."""
     mounted = _OWN_NAMESPACE.read_text().strip() if _OWN_NAMESPACE.exists() else settings.namespace
     return f"{os.environ.get('POD_NAMESPACE', mounted)}/{os.environ.get('POD_NAME', socket.gethostname())}"

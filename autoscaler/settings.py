@@ -504,7 +504,7 @@ class Settings:
 
     @property
     def instance(self) -> str:
-        """What tells this installation, with all its replicas, from another in the same cluster."""
+        """Identifies this installation, with all its replicas, among others in the same cluster."""
         return f"{self.namespace}/{self.status_config_map_name}"
 
     @property

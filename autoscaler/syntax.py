@@ -34,7 +34,7 @@ _TAG = "tag:yaml.org,2002:"
 class Mistake:
     """Stands in for a value that cannot be read, such as that of a key given twice.
 
-    It is a value and not an exception, so that a mistake in an object that nobody reads stops nothing.
+    It is a value rather than an exception, so that a mistake in an object that the caller skips does no harm.
     """
 
     def __init__(self, cause: str) -> None:
@@ -42,7 +42,7 @@ class Mistake:
 
 
 def first_mistake(value: Any) -> Mistake | None:
-    # msgspec walks the value in C, and hands over whatever is not plain data.
+    # msgspec walks the value in C, and calls the hook for anything that is not plain data.
     others: list[object] = []
     try:
         msgspec.to_builtins(value, enc_hook=others.append)
@@ -52,7 +52,7 @@ def first_mistake(value: Any) -> Mistake | None:
 
 
 def json_documents(text: str) -> list[Any]:
-    """Raises ValueError, with the place and the cause."""
+    """Parse one or more JSON documents. Raises ValueError with the position and the cause."""
     decoder = json.JSONDecoder(object_pairs_hook=_json_object, parse_float=_exact_float, parse_constant=str)
     documents, position = [], 0
     try:
@@ -67,7 +67,7 @@ def json_documents(text: str) -> list[Any]:
 
 
 def yaml_documents(text: str) -> list[Any]:
-    """Raises ValueError, with the place and the cause."""
+    """Parse a stream of YAML documents. Raises ValueError with the position and the cause."""
     with _explained(text):
         return list(yaml.load_all(text, _Loader))
 
@@ -86,7 +86,7 @@ def _explained(text: str) -> Iterator[None]:
         raise ValueError(_explain(error, text)) from error
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1
-        hint = " (save the file as UTF-8)" * (error.character == 0)
+        hint = " (save the file as UTF-8)" if error.character == 0 else ""
         raise ValueError(f"line {line}: {error.reason}{hint}") from error
 
 
@@ -149,7 +149,7 @@ class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
             return super().compose_node(parent, index)
         if event.anchor is None:
             return self._compose_nested(event, parent, index)
-        # YAML lets a name be used for a new anchor. PyYAML does not.
+        # YAML allows an anchor name to be reused, but PyYAML rejects that.
         self.anchors.pop(event.anchor, None)
         self._anchor_sizes.pop(event.anchor, None)
         growth, deepest, self._deepest = self._growth, self._deepest, self._depth

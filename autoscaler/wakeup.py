@@ -1,4 +1,4 @@
-"""When the loop runs: soon after something relevant has happened, but once for a whole burst."""
+"""Decides when the loop runs: soon after a relevant change, but only once for a burst of changes."""
 
 import math
 import threading
@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 ABSORB_EVERY = 0.02
 LONGEST_REST = 0.75
-"""After a turn the loop rests for as long as the turn took, up to this, so that events cannot keep it spinning."""
+"""After an iteration the loop rests for as long as that took, up to these seconds, so that changes cannot spin it."""
 
 
 @dataclass
 class _Burst:
-    """It is over after `quiet` seconds without a call, or `longest` seconds after its first."""
+    """A debounce timer. A burst ends `quiet` seconds after its last call, or `longest` seconds after its first."""
 
     quiet: float
     longest: float
@@ -36,17 +36,17 @@ class Wakeup:
         self.stopping = False
 
     def arrived(self) -> None:
-        """There are changes to absorb, which may or may not matter."""
+        """Signal that watch events are queued. They may or may not call for a loop."""
         if not self._signal.is_set():
             self._signal.set()
 
     def poke(self) -> None:
-        """Somebody is waiting: a pod has turned out to need room, or a write has ended."""
+        """Ask for a loop promptly: a pod has become unschedulable, or a write has ended."""
         self._prompt.call()
         self.arrived()
 
     def nudge(self) -> None:
-        """Nodes are arriving, or the scheduler is filling them. What is then left over is best bought in one go."""
+        """Ask for a loop once things settle. While nodes arrive and fill, leftover pods are best served together."""
         self._patient.call()
         self.arrived()
 
@@ -64,7 +64,7 @@ class Wakeup:
             if (left := min(until, called) - time.monotonic()) <= 0:
                 break
             if self._signal.wait(left):
-                # Letting changes pile up for a moment spares a thread switch for each.
+                # Batching changes for a moment saves a thread switch for each.
                 time.sleep(min(ABSORB_EVERY, left))
         for burst in (self._prompt, self._patient):
             burst.first = burst.last = math.inf

@@ -1,1 +1,1 @@
-"""Carries a plan out, beside the loop."""
+"""Carries out a plan's actions, on threads other than the loop's."""

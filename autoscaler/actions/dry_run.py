@@ -1,4 +1,4 @@
-"""Stands in for the executor in a dry run: it sends nothing, and tells each decision once."""
+"""Stands in for the executor in a dry run: it sends nothing, and reports each decision once."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
@@ -11,24 +11,24 @@ from autoscaler.model.plan import Action, Grow, Withdraw
 from autoscaler.model.snapshot import Activity
 
 RETELL_AFTER = 3600.0
-"""Seconds for which a decision that no pod asked for must have been absent, to count as a new one."""
+"""Seconds for which a decision that no pod triggered must be absent before it is reported again."""
 
 
-class _Purchase(NamedTuple):
+class _ScaleUp(NamedTuple):
     target: int
     pods: frozenset[str]
     at: float
 
 
 class DryRunExecutor:
-    """No purchase shows in a later snapshot, so none can time out, and the same one is planned in every loop."""
+    """No scale-up takes effect, so every loop plans the same one again. This class filters out the repeats."""
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._actions: list[Action] = []
-        self._purchases: dict[str, _Purchase] = {}
-        self._going: set[str] = set()
-        self._told: dict[Hashable, float] = {}
+        self._scale_ups: dict[str, _ScaleUp] = {}
+        self._removing: set[str] = set()
+        self._reported_at: dict[Hashable, float] = {}
 
     def activity(self) -> Activity:
         return Activity()
@@ -37,61 +37,58 @@ class DryRunExecutor:
         self._actions += actions
 
     def follow(self, memory: Memory, events: Sequence[Event]) -> Sequence[Event]:
-        """Returns the decisions, and the plan's facts, that are news."""
+        """Call it after each plan. Returns events for the decisions, and the plan's own events, without repeats."""
         now, actions, self._actions = self._clock(), self._actions, []
-        news = list(self._new_purchases([one for one in actions if isinstance(one, Grow)], now))
-        withdrawals = (
-            Event(
-                EventKind.WITHDREW, now, one.group.id, count=len(one.instances) or one.unfilled, before=one.group.target
-            )
-            for one in actions
-            if isinstance(one, Withdraw)
-        )
-        self._told = {key: at for key, at in self._told.items() if now - at < RETELL_AFTER}
-        self._going &= {*memory.progress.removals, *memory.progress.scan.unneeded}
+        new_events = list(self._new_scale_ups([one for one in actions if isinstance(one, Grow)], now))
+        withdrawals = []
+        for action in actions:
+            if isinstance(action, Withdraw):
+                group, count = action.group, len(action.instances) or action.unfilled
+                withdrawals.append(Event(EventKind.WITHDREW, now, group.id, count=count, before=group.target))
+        self._reported_at = {key: at for key, at in self._reported_at.items() if now - at < RETELL_AFTER}
+        self._removing &= {*memory.progress.removals, *memory.progress.scan.unneeded}
         for event in (*withdrawals, *events):
             if event.kind is EventKind.REMOVAL_STARTED:
-                is_news = event.nodes[0] not in self._going
-                self._going.add(event.nodes[0])
+                is_new = event.nodes[0] not in self._removing
+                self._removing.add(event.nodes[0])
             elif event.kind in (EventKind.WITHDREW, EventKind.REPLACING):
-                is_news = (key := replace(event, at=0.0)) not in self._told
-                self._told[key] = now
+                is_new = (key := replace(event, at=0.0)) not in self._reported_at
+                self._reported_at[key] = now
             else:
-                is_news = True
-            news += [event] * is_news
-        return news
+                is_new = True
+            if is_new:
+                new_events.append(event)
+        return new_events
 
-    def take_back(self, before: Memory, after: Memory, news: Sequence[Event]) -> Memory:
-        """What to remember of a plan, given that none of its removals has begun. Their nodes' timers run on."""
-        timers = {**before.progress.scan.unneeded, **after.progress.scan.unneeded}
-        timers = {
-            name: timers.get(name, after.progress.scan.at)
-            for name in (*after.progress.removals, *after.progress.scan.unneeded)
-        }
+    def take_back(self, before: Memory, after: Memory, new_events: Sequence[Event]) -> Memory:
+        """The memory to keep after a plan whose removals never began. Their nodes' unneeded timers keep running."""
+        scan = after.progress.scan
+        since = {**before.progress.scan.unneeded, **scan.unneeded}
+        timers = {name: since.get(name, scan.at) for name in (*after.progress.removals, *scan.unneeded)}
         groups = {name: replace(known, removed_at=0.0) for name, known in after.durable.groups.items()}
-        for event in news:
+        for event in new_events:
             if event.kind is EventKind.GREW:
                 groups[event.group] = replace(groups.get(event.group, GroupMemory()), grown_at=event.at)
-        scan = replace(after.progress.scan, unneeded=timers)
+        scan = replace(scan, unneeded=timers)
         durable = replace(after.durable, groups=groups, replacement=None)
         return replace(after, durable=durable, progress=replace(after.progress, removals={}, scan=scan))
 
     def close(self, memory: Memory, deadline: float) -> None:
-        """Nothing is under way."""
+        """A dry run has no writes to wait for."""
 
-    def _new_purchases(self, grows: Sequence[Grow], now: float) -> Iterator[Event]:
-        """Only what goes beyond a purchase that was told, for as long as one of that purchase's pods still waits."""
+    def _new_scale_ups(self, grows: Sequence[Grow], now: float) -> Iterator[Event]:
+        """Events for growth beyond the scale-up already reported, which counts while any of its pods is pending."""
         waiting = {pod.uid for grow in grows for pod in grow.pods}
-        self._purchases = {
-            group: told
-            for group, told in self._purchases.items()
-            if (not told.pods.isdisjoint(waiting) if told.pods else now - told.at < RETELL_AFTER)
+        self._scale_ups = {
+            group: reported
+            for group, reported in self._scale_ups.items()
+            if (not reported.pods.isdisjoint(waiting) if reported.pods else now - reported.at < RETELL_AFTER)
         }
         for grow in grows:
-            group, told = grow.group, self._purchases.get(grow.group.id)
-            # Whoever really scales the group may have done part of it meanwhile, or have given up.
-            before = max(group.target, told.target) if told else group.target
+            group, reported = grow.group, self._scale_ups.get(grow.group.id)
+            # The autoscaler that really manages the group may have done part of the scale-up meanwhile, or given up.
+            before = max(group.target, reported.target) if reported else group.target
             pods = frozenset(pod.uid for pod in grow.pods)
-            self._purchases[group.id] = _Purchase(max(before, grow.target), pods, now)
+            self._scale_ups[group.id] = _ScaleUp(max(before, grow.target), pods, now)
             if grow.target > before:
                 yield Event(EventKind.GREW, now, group.id, (), grow.pods, before, grow.target, grow.target - before)

@@ -19,7 +19,7 @@ from autoscaler.settings import Settings
 from autoscaler.state.store import Store
 
 SEND_WITHIN = 10.0
-"""The decision to evict rests on a snapshot, so an eviction that waits longer for its turn is planned again."""
+"""Seconds that an eviction may wait to be sent. After that its snapshot is too old, and it is planned again."""
 
 
 class Evictor:
@@ -28,8 +28,8 @@ class Evictor:
 
     def evict(self, eviction: Evict, is_wanted: Callable[[], bool]) -> Event:
         pod, deadline = eviction.pod, time.monotonic() + SEND_WITHIN
-        # Until the answer says when it happened, it is charged for the last moment at which it can.
-        charge = EvictionRecord(pod.uid, eviction.workload, pod.namespace, self._clock() + SEND_WITHIN + TIMEOUT)
+        # Until the response arrives, record the latest time at which the eviction can happen.
+        record = EvictionRecord(pod.uid, eviction.workload, pod.namespace, self._clock() + SEND_WITHIN + TIMEOUT)
 
         def ended(kind: EventKind, reason: Reason | None = None, error: object = None) -> Event:
             failure = Failure("apiCallError", str(error)) if error else None
@@ -41,43 +41,42 @@ class Evictor:
         except RequestError as error:
             return ended(EventKind.EVICTION_FAILED, error=f"its other replicas could not be read: {error}")
         try:
-            reason = self._charge(eviction, charge, deadline)
+            reason = self._reserve(eviction, record, deadline)
         except RequestError as error:
-            self._settle(charge, None)
+            self._replace_record(record, None)
             return ended(EventKind.EVICTION_FAILED, error=f"its charge could not be stored: {error}")
         if reason or not is_wanted():
-            self._settle(charge, None)
+            self._replace_record(record, None)
             return ended(EventKind.EVICTION_FAILED, reason, None if reason else "its removal was given up")
         try:
             self._send(eviction, deadline)
         except OutcomeUnknown as error:
             return ended(EventKind.EVICTION_FAILED, error=error)
         except RequestError as error:
-            self._settle(charge, None)
+            self._replace_record(record, None)
             return ended(EventKind.EVICTED) if has_status(error, 404) else ended(EventKind.EVICTION_FAILED, error=error)
-        self._settle(charge, replace(charge, at=self._clock()))
+        self._replace_record(record, replace(record, at=self._clock()))
         return ended(EventKind.EVICTED)
 
-    def _charge(self, eviction: Evict, charge: EvictionRecord, deadline: float) -> Reason | None:
-        """Checks and charges in one step, and stores the charge."""
+    def _reserve(self, eviction: Evict, record: EvictionRecord, deadline: float) -> Reason | None:
+        """Check the eviction limits and store the record, in one step. Returns the reason if a limit is reached."""
         with self._store.lock:
-            allowances = self._allowances(charge)
-            if (reason := allowances.shortfall([eviction])) or not allowances.applies(eviction):
+            limiter = self._limiter(record)
+            if (reason := limiter.shortfall([eviction])) or not limiter.applies(eviction):
                 return reason
-            self._store.charges = (*allowances.charges, charge)
+            self._store.charges = (*limiter.charges, record)
         self._store.flush(Priority.ACTION, deadline)
-        # That write, or any other since the check, may have met charges of another leader.
-        return self._allowances(charge).shortfall([eviction])
+        # Check again: any write since the first check may have brought in another leader's records.
+        return self._limiter(record).shortfall([eviction])
 
-    def _allowances(self, without: EvictionRecord) -> EvictionLimiter:
-        return EvictionLimiter(
-            (one for one in self._store.charges if one is not without), self._settings, self._clock()
-        )
+    def _limiter(self, without: EvictionRecord) -> EvictionLimiter:
+        others = (one for one in self._store.charges if one is not without)
+        return EvictionLimiter(others, self._settings, self._clock())
 
-    def _settle(self, charge: EvictionRecord, final: EvictionRecord | None) -> None:
+    def _replace_record(self, record: EvictionRecord, final: EvictionRecord | None) -> None:
         with self._store.lock:
-            charges = (final if one is charge else one for one in self._store.charges)
-            self._store.charges = tuple(filter(None, charges))
+            records = (final if one is record else one for one in self._store.charges)
+            self._store.charges = tuple(filter(None, records))
 
     def _send(self, eviction: Evict, deadline: float) -> None:
         pod = eviction.pod
@@ -88,6 +87,6 @@ class Evictor:
             "deleteOptions": {"gracePeriodSeconds": eviction.grace_seconds, "preconditions": {"uid": pod.uid}},
         }
         path = resource_path("v1", "pods", pod.namespace, pod.name, "eviction")
-        # Left to itself, the server goes on for up to a minute, which is longer than the charge allows for.
+        # Without a timeout the API server tries for up to a minute, which is longer than the record allows for.
         query = {"timeout": f"{TIMEOUT:.0f}s"}
         self._client.request("POST", path, Priority.ACTION, body, query=query, retry=False, deadline=deadline)

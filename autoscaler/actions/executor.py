@@ -1,4 +1,4 @@
-"""Carries actions out beside the loop, so that one slow group or drain delays nothing else."""
+"""Carries out actions on worker threads, so that one slow group or drain delays nothing else."""
 
 import logging
 import math
@@ -30,7 +30,7 @@ CRASH_SHOWS_FOR = 60.0
 
 
 class Executor:
-    """One term of leadership. `finished` is called, on a worker's thread, when an action has ended."""
+    """Runs the actions of one leadership term. `finished` is called, on a worker thread, when an action has ended."""
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class Executor:
         self._stopping = threading.Event()
         self._resizer = Resizer(provider, client, clock, self._stopping)
         self._evictor = Evictor(client, store, settings, clock)
-        self._marker = NodeUpdater(client, settings, clock, self._stopping)
+        self._node_updater = NodeUpdater(client, settings, clock, self._stopping)
         self._group_writers = workers(GROUP_WRITERS, "resize")
         self._node_writers = workers(NODE_WRITERS, "drain")
         self._changed = threading.Condition()
@@ -55,32 +55,34 @@ class Executor:
         self._groups: Counter[str] = Counter()
         self._nodes: Counter[str] = Counter()
         self._events: list[Event] = []
-        self._given_up: frozenset[str] = frozenset()
+        self._aborted_nodes: frozenset[str] = frozenset()
         self._recovering = threading.Lock()
         self._crashed_at = -math.inf
 
     def crash(self) -> Problem | None:
-        """A worker outlives a crash and planning tries again, so it shows only for as long as it recurs."""
+        """A problem if an action has crashed recently. Planning retries the action, so the problem clears by itself."""
         recent = self._clock() < self._crashed_at + CRASH_SHOWS_FOR
         return Problem("workers", "an action has crashed; the log has the cause") if recent else None
 
     def activity(self) -> Activity:
-        """Ask before asking the provider: a write that ends in between then shows in both, rather than in neither."""
+        """The writes in progress. Call it before reading the provider, or a write that ends in between is missed."""
         with self._changed:
             events, self._events = tuple(self._events), []
             busy = frozenset(self._groups), frozenset(self._nodes)
-            doubts, now = self._store.doubts.current(), self._clock()
-            # An earlier leader's increase counts as made for as long as one of our own would.
+            unconfirmed, now = self._store.unconfirmed_resizes.current(), self._clock()
+            # An earlier leader's unconfirmed increase counts as applied for as long as one of our own would.
             coming = {
                 group: one.after
-                for group, one in doubts.items()
+                for group, one in unconfirmed.items()
                 if one.after > one.before and now < min(one.until, one.at + PATIENCE)
             }
-            return Activity(coming | self._growing, *busy, self._store.charges, events, doubts)
+            return Activity(coming | self._growing, *busy, self._store.charges, events, unconfirmed)
 
     def carry_out(self, actions: Sequence[Action]) -> None:
         with self._changed:
-            for action in () if self._stopping.is_set() else actions:
+            if self._stopping.is_set():
+                return
+            for action in actions:
                 match action:
                     case Grow():
                         self._growing[action.group.id] = action.target
@@ -92,11 +94,11 @@ class Executor:
                     case Evict():
                         self._for_node(action.pod.node, partial(self._evict, action))
                     case TaintUpdate():
-                        self._for_node(action.node, partial(self._marker.mark, action))
+                        self._for_node(action.node, partial(self._node_updater.apply, action))
 
     def follow(self, memory: Memory, events: Sequence[Event]) -> Sequence[Event]:
-        """Call it after each plan. Returns those of the plan's facts that are news."""
-        self._given_up = frozenset(
+        """Call it after each plan, to stop evictions for aborted removals. Returns the plan's events unchanged."""
+        self._aborted_nodes = frozenset(
             name for name, one in memory.progress.removals.items() if one.step is RemovalStep.RELEASING
         )
         if isinstance(self._provider, Recovering) and self._recovering.acquire(blocking=False):
@@ -104,7 +106,7 @@ class Executor:
         return events
 
     def close(self, memory: Memory, deadline: float) -> None:
-        """Until the monotonic deadline: let writes under way end, and return half-drained nodes to service."""
+        """Let running writes end and return half-drained nodes to service, until the monotonic `deadline`."""
         with self._changed:
             self._stopping.set()
         self._group_writers.shutdown(wait=False, cancel_futures=True)
@@ -112,7 +114,7 @@ class Executor:
         with self._changed:
             for one in memory.progress.removals.values():
                 if one.step is not RemovalStep.DELETING and self._clock() >= one.doubted_until:
-                    self._for_node(one.node, partial(self._marker.mark, TaintUpdate(one.node, one.uid)))
+                    self._for_node(one.node, partial(self._node_updater.apply, TaintUpdate(one.node, one.uid)))
         self._node_writers.shutdown(wait=False)
         self._await(lambda: not (self._groups or self._nodes), deadline)
 
@@ -132,7 +134,7 @@ class Executor:
         events: Sequence[Event] = ()
         try:
             events = work()
-        # A future would keep a plugin's SystemExit to itself, and the group or node would stay busy for good.
+        # The future would swallow a plugin's SystemExit, and the group or node would stay busy for ever.
         except (Exception, SystemExit):
             log.exception("an action on %s crashed", key)
             self._crashed_at = self._clock()
@@ -146,7 +148,7 @@ class Executor:
 
     def _evict(self, eviction: Evict) -> list[Event]:
         node = eviction.pod.node
-        return [self._evictor.evict(eviction, lambda: node not in self._given_up and not self._stopping.is_set())]
+        return [self._evictor.evict(eviction, lambda: node not in self._aborted_nodes and not self._stopping.is_set())]
 
     def _recover(self, provider: Recovering) -> None:
         try:

@@ -1,8 +1,9 @@
-"""The last look before a pod or a machine goes. It asks the server, since a watch can fall silent unnoticed."""
+"""Final checks before a pod is evicted or a node removed. They ask the API server, since a watch can be stale."""
 
 import math
 from collections.abc import Sequence, Set
 from contextlib import suppress
+from typing import TypeVar
 
 import msgspec
 
@@ -12,9 +13,11 @@ from autoscaler.client.limiter import Priority
 from autoscaler.cluster import storage, wire
 from autoscaler.cluster.objects import read_node
 from autoscaler.cluster.pods import read_pod
-from autoscaler.model.nodes import HARD_TAINT, Node
+from autoscaler.model.nodes import HARD_TAINT
 from autoscaler.model.pods import Pod
 from autoscaler.model.storage import Claim
+
+T = TypeVar("T")
 
 
 class _PodList(msgspec.Struct):
@@ -28,11 +31,12 @@ class _ClaimList(msgspec.Struct):
 def why_not_drained(
     client: ApiClient, name: str, may_remain: Set[str] = frozenset(), deadline: float = math.inf
 ) -> str:
-    """Empty if the machine may go. `may_remain` are the UIDs of pods that do not count. Raises `RequestError`."""
+    """Why the node cannot be removed yet, or "". `may_remain` are UIDs of pods to ignore. Raises `RequestError`."""
     try:
-        node = _node(client, name, deadline)
-        if node is None:
+        found = _get(client, resource_path("v1", "nodes", name=name), wire.Node, deadline)
+        if found is None:
             return ""
+        node = read_node(found)
         if not node.taint(HARD_TAINT):
             return "its deletion taint is gone"
         # Pending pods first: one that is bound between the two lists then shows in the second.
@@ -46,25 +50,21 @@ def why_not_drained(
 
 
 def is_last_ready(client: ApiClient, namespace: str, peers: Sequence[str], deadline: float) -> bool:
-    """Whether all the replicas have failed or gone that a pod's eviction relies on. Raises `RequestError`."""
+    """Whether none of the `peers`, the replicas that an eviction relies on, is still ready. Raises `RequestError`."""
     return bool(peers) and not any(_is_serving(client, namespace, name, deadline) for name in peers)
 
 
 def _is_serving(client: ApiClient, namespace: str, name: str, deadline: float) -> bool:
-    path = resource_path("v1", "pods", namespace, name)
     try:
-        pod = read_pod(client.get(path, Priority.ACTION, wire.Pod, deadline=deadline))
-    except RequestError as error:
-        if has_status(error, 404):
-            return False
-        raise
+        found = _get(client, resource_path("v1", "pods", namespace, name), wire.Pod, deadline)
+        pod = read_pod(found) if found else None
     except (ValueError, RecursionError):
         return False
     return pod is not None and pod.ready and not pod.ends_at
 
 
 def _pods_on(client: ApiClient, node: str, may_remain: Set[str], deadline: float) -> list[Pod]:
-    """The pods that count against a removal. With an empty `node`, those that are not bound yet."""
+    """The pods that block the node's removal. With an empty `node`, the pods that are not bound yet."""
     query = {"fieldSelector": f"spec.nodeName={node}"}
     body = client.request("GET", "/api/v1/pods", Priority.ACTION, query=query, deadline=deadline)
     pods = []
@@ -72,7 +72,7 @@ def _pods_on(client: ApiClient, node: str, may_remain: Set[str], deadline: float
         try:
             pod = read_pod(item)
         except ValueError:
-            # One unreadable pending pod must not keep every node of the cluster.
+            # One unreadable pending pod must not block the removal of every node.
             if node:
                 raise
             continue
@@ -82,7 +82,7 @@ def _pods_on(client: ApiClient, node: str, may_remain: Set[str], deadline: float
 
 
 def _claims_of(client: ApiClient, pods: Sequence[Pod], deadline: float) -> dict[str, Claim]:
-    """By namespace/name, at one request for each namespace that has such a pod with a claim."""
+    """The pods' PersistentVolumeClaims by namespace/name. Costs one request for each namespace that has any."""
     wanted = {key for pod in pods for key in pod.claims}
     claims = {}
     for namespace in sorted({pod.namespace for pod in pods if pod.claims}):
@@ -94,10 +94,10 @@ def _claims_of(client: ApiClient, pods: Sequence[Pod], deadline: float) -> dict[
     return claims
 
 
-def _node(client: ApiClient, name: str, deadline: float) -> Node | None:
-    path = resource_path("v1", "nodes", name=name)
+def _get(client: ApiClient, path: str, into: type[T], deadline: float) -> T | None:
+    """The object at `path`, or None if it does not exist."""
     try:
-        return read_node(client.get(path, Priority.ACTION, wire.Node, deadline=deadline))
+        return client.get(path, Priority.ACTION, into, deadline=deadline)
     except RequestError as error:
         if has_status(error, 404):
             return None

@@ -14,7 +14,7 @@ from autoscaler.model.nodes import CORDONED, HARD_TAINT, MARKED_BY, REMOVING, SO
 from autoscaler.model.plan import TaintUpdate
 from autoscaler.settings import Settings
 
-MARK_WITHIN = 60.0
+UPDATE_WITHIN = 60.0
 
 
 class NodeUpdater:
@@ -23,37 +23,37 @@ class NodeUpdater:
     ) -> None:
         self._client, self._settings, self._clock, self._stopping = client, settings, clock, stopping
 
-    def mark(self, mark: TaintUpdate) -> list[Event]:
+    def apply(self, update: TaintUpdate) -> list[Event]:
         now, lifted = self._clock(), False
 
         def change(node: Json) -> bool:
             nonlocal lifted
-            if node["metadata"]["uid"] != mark.uid or (mark.removing and self._stopping.is_set()):
+            if node["metadata"]["uid"] != update.uid or (update.removing and self._stopping.is_set()):
                 return False
             before = copy.deepcopy(node)
             tainted = any(one["key"] == HARD_TAINT for one in node["spec"].get("taints", ()))
-            lifted = lifted or (tainted and not mark.removing)
-            apply_taint_update(node, mark, self._settings, now)
+            lifted = lifted or (tainted and not update.removing)
+            apply_taint_update(node, update, self._settings, now)
             return node != before
 
         def ended(kind: EventKind, failure: Failure | None = None) -> Event:
-            return Event(kind, self._clock(), nodes=(mark.node,), failure=failure, node_uid=mark.uid)
+            return Event(kind, self._clock(), nodes=(update.node,), failure=failure, node_uid=update.uid)
 
-        path = resource_path("v1", "nodes", name=mark.node)
-        priority = Priority.BACKGROUND if mark.unneeded_since else Priority.ACTION
+        path = resource_path("v1", "nodes", name=update.node)
+        priority = Priority.BACKGROUND if update.unneeded_since else Priority.ACTION
         try:
-            self._client.edit(path, priority, change, deadline=time.monotonic() + MARK_WITHIN)
+            self._client.edit(path, priority, change, deadline=time.monotonic() + UPDATE_WITHIN)
         except RequestError as error:
             return [] if has_status(error, 404) else [ended(EventKind.MARK_FAILED, Failure("apiCallError", str(error)))]
         return [ended(EventKind.RELEASED)] if lifted else []
 
 
-def apply_taint_update(node: Json, mark: TaintUpdate, settings: Settings, now: float) -> None:
+def apply_taint_update(node: Json, update: TaintUpdate, settings: Settings, now: float) -> None:
     meta, spec = node["metadata"], node["spec"]
     present = meta.get("annotations", {})
     ours: dict[str, str] = {}
     taints = [one for one in spec.get("taints", ()) if one["key"] not in (HARD_TAINT, SOFT_TAINT)]
-    if mark.removing:
+    if update.removing:
         ours[REMOVING] = str(int(now))
         taints.append({"key": HARD_TAINT, "value": ours[REMOVING], "effect": "NoSchedule"})
         # A cordon that is there already is an administrator's, and is not ours to lift.
@@ -61,8 +61,8 @@ def apply_taint_update(node: Json, mark: TaintUpdate, settings: Settings, now: f
             ours[CORDONED], spec["unschedulable"] = "true", True
     elif CORDONED in present:
         spec.pop("unschedulable", None)
-    if mark.unneeded_since:
-        ours[UNNEEDED_SINCE] = str(int(mark.unneeded_since))
+    if update.unneeded_since:
+        ours[UNNEEDED_SINCE] = str(int(update.unneeded_since))
         if settings.max_bulk_soft_taint_count:
             taints.append({"key": SOFT_TAINT, "value": ours[UNNEEDED_SINCE], "effect": "PreferNoSchedule"})
     if ours:
@@ -75,7 +75,7 @@ def apply_taint_update(node: Json, mark: TaintUpdate, settings: Settings, now: f
 
 
 def _set(parent: Json, key: str, value: object) -> None:
-    """The API server leaves empty fields out."""
+    """Set a field, or drop it if it is empty, as the API server does."""
     if value:
         parent[key] = value
     else:

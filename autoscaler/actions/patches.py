@@ -1,4 +1,4 @@
-"""The request that carries out each write to a queue, a ProvisioningRequest or a CapacityBuffer."""
+"""Builds the HTTP request for each write to a Kueue queue, a ProvisioningRequest or a CapacityBuffer."""
 
 from typing import NamedTuple
 
@@ -32,9 +32,9 @@ def call_for(write: SetQuota | SetStatus | DeleteRequest) -> Call:
 
 
 def _quota_patch(write: SetQuota) -> list[Json]:
-    """The list of resource groups is atomic, so any other kind of patch would replace all of it.
+    """A JSON patch of the quotas. The list of resource groups is atomic, so a merge patch would replace all of it.
 
-    The indexes hold while the spec is unchanged. A cut must also have seen the latest reservations, which are status.
+    The indexes are valid while the generation is. Lowering a quota also needs the latest reservations, in the status.
     """
     queue = write.queue
     seen = {

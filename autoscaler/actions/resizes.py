@@ -1,4 +1,4 @@
-"""Changes the size of a group through its provider, and finds out how that ended."""
+"""Resizes node groups through the provider, and turns each outcome into events."""
 
 import logging
 import threading
@@ -19,7 +19,7 @@ from autoscaler.provider import Conflict, Provider, ProviderError, Refused, Unav
 log = logging.getLogger(__name__)
 
 PATIENCE = 60.0
-"""How long a resize with no definite answer is repeated, and counts as made, before another group gets its turn."""
+"""Seconds for which a resize with an unknown outcome is retried and counts as applied."""
 
 
 class Resizer:
@@ -30,12 +30,10 @@ class Resizer:
 
     def grow(self, action: Grow) -> list[Event]:
         group = action.group
-        done = Event(
-            EventKind.GREW, 0, group.id, (), action.pods, group.target, action.target, action.target - group.target
-        )
-        return self._write(
-            self._repeated(lambda: self._provider.grow(group, action.target)), [done], EventKind.GROW_FAILED
-        )
+        count = action.target - group.target
+        done = Event(EventKind.GREW, 0, group.id, (), action.pods, group.target, action.target, count)
+        write = self._repeated(lambda: self._provider.grow(group, action.target))
+        return self._write(write, [done], EventKind.GROW_FAILED)
 
     def withdraw(self, action: Withdraw) -> list[Event]:
         group, count = action.group, len(action.instances) or action.unfilled
@@ -51,7 +49,7 @@ class Resizer:
         return self._write(self._repeated(write), [done], EventKind.WITHDRAW_FAILED)
 
     def remove(self, action: Remove) -> list[Event]:
-        """One attempt. Planning repeats it, so that each has a fresh look at the pods, the brake and the minimum."""
+        """Remove drained nodes, in one attempt. Planning retries, checking pods, pauses and the minimum each time."""
         events, empty = [], {}
         for removal in action.removals:
             done = Event.about(removal, EventKind.REMOVED, self._clock(), count=1)
@@ -74,7 +72,7 @@ class Resizer:
         return events
 
     def _repeated(self, write: Callable[[], None]) -> Callable[[], None]:
-        """Each write is absolute and names what it saw, so repeating it is harmless."""
+        """Wrap a write in retries. That is safe: a write has an absolute target and names the target it saw."""
         return tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(Unavailable),
             wait=tenacity.wait_random_exponential(multiplier=0.25, max=3),
@@ -102,7 +100,7 @@ class Resizer:
 def _with_failed(group: NodeGroup, failed: Set[str]) -> NodeGroup:
     """The group, with these instances shown as failed even where the cloud has them running.
 
-    Only for failed instances does a provider use the caller's minimum, or replace one that it must not remove.
+    Only for failed instances does a provider use the caller's minimum, or replace an instance that it cannot remove.
     """
     instances = (replace(one, state=InstanceState.FAILED) if one.id in failed else one for one in group.instances)
     return replace(group, instances=tuple(instances))

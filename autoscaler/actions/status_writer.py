@@ -1,4 +1,4 @@
-"""Writes quotas and statuses beside the loop. Only the latest plan's writes wait, so nothing piles up."""
+"""Writes Kueue quotas and batch statuses on worker threads. Each plan's writes replace those still queued."""
 
 import logging
 import threading
@@ -10,6 +10,7 @@ from autoscaler.actions.patches import call_for
 from autoscaler.client.api import ApiClient
 from autoscaler.client.errors import Rejected, RequestError, has_status
 from autoscaler.client.limiter import Priority
+from autoscaler.model.backoff import next_backoff
 from autoscaler.model.batch import DeleteRequest, SetStatus
 from autoscaler.model.health import Problem
 from autoscaler.model.quota import SetQuota
@@ -26,17 +27,17 @@ Write = SetQuota | SetStatus | DeleteRequest
 
 
 @dataclass(frozen=True)
-class _Setback:
+class _FailedWrite:
     version: str
     conflict: bool
-    """The object had changed, so a write that has seen a later version need not wait."""
+    """The object had changed, so a write that is based on a later version is sent without waiting."""
     wait: float
     until: float
     error: str
 
 
 class StatusWriter:
-    """One term of leadership. Writes are known by their object's UID. `replan` asks for a loop."""
+    """The writes of one leadership term, keyed by object UID. `replan` asks for another loop."""
 
     def __init__(self, client: ApiClient, replan: Callable[[], None]) -> None:
         self._client, self._replan = client, replan
@@ -44,42 +45,42 @@ class StatusWriter:
         self._wanted: dict[str, Write] = {}
         self._sending: dict[str, Write] = {}
         self._done: dict[str, Write] = {}
-        self._setbacks: dict[str, _Setback] = {}
+        self._failures: dict[str, _FailedWrite] = {}
         self._writers = 0
         self._closed = False
-        self._may_discard = True
+        self._may_delete = True
 
     def quotas_written(self) -> Mapping[str, SetQuota]:
-        """The last write to each queue that went through."""
+        """The last successful write to each queue, by UID."""
         with self._changed:
             return {uid: write for uid, write in self._done.items() if isinstance(write, SetQuota)}
 
     def problems(self) -> list[Problem]:
-        """A request or buffer is a workload's, so only its kind is named."""
+        """The writes that are failing. Requests and buffers belong to users' workloads, so only their kind is named."""
         with self._changed:
-            refused = [(self._wanted[uid], one) for uid, one in self._setbacks.items() if not one.conflict]
+            refused = [(self._wanted[uid], one) for uid, one in self._failures.items() if not one.conflict]
         found = (
-            Problem(str(write.ref), f"cannot write its quota: {setback.error}")
+            Problem(str(write.ref), f"cannot write its quota: {failure.error}")
             if isinstance(write, SetQuota)
             else Problem(write.ref.kind, "a status cannot be written; the log has the cause")
-            for write, setback in refused
+            for write, failure in refused
         )
         return list(dict.fromkeys(found))
 
     def carry_out(self, writes: Sequence[Write], queues: Sequence[str]) -> None:
-        """These replace all that have not left yet. `queues` are the UIDs of those that still exist."""
+        """Replace all unsent writes with these. `queues` are the UIDs of the Kueue queues that still exist."""
         with self._changed:
             wanted = self._wanted = {write.ref.uid: write for write in writes}
             self._done = {uid: self._done[uid] for uid in (*wanted, *queues) if uid in self._done}
-            self._setbacks = {uid: one for uid, one in self._setbacks.items() if uid in wanted}
+            self._failures = {uid: one for uid, one in self._failures.items() if uid in wanted}
             while self._writers < min(WRITERS, len(wanted)):
                 self._writers += 1
-                threading.Thread(target=self._run, name="scribe", daemon=True).start()
+                threading.Thread(target=self._run, name="status-writer", daemon=True).start()
             if wanted:
                 self._changed.notify_all()
 
     def close(self) -> None:
-        """Returns at once. Every write is conditional, so one that is still on its way does no harm."""
+        """Stop without waiting. Every write is conditional, so one that is still in flight does no harm."""
         with self._changed:
             self._closed = True
             self._changed.notify_all()
@@ -90,16 +91,16 @@ class StatusWriter:
             with self._changed:
                 uid = write.ref.uid
                 del self._sending[uid]
-                last = self._setbacks.pop(uid, None)
+                last = self._failures.pop(uid, None)
                 if error is None:
                     self._done[uid] = write
                 elif isinstance(write, DeleteRequest) and has_status(error, 403):
-                    # Upstream's chart lacks this permission, and nothing depends on it.
-                    if self._may_discard:
+                    # The Cluster Autoscaler's chart lacks this permission, and nothing depends on the deletion.
+                    if self._may_delete:
                         log.warning("ProvisioningRequests that have ended are not deleted: %s", error)
-                    self._may_discard = False
+                    self._may_delete = False
                 elif uid in self._wanted:
-                    self._setbacks[uid] = _setback(write, error, last)
+                    self._failures[uid] = _failed_write(write, error, last)
             if error and not last:
                 self._replan()
 
@@ -107,16 +108,16 @@ class StatusWriter:
         with self._changed:
             while not self._closed:
                 soonest = None
-                # There may be thousands to delete. They get one writer, so that no quota or status waits for them.
-                may_discard = self._may_discard and not any(
+                # There may be thousands of deletions. They get one thread, so that no quota or status waits for them.
+                may_delete = self._may_delete and not any(
                     isinstance(one, DeleteRequest) for one in self._sending.values()
                 )
                 for uid, write in self._wanted.items():
                     if uid in self._sending or (uid in self._done and _basis(self._done[uid]) == _basis(write)):
                         continue
-                    if isinstance(write, DeleteRequest) and not may_discard:
+                    if isinstance(write, DeleteRequest) and not may_delete:
                         continue
-                    last = self._setbacks.get(uid)
+                    last = self._failures.get(uid)
                     moved_on = last and last.conflict and last.version != _version(write)
                     wait = last.until - time.monotonic() if last and not moved_on else 0.0
                     if wait <= 0:
@@ -141,18 +142,19 @@ class StatusWriter:
         return None
 
 
-def _setback(write: Write, error: RequestError, last: _Setback | None) -> _Setback:
-    """A patch whose test fails gets a bare 422. Were that the cause, the watch would bring a new version."""
+def _failed_write(write: Write, error: RequestError, last: _FailedWrite | None) -> _FailedWrite:
+    """When to retry a failed write. A failed patch test gives a bare 422, a conflict unless no new version follows."""
     outdated = isinstance(error, Rejected) and (
         error.status in (404, 409) or (error.status == 422 and not error.causes)
     )
     stuck = last is not None and last.version == _version(write) and last.wait > 2 * FIRST_RETRY
     conflict = outdated and not stuck
-    if not conflict and not (last and not last.conflict):
+    already_logged = last is not None and not last.conflict
+    if not conflict and not already_logged:
         log.warning("cannot write %s: %s; retrying", write.ref, error)
     fresh = last is None or (conflict and last.version != _version(write))
-    wait = FIRST_RETRY if fresh or not last else min(2 * last.wait, LONGEST_RETRY)
-    return _Setback(_version(write), conflict, wait, time.monotonic() + wait, str(error))
+    wait = next_backoff(last.wait if last and not fresh else None, FIRST_RETRY, LONGEST_RETRY)
+    return _FailedWrite(_version(write), conflict, wait, time.monotonic() + wait, str(error))
 
 
 def _version(write: Write) -> str:
@@ -160,7 +162,7 @@ def _version(write: Write) -> str:
 
 
 def _basis(write: Write) -> object:
-    """What a write moves on. While a plan still sees the same, the echo is on its way."""
+    """The version that a write advances. While plans still see the same one, the watch has not shown the write yet."""
     return write.queue.generation if isinstance(write, SetQuota) else write.before.version
 
 
@@ -177,4 +179,4 @@ def _describe(write: Write) -> str:
         for resource in (one.before.resource,)
     ]
     more = len(write.changes) - len(changes)
-    return f"set {', '.join(changes)}{f' and {more} more' * bool(more)}"
+    return f"set {', '.join(changes)}" + (f" and {more} more" if more else "")

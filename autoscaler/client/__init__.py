@@ -1,1 +1,1 @@
-"""The limiter, and the one way to an API server."""
+"""The Kubernetes API client, and the request limiter that all traffic goes through."""

@@ -1,8 +1,8 @@
-"""Where an API server is and who we are to it, from a kubeconfig or the pod's service account.
+"""An API server's address and our credentials for it, from a kubeconfig or the pod's service account.
 
-The `kubernetes` package's loaders do the reading. They run again and again, because tokens, certificates and whole
+The `kubernetes` package's loaders do the reading. They run periodically, because tokens, certificates and whole
 kubeconfigs are rotated under a running pod. $KUBECONFIG and ~/.kube are read only for a caller that asks for them.
-The package is imported on first use, so that commands which reach no cluster do not wait for it.
+The package is imported on first use, so that commands which reach no cluster start quickly.
 """
 
 import contextlib
@@ -32,12 +32,12 @@ _SERVICE_HOST = "KUBERNETES_SERVICE_HOST"
 _MEMORY = "/dev/shm"
 _ELSEWHERE = {"certificate-authority", "client-certificate", "client-key", "tokenFile", "exec", "auth-provider"}
 """The keys of a kubeconfig through which credentials may change while the file itself does not."""
-# The loaders share one table of the files that they have written, and these are gone once a load has ended.
+# The loaders share one table of their temporary files, which are deleted when a load ends.
 _one_load_at_a_time = threading.Lock()
 
 
 class Route(Value, frozen=True):
-    """All that a connection is made from. Certificates and keys are PEM."""
+    """Everything needed to open a connection to an API server. Certificates and keys are PEM."""
 
     server: str
     authority: bytes = b""
@@ -76,7 +76,7 @@ class Access(Value, frozen=True):
 
 
 class Credentials:
-    """The current `Access`. While its files cannot be read, as in the middle of a rewrite, the last good one stays."""
+    """Keeps an `Access` up to date. While its files cannot be read, as during a rewrite, the last good one is used."""
 
     def __init__(self, source: str, read: Callable[[bool], Access]) -> None:
         self._source, self._read = source, read
@@ -118,7 +118,7 @@ class Credentials:
         return cls("--kubernetes" if url else "in-cluster configuration", lambda _: _in_cluster(url, account))
 
     def current(self) -> Access:
-        # One slow credential plugin holds up one request; the others go on with what there is.
+        # A slow credential plugin blocks only this request; the others use the last credentials.
         if time.monotonic() - self._read_at >= REREAD_AFTER and _one_load_at_a_time.acquire(blocking=False):
             try:
                 self.last, self._refused, self._error = self._load(), False, ""
@@ -131,8 +131,8 @@ class Credentials:
                 _one_load_at_a_time.release()
         return self.last
 
-    def doubt(self, *, refused: bool) -> None:
-        """Read the files before the next request. If the server `refused` us, run a credential plugin again too."""
+    def invalidate(self, *, refused: bool) -> None:
+        """Reload before the next request. If the server `refused` the credentials, also rerun the credential plugin."""
         self._refused |= refused
         self._read_at = -REREAD_AFTER
 
@@ -146,7 +146,7 @@ class Credentials:
 
 @contextlib.contextmanager
 def key_folder() -> Iterator[Path]:
-    """For the moment that a key has to be a file. Every pod has /dev/shm, even with a read-only root filesystem."""
+    """A temporary folder for key files. Every pod has /dev/shm, even with a read-only root filesystem."""
     with tempfile.TemporaryDirectory(prefix="nodetide-", dir=_MEMORY if os.access(_MEMORY, os.W_OK) else None) as name:
         yield Path(name)
 
@@ -165,7 +165,7 @@ def _in_cluster(url: str, account: Path) -> Access:
 
 
 class _User(msgspec.Struct, rename="kebab"):
-    """What the loader passes over, or takes without a look at its type."""
+    """The fields of a kubeconfig user that the loader ignores, or accepts without checking their type."""
 
     token: str = ""
     token_file: str = msgspec.field(default="", name="tokenFile")
@@ -176,7 +176,7 @@ class _User(msgspec.Struct, rename="kebab"):
 
 
 class _Cluster(msgspec.Struct, rename="kebab"):
-    """To the loader, any word at all here would turn the check of the server off."""
+    """Checked here, because the loader would turn TLS verification off for any string, even "false"."""
 
     server: str
     insecure_skip_tls_verify: bool = False
@@ -186,28 +186,28 @@ class _Kubeconfig:
     def __init__(self, paths: Sequence[Path], context: str) -> None:
         self._paths, self._context = paths, context
         self._last_context = ""
-        self._issued: tuple[ContextSelection, Any, Route] | None = None
-        """The selection for which a credential plugin last ran, and what came of it."""
-        self._whole: tuple[ContextSelection, Access] | None = None
-        """Likewise for one that needs no other file. Loading it again would only put its key in a file again."""
+        self._plugin_result: tuple[ContextSelection, Any, Route] | None = None
+        """The selection for which a credential plugin last ran, with the result."""
+        self._self_contained: tuple[ContextSelection, Access] | None = None
+        """The result for a selection that needs no other file. Reloading would needlessly write its key to a file."""
 
     def read(self, refused: bool) -> Access:
         from kubernetes.config.kube_config import KubeConfigLoader
 
         selection = self._select()
-        if self._whole and self._whole[0] == selection:
-            return self._whole[1]
+        if self._self_contained and self._self_contained[0] == selection:
+            return self._self_contained[1]
         cluster = files.convert(selection.cluster, _Cluster, "its cluster")
         user = files.convert(selection.user, _User, "its user")
         with _loading() as loaded, key_folder() as folder:
             working = copy.deepcopy(selection)
             if user.token_file:
-                working.user.pop("token", None)  # As in Go, the file wins: it is the one that gets rotated.
+                working.user.pop("token", None)  # As in client-go, the file wins, because it gets rotated.
             loader = KubeConfigLoader(
                 working.as_document(), config_base_path=str(selection.folder), temp_file_path=str(folder)
             )
-            if self._issued and self._issued[0] == selection and not refused:
-                _, loaded, route = self._issued
+            if self._plugin_result and self._plugin_result[0] == selection and not refused:
+                _, loaded, route = self._plugin_result
             else:
                 loader.load_and_set(loaded)
                 loaded.verify_ssl = not cluster.insecure_skip_tls_verify
@@ -215,12 +215,12 @@ class _Kubeconfig:
             if user.exec or user.auth_provider:
                 if not loaded.api_key and not route.certificate:
                     raise ValueError("its credential plugin gave no credentials")
-                self._issued = selection, loaded, route
+                self._plugin_result = selection, loaded, route
             headers = [("Impersonate-User", user.as_user)] if user.as_user else []
             headers += [("Impersonate-Group", group) for group in user.as_groups or ()]
             access = Access(route, (*headers, *_authorization(loaded)))
         if _ELSEWHERE.isdisjoint({*selection.cluster, *selection.user}):
-            self._whole = selection, access
+            self._self_contained = selection, access
         return access
 
     def _select(self) -> ContextSelection:
@@ -237,22 +237,22 @@ def _loading() -> Iterator[Any]:
     """An empty `Configuration` for a loader to fill. Whatever goes wrong becomes a ValueError."""
     from kubernetes.client import Configuration
 
-    # A loader tells of a failed credential plugin only through the root logger.
-    complaints: list[str] = []
+    # The loader reports a failed credential plugin only through the root logger.
+    logged_errors: list[str] = []
 
     def note(record: logging.LogRecord) -> bool:
-        complaints.append(record.getMessage())
+        logged_errors.append(record.getMessage())
         return False
 
     logging.root.addFilter(note)
     try:
         yield Configuration(proxy="", no_proxy="")
     except Exception as error:
-        raise ValueError("; ".join((str(error), *complaints))) from error
+        raise ValueError("; ".join((str(error), *logged_errors))) from error
     finally:
         logging.root.removeFilter(note)
-    if complaints:
-        raise ValueError(f"its credential plugin failed: {'; '.join(complaints)}")
+    if logged_errors:
+        raise ValueError(f"its credential plugin failed: {'; '.join(logged_errors)}")
 
 
 def _route(loaded: Any) -> Route:
@@ -263,7 +263,7 @@ def _route(loaded: Any) -> Route:
 
 
 def _authorization(loaded: Any) -> tuple[tuple[str, str], ...]:
-    """Asking runs a credential plugin again if its token is about to expire."""
+    """The Authorization header, if any. This reruns a credential plugin whose token is about to expire."""
     scheme, _, secret = (loaded.get_api_key_with_prefix("BearerToken") or "").partition(" ")
     secret = secret.removeprefix("\ufeff").strip()
     return (("Authorization", f"{scheme.capitalize()} {secret}"),) if secret else ()

@@ -1,4 +1,4 @@
-"""The one way to a Kubernetes API server. Every attempt pays the limiter; nothing is resent or redirected unseen."""
+"""The Kubernetes API client. Every attempt goes through the limiter; there are no hidden retries or redirects."""
 
 import contextlib
 import copy
@@ -52,13 +52,13 @@ def resource_path(api_version: str, plural: str, namespace: str = "", name: str 
 
 
 class Stream:
-    """The body of an answer that goes on for long."""
+    """The body of a long-running response, such as a watch."""
 
     def __init__(self, host: str, sock: socket.socket, response: urllib3.BaseHTTPResponse) -> None:
         self._host, self._socket, self._response = host, sock, response
 
     def lines(self) -> Iterator[bytes]:
-        """Whole lines as they come. Ends when the server does, or has been silent for the time-out."""
+        """Yield whole lines as they arrive, until the server ends the response or is silent for too long."""
         rest = b""
         try:
             while chunk := self._response.read1(1 << 20):
@@ -78,13 +78,13 @@ class Stream:
 
 
 class ApiClient:
-    """Thread-safe. Making one sends nothing; it raises `BadCredentials`. Requests raise a `RequestError`."""
+    """Thread-safe. The constructor sends no request and raises `BadCredentials`. Requests raise `RequestError`."""
 
     def __init__(self, limiter: Limiter, credentials: Credentials) -> None:
         self.limiter = limiter
         self._credentials = credentials
         self._workload: ApiClient | None = None
-        self._has_the_time = False
+        self._clock_aligned = False
         self._transport = Transport(credentials.last.route)
         self.discovery = Discovery(self._discover)
         self.outages = Outages()
@@ -93,12 +93,12 @@ class ApiClient:
     def connect(cls, limiter: Limiter, kubeconfig: str = "", url: str = "", context: str = "") -> "ApiClient":
         """A client of the workload cluster: by `--kubeconfig`, else by `--kubernetes`, else in-cluster.
 
-        A dry run's limiter lets no write out, so its client may also find the cluster as kubectl does.
+        A dry run's limiter blocks all writes, so its client may also look for the cluster where kubectl does.
         """
         return cls(limiter, Credentials.find(kubeconfig, url, context=context, like_kubectl=limiter.gate.dry_run))
 
     def for_provider(self, credentials: Credentials | None = None) -> "ApiClient":
-        """A client whose requests count as a provider's: of this server, or of the one that `credentials` name."""
+        """A client whose requests count as a provider's. It talks to this server, unless `credentials` are given."""
         client = ApiClient(self.limiter, credentials) if credentials else copy.copy(self)
         client._workload = self
         return client
@@ -121,10 +121,10 @@ class ApiClient:
         deadline: float = math.inf,
         timeout: float = TIMEOUT,
     ) -> bytes:
-        """The body of a 2xx answer. `body` is anything that msgspec encodes.
+        """Send a request, and return the body of its 2xx response. `body` is anything that msgspec encodes.
 
-        A write is repeated only when it certainly was not applied, so the error is true of all attempts together.
-        Nothing is sent after the monotonic `deadline`. `timeout` bounds each silence of the server.
+        A write is retried only when it certainly was not applied, so the error holds for all attempts together.
+        Nothing is sent after the monotonic `deadline`. `timeout` is the longest that the server may be silent.
         """
         content = None if body is None else msgspec.json.encode(body)
         headers = {"Accept": accept, "Accept-Encoding": "gzip"} | ({"Content-Type": content_type} if content else {})
@@ -132,12 +132,12 @@ class ApiClient:
         def attempt() -> bytes:
             return self._send(method, path, priority, query, headers, content, deadline, timeout)[1].data
 
-        def may_pass(error: BaseException) -> bool:
+        def is_retryable(error: BaseException) -> bool:
             if isinstance(error, OutcomeUnknown):
                 return method == "GET"
             return has_status(error, 401, 429) or type(error) is NotSent
 
-        return self._retrying(attempt, method, may_pass, ATTEMPTS, deadline) if retry else attempt()
+        return self._retrying(attempt, method, is_retryable, ATTEMPTS, deadline) if retry else attempt()
 
     def get(self, path: str, priority: Priority, into: type[T], *, deadline: float = math.inf) -> T:
         return msgspec.json.decode(self.request("GET", path, priority, deadline=deadline), type=into)
@@ -145,32 +145,34 @@ class ApiClient:
     def edit(
         self, path: str, priority: Priority, change: Callable[[Json], bool], *, deadline: float = math.inf
     ) -> Json:
-        """GET an object, let `change` alter it, PUT it back, and return it as stored. Upstream's role has no patch.
+        """GET an object, let `change` alter it, PUT it back, and return it as stored. Our role may lack `patch`.
 
         `change` returns whether there is anything to write. It runs again on a fresh copy after a conflict or a lost
-        answer, so it must recognise its own work. It may raise to give up. Fields that we do not know are kept.
+        response, so it must be idempotent. It may raise to give up. Fields that we do not know are kept.
         """
-        doubt: OutcomeUnknown | None = None
+        unknown_outcome: OutcomeUnknown | None = None
 
         def attempt() -> Json:
-            nonlocal doubt
+            nonlocal unknown_outcome
             current = self.get(path, priority, Json, deadline=deadline)
             if not change(current):
                 return current
             try:
                 return msgspec.json.decode(self.request("PUT", path, priority, current, deadline=deadline), type=Json)
             except OutcomeUnknown as error:
-                doubt = error
+                unknown_outcome = error
                 raise
 
         try:
-            return self._retrying(attempt, "PUT", lambda e: e is doubt or has_status(e, 409), EDIT_ATTEMPTS, deadline)
+            return self._retrying(
+                attempt, "PUT", lambda e: e is unknown_outcome or has_status(e, 409), EDIT_ATTEMPTS, deadline
+            )
         except RequestError as error:
-            raise doubt or error from None
+            raise unknown_outcome or error from None
 
     @contextlib.contextmanager
     def stream(self, path: str, query: Query, silence: float) -> Iterator[Stream]:
-        """One attempt to open a watch. It holds no slot once it is open."""
+        """Open a watch, in one attempt. An open watch does not count against the limit on requests in flight."""
         headers = {"Accept": JSON}
         sock, response = self._send("GET", path, Priority.REFRESH, query, headers, None, math.inf, TIMEOUT, stream=True)
         with contextlib.closing(response):
@@ -183,10 +185,10 @@ class ApiClient:
     def _discover(self, path: str, accept: str) -> bytes:
         return self.request("GET", path, Priority.REFRESH, accept=accept, retry=False)
 
-    def _take_the_time(self, date: str, asked_at: float) -> None:
+    def _align_clock(self, date: str, asked_at: float) -> None:
         with contextlib.suppress(ValueError, OverflowError):
             clock.align(parsedate_to_datetime(date).timestamp(), asked_at)
-        self._has_the_time = True
+        self._clock_aligned = True
 
     def _retrying(
         self, attempt: Callable[[], T], method: str, when: Callable[[BaseException], bool], most: int, deadline: float
@@ -232,24 +234,24 @@ class ApiClient:
                 )
                 ((sock, ticket),) = left
                 ticket.answered(response.status)
-                if not workload and not self._has_the_time:
-                    self._take_the_time(response.headers.get("Date", ""), ticket.since)
+                if not workload and not self._clock_aligned:
+                    self._align_clock(response.headers.get("Date", ""), ticket.since)
                 if not stream or response.status >= 300:
                     response.read(cache_content=True)
             except (*WIRE_ERRORS, ValueError, BadCredentials) as error:
-                # With TLS 1.3, a refused client certificate shows only after the request has left.
-                self._credentials.doubt(refused=False)
+                # With TLS 1.3, a rejected client certificate shows only after the request has been sent.
+                self._credentials.invalidate(refused=False)
                 if left:
                     raise OutcomeUnknown(f"no answer from {host}: {_root_cause(error)}") from error
                 raise NotSent(f"cannot reach {host}: {_root_cause(error)}") from error
         if response.status == 401:
-            self._credentials.doubt(refused=True)
+            self._credentials.invalidate(refused=True)
         if response.status >= 300:
             raise status_error(host, response.status, response.data, response.headers.get("Retry-After", ""))
         return sock, response
 
 
 def _root_cause(error: BaseException) -> BaseException:
-    """urllib3 wraps what the system said in the names of its own objects."""
+    """The innermost error. urllib3 wraps the operating system's message in the names of its own objects."""
     inner = error.__cause__ or next((part for part in error.args if isinstance(part, BaseException)), None)
     return _root_cause(inner) if inner else error

@@ -1,13 +1,13 @@
-"""A token bucket whose bound holds at the server, and not just at the sender.
+"""A token bucket whose limit holds as the server sees it, and not just as the sender does.
 
-A request arrives some time between leaving and being answered. If its token were spent on leaving, a delayed request
-and a prompt one could arrive together. So a token is only reserved on leaving, and spent when the answer comes.
+A request reaches the server at some time between being sent and answered. If its token were spent on sending, a delayed
+request and a prompt one could arrive together. So a token is reserved on sending, and spent when the response comes.
 """
 
 import math
 
 LONGEST_HOLD = 1.0
-"""After this many seconds a request is taken to have arrived, so that a server that hangs holds up no other."""
+"""Seconds after which a request is assumed to have arrived, so that a hanging server blocks no other request."""
 
 
 class Bucket:

@@ -1,4 +1,4 @@
-"""Which custom kinds a server has, and at which version. One request answers for all of them."""
+"""API discovery: which custom kinds a server has, and at which version. One request covers all of them."""
 
 import math
 import threading
@@ -48,7 +48,7 @@ class _Group(msgspec.Struct):
 class _Groups(msgspec.Struct):
     items: tuple[_Group, ...] = ()
     groups: tuple[_Group, ...] = ()
-    """Before Kubernetes 1.27 the answer has only these, and each version must be asked for its kinds."""
+    """Before Kubernetes 1.27 the response has only these, and the kinds of each version need a request of their own."""
 
 
 class _Resources(msgspec.Struct):

@@ -1,8 +1,15 @@
-"""What the API server wraps objects in: a page of a list, or a watch event. The objects in them stay undecoded."""
+"""Decodes the wrappers around API objects: list pages and watch events. The objects in them stay undecoded."""
+
+import re
+from typing import TypeVar
 
 import msgspec
 
-from autoscaler.client.nesting import decode_shallow
+T = TypeVar("T")
+
+DEEPEST = 100
+"""Levels of nesting that are kept of an over-deep object. No field that we read lies nearly this deep."""
+_TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"|([\[{])|([\]}])')
 
 
 class Meta(msgspec.Struct, rename="camel", gc=False):
@@ -51,3 +58,26 @@ def meta_of(raw: msgspec.Raw) -> Meta:
 def code_of(failure: msgspec.Raw) -> int:
     """The HTTP status that an event of the type ERROR stands for."""
     return msgspec.json.decode(failure, type=_Failure).code
+
+
+def decode_shallow(decoder: msgspec.json.Decoder[T], data: bytes | msgspec.Raw) -> T:
+    """Decode JSON, pruning it if it is too deep: the API server accepts ten times more nesting than Python does."""
+    try:
+        return decoder.decode(data)
+    except RecursionError:
+        return decoder.decode(_pruned(bytes(data)))
+
+
+def _pruned(data: bytes) -> bytes:
+    """The JSON with `null` in place of each value that lies deeper than `DEEPEST`."""
+    kept, depth, start = [], 0, 0
+    for token in _TOKEN.finditer(data):
+        if token[1]:
+            depth += 1
+            if depth == DEEPEST:
+                kept.append(data[start : token.start()])
+        elif token[2]:
+            if depth == DEEPEST:
+                start = token.end()
+            depth -= 1
+    return b"null".join([*kept, data[start:]])

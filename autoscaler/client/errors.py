@@ -1,4 +1,4 @@
-"""What a failed request tells its sender: it never left, it was refused, or nobody knows."""
+"""The ways in which a request fails: it was never sent, it was rejected, or its outcome is unknown."""
 
 import msgspec
 
@@ -18,7 +18,7 @@ class NotSent(RequestError):
 
 
 class GateClosed(NotSent):
-    """A write was held back, because this replica does not lead or this is a dry run."""
+    """A write was not sent, because this replica does not lead or this is a dry run."""
 
 
 class TooLate(NotSent):
@@ -26,7 +26,7 @@ class TooLate(NotSent):
 
 
 class Rejected(RequestError):
-    """The server said no (3xx or 4xx), so nothing was changed."""
+    """The server rejected the request (3xx or 4xx), so nothing was changed."""
 
     def __init__(
         self, message: str, status: int, reason: str = "", causes: tuple[str, ...] = (), retry_after: float = 0.0
@@ -34,14 +34,14 @@ class Rejected(RequestError):
         super().__init__(message)
         self.status = status
         self.reason = reason
-        """That of the Status object. Empty if the body was none, as when flow control turns a request away."""
+        """The Status object's reason. Empty if the body was not a Status, as when flow control rejects a request."""
         self.causes = causes
         """The reason of each cause, such as `DisruptionBudget`."""
         self.retry_after = retry_after
 
 
 class OutcomeUnknown(RequestError):
-    """The request left, and then came a 5xx or no whole answer. A write may have been applied, or may still be."""
+    """The request was sent, and got a 5xx or no complete response. A write may have been applied, or may yet be."""
 
     def __init__(self, message: str, status: int = 0, retry_after: float = 0.0) -> None:
         super().__init__(message)

@@ -43,10 +43,10 @@ class ContextSelection(Value, frozen=True):
     cluster: dict[str, Any]
     user: dict[str, Any]
     folder: Path
-    """What the user's relative paths start from. The cluster's are already absolute."""
+    """The folder that the user entry's relative paths start from. The cluster entry's are already absolute."""
 
     def as_document(self) -> dict[str, Any]:
-        """A kubeconfig that holds nothing else."""
+        """A kubeconfig that holds only this context."""
         return {
             "current-context": self.context,
             "contexts": [{"name": self.context, "context": {"cluster": "selected", "user": "selected"}}],

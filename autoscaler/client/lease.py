@@ -1,6 +1,6 @@
-"""Elects one active replica through the Lease that the upstream autoscaler uses, so that the two never act together.
+"""Leader election. It uses the Cluster Autoscaler's Lease, so that the two never act at the same time.
 
-Clocks of different machines are never compared: a Lease has run out when we have seen it unchanged for its duration.
+Clocks of different machines are never compared: a Lease has expired when we have seen it unchanged for its duration.
 """
 
 import logging
@@ -28,15 +28,15 @@ RELEASE_WITHIN = 2.5
 
 
 def new_identity() -> str:
-    """The suffix keeps apart two processes on one host, as with host networking."""
+    """This process's name as a Lease holder. The suffix tells apart two processes with one hostname."""
     return f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
 
 
 class LeaderElection:
-    """Making one closes the limiter's gate. From then on it is open only while this replica leads.
+    """Competes for the Lease. The constructor closes the limiter's gate, which then opens only while we lead.
 
     `changed` is called, on the election's thread, when `leading`, `holder` or `error` has changed. A leader that cannot
-    renew in time stops leading and stands again.
+    renew in time stops leading and becomes a candidate again.
     """
 
     def __init__(
@@ -54,7 +54,7 @@ class LeaderElection:
         self.error = ""
         """Why the Lease cannot be read or written just now."""
         self.term = 0
-        """How often this replica has begun to lead. What it remembers of an earlier term may be out of date."""
+        """How often this replica has begun to lead. State from an earlier term may be out of date."""
         self._client, self._namespace, self._name = client, namespace, name
         self._times, self._changed = times, changed
         self._standby_period = times.standby_period(client.limiter.qps)
@@ -64,7 +64,7 @@ class LeaderElection:
         self._lease: Json = {}
         self._current = False
         self._seen_at = self._leads_until = -math.inf
-        self._told = (False, "", "", 0)
+        self._announced = (False, "", "", 0)
         self._lock = threading.Lock()
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._run, name="lease", daemon=True)
@@ -80,7 +80,7 @@ class LeaderElection:
         self._thread.start()
 
     def stop(self) -> None:
-        """Close the gate and hand the Lease over. Call it after the last write; it returns within three seconds."""
+        """Close the gate and release the Lease. Call it after the last write; it returns within three seconds."""
         self._stopped.set()
         self._lead_until(-math.inf)
         if self._thread.is_alive():
@@ -94,7 +94,7 @@ class LeaderElection:
                 self._step(self._leads_until if self.leading else began + self._times.renew_deadline)
                 self.error = ""
             except Exception as error:
-                # A renewal that failed may mean that another replica leads, so look at once.
+                # A failed renewal may mean that another replica leads, so read the Lease again at once.
                 if self._current and self.leading:
                     began = -math.inf
                 self._current = False
@@ -102,7 +102,7 @@ class LeaderElection:
                     if not self.error and not isinstance(error, RequestError):
                         log.exception("leader election failed; it goes on")
                     self.error = f"cannot use the Lease {self._namespace}/{self._name}: {error}"
-            self._tell()
+            self._announce()
             standing_by = not self.error and self.holder != self.identity
             wake = began + (self._standby_period if standing_by else self._times.retry_period)
             pause = max(0.0, (min(wake, self._leads_until) if self.leading else wake) - time.monotonic())
@@ -122,7 +122,7 @@ class LeaderElection:
                 return
         if self._stopped.is_set():
             return
-        # Others count the duration from when they see the write, which is later than this.
+        # Other replicas count the duration from when they see the write, which is later than `began`.
         began, now = time.monotonic(), _timestamp()
         claim = {
             "holderIdentity": self.identity,
@@ -149,7 +149,7 @@ class LeaderElection:
         except RequestError as error:
             if not has_status(error, 404):
                 raise
-            # Whoever held a Lease that was deleted may not know yet, so its time still has to run out.
+            # The holder of a deleted Lease may not know yet, so its duration still has to expire.
             self._lease.pop("metadata", None)
 
     def _write(self, spec: Json, deadline: float) -> None:
@@ -176,13 +176,13 @@ class LeaderElection:
             self._leads_until = -math.inf if self._stopped.is_set() else moment
             self._gate.open_until(self._leads_until)
 
-    def _tell(self) -> None:
-        before, self._told = self._told, (self.leading, self.holder, self.error, self.term)
-        if self._told == before or self._stopped.is_set():
+    def _announce(self) -> None:
+        before, self._announced = self._announced, (self.leading, self.holder, self.error, self.term)
+        if self._announced == before or self._stopped.is_set():
             return
-        if self._told[0] and not before[0]:
+        if self._announced[0] and not before[0]:
             log.info("leading, as %s", self.identity)
-        elif before[0] and not self._told[0]:
+        elif before[0] and not self._announced[0]:
             log.warning("no longer leading: %s", self.error or f"the Lease is held by {self.holder}")
         elif self.holder not in (before[1], self.identity, ""):
             log.info("standing by: %s leads", self.holder)

@@ -1,4 +1,4 @@
-"""The pace of leader election, and the least qps that it needs. The command line checks it before the start."""
+"""The timing of leader election, and the least qps that it needs. The command line checks this at start."""
 
 from dataclasses import dataclass
 
@@ -24,12 +24,12 @@ class LeaseTimes:
         )
 
     def standby_period(self, qps: float) -> float:
-        """A stopping leader may use three seconds for its last writes, so a standby looks twice as often as that one
-        renews, as far as half of its own tokens pay for it."""
+        """Seconds between a standby's reads of the Lease. It reads twice per retry period, to make up for the time
+        that a stopping leader spends on its last writes, but uses at most half of its request limit."""
         return min(self.retry_period, max(self.retry_period / 2, 2 / qps if qps > 0 else 0.0))
 
     def lowest_qps(self) -> float:
-        """Renewals may take two tokens in three, and a failed one must leave time for a read and another write."""
+        """The least qps at which renewals use two tokens in three, and a failed one leaves time to read and retry."""
         spare = self.renew_deadline - self.retry_period
         return max(1.5 / self.retry_period, 3 / max(spare - LONGEST_HOLD, spare / 2))
 

@@ -1,4 +1,4 @@
-"""The one limit on everything that the service sends, whatever the kind, verb, provider or transport.
+"""The request limiter. Everything that the service sends goes through it, whatever the provider or transport.
 
 with limiter.request(Destination("cloud.example:443"), "POST", Priority.SCALE_UP, write=True) as ticket:
     reply = send_exactly_one_request()
@@ -17,11 +17,12 @@ from prometheus_client import CollectorRegistry
 
 from autoscaler.client.bucket import Bucket
 from autoscaler.client.errors import GateClosed, TooLate
-from autoscaler.client.in_flight import InFlightLimit
 from autoscaler.client.usage import NO_ANSWER, Usage
 
 
 class Priority(IntEnum):
+    """Which waiting request gets the next token: the lowest value goes first."""
+
     LEASE = 0
     SCALE_UP = 1
     ACTION = 2
@@ -33,23 +34,23 @@ class Priority(IntEnum):
 
 # Requests in flight to one host. Each priority has slots of its own, since a slot is held while waiting for a token.
 SLOTS = {Priority.SCALE_UP: 16, Priority.ACTION: 16, Priority.REFRESH: 8, Priority.BACKGROUND: 4}
-# So that nothing starves: a request that has waited this many seconds may go first, but only once in so many tokens.
+# Against starvation: a request that has waited this many seconds may go first, once in every OVERDUE_EVERY tokens.
 OVERDUE_AFTER = 10.0
 OVERDUE_EVERY = 5
-_LOOK_AT_GATE_EVERY = 0.25
+_CHECK_GATE_EVERY = 0.25
 
 
 @dataclass(frozen=True)
 class Destination:
     host: str
     provider: bool = True
-    """A provider sends the request."""
+    """Whether a provider sends the request."""
     workload: bool = False
-    """The host is the workload cluster's API server."""
+    """Whether the host is the workload cluster's API server."""
 
 
 class Gate:
-    """Whether writes may leave. It is opened for a time, so it closes even if whoever holds the lease hangs."""
+    """Whether writes may be sent. It opens only until a given time, so it closes even if the election thread hangs."""
 
     def __init__(self, dry_run: bool) -> None:
         self.dry_run = dry_run
@@ -71,7 +72,7 @@ class Gate:
 
 
 class Ticket:
-    """One request's place in the queue, and then its leave to go."""
+    """One request's place in the queue and, once granted, its permission to be sent."""
 
     def __init__(self, priority: Priority, buckets: tuple[Bucket, ...], spend: Callable[["Ticket"], None]) -> None:
         self.priority, self.buckets = priority, buckets
@@ -81,9 +82,37 @@ class Ticket:
         self._spend = spend
 
     def answered(self, code: int | str) -> None:
-        """Call it as soon as the status is known."""
+        """Record the response's status and spend the token. Call it as soon as the status is known."""
         self.code = code
         self._spend(self)
+
+
+class InFlightLimit:
+    """Caps the requests in flight, first come first served. With a semaphore, one busy thread starves the others."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._lock = threading.Lock()
+        self._line: list[threading.Event] = []
+        """Holders and waiters in order of arrival. The first `count` are the holders."""
+
+    @contextmanager
+    def hold(self, patience: Callable[[], float], check: Callable[[], None]) -> Iterator[None]:
+        """Wait for a slot and hold it. `check` is called every `patience()` seconds, and may raise to give up."""
+        admitted = threading.Event()
+        with self._lock:
+            self._line.append(admitted)
+            if len(self._line) <= self._count:
+                admitted.set()
+        try:
+            while not admitted.wait(patience()):
+                check()
+            yield
+        finally:
+            with self._lock:
+                self._line.remove(admitted)
+                if len(self._line) >= self._count:
+                    self._line[self._count - 1].set()
 
 
 class Limiter:
@@ -118,8 +147,8 @@ class Limiter:
     ) -> Iterator[Ticket]:
         """Wait for a slot and a token. The body must send one request, at once.
 
-        Raises `TooLate` after the monotonic `deadline`, and `GateClosed` for a write that may not leave; then the body
-        does not run.
+        Raises `TooLate` after the monotonic `deadline`, and `GateClosed` for a write while the gate is closed. The body
+        does not run in either case.
         """
         with self.slot(destination, method, priority, write=write, deadline=deadline) as take_token:
             yield take_token()
@@ -128,9 +157,9 @@ class Limiter:
     def slot(
         self, destination: Destination, method: str, priority: Priority, *, write: bool, deadline: float = math.inf
     ) -> Iterator[Callable[[], Ticket]]:
-        """`request` in two steps, for a sender that connects in between. It then calls what it is given, once."""
+        """Like `request`, for a sender that connects first. Call the yielded function once, for the token."""
         host = destination.host
-        # A failure to connect counts as a request without an answer. One that we held back (None) does not count.
+        # A failure to connect counts in the metrics as an unanswered request. One that we held back (None) does not.
         since: float | None = None
 
         def check() -> None:
@@ -150,7 +179,7 @@ class Limiter:
 
         check()
         slots = self._slots.setdefault((host, priority), InFlightLimit(SLOTS[priority])) if priority in SLOTS else None
-        with slots.hold(lambda: _nap(math.inf, deadline), check) if slots else nullcontext():
+        with slots.hold(lambda: _wait_time(math.inf, deadline), check) if slots else nullcontext():
             ticket = Ticket(priority, self._buckets_for(destination), self._spend)
             since = ticket.since
             try:
@@ -175,7 +204,7 @@ class Limiter:
                     self._grant(now)
                     if ticket.granted:
                         return now - began
-                    self._turn.wait(_nap(max(bucket.wait(now) for bucket in ticket.buckets), deadline))
+                    self._turn.wait(_wait_time(max(bucket.wait(now) for bucket in ticket.buckets), deadline))
                     check()
             finally:
                 if not ticket.granted:
@@ -206,5 +235,5 @@ def _buckets(qps: float, burst: int) -> tuple[Bucket, ...]:
     return () if qps <= 0 else (Bucket(qps, burst, time.monotonic()),)
 
 
-def _nap(wanted: float, deadline: float) -> float:
-    return max(0.0, min(wanted, deadline - time.monotonic(), _LOOK_AT_GATE_EVERY))
+def _wait_time(wanted: float, deadline: float) -> float:
+    return max(0.0, min(wanted, deadline - time.monotonic(), _CHECK_GATE_EVERY))

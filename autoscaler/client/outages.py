@@ -1,24 +1,24 @@
-"""A server that is away fails every watch at once, and the log should say so once."""
+"""Keeps the log short: an outage fails every watch at once, and should be logged only once."""
 
 import threading
 
 
 class Outages:
-    """For one server: the sort of trouble that holds up each of its watches. Thread-safe."""
+    """The category of failure that each watch of one server is in. Thread-safe."""
 
     def __init__(self) -> None:
-        self._sorts: dict[object, str] = {}
+        self._categories: dict[object, str] = {}
         self._lock = threading.Lock()
 
-    def join(self, watch: object, sort: str) -> bool:
-        """Returns whether that trouble is news."""
+    def join(self, watch: object, category: str) -> bool:
+        """Record that a watch is failing. Returns whether it is the first in that category."""
         with self._lock:
-            is_news = sort not in self._sorts.values()
-            self._sorts[watch] = sort
-            return is_news
+            is_first = category not in self._categories.values()
+            self._categories[watch] = category
+            return is_first
 
     def leave(self, watch: object) -> str:
-        """Returns the sort of trouble that is over with this, if any."""
+        """Record that a watch has recovered. Returns its category, if no other watch is still failing in it."""
         with self._lock:
-            sort = self._sorts.pop(watch, "")
-            return "" if sort in self._sorts.values() else sort
+            category = self._categories.pop(watch, "")
+            return "" if category in self._categories.values() else category

@@ -1,7 +1,7 @@
-"""The `kubernetes` package's connection pool, with its resends and redirects off, and a pause before each request.
+"""The `kubernetes` package's connection pool, without retries and redirects, and with a hook before each request.
 
-The pause comes once the connection is open. So no handshake lies between a token and its request, and a failure
-before the pause has ended is known to have sent nothing.
+The hook, `pause`, waits for a limiter token once the connection is open. So no handshake lies between a token and its
+request, and a failure before the hook has returned is known to have sent nothing.
 """
 
 import http.client
@@ -66,8 +66,8 @@ class Transport:
         timeout: float,
         pause: Callable[[socket.socket], None],
     ) -> urllib3.BaseHTTPResponse:
-        """One request, whose answer is left unread. Raises one of `WIRE_ERRORS`, or what `pause` raises."""
-        mark = _pause.set(pause)
+        """Send one request, and return the response unread. Raises one of `WIRE_ERRORS`, or what `pause` raises."""
+        reset_token = _pause.set(pause)
         try:
             return self._pools.urlopen(
                 method,
@@ -79,7 +79,7 @@ class Transport:
                 preload_content=False,
             )
         finally:
-            _pause.reset(mark)
+            _pause.reset(reset_token)
 
     def close(self) -> None:
         self._pools.clear()
@@ -106,7 +106,7 @@ class _TlsPool(urllib3.HTTPSConnectionPool):
 
 
 def tls_context(route: Route) -> ssl.SSLContext:
-    """The pool would read the key from a file for each connection. A context holds it, so that no file has to stay."""
+    """A TLS context that holds the client key in memory. The pool would read it from a file for each connection."""
     context = urllib3.util.create_urllib3_context(cert_reqs=ssl.CERT_NONE if route.insecure else ssl.CERT_REQUIRED)
     # As in Go: any certificate of the bundle is trusted, root or not, and need not have every extension.
     context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN

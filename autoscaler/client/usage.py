@@ -12,14 +12,14 @@ _SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60)
 
 
 class Totals(Value, frozen=True):
-    """Since the start. Requests that wait side by side each add their own time."""
+    """Totals since the process started. Requests that wait concurrently each add their own time."""
 
     requests: int = 0
     waited_seconds: float = 0.0
 
 
 class Usage:
-    """Reading `total` or `by_host` takes no lock: each is replaced, never changed."""
+    """Counts requests. Reading `total` or `by_host` needs no lock, because they are replaced and never mutated."""
 
     def __init__(self, registry: CollectorRegistry) -> None:
         self.total = Totals()

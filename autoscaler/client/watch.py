@@ -1,4 +1,4 @@
-"""Keeps a sink in step with one kind: a paged list, then a watch, for as long as the service runs."""
+"""An informer: lists one kind in pages, then watches it, and keeps a sink up to date."""
 
 import logging
 import random
@@ -16,6 +16,7 @@ from autoscaler.client.discovery import MAX_AGE
 from autoscaler.client.envelopes import Meta, WatchEvent, code_of, meta_of, read_event, read_page
 from autoscaler.client.errors import Rejected, RequestError, has_status, status_error
 from autoscaler.client.limiter import Priority
+from autoscaler.model.backoff import next_backoff
 from autoscaler.model.health import Freshness, Problem
 from autoscaler.model.value import Value
 
@@ -23,6 +24,8 @@ log = logging.getLogger(__name__)
 
 W = TypeVar("W")
 T = TypeVar("T")
+
+FIRST_BACKOFF = 0.05
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Kind:
     optional: bool = False
     """If the server lacks the kind or refuses it, it counts as empty."""
     if_absent: str = ""
-    """Advice, which ends the message that the server lacks the kind."""
+    """Advice to append to the error message if the server lacks the kind."""
 
     def __str__(self) -> str:
         return ".".join(filter(None, (self.name, self.group))) + (f" in {self.namespace}" if self.namespace else "")
@@ -45,17 +48,17 @@ class Kind:
 
 @dataclass(frozen=True)
 class Pace:
-    """Times are in seconds."""
+    """The page size and the timing of a watch. Times are in seconds."""
 
     page_size: int = 1500
     """Each page is a read of its own in etcd, so small ones slow the start. Large ones cost memory."""
     longest_backoff: float = 3.0
     silence: float = 75.0
-    """A healthy watch brings a bookmark about once a minute. A silent one is opened again."""
+    """A healthy watch gets a bookmark about once a minute. One that is silent for this long is reopened."""
     look_again: float = MAX_AGE
-    """For an optional kind that is absent or refused."""
+    """How often to check again for an optional kind that is absent or forbidden."""
     grace: float = 10.0
-    """A server that has just started may deny a kind that it has, so a kind that we had is not given up at once."""
+    """How long a kind that existed may be denied before it counts as absent. A starting server can deny it briefly."""
 
 
 class Unreadable(Value, frozen=True):
@@ -71,19 +74,19 @@ class Sink(Protocol[T]):
     """Called on the watch's thread. A key is `namespace/name`, or the name alone for a kind without namespaces."""
 
     def replace(self, items: dict[str, T | Unreadable]) -> None:
-        """These are all that exist. The dictionary is the sink's to keep."""
+        """Replace all objects. The sink may keep the dictionary."""
 
     def upsert(self, key: str, item: T | Unreadable) -> None: ...
 
     def delete(self, key: str) -> None:
-        """The key may be one that the sink does not hold."""
+        """Remove an object. The sink may not hold the key."""
 
 
 class Watch(Generic[W, T]):
     """Each object is decoded as `wire` and passed to `convert`, which returns None for one that is of no interest.
 
     A `msgspec.Raw` field points into a whole page, so `convert` must copy one that it keeps. `changed` is called when
-    `freshness()` or `problem()` says something new, the time aside.
+    `freshness()` or `problem()` has changed in anything but its timestamp.
     """
 
     def __init__(
@@ -105,7 +108,7 @@ class Watch(Generic[W, T]):
         self._path = resource_path(self.api_version, kind.name, kind.namespace) if kind.version else ""
         self._selector = {"fieldSelector": kind.field_selector} if kind.field_selector else {}
         self._resource = kind
-        """As a role would name it."""
+        """The kind under its plural name, as an RBAC role spells it."""
         self._version = ""
         self._synced, self._error, self._heard_at = False, "", 0.0
         self._absent, self._refusal = False, ""
@@ -118,7 +121,7 @@ class Watch(Generic[W, T]):
         self._thread.start()
 
     def stop(self) -> None:
-        """Returns at once."""
+        """Stop without waiting for the thread."""
         self._stopped.set()
         if stream := self._stream:
             stream.interrupt()
@@ -128,15 +131,15 @@ class Watch(Generic[W, T]):
 
     @property
     def absent(self) -> bool:
-        """The kind is optional, and the server lacks or refuses it."""
+        """Whether the kind is optional, and the server lacks or forbids it."""
         return self._absent
 
     def problem(self) -> Problem | None:
-        """The permission that an optional kind lacks."""
+        """The missing permission, if an optional kind is forbidden."""
         return Problem(str(self.kind), self._refusal) if self._refusal else None
 
     def _run(self) -> None:
-        longest, failures, pause = self._pace.longest_backoff, 0, 0.0
+        longest, backoff, pause = self._pace.longest_backoff, FIRST_BACKOFF, 0.0
         while not self._stopped.wait(pause):
             began, resuming, asked = time.monotonic(), bool(self._version), None
             try:
@@ -148,8 +151,9 @@ class Watch(Generic[W, T]):
             except Exception as error:
                 self._version, asked = "", longest
                 self._fail(f"reading {self.kind} crashed: {error!r}", f"crash in {self.kind}", trace=True)
-            failures = 0 if time.monotonic() - began > longest else min(failures + 1, 20)
-            pause = min(longest, 0.05 * 2**failures) * random.uniform(0.5, 1) if asked is None else asked
+            was_healthy = time.monotonic() - began > longest
+            backoff = next_backoff(None if was_healthy else backoff, FIRST_BACKOFF, longest)
+            pause = backoff * random.uniform(0.5, 1) if asked is None else asked
 
     def _follow(self) -> None:
         if not self._path:
@@ -161,13 +165,13 @@ class Watch(Generic[W, T]):
             self.api_version, self._resource = served.api_version, replace(self.kind, name=served.plural)
             self._path = resource_path(served.api_version, served.plural, self.kind.namespace)
         if self._absent:
-            self._knock()
+            self._check_available()
         if not self._version:
             self._list()
         self._watch()
 
-    def _knock(self) -> None:
-        """Ask by opening a watch, which costs the server next to nothing, whether a list would be answered now."""
+    def _check_available(self) -> None:
+        """Check that a list would succeed now, by opening a watch, which costs the server next to nothing."""
         with self._client.stream(self._path, {**self._selector, "watch": 1, "resourceVersion": 0}, self._pace.silence):
             pass
 
@@ -226,22 +230,22 @@ class Watch(Generic[W, T]):
             return Unreadable(meta.namespace, meta.name, str(error) or repr(error), bytes(raw))
 
     def _failed(self, error: RequestError, resuming: bool) -> float | None:
-        """Take note of an error. Returns the time to wait, or None to back off."""
-        # The second is what a server says whose store was restored to an earlier state.
+        """Record an error. Returns the seconds to wait, or None for the usual back-off."""
+        # "Too large resource version" comes from a server whose etcd was restored to an earlier state.
         if has_status(error, 410) or "Too large resource version" in str(error):
             self._version = ""
             self._report(self._synced, f"{self.kind} fell behind and is being listed again")
             return 0.0 if resuming else None
         if has_status(error, 403, 404):
             return self._denied(refused=has_status(error, 403))
-        self._fail(f"cannot read {self.kind}: {error}", self._sort_of(error))
+        self._fail(f"cannot read {self.kind}: {error}", self._category_of(error))
         if isinstance(error, Rejected) and not error.reason:
             return error.retry_after or None
         # Flow control answers in plain text. Any other Retry-After is that of a starting server, and far too long.
         return self._pace.longest_backoff / 3 if getattr(error, "retry_after", 0) else None
 
-    def _sort_of(self, error: RequestError) -> str:
-        """Most trouble is the server's. A 500 is one kind's own, as behind a broken conversion webhook."""
+    def _category_of(self, error: RequestError) -> str:
+        """The category for `Outages`. Most errors hit every kind, but a 500 hits one, as with a broken webhook."""
         if has_status(error, 401):
             return "credentials"
         is_general = not getattr(error, "status", 0) or has_status(error, 429, 502, 503, 504)
@@ -269,11 +273,11 @@ class Watch(Generic[W, T]):
         self._absent, self._version, self._heard_at = True, "", clock.now()
         self._recovered()
         self._report(synced=True, refusal=refusal)
-        # Discovery is shared and keeps its own pace, so asking it often costs no request.
+        # Discovery is cached and shared, so checking it often costs no request.
         return self._pace.look_again if self._path else self._pace.look_again / 20
 
-    def _fail(self, message: str, sort: str, trace: bool = False) -> None:
-        if self._client.outages.join(self, sort):
+    def _fail(self, message: str, category: str, trace: bool = False) -> None:
+        if self._client.outages.join(self, category):
             log.warning("%s; retrying", message, exc_info=trace)
         self._report(self._synced, message, self._refusal)
 

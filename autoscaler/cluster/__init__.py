@@ -1,1 +1,1 @@
-"""From watch events to the current snapshot."""
+"""Builds the cluster snapshot from watch events."""

@@ -1,4 +1,4 @@
-"""Which annotations concern autoscaling. Others can be large, and can hold whole manifests with their secrets."""
+"""Keeps only the annotations that concern autoscaling. Others can be large, or hold manifests with secrets."""
 
 from collections.abc import Mapping
 

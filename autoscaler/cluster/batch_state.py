@@ -1,4 +1,4 @@
-"""The part of the cluster's state that only the batch features read, where it is more than a table by kind."""
+"""The part of the cluster state that only Kueue quota, ProvisioningRequests and CapacityBuffers need."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -19,7 +19,7 @@ class BatchState:
         self._pod_sources_changed = self._consumers_changed = False
 
     def put_pod_source(self, kind: str, key: str, pod_source: PodSource | None) -> bool:
-        """Returns whether a request or a buffer may have waited for it."""
+        """Store a pod source, or with None remove it. Returns whether a request or buffer may be waiting for it."""
         if self._pod_sources.get((kind, key)) == pod_source:
             return False
         if pod_source:
@@ -34,7 +34,7 @@ class BatchState:
         # Kueue reuses a request's name when it admits a Job again, and the earlier pods may still be terminating.
         if pod.traits.provisioning_request and pod.node and not pod.ends_at:
             key = f"{pod.namespace}/{pod.traits.provisioning_request}"
-            # Counters are replaced and never changed, so snapshots can share them.
+            # Counters are replaced and never mutated, so snapshots can share them.
             counts = self._consumers.pop(key, Counter()).copy()
             counts[pod.shape.requests] += step
             if counts := +counts:
@@ -42,7 +42,7 @@ class BatchState:
             self._consumers_changed = True
 
     def is_urgent(self, kind: str, old: Any, new: Any) -> bool | None:
-        """None if the batch features have no opinion."""
+        """Whether a change calls for a loop at once. None if it does not concern the batch features."""
         if kind in _QUEUES:
             return is_pressing(old, new)
         if kind == "ResourceQuota":

@@ -1,4 +1,4 @@
-"""From ProvisioningRequests, CapacityBuffers and the templates and quotas behind them, on the wire, to the model."""
+"""Converts ProvisioningRequests and CapacityBuffers, with their templates and ResourceQuotas, to the model."""
 
 import re
 from datetime import datetime
@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from autoscaler.cluster import custom, wire
+from autoscaler.cluster import wire
 from autoscaler.cluster.objects import read_controller
 from autoscaler.cluster.pods import pod_from_template
 from autoscaler.model.batch import (
@@ -50,7 +50,7 @@ class _Status(wire.Wire, frozen=True):
     pod_template_generation: int = 0
 
 
-class _WithStatus(custom.Object, frozen=True):
+class _WithStatus(wire.CustomObject, frozen=True):
     status: dict[str, Any] | None = None
 
 
@@ -121,7 +121,7 @@ class WorkloadObject(wire.Controller, frozen=True):
 
 
 class ControllerWithTemplate(Value, frozen=True):
-    """One watch serves both those who ask who controls a pod, and the buffers."""
+    """A controller with its pod template, so that one watch serves both owner lookups and CapacityBuffers."""
 
     controller: Controller
     pod_source: PodSource
@@ -201,7 +201,7 @@ def _pod_source(kind: str, meta: wire.Meta, template: wire.PodTemplate) -> PodSo
 
 
 def _scopes(spec: wire.PodSpec, has_requests: bool) -> dict[str, str]:
-    """Headroom has no deadline, whatever its template says."""
+    """The ResourceQuota scopes of a buffer's pods. They count as NotTerminating, whatever their template says."""
     scopes = {"NotTerminating": "", "NotBestEffort" if has_requests else "BestEffort": ""}
     if spec.priority_class_name:
         scopes["PriorityClass"] = spec.priority_class_name

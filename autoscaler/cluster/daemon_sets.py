@@ -13,7 +13,7 @@ from autoscaler.model.pods import Owner, Pod
 
 
 class DaemonSets:
-    """Follows the pods of all DaemonSets. A snapshot looks again only at those whose pods or template have changed."""
+    """Tracks the pods of all DaemonSets. A snapshot recomputes only those whose pods or template have changed."""
 
     def __init__(self) -> None:
         self._pods: defaultdict[Owner, dict[str, Pod]] = defaultdict(dict)
@@ -48,7 +48,7 @@ class DaemonSets:
 
 
 def _as_admitted(template: Pod, admitted: Pod) -> Pod:
-    """The larger of each request counts, since the template may have grown after the pod was made."""
+    """The template with what admission added to a real pod. The larger request wins, as the template may have grown."""
     declared, actual = template.shape, admitted.shape
     resources = sorted({name for name, _ in (*declared.requests, *actual.requests)})
     shape = replace(

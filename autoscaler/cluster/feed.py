@@ -1,4 +1,4 @@
-"""From a watch's thread to the loop's. What cannot be read is replaced on the way, so the loop gets only the model."""
+"""Passes changes from a watch's thread to the loop's, replacing unreadable objects with safe stand-ins."""
 
 import logging
 from collections.abc import Callable

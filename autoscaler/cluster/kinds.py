@@ -1,4 +1,4 @@
-"""Each kind of the workload cluster that planning reads, and how. Watches and files go through the same table."""
+"""The table of the kinds that planning reads, and how each is read. Watches and manifest files both use it."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -19,11 +19,11 @@ class Source:
     group: str
     wire: type[Any]
     read: Callable[[Any], Any]
-    """To the model, or None if the object does not matter."""
+    """Converts an object to the model, or returns None if the object does not matter."""
     field_selector: str = ""
     own_namespace: bool = False
     optional: bool = False
-    """Some of upstream's roles lack it."""
+    """The service runs without this kind, which some of the Cluster Autoscaler's roles do not grant."""
     version: str = "v1"
     """Empty to discover it."""
 

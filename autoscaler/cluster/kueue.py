@@ -1,6 +1,6 @@
-"""From Kueue's objects on the wire to the model. What we read has the same shape in v1beta1 and v1beta2."""
+"""Converts Kueue's objects to the model. The fields that we read are the same in v1beta1 and v1beta2."""
 
-from autoscaler.cluster import custom, wire
+from autoscaler.cluster import wire
 from autoscaler.model.nodes import Taint
 from autoscaler.model.pods import Toleration
 from autoscaler.model.quota import BASIS_ANNOTATION, SHARE_ANNOTATION, Flavor, FlavorQuotas, Queue, ResourceQuotaEntry
@@ -44,7 +44,7 @@ class _QueueStatus(wire.Wire, frozen=True):
     flavors_reservation: tuple[_FlavorUsage, ...] | None = None
 
 
-class QueueObject(custom.Object, frozen=True):
+class QueueObject(wire.CustomObject, frozen=True):
     spec: _QueueSpec = _QueueSpec()
     status: _QueueStatus = _QueueStatus()
 
@@ -55,7 +55,7 @@ class _FlavorSpec(wire.Wire, frozen=True):
     tolerations: tuple[Toleration, ...] | None = None
 
 
-class FlavorObject(custom.Object, frozen=True):
+class FlavorObject(wire.CustomObject, frozen=True):
     spec: _FlavorSpec = _FlavorSpec()
 
 
@@ -63,13 +63,14 @@ def read_queue(queue: QueueObject) -> Queue:
     meta = queue.metadata
     annotations = meta.annotations or {}
     share = annotations.get(SHARE_ANNOTATION)
+    reserved = () if share is None else queue.status.flavors_reservation or ()
     held = {
         (flavor.name, one.name): parse_quantity(one.name, one.total) - parse_quantity(one.name, one.borrowed)
-        for flavor in (share is not None and queue.status.flavors_reservation) or ()
+        for flavor in reserved
         for one in flavor.resources
     }
 
-    def allotment(flavor: str, quota: _Quota) -> ResourceQuotaEntry:
+    def entry(flavor: str, quota: _Quota) -> ResourceQuotaEntry:
         name, limit = quota.name, quota.lending_limit
         lending_limit = None if limit is None else parse_quantity(name, limit)
         return ResourceQuotaEntry(
@@ -77,7 +78,7 @@ def read_queue(queue: QueueObject) -> Queue:
         )
 
     groups = tuple(
-        tuple(FlavorQuotas(one.name, tuple(allotment(one.name, quota) for quota in one.resources)) for one in flavors)
+        tuple(FlavorQuotas(one.name, tuple(entry(one.name, quota) for quota in one.resources)) for one in flavors)
         for flavors in (group.flavors for group in queue.spec.resource_groups or ())
     )
     version = "" if share is None else meta.resource_version
@@ -91,7 +92,7 @@ def read_flavor(flavor: FlavorObject) -> Flavor:
 
 
 def is_pressing(old: Queue | None, new: Queue | None) -> bool:
-    """Kueue rewrites a busy queue's status all the time. That can wait, unless it may let a quota come down."""
+    """Whether a queue's change calls for a loop at once. A status update does only if a quota may now come down."""
     if not (old and new) or (old.generation, old.share, old.basis) != (new.generation, new.share, new.basis):
         return True
     return _fully_held(old) > _fully_held(new)

@@ -1,4 +1,4 @@
-"""The built-in cloud volume types are served by CSI drivers, and count against those drivers' attach limits."""
+"""CSI migration: in-tree cloud volumes are served by CSI drivers, and count against those drivers' attach limits."""
 
 from autoscaler.cluster import wire
 from autoscaler.model.nodes import BETA_LABELS, REGION, ZONE
@@ -39,9 +39,9 @@ def migrated(volume: wire.CloudDisks) -> VolumeId | None:
 
 
 def modern_terms(volume: wire.CloudDisks, terms: NodeTerms) -> NodeTerms:
-    """Old volumes name their zone by a beta label that new nodes lack.
+    """A volume's node affinity with the beta zone and region labels, which new nodes lack, replaced by stable ones.
 
-    The scheduler looks at the driver's own zone label instead. That has the value of the stable one, which a
+    The scheduler uses the CSI driver's own zone label instead. That has the same value as the stable label, which a
     group's template is far more likely to declare.
     """
     if not (volume.aws_elastic_block_store or volume.gce_persistent_disk or volume.cinder):

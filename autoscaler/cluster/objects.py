@@ -1,4 +1,4 @@
-"""From nodes, controllers and disruption budgets on the wire to the model."""
+"""Converts nodes, controllers and PodDisruptionBudgets to the model."""
 
 import sys
 
@@ -22,7 +22,7 @@ def read_node(node: wire.Node) -> Node:
         name=meta.name,
         capacity=parse_resources(node.status.capacity or {}),
         allocatable=parse_resources(node.status.allocatable or {}),
-        # Not the values, which may name the node: Python 3.12 never frees an interned string.
+        # Only keys are interned. Values may name the node, and Python 3.12 never frees an interned string.
         labels={sys.intern(key): value for key, value in (meta.labels or {}).items()},
         taints=taints,
         annotations=relevant(meta.annotations),
@@ -39,7 +39,7 @@ def read_node(node: wire.Node) -> Node:
 def read_controller(kind: str, controller: wire.Controller) -> Controller:
     meta = controller.metadata
     owner, parent = Owner(kind, meta.namespace, meta.name, meta.uid), controller_of(meta)
-    # Whatever rolls ReplicaSets out, a Deployment or its like, makes them one workload.
+    # The ReplicaSets of one Deployment, or of a similar controller, are one workload.
     return Controller(owner, str(parent if parent and kind == "ReplicaSet" else owner), controller.spec.replicas)
 
 

@@ -1,4 +1,4 @@
-"""One watch for each kind. Their threads decode and enqueue; only the loop's thread changes the model."""
+"""Runs one watch for each kind. The watch threads decode and enqueue; only the loop's thread changes the model."""
 
 from collections import deque
 from collections.abc import Callable
@@ -26,7 +26,7 @@ class Observer:
         self._queue: deque[Change] = deque()
         self._arrived = arrived
         self.unschedulable_seen = 0
-        """Goes up whenever a pod is absorbed that the scheduler found no room for."""
+        """Counts the updates of pods that the scheduler found unschedulable."""
         self._watches: dict[Feed, Watch[Any, Any]] = {}
         for source in sources(settings):
             feed = Feed(source.kind, self._enqueue)
@@ -41,9 +41,9 @@ class Observer:
             watch.stop()
 
     def freshness(self) -> list[Freshness]:
-        """Ask before `absorb`: a list is in the queue by the time that its cache counts as synced.
+        """The state of each cache. Call it before `absorb`, so that a cache that shows as synced is also absorbed.
 
-        Nothing waits for an optional kind that fails. It is among the `problems` instead.
+        An optional kind that fails is left out, so that nothing waits for it. It is listed in `problems` instead.
         """
         caches = ((watch.kind.optional, watch.freshness()) for watch in self._watches.values())
         return [cache for optional, cache in caches if not (optional and cache.error)]
@@ -70,7 +70,8 @@ class Observer:
 
     def absorb(self) -> bool:
         """Apply the changes that have arrived. Returns whether one may call for a scale-up."""
-        return sum(self._apply(*self._queue.popleft()) for _ in range(len(self._queue))) > 0
+        urgent = [self._apply(*self._queue.popleft()) for _ in range(len(self._queue))]
+        return any(urgent)
 
     def snapshot(self) -> ClusterSnapshot:
         return self._state.snapshot()
@@ -85,7 +86,8 @@ class Observer:
         urgent = self._state.put(kind, key, item)
         if isinstance(item, Pod) and not item.node:
             bypassed = item.stage is SchedulingStage.UNSEEN and item.traits.scheduler in self._bypassed
-            self.unschedulable_seen += bypassed or (urgent and item.stage is SchedulingStage.UNSCHEDULABLE)
+            if bypassed or (urgent and item.stage is SchedulingStage.UNSCHEDULABLE):
+                self.unschedulable_seen += 1
         return urgent
 
 

@@ -1,4 +1,4 @@
-"""From pods and pod templates on the wire to the model's pods."""
+"""Converts pods and pod templates to the model's pods."""
 
 from collections.abc import Callable, Mapping
 from typing import TypeVar
@@ -25,7 +25,7 @@ MAX_EVICTIONS = "nodetide.io/max-evictions"
 MIRROR = "kubernetes.io/config.mirror"
 _TRAIT_KEYS = (SAFE_TO_EVICT, DAEMON, EVICT_DAEMON, SCALE_UP_DELAY, *CONSUMES, MAX_EVICTIONS)
 _LONGEST_VALUE = 256
-"""Longer than any that has a meaning. The rest is cut off, so that no pod holds a large text."""
+"""Annotation values are cut off at this length, which no valid one reaches, to bound the memory of a pod."""
 
 _BUILTIN_VERSIONS = ("", "v1", "apps/v1", "batch/v1")
 _NO_STATUS = wire.PodStatus()
@@ -41,13 +41,13 @@ _CRITICAL = {"system-node-critical": 2_000_001_000}
 
 
 def read_pod(pod: wire.Pod) -> Pod | None:
-    """None for one that has finished, or that is deleted before it got a node."""
+    """Convert a pod. None if it has finished, or was deleted before it got a node."""
     meta, spec, status = pod.metadata, pod.spec, pod.status
     if status.phase in ("Succeeded", "Failed") or (meta.deletion_timestamp and not spec.node_name):
         return None
     owner = controller_of(meta)
     if spec.affinity and spec.node_name and owner and owner.kind == "DaemonSet" and owner.builtin:
-        # Its controller pins it to its node by name, which would give each a shape of its own. It is never moved.
+        # Drop the affinity that pins a DaemonSet pod to its node, or each would get a shape of its own.
         spec = replace(spec, affinity=replace(spec.affinity, node_affinity=None))
     return _pod(meta, spec, status, owner)
 
@@ -74,7 +74,7 @@ def read_daemon_set(daemons: wire.DaemonSet) -> Pod | None:
 
 
 def unreadable_pod(namespace: str, name: str, node: str) -> Pod:
-    """It buys no node, and keeps the one that it is on."""
+    """A stand-in for a pod that cannot be read. It triggers no scale-up, and blocks the removal of its node."""
     what = "a field that could not be read"
     return Pod(
         name,
@@ -167,6 +167,7 @@ def _traits(
 ) -> Traits:
     given = dict(values)
     limit = _parsed(EvictionLimit.parse, given.get(MAX_EVICTIONS))
+    is_bad_limit = MAX_EVICTIONS in given and not limit
     return Traits(
         daemon=daemon or given.get(DAEMON) == "true",
         mirror=mirror,
@@ -178,7 +179,7 @@ def _traits(
         scale_up_delay=_parsed(parse_duration, given.get(SCALE_UP_DELAY)) or 0.0,
         max_evictions=limit,
         provisioning_request=next((given[key] for key in CONSUMES if key in given), ""),
-        bad_annotation=f"has a {MAX_EVICTIONS} that is no count or percentage" * (MAX_EVICTIONS in given and not limit),
+        bad_annotation=f"has a {MAX_EVICTIONS} that is no count or percentage" if is_bad_limit else "",
     )
 
 

@@ -7,7 +7,7 @@ from autoscaler.model.units import CPU, MEMORY, PODS, from_thousandths, parse_th
 
 
 def requests_of(spec: wire.PodSpec, status: wire.PodStatus, infeasible: bool) -> dict[str, int]:
-    """The most that is ever needed at once, while starting or while running. `infeasible` is said of a resize."""
+    """A pod's peak requests, while starting or running. `infeasible` means that its in-place resize cannot be done."""
     statuses = {one.name: one for one in (*(status.container_statuses or ()), *(status.init_container_statuses or ()))}
 
     def resized(wanted: dict[str, int], actual: wire.ContainerStatus | wire.PodStatus | None) -> dict[str, int]:
@@ -36,7 +36,7 @@ def requests_of(spec: wire.PodSpec, status: wire.PodStatus, infeasible: bool) ->
 
 
 def _whole_pod(resources: wire.Requests | None, containers: Mapping[str, int]) -> dict[str, int]:
-    """A template's limit stands in for a missing request, but for CPU and memory only if no container has one."""
+    """Pod-level requests. A template's limit replaces a missing one; for CPU and memory, only if no container asks."""
     requested = (resources.requests if resources else None) or {}
     return {
         name: amount
@@ -51,7 +51,7 @@ def _amounts(resources: wire.Requests | None) -> dict[str, int]:
 
 
 def _thousandths(quantities: wire.Quantities | None) -> dict[str, int]:
-    """Only the total is rounded: 0.1Gi and 0.9Gi make 1Gi, not a byte more."""
+    """Quantities in thousandths, so that only the total is rounded: 0.1Gi and 0.9Gi make exactly 1Gi."""
     return {name: parse_thousandths(text) for name, text in (quantities or {}).items()}
 
 

@@ -1,4 +1,4 @@
-"""Selectors, from the API's several forms to the model's one."""
+"""Converts the API's several forms of selector to the model's single form."""
 
 from collections.abc import Iterable
 
@@ -28,5 +28,5 @@ def node_terms(selector: wire.NodeSelector | None) -> NodeTerms:
 
 
 def volume_terms(selector: wire.NodeSelector | None) -> NodeTerms:
-    """A volume's terms are held against a node's labels alone: any name passes."""
+    """A volume's node affinity. The scheduler checks only labels, so rules on the node's name are dropped."""
     return tuple(tuple(rule for rule in term if rule.key != NODE_NAME) for term in node_terms(selector))

@@ -1,4 +1,4 @@
-"""From a pod's spec to its shape. Specs that ask for the same are converted once, and share the result."""
+"""Converts a pod's spec to its shape, the part that scheduling reads. Equivalent specs share one shape."""
 
 from collections.abc import Iterator, Mapping
 
@@ -20,7 +20,7 @@ _shapes = Shapes()
 def shape_of(spec: wire.PodSpec, status: wire.PodStatus, identity: Identity) -> Shape:
     disks = tuple(_disks(spec)) if spec.volumes else ()
     infeasible = any(one.reason == "Infeasible" and one.type == "PodResizePending" for one in status.conditions or ())
-    spelling = _encode(
+    encoded_spec = _encode(
         (
             spec.containers,
             spec.init_containers,
@@ -42,8 +42,8 @@ def shape_of(spec: wire.PodSpec, status: wire.PodStatus, identity: Identity) -> 
             _seen_by_terms(spec, identity) if spec.affinity or spec.topology_spread_constraints else None,
         )
     )
-    return _shapes.find(spelling) or _shapes.keep(
-        spelling, _convert(spec, requests_of(spec, status, infeasible), disks, identity)
+    return _shapes.find(encoded_spec) or _shapes.keep(
+        encoded_spec, _convert(spec, requests_of(spec, status, infeasible), disks, identity)
     )
 
 
@@ -60,7 +60,7 @@ def _convert(spec: wire.PodSpec, requests: Mapping[str, int], disks: tuple[Disk,
     on_nodes = (
         affinity.node_affinity.required_during_scheduling_ignored_during_execution if affinity.node_affinity else None
     )
-    # The API server folds a pod's labels into its affinity terms when it creates the pod, and never again.
+    # The API server has already merged matchLabelKeys into a pod's affinity terms, but not into a template's.
     to_fold = identity.labels if isinstance(spec, wire.TemplateSpec) else {}
     return Shape(
         requests=tuple(sorted(item for item in requests.items() if item[1] > 0)),
@@ -92,7 +92,7 @@ def _ports(spec: wire.PodSpec) -> Iterator[HostPort]:
     sidecars = (one for one in spec.init_containers or () if one.restart_policy == "Always")
     for container in (*spec.containers, *sidecars):
         for port in container.ports or ():
-            # The API server makes this default for a pod, but not for a template.
+            # With hostNetwork, the API server defaults hostPort to containerPort for a pod, but not for a template.
             if number := port.host_port or (port.container_port if spec.host_network else 0):
                 yield HostPort(number, port.protocol or "TCP", port.host_ip or "0.0.0.0")
 

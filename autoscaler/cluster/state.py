@@ -1,4 +1,4 @@
-"""Folds changes into the model, and hands out snapshots of it. A snapshot costs what has changed since the last."""
+"""Applies changes to the model, and hands out snapshots. A snapshot copies only what has changed since the last."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ from autoscaler.model.workloads import Controller, PodCount
 _CONTROLLERS = ("ReplicaSet", "StatefulSet", "ReplicationController", "Job")
 _POD_SOURCES = ("PodTemplate", "Deployment")
 _URGENT = ("Node", "ConfigMap")
-_NOBODY = PodCount()
+_NO_PODS = PodCount()
 
 
 class ClusterState:
@@ -27,7 +27,7 @@ class ClusterState:
         self._tables: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         self._bound: defaultdict[str, dict[str, Pod]] = defaultdict(dict)
         self._pending: dict[str, Pod] = {}
-        self._hosts: dict[str, NodeInfo] = {}
+        self._node_infos: dict[str, NodeInfo] = {}
         self._controllers: dict[Owner, Controller] = {}
         self._pod_counts: dict[Owner, PodCount] = {}
         self._changed_kinds: set[str] = set()
@@ -39,7 +39,8 @@ class ClusterState:
 
     def replace(self, kind: str, items: Mapping[str, Any]) -> bool:
         gone = [(key, None) for key in self._tables[kind] if key not in items]
-        return sum(self.put(kind, key, item) for key, item in (*gone, *items.items())) > 0
+        urgent = [self.put(kind, key, item) for key, item in (*gone, *items.items())]
+        return any(urgent)
 
     def put(self, kind: str, key: str, item: Any) -> bool:
         """Store an object, or with None forget it. Returns whether that may call for a scale-up at once."""
@@ -60,8 +61,8 @@ class ClusterState:
             return self._put_controller(kind, key, old, item)
         elif kind in _POD_SOURCES:
             return self._batch.put_pod_source(kind, key, item)
-        if (pressing := self._batch.is_urgent(kind, old, item)) is not None:
-            return pressing
+        if (urgent := self._batch.is_urgent(kind, old, item)) is not None:
+            return urgent
         return kind in _URGENT or (bool(self._pending) and kind != "PodDisruptionBudget")
 
     def snapshot(self) -> ClusterSnapshot:
@@ -70,15 +71,15 @@ class ClusterState:
         last, changed = self._last, self._changed_kinds
         for name in self._changed_nodes:
             if node := self._tables["Node"].get(name):
-                self._hosts[name] = NodeInfo.of(node, self._bound.get(name, {}).values())
+                self._node_infos[name] = NodeInfo.of(node, self._bound.get(name, {}).values())
             else:
-                self._hosts.pop(name, None)
+                self._node_infos.pop(name, None)
         configuration: dict[str, Configuration] = {
             key.partition("/")[2]: one for key, one in self._tables["ConfigMap"].items()
         }
         priorities = configuration.get(PRIORITY_CONFIG_MAP)
         self._last = ClusterSnapshot(
-            node_infos=dict(self._hosts) if self._changed_nodes else last.node_infos,
+            node_infos=dict(self._node_infos) if self._changed_nodes else last.node_infos,
             pending=dict(self._pending) if "Pod" in changed else last.pending,
             daemons=self._daemon_sets.expected_pods(self._copy("DaemonSet")),
             controllers=dict(self._controllers) if changed.intersection(_CONTROLLERS) else last.controllers,
@@ -98,7 +99,9 @@ class ClusterState:
             pause=next((one.pause for one in configuration.values() if one.pause), Pause.NONE),
             revision=last.revision + 1,
             batch=self._batch.snapshot(last.batch, self._copy),
-            orphans={key: pod for name in self._bound.keys() - self._hosts for key, pod in self._bound[name].items()},
+            orphans={
+                key: pod for name in self._bound.keys() - self._node_infos for key, pod in self._bound[name].items()
+            },
         )
         self._changed_kinds, self._changed_nodes = set(), set()
         return self._last
@@ -120,9 +123,8 @@ class ClusterState:
             del self._controllers[before.owner]
         if after:
             self._controllers[after.owner] = after
-        return self._batch.put_pod_source(
-            kind, key, new.pod_source if isinstance(new, ControllerWithTemplate) else None
-        )
+        pod_source = new.pod_source if isinstance(new, ControllerWithTemplate) else None
+        return self._batch.put_pod_source(kind, key, pod_source)
 
     def _put_pod(self, key: str, old: Pod | None, new: Pod | None) -> bool:
         if old:
@@ -140,7 +142,7 @@ class ClusterState:
     def _count(self, pod: Pod, step: int) -> None:
         self._batch.count(pod, step)
         if pod.owner and not pod.ends_at:
-            before = self._pod_counts.get(pod.owner, _NOBODY)
+            before = self._pod_counts.get(pod.owner, _NO_PODS)
             if before.live + step:
                 self._pod_counts[pod.owner] = PodCount(before.live + step, before.ready + step * pod.ready)
             else:

@@ -1,4 +1,4 @@
-"""The storage kinds: what we decode of each, and its form in the model."""
+"""The storage kinds: the fields that are decoded of each, and their conversion to the model."""
 
 from autoscaler.cluster import wire
 from autoscaler.cluster.migration import driver_of, migrated, modern_terms
@@ -81,7 +81,7 @@ def read_volume(volume: Volume) -> storage.Volume:
     meta, spec = volume.metadata, volume.spec
     terms = volume_terms(spec.node_affinity.required)
     return storage.Volume(
-        # The scheduler translates a volume only once it is bound.
+        # The scheduler applies CSI migration to a volume only once it is bound.
         node_terms=modern_terms(spec, terms) if spec.claim_ref else terms,
         labels=meta.labels or {},
         attachment=(spec.csi.driver, spec.csi.volume_handle) if spec.csi else migrated(spec),

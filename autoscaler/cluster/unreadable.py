@@ -1,8 +1,8 @@
-"""What is not understood is replaced by whatever removes nothing and buys nothing."""
+"""Stand-ins for objects that cannot be read, chosen so that they cause neither a scale-up nor a scale-down."""
 
 import msgspec
 
-from autoscaler.client.nesting import decode_shallow
+from autoscaler.client.envelopes import decode_shallow
 from autoscaler.cluster import wire
 from autoscaler.cluster.pods import unreadable_pod
 from autoscaler.model.pods import Pod

@@ -6,6 +6,7 @@ import msgspec
 
 from autoscaler.model.nodes import Taint
 from autoscaler.model.pods import Toleration
+from autoscaler.model.references import Ref
 
 Quantities = dict[str, str | int | float]
 
@@ -41,6 +42,25 @@ class Meta(TemplateMeta, frozen=True):
 
 class Object(Wire, frozen=True):
     metadata: Meta = Meta()
+
+
+class CustomMeta(Meta, frozen=True):
+    resource_version: str = ""
+
+
+class CustomObject(Wire, frozen=True):
+    """A custom resource. Unlike with built-in kinds, even the items of a list carry their kind and version."""
+
+    api_version: str
+    kind: str
+    metadata: CustomMeta
+
+    @property
+    def ref(self) -> Ref:
+        meta = self.metadata
+        # A manifest in a what-if plan has no UID yet.
+        uid = meta.uid or f"{self.kind}/{meta.namespace}/{meta.name}"
+        return Ref(self.api_version, self.kind, meta.namespace, meta.name, uid)
 
 
 class Expression(Wire, frozen=True):
@@ -122,7 +142,7 @@ class SpreadConstraint(Wire, frozen=True):
 
 
 class Source(Wire, frozen=True):
-    """The fields of several kinds of volume source, each of which has only its own."""
+    """The fields of several kinds of volume source together. Any one source sets only its own."""
 
     claim_name: str = ""
     medium: str = ""

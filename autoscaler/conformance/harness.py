@@ -1,4 +1,4 @@
-"""What the suite needs from a stand-in for a cloud: its own view of things, and ways to make it misbehave."""
+"""What the suite needs from a simulated cloud: a view of its true state, and ways to make it misbehave."""
 
 from collections.abc import Callable, Set
 from contextlib import AbstractContextManager
@@ -17,13 +17,13 @@ class Fault(Enum):
     LOSE_REPLY = auto()
     """The next write is applied, but its answer is an error that leaves the outcome unknown."""
     REFUSE = auto()
-    """Writes get a definite no, such as "forbidden". Reads work."""
+    """Writes get a definite rejection, such as "forbidden". Reads work."""
     NO_LAUNCH = auto()
     """A raised target brings no instance. A cloud that never launches by itself has nothing to do here."""
 
 
 class Harness(Protocol):
-    """Serves one test. The cloud behind it may outlive it, and may hold groups that the test did not add."""
+    """The simulated cloud for one test. The cloud may outlive the test, and may hold groups that it did not add."""
 
     def add_group(self, min: int, max: int, running: int) -> str:
         """Make a group whose target is filled by `running` instances, and return its id. Called before `create`."""

@@ -1,4 +1,4 @@
-"""The provider contract as tests. Outcomes are read from the cloud, and not taken on the provider's word."""
+"""The provider contract as tests. Outcomes are checked against the cloud, and not just against the provider."""
 
 import itertools
 import threading
@@ -51,7 +51,7 @@ class Trial:
 
 
 def _some(group: NodeGroup, count: int) -> set[str]:
-    """From the middle: a cloud that picks its own victims takes the oldest or the newest."""
+    """Some instance ids from the middle, since a cloud that chooses for itself takes the oldest or the newest."""
     return set(sorted(group.counted())[1 : 1 + count])
 
 

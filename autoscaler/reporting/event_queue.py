@@ -1,4 +1,4 @@
-"""Which event goes out next. It merges, suppresses and drops, so that neither traffic nor memory grows with a flood."""
+"""Orders the Kubernetes events to send. It merges, suppresses and drops them to bound traffic and memory."""
 
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator, Sequence
@@ -12,9 +12,9 @@ from autoscaler.reporting.report import Report
 from autoscaler.settings import Settings
 
 QUIET_FOR = 300.0
-"""One event for an object and a reason in so many seconds."""
+"""Seconds in which only one event is sent for the same object and reason."""
 ROOM = 1000
-"""Events that may wait: this many about pods, and as many about everything else."""
+"""The most events that may wait: this many about pods, and as many again about everything else."""
 REMEMBERED = 5000
 
 
@@ -27,44 +27,44 @@ class EventQueue:
         self._general: dict[Hashable, tuple[KubernetesEvent, float]] = {}
         self._pods: dict[Hashable, tuple[KubernetesEvent, float]] = {}
         self._sent: OrderedDict[Hashable, float] = OrderedDict()
-        self._standing: set[Hashable] = set()
-        # Refusals are never queued. They are read off the latest plan, so none is sent that has stopped being true.
+        self._ongoing: set[Hashable] = set()
+        # NotTriggerScaleUp events are not queued but drawn from the latest plan, so that none is sent out of date.
         self._refusals: Iterator[KubernetesEvent] = iter(())
-        self._told: dict[str, tuple[Hashable, float]] = {}
+        self._explained: dict[str, tuple[Hashable, float]] = {}
         self._refusals_turn = False
 
-    def add(self, notice: KubernetesEvent, at: float) -> None:
-        if self._is_recent(self._sent.get(notice.key), at):
+    def add(self, kube_event: KubernetesEvent, at: float) -> None:
+        if self._is_recent(self._sent.get(kube_event.key), at):
             return
-        queue = self._pods if notice.subject.kind == "Pod" else self._general
-        if len(queue) < ROOM or notice.key in queue:
-            queue[notice.key] = notice, at
+        queue = self._pods if kube_event.subject.kind == "Pod" else self._general
+        if len(queue) < ROOM or kube_event.key in queue:
+            queue[kube_event.key] = kube_event, at
         else:
             self.dropped += 1
 
     def digest(self, events: Sequence[Event], report: Report, now: float) -> None:
-        """Take in the facts of some loops, and the report of the last of them."""
-        for notice in kubernetes_events.about_cluster(events, report, self._settings):
-            self.add(notice, now)
+        """Queue what is to be said about the `events` of one or more loops. `report` is that of the last loop."""
+        for kube_event in kubernetes_events.about_cluster(events, report, self._settings):
+            self.add(kube_event, now)
         for pod, reason, message, warning in kubernetes_events.about_pods(events, report):
             if len(self._pods) < ROOM:
                 self.add(KubernetesEvent(kubernetes_events.pod_subject(pod), reason, message, warning), now)
             else:
                 self.dropped += 1
 
-        standing = {notice.key: notice for notice in kubernetes_events.standing(report, self._settings)}
-        for key in standing.keys() - self._standing:
+        standing = {kube_event.key: kube_event for kube_event in kubernetes_events.standing(report, self._settings)}
+        for key in standing.keys() - self._ongoing:
             self.add(standing[key], now)
-        self._standing = set(standing)
+        self._ongoing = set(standing)
 
-        if self._told:
+        if self._explained:
             pending = {pod.uid for pod in report.snapshot.cluster.pending.values()}
-            self._told = {uid: told for uid, told in self._told.items() if uid in pending}
+            self._explained = {uid: told for uid, told in self._explained.items() if uid in pending}
         refused = [verdict for verdict in report.plan.pods if verdict.reason.why is ReasonCode.NO_GROUP]
-        self._refusals = self._untold(refused, now)
+        self._refusals = self._unexplained(refused, now)
 
     def take(self, now: float) -> tuple[KubernetesEvent, float] | None:
-        """The next event, and when it came about. It counts as sent, unless it is put back."""
+        """The next event to send, and when it occurred. It counts as sent unless it is put back."""
         self._refusals_turn = not self._refusals_turn
         queue = self._general or self._pods
         if not self._general and (self._refusals_turn or not queue) and (refusal := next(self._refusals, None)):
@@ -78,28 +78,28 @@ class EventQueue:
             self._sent.popitem(last=False)
         return queue.pop(key)
 
-    def put_back(self, notice: KubernetesEvent, at: float, now: float) -> None:
-        """For an event that did not get through. It is given up once it is old."""
-        self._sent.pop(notice.key, None)
+    def put_back(self, kube_event: KubernetesEvent, at: float, now: float) -> None:
+        """Queue again an event that could not be sent, unless it is too old by now."""
+        self._sent.pop(kube_event.key, None)
         if now - at < QUIET_FOR:
-            self.add(notice, at)
+            self.add(kube_event, at)
         else:
             self.dropped += 1
 
-    def _untold(self, verdicts: Sequence[Verdict], now: float) -> Iterator[KubernetesEvent]:
-        """A pod is told once, and again only when its reasons are of other kinds."""
+    def _unexplained(self, verdicts: Sequence[Verdict], now: float) -> Iterator[KubernetesEvent]:
+        """NotTriggerScaleUp events. Each pod gets one, and another only when the kinds of reason change."""
 
         def of(verdict: Verdict) -> Iterator[tuple[Verdict, Hashable, kubernetes_events.Subject]]:
             kinds = hash(frozenset((reason.why, reason.subject) for reason, _ in verdict.ruled_out))
             for pod in kubernetes_events.real(verdict.pods):
-                told, at = self._told.get(pod.uid, (None, None))
+                told, at = self._explained.get(pod.uid, (None, None))
                 if told != kinds and not self._is_recent(at, now):
                     yield verdict, kinds, kubernetes_events.pod_subject(pod)
 
-        # Workloads that have heard nothing yet go first, or a large one would keep the others waiting.
-        ordered = sorted(verdicts, key=lambda verdict: sum(pod.uid in self._told for pod in verdict.pods))
+        # Workloads with the fewest events so far go first, or a large one would keep the others waiting.
+        ordered = sorted(verdicts, key=lambda verdict: sum(pod.uid in self._explained for pod in verdict.pods))
         for verdict, kinds, subject in kubernetes_events.in_turns(map(of, ordered)):
-            self._told[subject.uid] = kinds, now
+            self._explained[subject.uid] = kinds, now
             yield KubernetesEvent(subject, "NotTriggerScaleUp", kubernetes_events.refusal(verdict))
 
     def _is_recent(self, at: float | None, now: float) -> bool:

@@ -1,4 +1,4 @@
-"""Sends events, one at a time and on a thread of its own, slowly enough never to be in the way of scaling."""
+"""Sends Kubernetes events one at a time on a thread of its own, slowly enough never to delay scaling."""
 
 import logging
 import threading
@@ -22,10 +22,10 @@ from autoscaler.settings import Settings
 log = logging.getLogger(__name__)
 
 GATHER = 1.0
-"""Seconds between a loop and its events, in which its resizes go out and later loops are merged with it."""
+"""Seconds between a loop and its events. Resizes go out first, and the events of later loops are merged in."""
 RATE, RATE_WHILE_NODES_ARRIVE, BURST = 5.0, 1.0, 25
 SHARE_OF_LIMIT = 0.25
-"""Priority only orders those who wait. This keeps events from using up the tokens that the next scale-up needs."""
+"""The share of the request limit that events may use, so that tokens are left for the next scale-up."""
 PAUSE_AFTER_FAILURE = 5.0
 LONGEST_MESSAGE = 1024
 COMPONENT = "cluster-autoscaler"
@@ -34,14 +34,14 @@ COMPONENT = "cluster-autoscaler"
 class EventRecorder:
     def __init__(self, client: ApiClient, settings: Settings) -> None:
         self._client = client
-        self._outbox = EventQueue(settings)
+        self._queue = EventQueue(settings)
         self._report: Report | None = None
         self._number = -1
         self._events: deque[tuple[Event, ...]] = deque()
         self._others: deque[KubernetesEvent] = deque()
         self._overflow = self._failed = 0
         self._uids: dict[Subject, tuple[str, float]] = {}
-        self._complained = False
+        self._warned = False
         self._arriving = False
         qps, burst = client.limiter.qps, client.limiter.burst
         self._pace, self._slow_pace = (
@@ -50,21 +50,21 @@ class EventRecorder:
             else Bucket(rate, BURST, time.monotonic())
             for rate in (RATE, RATE_WHILE_NODES_ARRIVE)
         )
-        self._news, self._closed = threading.Event(), threading.Event()
+        self._has_work, self._closed = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="events", daemon=True)
 
     @property
     def dropped(self) -> int:
-        """Events that found no room, or that the server did not take."""
-        return self._overflow + self._failed + self._outbox.dropped
+        """How many events were dropped from a full queue or rejected by the API server."""
+        return self._overflow + self._failed + self._queue.dropped
 
     def start(self) -> None:
         self._thread.start()
 
     def close(self) -> None:
-        """Returns at once. What has not been sent is given up."""
+        """Stop without waiting. Unsent events are dropped."""
         self._closed.set()
-        self._news.set()
+        self._has_work.set()
 
     def observe(self, report: Report) -> None:
         if not report.loops or report.loops[-1].number == self._number:
@@ -75,37 +75,37 @@ class EventRecorder:
             self._overflow += len(events)
         elif events:
             self._events.append(events)
-        self._news.set()
+        self._has_work.set()
 
-    def send(self, notice: KubernetesEvent) -> None:
+    def send(self, kube_event: KubernetesEvent) -> None:
         """Queue one event on any object, from any thread. It is suppressed and paced like the others."""
         if len(self._others) >= ROOM:
             self._overflow += 1
         else:
-            self._others.append(notice)
-        self._news.set()
+            self._others.append(kube_event)
+        self._has_work.set()
 
     def _run(self) -> None:
-        while self._news.wait() and not self._closed.wait(GATHER):
+        while self._has_work.wait() and not self._closed.wait(GATHER):
             self._digest()
             digested = time.monotonic()
-            while entry := self._outbox.take(clock.now()):
+            while entry := self._queue.take(clock.now()):
                 self._post(*entry)
                 if self._closed.wait(self._rest()):
                     return
-                if self._news.is_set() and time.monotonic() - digested >= GATHER:
+                if self._has_work.is_set() and time.monotonic() - digested >= GATHER:
                     self._digest()
                     digested = time.monotonic()
 
     def _digest(self) -> None:
-        self._news.clear()
+        self._has_work.clear()
         now = clock.now()
         while self._others:
-            self._outbox.add(self._others.popleft(), now)
+            self._queue.add(self._others.popleft(), now)
         events = [event for _ in range(len(self._events)) for event in self._events.popleft()]
         if report := self._report:
             self._arriving = any(state.awaited or state.starting for state in report.plan.groups)
-            self._outbox.digest(events, report, now)
+            self._queue.digest(events, report, now)
 
     def _rest(self) -> float:
         pace, now = self._slow_pace if self._arriving else self._pace, time.monotonic()
@@ -113,27 +113,27 @@ class EventRecorder:
         pace.spend(self, now)
         return pace.wait(now)
 
-    def _post(self, notice: KubernetesEvent, at: float) -> None:
-        subject = notice.subject
+    def _post(self, kube_event: KubernetesEvent, at: float) -> None:
+        subject = kube_event.subject
         namespace = subject.namespace or "default"
         try:
-            body = _event(notice, subject.uid or self._uid_of(subject), namespace, at)
+            body = _event(kube_event, subject.uid or self._uid_of(subject), namespace, at)
             self._client.request("POST", resource_path("v1", "events", namespace), Priority.BACKGROUND, body)
         except GateClosed:
             self._failed += 1
         except Rejected as error:
-            # A conflict is our own event, whose answer was lost.
+            # A 409 means that our earlier attempt succeeded, and its response was lost.
             if error.status != 409:
                 self._failed += 1
-                if not self._complained and "NamespaceTerminating" not in error.causes and error.status != 404:
-                    self._complained = True
+                if not self._warned and "NamespaceTerminating" not in error.causes and error.status != 404:
+                    self._warned = True
                     log.warning("an event was refused, and further refusals are only counted: %s", error)
         except RequestError:
-            self._outbox.put_back(notice, at, clock.now())
+            self._queue.put_back(kube_event, at, clock.now())
             self._closed.wait(PAUSE_AFTER_FAILURE)
 
     def _uid_of(self, subject: Subject) -> str:
-        """No cache gives us the UIDs of our two ConfigMaps."""
+        """The UID of one of our two ConfigMaps, which no cache holds. Empty for other kinds."""
         if subject.kind != "ConfigMap":
             return ""
         uid, until = self._uids.get(subject, ("", 0.0))
@@ -147,10 +147,10 @@ class EventRecorder:
         return uid
 
 
-def _event(notice: KubernetesEvent, uid: str, namespace: str, at: float) -> Json:
-    subject = notice.subject
+def _event(kube_event: KubernetesEvent, uid: str, namespace: str, at: float) -> Json:
+    subject = kube_event.subject
     # The name is the same on a second attempt, so that a lost answer does not make two events.
-    name = f"{subject.name[:200].rstrip('.-')}.{hash((notice.key, at)) % 2**64:016x}"
+    name = f"{subject.name[:200].rstrip('.-')}.{hash((kube_event.key, at)) % 2**64:016x}"
     return {
         "apiVersion": "v1",
         "kind": "Event",
@@ -162,9 +162,9 @@ def _event(notice: KubernetesEvent, uid: str, namespace: str, at: float) -> Json
             "name": subject.name,
             "uid": uid,
         },
-        "type": "Warning" if notice.warning else "Normal",
-        "reason": notice.reason,
-        "message": notice.message[:LONGEST_MESSAGE],
+        "type": "Warning" if kube_event.warning else "Normal",
+        "reason": kube_event.reason,
+        "message": kube_event.message[:LONGEST_MESSAGE],
         "source": {"component": COMPONENT},
         "reportingComponent": COMPONENT,
         "firstTimestamp": rfc3339(at),

@@ -1,9 +1,9 @@
-"""The Cluster Autoscaler's events, worded from our facts and verdicts. People search for these exact phrases."""
+"""Turns our events and verdicts into the Cluster Autoscaler's Kubernetes events. People search for these phrases."""
 
 import math
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Set
 from itertools import chain, zip_longest
 from typing import TypeVar
 
@@ -43,7 +43,7 @@ class KubernetesEvent(Value, frozen=True):
         return self.subject, self.reason, self.topic
 
 
-# For each fact: the event's reason, its message, and whether it is a warning.
+# For each event kind: the Kubernetes event's reason, its message, and whether it is a warning.
 _ON_STATUS = {
     EventKind.GREW: ("ScaledUpGroup", "Scale-up: group {0.group} size set to {0.after} instead of {0.before}", False),
     EventKind.GROW_FAILED: ("FailedToScaleUpGroup", "Scale-up failed for group {0.group}: {0}", True),
@@ -64,6 +64,27 @@ _ON_PODS = {
     EventKind.EVICTED: ("ScaleDown", "deleting pod for node scale down", False),
     EventKind.EVICTION_FAILED: ("ScaleDownFailed", "failed to delete pod for ScaleDown: {0}", True),
 }
+_ON_QUEUES = {ReasonCode.OVERSHARED: "QuotaOvershared", ReasonCode.REVERTED: "QuotaReverted"}
+
+
+class QuotaEvents:
+    """Explains, by an event on a Kueue queue, why its quota is not updated. Each problem is sent once."""
+
+    def __init__(self, send: Callable[[KubernetesEvent], None]) -> None:
+        self._send = send
+        self._sent: set[KubernetesEvent] = set()
+
+    def observe(self, report: Report) -> None:
+        ongoing = set()
+        for figures in report.plan.quotas:
+            if trouble := figures.trouble:
+                ref, message = figures.queue.ref, f"The quota is left alone: {trouble}. {trouble.remedy}"
+                subject = Subject(ref.api_version, ref.kind, ref.namespace, ref.name, ref.uid)
+                reason = _ON_QUEUES.get(trouble.why, "QuotaAnnotationInvalid")
+                ongoing.add(KubernetesEvent(subject, reason, message, True, message))
+        for kube_event in ongoing - self._sent:
+            self._send(kube_event)
+        self._sent = ongoing
 
 
 def about_cluster(events: Sequence[Event], report: Report, settings: Settings) -> Iterator[KubernetesEvent]:
@@ -81,9 +102,8 @@ def about_cluster(events: Sequence[Event], report: Report, settings: Settings) -
             yield KubernetesEvent(subject, reason, text.format(event), warning, ",".join((event.group, *event.nodes)))
         if event.kind in _ON_NODES:
             reason, text, warning = _ON_NODES[event.kind]
-            yield KubernetesEvent(
-                Subject("v1", "Node", "", event.nodes[0], event.node_uid), reason, text.format(event), warning
-            )
+            subject = Subject("v1", "Node", "", event.nodes[0], event.node_uid)
+            yield KubernetesEvent(subject, reason, text.format(event), warning)
 
 
 def _about_priorities(grown: Set[str], report: Report, settings: Settings) -> Iterator[KubernetesEvent]:
@@ -102,7 +122,7 @@ def _about_priorities(grown: Set[str], report: Report, settings: Settings) -> It
 
 
 def about_pods(events: Iterable[Event], report: Report) -> Iterator[tuple[Pod, str, str, bool]]:
-    """Each pod with its reason, message and whether it is a warning. The facts take turns, so a flood hides none."""
+    """Each pod with its reason, message and whether it is a warning. Events are interleaved, so a flood hides none."""
     maxima = {state.id: state.group.max for state in report.plan.groups}
 
     def of(event: Event) -> Iterator[tuple[Pod, str, str, bool]]:
@@ -118,7 +138,7 @@ def about_pods(events: Iterable[Event], report: Report) -> Iterator[tuple[Pod, s
 
 
 def standing(report: Report, settings: Settings) -> Iterator[KubernetesEvent]:
-    """Conditions, which hold for a while rather than happen."""
+    """Events for ongoing conditions, such as an unhealthy cluster."""
     plan = report.plan
     for problem in (*plan.problems, *report.problems):
         if problem.subject == PRIORITY_CONFIG_MAP:

@@ -35,10 +35,10 @@ def count_group(state: GroupState, report: Report) -> NodeCounts:
 
 
 def count_cluster(report: Report) -> NodeCounts:
-    """With the nodes that are in no group."""
+    """The counts for the whole cluster, including the nodes that are in no group."""
     groups = report.plan.groups
     members = {name for state in groups for name in state.members}
-    others = [host.node for name, host in report.snapshot.cluster.node_infos.items() if name not in members]
+    others = [info.node for name, info in report.snapshot.cluster.node_infos.items() if name not in members]
     staying = [node for node in others if not node.deleting]
     awake = [node for node in staying if not node.suspended]
     suspended = sum(_count_suspended(state, report) for state in groups)
@@ -55,5 +55,5 @@ def count_cluster(report: Report) -> NodeCounts:
 
 
 def _count_suspended(state: GroupState, report: Report) -> int:
-    """Planning lists suspended nodes among the unready, since they take no pods. They are no fault, though."""
+    """How many of the group's unready nodes are suspended. They take no pods, but are not reported as faulty."""
     return sum(report.snapshot.cluster.node_infos[name].node.suspended for name in state.unready)

@@ -17,19 +17,19 @@ class LoopRecord(Value, frozen=True):
     phases: Mapping[str, float]
     """Seconds in observe, scale_up, scale_down and act."""
     requests: Mapping[str, int]
-    """By host: sent from the end of the loop before to the end of this one. Actions run beside the loop."""
+    """By API host, the requests sent since the previous loop ended. They include those of background actions."""
     limiter_wait: float
     """Seconds that those requests waited, added up."""
     events: tuple[Event, ...]
     scanned: bool = False
-    """It searched for unneeded nodes, which most loops need not."""
+    """Whether the loop searched for unneeded nodes. Most loops do not need to."""
 
 
 class Report(Value, frozen=True):
     at: float = 0.0
-    """When the loop's thread last came round, with or without planning. Zero before the first time."""
+    """When the loop last finished an iteration, with or without planning. Zero before the first."""
     succeeded_at: float = 0.0
-    """When it last came round without a fault of our own."""
+    """When the loop last finished an iteration without an exception."""
     leading: bool = False
     leader: str = ""
     """Who holds the Lease."""

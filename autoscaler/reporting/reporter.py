@@ -1,4 +1,4 @@
-"""Turns each turn of the loop into the report that everyone else reads, and into log lines."""
+"""Turns each iteration of the loop into log lines, and into the report that all other readers use."""
 
 import logging
 import threading
@@ -25,7 +25,7 @@ KEPT_LOOPS = 360
 KEPT_EVENTS = 200
 LONG_WAIT = 2.0
 """Seconds that the average request may wait on the limiter before the log says so."""
-COMPLAIN_EVERY = 60.0
+WARN_EVERY = 60.0
 _ROUTINE = (EventKind.CONFLICT, EventKind.EVICTED)
 
 
@@ -50,8 +50,8 @@ class Reporter:
     ) -> None:
         self._settings, self._usage, self._leadership, self._listeners = settings, limiter.usage, leadership, listeners
         self._sent = self._usage.by_host
-        self._complained_at = -COMPLAIN_EVERY
-        self._telling = threading.Lock()
+        self._warned_at = -WARN_EVERY
+        self._notify_lock = threading.Lock()
         self.report = Report()
 
     def stood_by(self, caches: Sequence[Freshness], problems: Sequence[Problem]) -> None:
@@ -68,9 +68,10 @@ class Reporter:
         watch: Stopwatch,
     ) -> Report:
         last = self.report
+        prefix = "dry run, not done: " if self._settings.dry_run else ""
         for event in events:
-            level = logging.DEBUG if event.kind in _ROUTINE else logging.WARNING if event.failure else logging.INFO
-            log.log(level, "%s%s", "dry run, not done: " * self._settings.dry_run, event)
+            level = logging.WARNING if event.failure else logging.INFO
+            log.log(logging.DEBUG if event.kind in _ROUTINE else level, "%s%s", prefix, event)
         if plan.halted and (not last.plan.halted or plan.halted.why is not last.plan.halted.why):
             log.warning("not scaling: %s", plan.halted)
         elif last.plan.halted and not plan.halted:
@@ -79,7 +80,7 @@ class Reporter:
         number = last.loops[-1].number + 1 if last.loops else 1
         record = LoopRecord(number, watch.started_at, sum(watch.laps.values()), watch.laps, requests, waited, events)
         record = replace(record, scanned=memory.progress.scan.at >= watch.started_at)
-        # Only the newest record needs a fact's pods, which can be thousands.
+        # Only the newest record needs an event's pods, of which there can be thousands.
         older = (
             *last.loops[-KEPT_LOOPS + 1 : -1],
             *(replace(one, events=_slim(one.events)) for one in last.loops[-1:]),
@@ -89,11 +90,11 @@ class Reporter:
         return self._publish(report, caches, (*problems, *plan.problems))
 
     def failed(self) -> None:
-        self._tell(replace(self.report, at=clock.now()))
+        self._notify(replace(self.report, at=clock.now()))
 
     def crashed(self, thread: str) -> None:
         """Called on the thread that is dying."""
-        self._tell(self.report, thread)
+        self._notify(self.report, thread)
 
     def _traffic(self) -> tuple[dict[str, int], float]:
         before, self._sent = self._sent, self._usage.by_host
@@ -101,9 +102,9 @@ class Reporter:
         requests = {host: now.requests - then.requests for host, (then, now) in pairs.items() if now != then}
         waited = sum((now.waited_seconds - then.waited_seconds for then, now in pairs.values()), 0.0)
         count = sum(requests.values())
-        if waited > LONG_WAIT * count and time.monotonic() - self._complained_at >= COMPLAIN_EVERY:
-            self._complained_at = time.monotonic()
-            flags = "--kube-api-qps" + " or --cluster-api-qps" * (self._settings.cluster_api_qps is not None)
+        if waited > LONG_WAIT * count and time.monotonic() - self._warned_at >= WARN_EVERY:
+            self._warned_at = time.monotonic()
+            flags = "--kube-api-qps" + ("" if self._settings.cluster_api_qps is None else " or --cluster-api-qps")
             log.warning("requests waited %.1fs each on the limiter; raise %s to be quicker", waited / count, flags)
         return requests, waited
 
@@ -112,9 +113,9 @@ class Reporter:
             if not problem.logged:
                 log.warning("%s: %s", problem.subject, problem.message)
         now, leadership = clock.now(), self._leadership
-        # A replica that cannot read these is no readier than one that cannot read pods, and a rollout should stop.
+        # Obstacles count as unsynced caches, so that the replica is not ready and a rollout stops.
         unread = (Freshness(one.subject, False, 0.0, one.message) for one in leadership.obstacles())
-        return self._tell(
+        return self._notify(
             replace(
                 report,
                 at=now,
@@ -127,9 +128,9 @@ class Reporter:
             )
         )
 
-    def _tell(self, report: Report, crashed: str = "") -> Report:
-        # So that no report which was begun before a crash can replace the word of it.
-        with self._telling:
+    def _notify(self, report: Report, crashed: str = "") -> Report:
+        # The lock keeps a report that was begun before a crash from overwriting the `crashed` field.
+        with self._notify_lock:
             report = self.report = replace(report, crashed=self.report.crashed or crashed)
             for listener in self._listeners:
                 listener(report)

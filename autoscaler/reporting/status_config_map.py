@@ -26,9 +26,9 @@ LONGEST_ERROR_BYTES = 500
 
 
 class _Section(Value, frozen=True):
-    """The cluster or one group, without the times."""
+    """The status of the cluster or of one group, without timestamps."""
 
-    census: NodeCounts
+    counts: NodeCounts
     healthy: bool
     scale_up: str
     without_gpus: int
@@ -38,8 +38,8 @@ class _Section(Value, frozen=True):
 
     @property
     def statuses(self) -> tuple[str, str, str]:
-        """Of health, scaleDown and scaleUp."""
-        scale_down = "CandidatesPresent" if self.census.unneeded else "NoCandidates"
+        """The `status` values of health, scaleDown and scaleUp."""
+        scale_down = "CandidatesPresent" if self.counts.unneeded else "NoCandidates"
         return "Healthy" if self.healthy else "Unhealthy", scale_down, self.scale_up
 
 
@@ -51,7 +51,7 @@ class StatusText:
         self._transitions: dict[tuple[str | None, int, str], str] = {}
 
     def render(self, report: Report) -> tuple[str, str] | None:
-        """The YAML and the value of the last-updated annotation, or None while the last ones will do."""
+        """The YAML and the value of the last-updated annotation, or None if the previous ones are still current."""
         if not self._settings.write_status_configmap:
             return None
         now, plan = self._clock(), report.plan
@@ -65,10 +65,10 @@ class StatusText:
             return None
         self._content, self._rendered_at = content, now
 
-        probe = rfc3339(now)
+        probe_time = rfc3339(now)
         keys = [(name, *status) for name, section in sections.items() for status in enumerate(section.statuses)]
-        self._transitions = {key: self._transitions.get(key, probe) for key in keys}
-        cluster, *groups = (self._write(name, section, probe) for name, section in sections.items())
+        self._transitions = {key: self._transitions.get(key, probe_time) for key in keys}
+        cluster, *groups = (self._write(name, section, probe_time) for name, section in sections.items())
         stamp = datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%d %H:%M:%S.%f +0000 UTC")
         parts = (
             f"autoscalerStatus: {'Running' if running else 'Initializing'}\nclusterWide:\n{cluster}",
@@ -79,14 +79,14 @@ class StatusText:
         )
         return "".join(parts), stamp
 
-    def _write(self, name: str | None, section: _Section, probe: str) -> str:
+    def _write(self, name: str | None, section: _Section, probe_time: str) -> str:
         def optional(indent: int, key: str, value: object, present: object) -> str:
             return f"{' ' * indent}{key}: {value}\n" if present else ""
 
-        census, sizes, statuses = section.census, section.sizes, section.statuses
+        counts, sizes, statuses = section.counts, section.sizes, section.statuses
         target, least, most = sizes or (0, 0, 0)
         health, down, up = (
-            f'    lastProbeTime: "{probe}"\n    lastTransitionTime: "{self._transitions[name, *status]}"\n'
+            f'    lastProbeTime: "{probe_time}"\n    lastTransitionTime: "{self._transitions[name, *status]}"\n'
             for status in enumerate(statuses)
         )
         return (
@@ -94,21 +94,21 @@ class StatusText:
             f"{optional(4, 'cloudProviderTarget', target, sizes)}{health}"
             f"{optional(4, 'maxSize', most, sizes)}{optional(4, 'minSize', least, sizes)}"
             "    nodeCounts:\n"
-            f"      longUnregistered: {census.given_up}\n"
+            f"      longUnregistered: {counts.given_up}\n"
             "      registered:\n"
-            f"{optional(8, 'beingDeleted', census.deleting, census.deleting)}"
-            f"        notStarted: {census.starting}\n"
-            f"        ready: {census.ready}\n"
-            f"        suspended: {census.suspended}\n"
-            f"        total: {census.registered}\n"
+            f"{optional(8, 'beingDeleted', counts.deleting, counts.deleting)}"
+            f"        notStarted: {counts.starting}\n"
+            f"        ready: {counts.ready}\n"
+            f"        suspended: {counts.suspended}\n"
+            f"        total: {counts.registered}\n"
             "        unready:\n"
             f"          resourceUnready: {section.without_gpus}\n"
-            f"          total: {census.unready}\n"
-            f"      unregistered: {census.awaited}\n"
+            f"          total: {counts.unready}\n"
+            f"      unregistered: {counts.awaited}\n"
             f"    status: {statuses[0]}\n"
             f"{optional(2, 'name', _scalar(name or ''), sizes)}"
             "  scaleDown:\n"
-            f"{optional(4, 'candidates', census.unneeded, census.unneeded)}{down}"
+            f"{optional(4, 'candidates', counts.unneeded, counts.unneeded)}{down}"
             f"    status: {statuses[1]}\n"
             "  scaleUp:\n"
             f"{_backoff_info(section.failure) if sizes else ''}{up}"
@@ -117,10 +117,10 @@ class StatusText:
 
 
 def _cluster_section(report: Report, without_gpus: int) -> _Section:
-    census, halted = count_cluster(report), report.plan.halted
-    scale_up = "InProgress" if census.awaited or census.starting else "NoActivity"
+    counts, halted = count_cluster(report), report.plan.halted
+    scale_up = "InProgress" if counts.awaited or counts.starting else "NoActivity"
     healthy = not (halted and halted.why is ReasonCode.CLUSTER_UNHEALTHY)
-    return _Section(census, healthy, scale_up, without_gpus)
+    return _Section(counts, healthy, scale_up, without_gpus)
 
 
 def _group_section(state: GroupState, report: Report, settings: Settings) -> _Section:
@@ -130,7 +130,7 @@ def _group_section(state: GroupState, report: Report, settings: Settings) -> _Se
         scale_up = "Unhealthy" if not state.healthy else "Backoff" if state.backoff else "NoActivity"
     sizes = state.target, state.group.min, state.group.max
     failure = state.backoff.failure if state.backoff else None
-    # Only a startup taint or missing GPUs make a node unready whose kubelet says that it is ready.
+    # If the kubelet reports a node ready, only a startup taint or missing GPUs can make it count as unready.
     nodes = (report.snapshot.cluster.node_infos[name].node for name in state.unready)
     running = (node for node in nodes if node.ready and not node.suspended)
     without_gpus = sum(not any(is_startup(one, settings) for one in node.taints) for node in running)

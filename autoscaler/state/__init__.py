@@ -1,1 +1,1 @@
-"""The memory that outlasts a restart."""
+"""The state that survives a restart, and how it is stored."""

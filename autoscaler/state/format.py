@@ -1,4 +1,4 @@
-"""The stored form of what outlasts a restart. Every later release must read what any release has written."""
+"""The stored format of the state. Every release must be able to read what any earlier release has written."""
 
 from collections.abc import Mapping
 
@@ -25,11 +25,11 @@ class _Versioned(Value, frozen=True):
 
 
 class StoredState(DurableMemory, frozen=True, kw_only=True):
-    """Planning's durable memory, and what the actions have to remember."""
+    """Planning's durable memory, plus the eviction records and the unconfirmed resizes."""
 
     version: int
     charges: tuple[EvictionRecord, ...] = ()
-    doubts: Mapping[str, UnconfirmedResize] = {}
+    unconfirmed_resizes: Mapping[str, UnconfirmedResize] = msgspec.field(default={}, name="doubts")
 
     @classmethod
     def of(cls, memory: Memory, charges: tuple[EvictionRecord, ...]) -> "StoredState":
@@ -50,7 +50,7 @@ _CUTS: tuple[dict[str, object], ...] = (
 
 
 def encode(stored: StoredState) -> str:
-    """If it is too long, lessons go first and then the clocks of awaited nodes. Nothing else does."""
+    """The state as JSON. If it is too long, learned templates are dropped, and then the timers of upcoming nodes."""
     text = msgspec.json.encode(stored, order="deterministic")
     for cut in _CUTS:
         if len(text) > LONGEST:
@@ -70,9 +70,8 @@ def decode(text: str) -> StoredState:
 
 
 def _without_relearnable(known: GroupMemory) -> GroupMemory:
-    learned_template = known.learned_template
-    return (
-        known
-        if learned_template is None or learned_template.alone_since or learned_template.edited_at
-        else replace(known, learned_template=None)
-    )
+    """Drop a learned template that the group's live nodes will provide again after a restart."""
+    learned = known.learned_template
+    if learned is None or learned.alone_since or learned.edited_at:
+        return known
+    return replace(known, learned_template=None)

@@ -1,4 +1,4 @@
-"""Keeps the status ConfigMap: our state under its own key, and upstream's status text beside it."""
+"""Reads and writes the status ConfigMap: our state under its own key, and the Cluster Autoscaler's status text."""
 
 import logging
 import threading
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from autoscaler.client.api import ApiClient, Json, resource_path
 from autoscaler.client.errors import GateClosed, RequestError, has_status
 from autoscaler.client.limiter import Priority
+from autoscaler.model.backoff import next_backoff
 from autoscaler.model.health import Problem
 from autoscaler.model.memory import Memory
 from autoscaler.model.nodes import UPSTREAM
@@ -23,23 +24,23 @@ from autoscaler.state.unconfirmed_resizes import UnconfirmedResizes
 log = logging.getLogger(__name__)
 
 SPACING = 1.0
-"""Seconds between writes that nobody waits for."""
+"""The least seconds between two background writes."""
 LONGEST_RETRY = 30.0
-DOUBT_STORED_WITHIN = 10.0
+RESIZE_STORED_WITHIN = 10.0
 ASIDE = f"{format.KEY}.unreadable"
 StatusSource = Callable[[], tuple[str, str] | None]
 
 
 class Store:
-    """One term of leadership. Each write is conditional on what this store last read or wrote, so a write of an
-    earlier leader that arrives late is taken in rather than overwritten."""
+    """The stored state during one leadership term. Each write is conditional on the version last seen, so a late write
+    of an earlier leader is merged rather than overwritten."""
 
     def __init__(
         self,
         client: ApiClient,
         settings: Settings,
         clock: Callable[[], float],
-        doubts: UnconfirmedResizes | None = None,
+        unconfirmed_resizes: UnconfirmedResizes | None = None,
     ) -> None:
         self._client, self._settings, self._clock = client, settings, clock
         self._path = resource_path("v1", "configmaps", settings.namespace, settings.status_config_map_name)
@@ -51,31 +52,31 @@ class Store:
         self._writing = threading.Lock()
         self._wake, self._closed = threading.Event(), threading.Event()
         self.lock = threading.Lock()
-        """Held to read and replace `charges` in one step."""
+        """Hold it to read and replace `eviction_records` in one step."""
         self.charges: tuple[EvictionRecord, ...] = ()
-        self.doubts = doubts or UnconfirmedResizes(clock)
+        self.unconfirmed_resizes = unconfirmed_resizes or UnconfirmedResizes(clock)
         self.problem: Problem | None = None
-        self._known_charges: set[EvictionRecord] = set()
+        self._known_records: set[EvictionRecord] = set()
 
     def load(self) -> Memory:
-        """Raises `RequestError`. Nothing may be decided before it has succeeded."""
+        """Read the stored state. Nothing may be planned until this has succeeded. Raises `RequestError`."""
         stored = self._read(Priority.SCALE_UP)
         self._memory = stored.memory
-        self.doubts.adopt(stored.doubts, self._store_doubts)
+        self.unconfirmed_resizes.adopt(stored.unconfirmed_resizes, self._store_resizes)
         return self._memory
 
     def start(self) -> None:
         threading.Thread(target=self._run, name="store", daemon=True).start()
 
     def save(self, memory: Memory, status: StatusSource) -> None:
-        """Returns at once. Only the latest is written, and it is tried until it has been."""
+        """Schedule a background write. Only the latest state is written, and it is retried until it is stored."""
         self._memory, self._status = memory, status
         self._wake.set()
 
     def flush(self, priority: Priority, deadline: float) -> None:
-        """Returns once all that was saved or charged before the call is stored.
+        """Block until the memory and eviction records from before the call are stored. Raises `RequestError`.
 
-        Afterwards `charges` also has those that another leader stored before. Raises `RequestError`.
+        Afterwards `eviction_records` also holds the records that another leader has stored.
         """
         with self._writing:
             for _ in range(3):
@@ -94,18 +95,18 @@ class Store:
             self._writing.release()
             self._try(Priority.ACTION, deadline)
 
-    def _store_doubts(self) -> None:
-        """The resize leaves even if this fails: the webhook that turns the write down may be waiting for a node."""
-        deadline = time.monotonic() + DOUBT_STORED_WITHIN
+    def _store_resizes(self) -> None:
+        """Try to store a resize before it is sent. A failure must not stop it: a failing webhook may need the node."""
+        deadline = time.monotonic() + RESIZE_STORED_WITHIN
 
         def write() -> None:
             if not self._try(Priority.SCALE_UP, deadline):
                 self._wake.set()
 
-        # On a thread, because a deadline ends neither a request that has left nor the wait for the one before it.
-        writer = threading.Thread(target=write, name="store-doubts", daemon=True)
+        # Use a thread, because the deadline interrupts neither a request in flight nor the wait for the write lock.
+        writer = threading.Thread(target=write, name="store-resizes", daemon=True)
         writer.start()
-        writer.join(DOUBT_STORED_WITHIN)
+        writer.join(RESIZE_STORED_WITHIN)
 
     def _run(self) -> None:
         retry = SPACING
@@ -115,7 +116,7 @@ class Store:
             if self._try(None, time.monotonic() + LONGEST_RETRY):
                 retry = SPACING
             else:
-                retry = min(2 * retry, LONGEST_RETRY)
+                retry = next_backoff(retry, SPACING, LONGEST_RETRY)
                 self._wake.set()
             self._closed.wait(retry)
 
@@ -152,9 +153,10 @@ class Store:
     def _encoded(self) -> str:
         with self.lock:
             horizon = self._clock() - self._settings.eviction_window
-            self.charges = tuple(charge for charge in self.charges if charge.at > horizon)
-            self._known_charges = {one for one in self._known_charges if one.at > horizon} | set(self.charges)
-            return format.encode(replace(StoredState.of(self._memory, self.charges), doubts=self.doubts.current()))
+            self.charges = tuple(record for record in self.charges if record.at > horizon)
+            self._known_records = {one for one in self._known_records if one.at > horizon} | set(self.charges)
+            stored = StoredState.of(self._memory, self.charges)
+            return format.encode(replace(stored, unconfirmed_resizes=self.unconfirmed_resizes.current()))
 
     def _text(self) -> str:
         return str((self._object or {}).get("data", {}).get(format.KEY, ""))
@@ -173,13 +175,13 @@ class Store:
             self._set_aside(error)
         with self.lock:
             horizon = self._clock() - self._settings.eviction_window
-            news = tuple(one for one in stored.charges if one.at > horizon and one not in self._known_charges)
-            self.charges += news
-            self._known_charges.update(news)
+            new_records = tuple(one for one in stored.charges if one.at > horizon and one not in self._known_records)
+            self.charges += new_records
+            self._known_records.update(new_records)
         return stored
 
     def _set_aside(self, error: Exception) -> None:
-        """Scaling matters more than old back-offs, but what we cannot read we do not destroy."""
+        """Move unreadable state to another key, so that scaling can go on and nothing is destroyed."""
         assert self._object
         log.warning("cannot read %s in %s (%s); it is kept as %s", format.KEY, self._settings.instance, error, ASIDE)
         data = self._object["data"]

@@ -56,9 +56,9 @@ def test_a_refused_increase_ends_in_a_stored_back_off_whichever_step_fails(monke
 
     with monkeypatch.context() as patch, pytest.raises(RuntimeError):
         patch.setattr(*step, crash)
-        loop._turn(Stopwatch())
+        loop._run_once(Stopwatch())
     if step[0] is Planner:
-        loop._turn(Stopwatch())
+        loop._run_once(Stopwatch())
 
     term.store.flush(Priority.ACTION, float("inf"))
     assert Store(client, settings, clock.now).load().durable.groups["pool"].backoff.failure.message == "sold out"

@@ -25,7 +25,7 @@ def summaries(events):
     return [event.summary for event in events]
 
 
-def test_a_purchase_is_told_once_never_times_out_and_is_told_anew_for_new_pods():
+def test_a_scale_up_is_reported_once_never_times_out_and_is_reported_again_for_new_pods():
     dry = DryRun()
     dry.world.group("a")
     names = dry.world.pods("web", 2, cpu=3)

@@ -73,7 +73,7 @@ def test_a_refusal_is_refunded_and_an_unknown_outcome_is_not_also_for_the_next_l
     assert (Leader(server).evict("b").kind is EventKind.EVICTED) == refunded
 
 
-def test_a_charge_is_stored_before_its_eviction_leaves():
+def test_an_eviction_record_is_stored_before_its_eviction_leaves():
     server = Server()
     leader = Leader(server)
     leader.faults["configmaps"] = "forbidden"
@@ -85,7 +85,7 @@ def test_a_charge_is_stored_before_its_eviction_leaves():
     assert evicted(server) == ["b"]
 
 
-def test_a_charge_that_an_earlier_leader_stores_late_counts_whichever_write_finds_it():
+def test_an_eviction_record_that_an_earlier_leader_stores_late_counts_whichever_write_finds_it():
     server, overtaking = Server(), []
     old, new = Leader(server), Leader(server)
     flush = new.store.flush

@@ -58,7 +58,7 @@ def test_a_rewritten_kubeconfig_is_read_after_a_401(tmp_path, encoding):
 def test_a_half_written_kubeconfig_leaves_the_last_good_one_in_use(tmp_path):
     credentials = Credentials.find(kubeconfig(tmp_path, "https://127.0.0.1:1", {"token": "good"}))
     (tmp_path / "config").write_text("clusters: [")
-    credentials.doubt(refused=True)
+    credentials.invalidate(refused=True)
     assert credentials.current().headers == (("Authorization", "Bearer good"),)
 
 
@@ -154,7 +154,7 @@ def test_a_credential_plugin_runs_again_only_after_a_401(tmp_path):
     with Server(only("new")) as server:
         credentials = Credentials.find(kubeconfig(tmp_path, server.url, user))
         issue("new")
-        credentials.doubt(refused=False)
+        credentials.invalidate(refused=False)
         assert credentials.current().headers == (("Authorization", "Bearer old"),)
         assert greeting(ApiClient(Limiter(), credentials)) == b"welcome"
 
@@ -231,7 +231,7 @@ credentials = Credentials.find(sys.argv[1])
 ApiClient(Limiter(), credentials)
 assert opened and not list(filter(os.path.exists, opened))
 opened.clear()
-credentials.doubt(refused=True)
+credentials.invalidate(refused=True)
 assert credentials.current() and not opened
 assert not [name for name in sys.modules if name.startswith(("kubernetes.client.models.", "kubernetes.client.api."))]
 """

@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from autoscaler.client.in_flight import InFlightLimit
+from autoscaler.client.limiter import InFlightLimit
 from tests.rig import wait_for
 
 

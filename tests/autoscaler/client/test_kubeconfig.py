@@ -117,7 +117,7 @@ def test_a_running_process_keeps_its_context_for_as_long_as_that_exists(tmp_path
 
     def host_after_rewrite(**servers):
         write(tmp_path / "first", "staging", **servers)
-        credentials.doubt(refused=False)
+        credentials.invalidate(refused=False)
         return credentials.current().route.host
 
     assert host_after_rewrite(prod="prod", staging="staging") == HOSTS["prod"]

@@ -11,8 +11,8 @@ from prometheus_client.exposition import generate_latest
 
 from api.http import explain
 from api.http.latest_report import LatestReport
+from autoscaler.client.envelopes import DEEPEST, decode_shallow
 from autoscaler.client.limiter import Limiter
-from autoscaler.client.nesting import DEEPEST, decode_shallow
 from autoscaler.cluster import wire
 from autoscaler.cluster.kinds import sources
 from autoscaler.cluster.selectors import label_selector

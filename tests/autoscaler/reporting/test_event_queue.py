@@ -41,7 +41,7 @@ def test_a_refusal_counts_groups_and_keeps_numbers_that_hold_for_all_of_them():
     )
 
 
-def test_every_kind_of_fact_is_worded_and_goes_to_the_right_object():
+def test_every_kind_of_event_is_worded_and_goes_to_the_right_object():
     found = {
         (notice.subject.kind, notice.reason, notice.warning)
         for kind in EventKind

@@ -56,7 +56,7 @@ def test_fields_that_a_later_release_adds_are_passed_over():
     assert format.decode(json.dumps(json.loads(SAMPLE) | {"later": [1]})) == format.decode(SAMPLE)
 
 
-def test_a_state_that_is_too_long_keeps_its_charges_and_back_offs():
+def test_a_state_that_is_too_long_keeps_its_eviction_records_and_back_offs():
     stored = format.decode(SAMPLE)
     (known,) = stored.groups.values()
     text = format.encode(replace(stored, groups={f"group-{number}": known for number in range(1500)}))
@@ -93,6 +93,6 @@ def test_a_write_follows_what_others_did_to_the_config_map(deleted):
     found = server.update(server.objects["ConfigMap"][NAME], metadata={"annotations": brake})
     if deleted:
         server.delete(found)
-    write(store, replace(memory, replace_after=1.0))
-    assert opened(server)[1] == replace(memory, replace_after=1.0)
+    write(store, replace(memory, durable=replace(memory.durable, replace_after=1.0)))
+    assert opened(server)[1] == replace(memory, durable=replace(memory.durable, replace_after=1.0))
     assert server.objects["ConfigMap"][NAME]["metadata"].get("annotations") == (None if deleted else brake)

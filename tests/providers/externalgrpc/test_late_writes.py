@@ -82,7 +82,7 @@ def bought_again(server, api, name):
 
 
 def stored_doubts(api):
-    return format.decode(api.all("ConfigMap")[0]["data"][format.KEY]).doubts
+    return format.decode(api.all("ConfigMap")[0]["data"][format.KEY]).unconfirmed_resizes
 
 
 def test_an_increase_is_stored_before_it_arrives_and_forgotten_once_it_is_answered(server, api, name):
@@ -119,7 +119,7 @@ def test_a_state_that_cannot_be_written_stops_no_increase(server, api, name):
 
 
 def test_a_write_of_the_state_that_hangs_stops_no_increase(server, api, name, monkeypatch):
-    monkeypatch.setattr(store, "DOUBT_STORED_WITHIN", 0.1)
+    monkeypatch.setattr(store, "RESIZE_STORED_WITHIN", 0.1)
     arrived = threading.Event()
     server.before[INCREASE] = arrived.set
     overtaken = []
