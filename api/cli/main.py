@@ -11,11 +11,11 @@ from typing import Any
 
 import click
 
+from api.cli.flag_values import BOOLEANS
 from api.cli.flags import ServiceCommand, held_warnings
 from api.cli.logs import one_line
 from api.cli.options import suggest
 from api.cli.reference import write_help
-from api.cli.values import BOOLEANS
 from autoscaler.settings import Settings
 
 COMMANDS = {

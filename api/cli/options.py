@@ -11,8 +11,8 @@ from typing import Any
 from click import UsageError
 
 from api.cli.checks import find_fault
+from api.cli.flag_values import APPENDING, format_value, parse_value
 from api.cli.unsupported_flags import UNSUPPORTED
-from api.cli.values import APPENDING, format_value, parse_value
 from autoscaler.settings import FLAGS, Settings, ValueType
 
 PREFIX = "NODETIDE_"

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import click
 
+from api.cli.flag_values import format_value
 from api.cli.options import flag_name
 from api.cli.unsupported_flags import UNSUPPORTED
-from api.cli.values import format_value
 from autoscaler.settings import FLAGS, FlagSection, Settings, ValueType
 
 _INTRODUCTION = """\

@@ -17,7 +17,7 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from api.http import explain, schema, views
-from api.http.access import HEADERS, Caller, classify
+from api.http.callers import HEADERS, Caller, classify
 from api.http.health import why_not_ready
 from api.http.latest_report import LatestReport
 from autoscaler import clock

@@ -48,7 +48,7 @@ class _WorkloadReference(Reference, frozen=True):
     scale_down: str = "never"
 
 
-class _WorkloadSpec(wire.Wire, frozen=True):
+class _ManifestSpec(wire.Wire, frozen=True):
     template: Template = Template()
     replicas: Count | None = None
     parallelism: Count = 1
@@ -65,7 +65,7 @@ class _WorkloadStatus(wire.Wire, frozen=True):
 
 
 class Workload(wire.Object, frozen=True):
-    spec: _WorkloadSpec = _WorkloadSpec()
+    spec: _ManifestSpec = _ManifestSpec()
     status: _WorkloadStatus = _WorkloadStatus()
 
     def pods_of_job(self) -> int:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from api.whatif.groups import GroupBuilder
+from api.whatif.group_builder import GroupBuilder
 from api.whatif.inputs import Inputs
 from api.whatif.saved import DEFAULT_CLASS
-from api.whatif.workloads import SimulatedControllers, infer_workload
+from api.whatif.simulated_controllers import SimulatedControllers, infer_workload
 from autoscaler.cluster.state import ClusterState
 from autoscaler.model.health import Problem
 from autoscaler.model.memory import Memory

@@ -37,7 +37,7 @@ _RETRIED_REASONS = {
 _NAMES_A_FAILURE = re.compile(r"Failed|Failure|Error|Insufficient|Quota|Exhausted|Invalid")
 
 
-def launch_failure(status: wire.Status, condition_type: str) -> Failure | None:
+def launch_failure(status: wire.ObjectStatus, condition_type: str) -> Failure | None:
     reports = [report for report in (status, status.deprecated.v1beta1, status.v1beta2) if report]
     for report in reports:
         if report.failure_message or report.failure_reason:

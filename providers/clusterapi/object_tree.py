@@ -38,6 +38,8 @@ def template_owner_of(owner: Scalable, sets: Sequence[Scalable]) -> Scalable:
 
 @dataclass(frozen=True)
 class ObjectTree:
+    """A scalable object (`owner`), with its MachineSets, Machines, Cluster and infrastructure template."""
+
     scope: Scope
     owner: Scalable
     sets: tuple[Scalable, ...] = ()

@@ -33,6 +33,8 @@ class Key(NamedTuple):
 
 
 class CapiObject(Value, frozen=True):
+    """The identity that every cached object has. `version` is its resourceVersion."""
+
     key: Key
     uid: str
     version: str
@@ -213,7 +215,7 @@ def _machine(scope: Scope, found: wire.Machine) -> Machine:
     )
 
 
-def _is_healthy(status: wire.Status) -> bool:
+def _is_healthy(status: wire.ObjectStatus) -> bool:
     """Health by the strictest rules before Cluster API 1.9: up to 1.7, a Node of unknown health is unhealthy."""
     checks = (one for one in status.conditions if one.type in ("NodeHealthy", "HealthCheckSucceeded"))
     failed = status.failure_reason or status.failure_message

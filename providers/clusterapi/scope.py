@@ -9,6 +9,8 @@ ARCHITECTURES = ("amd64", "arm64", "ppc64le", "s390x")
 
 
 class DiscoveryFilter(Value, frozen=True):
+    """One --node-group-auto-discovery flag. An empty field matches everything."""
+
     namespace: str = ""
     cluster: str = ""
     labels: Mapping[str, str] = {}

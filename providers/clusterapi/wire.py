@@ -49,7 +49,7 @@ class Deprecated(Wire, frozen=True):
     v1beta1: StatusFields = StatusFields()
 
 
-class Status(StatusFields, frozen=True):
+class ObjectStatus(StatusFields, frozen=True):
     """v1beta1 keeps the newer conditions under `v1beta2`, and v1beta2 keeps the older ones under `deprecated`."""
 
     v1beta2: StatusFields | None = None
@@ -107,14 +107,14 @@ class Scalable(Wire, frozen=True):
     kind: str
     metadata: Meta
     spec: ScalableSpec = ScalableSpec()
-    status: Status = Status()
+    status: ObjectStatus = ObjectStatus()
 
 
 class Machine(Wire, frozen=True):
     api_version: str
     metadata: Meta
     spec: MachineSpec = MachineSpec()
-    status: Status = Status()
+    status: ObjectStatus = ObjectStatus()
 
 
 class Worker(Wire, frozen=True):
@@ -145,14 +145,14 @@ class Node(Wire, frozen=True):
     metadata: Meta
 
 
-class NodeInfo(Wire, frozen=True):
+class NodeSystemInfo(Wire, frozen=True):
     architecture: str = ""
     operating_system: str = ""
 
 
 class InfrastructureStatus(Wire, frozen=True):
     capacity: dict[str, Any] = {}
-    node_info: NodeInfo = NodeInfo()
+    node_info: NodeSystemInfo = NodeSystemInfo()
 
 
 class Infrastructure(Wire, frozen=True):

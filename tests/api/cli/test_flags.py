@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from api.cli.checks import find_fault
+from api.cli.flag_values import format_value
 from api.cli.options import KINDS, flag_name, resolve, variable_name
-from api.cli.values import format_value
 from autoscaler.model.eviction_limit import EvictionLimit
 from autoscaler.settings import FLAGS, Settings, ValueType
 from tests.api.cli.parsing import parse

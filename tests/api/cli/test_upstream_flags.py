@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from api.cli.flag_values import APPENDING
 from api.cli.options import KINDS
-from api.cli.values import APPENDING
 from autoscaler.settings import ValueType
 from tests.api.cli.parsing import parse
 

@@ -5,7 +5,7 @@ import pytest
 import schemathesis
 from hypothesis import given, settings
 
-from api.http.access import Caller, classify
+from api.http.callers import Caller, classify
 from api.http.health import why_not_healthy
 from autoscaler.model.health import Freshness
 from autoscaler.model.reasons import Reason, ReasonCode
