@@ -61,7 +61,7 @@ class World:
         self.settings = Settings(**settings)
         self.now, self.memory = START, Memory()
         self.groups, self.objects = {}, {}
-        self.events, self.charges, self.out_of_reach, self.own_pod = [], (), "", ""
+        self.events, self.eviction_records, self.out_of_reach, self.own_pod = [], (), "", ""
         self._sources = {source.kind: source for source in sources(self.settings)}
         self._state, self._serial, self._node_options = ClusterState(), itertools.count(), {}
 
@@ -160,10 +160,10 @@ class World:
 
     def restart(self):
         """Only what is stored in the cluster is remembered."""
-        self.memory = decode(encode(StoredState.of(self.memory, self.charges))).memory
+        self.memory = decode(encode(StoredState.of(self.memory, self.eviction_records))).memory
 
     def snapshot(self):
-        activity = Activity(charges=self.charges, events=tuple(self.events))
+        activity = Activity(eviction_records=self.eviction_records, events=tuple(self.events))
         return Snapshot(self._state.snapshot(), tuple(self.groups.values()), activity, self.out_of_reach, self.own_pod)
 
     def plan(self):

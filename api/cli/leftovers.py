@@ -20,14 +20,14 @@ from autoscaler.client.watch import Kind, Watch
 from autoscaler.cluster import wire
 from autoscaler.cluster.objects import read_node
 from autoscaler.model.groups import InstanceState
-from autoscaler.model.nodes import CORDONED, HARD_TAINT, MARKED_BY, REMOVING, SOFT_TAINT, UNNEEDED_SINCE, Node
+from autoscaler.model.nodes import CANDIDATE_TAINT, CORDONED, DELETION_TAINT, MARKED_BY, REMOVING, UNNEEDED_SINCE, Node
 from autoscaler.model.plan import TaintUpdate
 from autoscaler.provider import Cleanable, Conflict, Provider, ProviderError
 from autoscaler.settings import Settings
 from autoscaler.state import format
 from autoscaler.state.store import ASIDE
 
-_ANNOTATION_OF = {HARD_TAINT: REMOVING, SOFT_TAINT: UNNEEDED_SINCE}
+_ANNOTATION_OF = {DELETION_TAINT: REMOVING, CANDIDATE_TAINT: UNNEEDED_SINCE}
 """The Cluster Autoscaler uses the same taints. A taint is ours if its value equals that of our annotation."""
 _LOOK_AT_LEASE_EVERY = 0.5
 

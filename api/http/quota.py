@@ -19,13 +19,13 @@ def quota(queues: Sequence[QueueFigures], worded: Callable[[Reason], schema.Reas
         return positions[id(supply)]
 
     def figure(one: Figure) -> schema.QuotaFigure:
-        resource = one.allotment.resource
+        resource = one.quota_entry.resource
         return schema.QuotaFigure(
             resource=resource,
             quota=format_quantity(resource, one.quota),
             by_share=None if one.by_share is None else format_quantity(resource, one.by_share),
-            nominal=format_quantity(resource, one.allotment.nominal),
-            held=format_quantity(resource, one.allotment.held),
+            nominal=format_quantity(resource, one.quota_entry.nominal),
+            held=format_quantity(resource, one.quota_entry.held),
             caveat=worded(one.caveat) if one.caveat else None,
         )
 

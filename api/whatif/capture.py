@@ -30,7 +30,7 @@ def capture(settings: Settings) -> tuple[saved.SnapshotHeader, list[bytes]]:
         groups, taken_at = tuple(provider.groups()), clock.now()
         problems = (*filter(None, (watch.problem() for watch in watches)), *provider.problems())
         store = Store(client, settings, clock.now)
-        state = StoredState.of(store.load(), store.charges)
+        state = StoredState.of(store.load(), store.eviction_records)
         leader = _leader_pod(client, settings)
 
     items, unreadable = [], []

@@ -9,7 +9,7 @@ from autoscaler.cluster import storage, wire
 Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
-class _Ephemeral(wire.Source, frozen=True):
+class _Ephemeral(wire.VolumeSource, frozen=True):
     volume_claim_template: storage.Claim = storage.Claim()
 
 

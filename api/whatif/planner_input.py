@@ -48,7 +48,9 @@ def read_planner_input(paths: Sequence[str], settings: Settings, scope: Scope) -
     if not saved:
         return PlannerInput(snapshot, Memory(), settings, time.time(), inputs.notes, groups.problems)
 
-    snapshot = replace(snapshot, activity=Activity(charges=saved.state.charges), own_pod=saved.leader_pod)
+    snapshot = replace(
+        snapshot, activity=Activity(eviction_records=saved.state.eviction_records), own_pod=saved.leader_pod
+    )
     memory = saved.state.memory
     if edited := [name for name, group in groups.saved.items() if groups.by_id[name].template != group.template]:
         # Plan once with the unedited groups, as a running service has, so old nodes do not stand for the new template.

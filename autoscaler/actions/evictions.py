@@ -64,19 +64,19 @@ class Evictor:
             limiter = self._limiter(record)
             if (reason := limiter.shortfall([eviction])) or not limiter.applies(eviction):
                 return reason
-            self._store.charges = (*limiter.charges, record)
+            self._store.eviction_records = (*limiter.eviction_records, record)
         self._store.flush(Priority.ACTION, deadline)
         # Check again: any write since the first check may have brought in another leader's records.
         return self._limiter(record).shortfall([eviction])
 
     def _limiter(self, without: EvictionRecord) -> EvictionLimiter:
-        others = (one for one in self._store.charges if one is not without)
+        others = (one for one in self._store.eviction_records if one is not without)
         return EvictionLimiter(others, self._settings, self._clock())
 
     def _replace_record(self, record: EvictionRecord, final: EvictionRecord | None) -> None:
         with self._store.lock:
-            records = (final if one is record else one for one in self._store.charges)
-            self._store.charges = tuple(filter(None, records))
+            records = (final if one is record else one for one in self._store.eviction_records)
+            self._store.eviction_records = tuple(filter(None, records))
 
     def _send(self, eviction: Evict, deadline: float) -> None:
         pod = eviction.pod

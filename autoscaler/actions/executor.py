@@ -76,7 +76,7 @@ class Executor:
                 for group, one in unconfirmed.items()
                 if one.after > one.before and now < min(one.until, one.at + PATIENCE)
             }
-            return Activity(coming | self._growing, *busy, self._store.charges, events, unconfirmed)
+            return Activity(coming | self._growing, *busy, self._store.eviction_records, events, unconfirmed)
 
     def carry_out(self, actions: Sequence[Action]) -> None:
         with self._changed:
@@ -113,7 +113,7 @@ class Executor:
         self._await(lambda: not self._nodes, (time.monotonic() + deadline) / 2)
         with self._changed:
             for one in memory.progress.removals.values():
-                if one.step is not RemovalStep.DELETING and self._clock() >= one.doubted_until:
+                if one.step is not RemovalStep.DELETING and self._clock() >= one.unconfirmed_until:
                     self._for_node(one.node, partial(self._node_updater.apply, TaintUpdate(one.node, one.uid)))
         self._node_writers.shutdown(wait=False)
         self._await(lambda: not (self._groups or self._nodes), deadline)

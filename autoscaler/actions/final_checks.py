@@ -13,7 +13,7 @@ from autoscaler.client.limiter import Priority
 from autoscaler.cluster import storage, wire
 from autoscaler.cluster.objects import read_node
 from autoscaler.cluster.pods import read_pod
-from autoscaler.model.nodes import HARD_TAINT
+from autoscaler.model.nodes import DELETION_TAINT
 from autoscaler.model.pods import Pod
 from autoscaler.model.storage import Claim
 
@@ -37,7 +37,7 @@ def why_not_drained(
         if found is None:
             return ""
         node = read_node(found)
-        if not node.taint(HARD_TAINT):
+        if not node.taint(DELETION_TAINT):
             return "its deletion taint is gone"
         # Pending pods first: one that is bound between the two lists then shows in the second.
         pending = _pods_on(client, "", may_remain, deadline)

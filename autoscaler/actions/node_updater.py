@@ -10,7 +10,7 @@ from autoscaler.client.errors import RequestError, has_status
 from autoscaler.client.limiter import Priority
 from autoscaler.model.events import Event, EventKind
 from autoscaler.model.groups import Failure
-from autoscaler.model.nodes import CORDONED, HARD_TAINT, MARKED_BY, REMOVING, SOFT_TAINT, UNNEEDED_SINCE
+from autoscaler.model.nodes import CANDIDATE_TAINT, CORDONED, DELETION_TAINT, MARKED_BY, REMOVING, UNNEEDED_SINCE
 from autoscaler.model.plan import TaintUpdate
 from autoscaler.settings import Settings
 
@@ -31,7 +31,7 @@ class NodeUpdater:
             if node["metadata"]["uid"] != update.uid or (update.removing and self._stopping.is_set()):
                 return False
             before = copy.deepcopy(node)
-            tainted = any(one["key"] == HARD_TAINT for one in node["spec"].get("taints", ()))
+            tainted = any(one["key"] == DELETION_TAINT for one in node["spec"].get("taints", ()))
             lifted = lifted or (tainted and not update.removing)
             apply_taint_update(node, update, self._settings, now)
             return node != before
@@ -52,10 +52,10 @@ def apply_taint_update(node: Json, update: TaintUpdate, settings: Settings, now:
     meta, spec = node["metadata"], node["spec"]
     present = meta.get("annotations", {})
     ours: dict[str, str] = {}
-    taints = [one for one in spec.get("taints", ()) if one["key"] not in (HARD_TAINT, SOFT_TAINT)]
+    taints = [one for one in spec.get("taints", ()) if one["key"] not in (DELETION_TAINT, CANDIDATE_TAINT)]
     if update.removing:
         ours[REMOVING] = str(int(now))
-        taints.append({"key": HARD_TAINT, "value": ours[REMOVING], "effect": "NoSchedule"})
+        taints.append({"key": DELETION_TAINT, "value": ours[REMOVING], "effect": "NoSchedule"})
         # A cordon that is there already is an administrator's, and is not ours to lift.
         if CORDONED in present or (settings.cordon_node_before_terminating and not spec.get("unschedulable")):
             ours[CORDONED], spec["unschedulable"] = "true", True
@@ -64,7 +64,7 @@ def apply_taint_update(node: Json, update: TaintUpdate, settings: Settings, now:
     if update.unneeded_since:
         ours[UNNEEDED_SINCE] = str(int(update.unneeded_since))
         if settings.max_bulk_soft_taint_count:
-            taints.append({"key": SOFT_TAINT, "value": ours[UNNEEDED_SINCE], "effect": "PreferNoSchedule"})
+            taints.append({"key": CANDIDATE_TAINT, "value": ours[UNNEEDED_SINCE], "effect": "PreferNoSchedule"})
     if ours:
         ours[MARKED_BY] = settings.instance
     others = {

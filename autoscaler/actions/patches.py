@@ -67,9 +67,12 @@ def _status(write: SetStatus) -> Json:
             "lastTransitionTime": rfc3339(one.since),
         }
     status["conditions"] = list(conditions.values())
-    if extent := write.extent:
+    if buffer_size := write.buffer_size:
         status = {key: value for key, value in status.items() if not key.startswith("podTemplate")}
-        status |= {"replicas": extent.replicas, "provisioningStrategy": ACTIVE_STRATEGY}
-        if extent.template:
-            status |= {"podTemplateRef": {"name": extent.template}, "podTemplateGeneration": extent.template_generation}
+        status |= {"replicas": buffer_size.replicas, "provisioningStrategy": ACTIVE_STRATEGY}
+        if buffer_size.template:
+            status |= {
+                "podTemplateRef": {"name": buffer_size.template},
+                "podTemplateGeneration": buffer_size.template_generation,
+            }
     return status

@@ -171,7 +171,7 @@ def _describe(write: Write) -> str:
         return "deleted, a week after it ended"
     if isinstance(write, SetStatus):
         parts = [f"{name}={one.holds} ({one.message})" for name, one in write.conditions.items()]
-        return "; ".join(parts + ([f"{write.extent.replicas} replicas"] if write.extent else []))
+        return "; ".join(parts + ([f"{write.buffer_size.replicas} replicas"] if write.buffer_size else []))
     changes = [
         f"{resource} of {one.flavor} from {format_quantity(resource, one.before.nominal)}"
         f" to {format_quantity(resource, one.quota)}"

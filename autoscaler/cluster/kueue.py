@@ -100,4 +100,4 @@ def is_pressing(old: Queue | None, new: Queue | None) -> bool:
 
 def _fully_held(queue: Queue) -> int:
     flavors = (flavor for group in queue.resource_groups for flavor in group)
-    return sum(one.held >= one.nominal for flavor in flavors for one in flavor.allotments)
+    return sum(one.held >= one.nominal for flavor in flavors for one in flavor.quota_entries)

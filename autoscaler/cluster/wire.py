@@ -141,7 +141,7 @@ class SpreadConstraint(Wire, frozen=True):
     match_label_keys: tuple[str, ...] | None = None
 
 
-class Source(Wire, frozen=True):
+class VolumeSource(Wire, frozen=True):
     """The fields of several kinds of volume source together. Any one source sets only its own."""
 
     claim_name: str = ""
@@ -159,21 +159,21 @@ class Source(Wire, frozen=True):
 class CloudDisks(Wire, frozen=True):
     """The built-in volume types that pods and PersistentVolumes both have, and that CSI drivers now attach."""
 
-    aws_elastic_block_store: Source | None = None
-    gce_persistent_disk: Source | None = None
-    azure_disk: Source | None = None
-    cinder: Source | None = None
-    portworx_volume: Source | None = None
+    aws_elastic_block_store: VolumeSource | None = None
+    gce_persistent_disk: VolumeSource | None = None
+    azure_disk: VolumeSource | None = None
+    cinder: VolumeSource | None = None
+    portworx_volume: VolumeSource | None = None
 
 
 class PodVolume(CloudDisks, frozen=True):
     name: str = ""
-    persistent_volume_claim: Source | None = None
-    ephemeral: Source | None = None
-    empty_dir: Source | None = None
-    host_path: Source | None = None
-    iscsi: Source | None = None
-    rbd: Source | None = None
+    persistent_volume_claim: VolumeSource | None = None
+    ephemeral: VolumeSource | None = None
+    empty_dir: VolumeSource | None = None
+    host_path: VolumeSource | None = None
+    iscsi: VolumeSource | None = None
+    rbd: VolumeSource | None = None
 
 
 class Named(Wire, frozen=True):

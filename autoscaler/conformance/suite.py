@@ -18,7 +18,7 @@ from autoscaler.provider import Conflict, Refused, Unavailable
 PATIENCE = 60.0
 
 
-class Trial:
+class ProviderUnderTest:
     """One provider under test."""
 
     def __init__(self, harness: Harness) -> None:
@@ -67,17 +67,19 @@ class ProviderSuite:
         return harness.add_group(0, 3, 1)
 
     @pytest.fixture
-    def unstarted(self, harness: Harness, pool: str, other: str) -> Iterator[Trial]:
-        trial = Trial(harness)
+    def unstarted(self, harness: Harness, pool: str, other: str) -> Iterator[ProviderUnderTest]:
+        trial = ProviderUnderTest(harness)
         yield trial
         trial.provider.close()
 
     @pytest.fixture
-    def trial(self, unstarted: Trial, pool: str, other: str) -> Trial:
+    def trial(self, unstarted: ProviderUnderTest, pool: str, other: str) -> ProviderUnderTest:
         unstarted.start(pool, other)
         return unstarted
 
-    def test_starting_lists_the_groups_and_writes_nothing(self, harness: Harness, unstarted: Trial, pool: str) -> None:
+    def test_starting_lists_the_groups_and_writes_nothing(
+        self, harness: Harness, unstarted: ProviderUnderTest, pool: str
+    ) -> None:
         assert harness.requests() == 0
         with pytest.raises(Unavailable):
             unstarted.provider.groups()
@@ -90,7 +92,7 @@ class ProviderSuite:
         assert harness.writes() == 0
 
     def test_an_outside_change_is_signalled_and_other_groups_stay_the_same_objects(
-        self, harness: Harness, trial: Trial, pool: str, other: str
+        self, harness: Harness, trial: ProviderUnderTest, pool: str, other: str
     ) -> None:
         before = trial.group(other)
         trial.changed.clear()
@@ -99,7 +101,9 @@ class ProviderSuite:
         assert trial.changed.wait(PATIENCE)
         assert trial.group(other) is before
 
-    def test_grow_is_absolute_and_harmless_to_repeat(self, harness: Harness, trial: Trial, pool: str) -> None:
+    def test_grow_is_absolute_and_harmless_to_repeat(
+        self, harness: Harness, trial: ProviderUnderTest, pool: str
+    ) -> None:
         seen = trial.group(pool)
         trial.provider.grow(seen, 6)
         assert trial.group(pool).target == harness.target(pool) == 6
@@ -108,13 +112,15 @@ class ProviderSuite:
         trial.provider.grow(trial.group(pool), 5)
         assert trial.group(pool).target == harness.target(pool) == 6
 
-    def test_groups_grow_side_by_side(self, harness: Harness, trial: Trial, pool: str, other: str) -> None:
+    def test_groups_grow_side_by_side(self, harness: Harness, trial: ProviderUnderTest, pool: str, other: str) -> None:
         with ThreadPoolExecutor() as threads:
             list(threads.map(trial.provider.grow, (trial.group(pool), trial.group(other)), (8, 3)))
         assert (trial.group(pool).target, trial.group(other).target) == (8, 3)
         assert (harness.target(pool), harness.target(other)) == (8, 3)
 
-    def test_a_write_on_an_outdated_view_is_a_conflict(self, harness: Harness, trial: Trial, pool: str) -> None:
+    def test_a_write_on_an_outdated_view_is_a_conflict(
+        self, harness: Harness, trial: ProviderUnderTest, pool: str
+    ) -> None:
         seen = trial.group(pool)
         with harness.fault(Fault.NO_LAUNCH):
             harness.set_target(pool, 5)
@@ -129,7 +135,7 @@ class ProviderSuite:
                 trial.provider.remove(seen, _some(seen, 1))
             assert (harness.target(pool), harness.instances(pool)) == (6, seen.counted())
 
-    def test_bounds_hold(self, harness: Harness, trial: Trial, pool: str) -> None:
+    def test_bounds_hold(self, harness: Harness, trial: ProviderUnderTest, pool: str) -> None:
         seen = trial.group(pool)
         with pytest.raises(Refused):
             trial.provider.grow(seen, 9)
@@ -137,7 +143,9 @@ class ProviderSuite:
             trial.provider.remove(seen, seen.counted())
         assert (harness.target(pool), harness.instances(pool)) == (4, seen.counted())
 
-    def test_cancel_gives_up_requests_and_ends_no_instance(self, harness: Harness, trial: Trial, pool: str) -> None:
+    def test_cancel_gives_up_requests_and_ends_no_instance(
+        self, harness: Harness, trial: ProviderUnderTest, pool: str
+    ) -> None:
         running = set(harness.instances(pool))
         with harness.fault(Fault.NO_LAUNCH):
             trial.provider.grow(trial.group(pool), 7)
@@ -149,7 +157,9 @@ class ProviderSuite:
                 trial.provider.cancel(trial.group(pool), 3)
             assert (harness.target(pool), harness.instances(pool)) == (5, running)
 
-    def test_remove_ends_exactly_the_named_instances_once(self, harness: Harness, trial: Trial, pool: str) -> None:
+    def test_remove_ends_exactly_the_named_instances_once(
+        self, harness: Harness, trial: ProviderUnderTest, pool: str
+    ) -> None:
         seen = trial.group(pool)
         named = _some(seen, 2)
         trial.provider.remove(seen, named)
@@ -159,7 +169,7 @@ class ProviderSuite:
         trial.until("the instances to end", lambda: harness.instances(pool) == seen.counted() - named)
         assert harness.target(pool) == 2
 
-    def test_a_group_can_go_to_zero_and_back(self, harness: Harness, trial: Trial, other: str) -> None:
+    def test_a_group_can_go_to_zero_and_back(self, harness: Harness, trial: ProviderUnderTest, other: str) -> None:
         trial.provider.remove(trial.group(other), trial.group(other).counted())
         trial.until("the instance to end", lambda: not harness.instances(other))
         assert harness.target(other) == 0
@@ -167,21 +177,21 @@ class ProviderSuite:
         assert harness.target(other) == 2
 
     def test_an_instance_of_another_group_is_not_ended(
-        self, harness: Harness, trial: Trial, pool: str, other: str
+        self, harness: Harness, trial: ProviderUnderTest, pool: str, other: str
     ) -> None:
         with pytest.raises((Conflict, Refused)):
             trial.provider.remove(trial.group(pool), trial.group(other).counted() | _some(trial.group(pool), 1))
         assert (harness.target(pool), len(harness.instances(pool))) == (4, 4)
         assert (harness.target(other), len(harness.instances(other))) == (1, 1)
 
-    def test_a_lost_reply_never_buys_twice(self, harness: Harness, trial: Trial, pool: str) -> None:
+    def test_a_lost_reply_never_buys_twice(self, harness: Harness, trial: ProviderUnderTest, pool: str) -> None:
         seen = trial.group(pool)
         with harness.fault(Fault.LOSE_REPLY), suppress(Unavailable):
             trial.provider.grow(seen, 6)
         trial.provider.grow(seen, 6)
         assert trial.group(pool).target == harness.target(pool) == 6
 
-    def test_a_lost_reply_never_removes_twice(self, harness: Harness, trial: Trial, pool: str) -> None:
+    def test_a_lost_reply_never_removes_twice(self, harness: Harness, trial: ProviderUnderTest, pool: str) -> None:
         seen = trial.group(pool)
         named = _some(seen, 2)
         with harness.fault(Fault.LOSE_REPLY), suppress(Unavailable):
@@ -190,12 +200,14 @@ class ProviderSuite:
         trial.until("the instances to end", lambda: harness.instances(pool) == seen.counted() - named)
         assert harness.target(pool) == 2
 
-    def test_a_definite_no_is_refused(self, harness: Harness, trial: Trial, pool: str) -> None:
+    def test_a_definite_no_is_refused(self, harness: Harness, trial: ProviderUnderTest, pool: str) -> None:
         with harness.fault(Fault.REFUSE), pytest.raises(Refused):
             trial.provider.grow(trial.group(pool), 6)
         assert trial.group(pool).target == harness.target(pool) == 4
 
-    def test_a_failed_first_listing_is_not_an_empty_one(self, harness: Harness, unstarted: Trial, pool: str) -> None:
+    def test_a_failed_first_listing_is_not_an_empty_one(
+        self, harness: Harness, unstarted: ProviderUnderTest, pool: str
+    ) -> None:
         with harness.fault(Fault.DOWN):
             unstarted.provider.start()
             unstarted.until("the failure to show", unstarted.failing)
@@ -204,7 +216,7 @@ class ProviderSuite:
         unstarted.until("the first listing", lambda: pool in {group.id for group in unstarted.provider.groups()})
 
     def test_an_outage_keeps_the_last_listing_and_every_attempt_pays_the_limiter(
-        self, harness: Harness, trial: Trial, pool: str
+        self, harness: Harness, trial: ProviderUnderTest, pool: str
     ) -> None:
         seen = trial.group(pool)
         with harness.fault(Fault.DOWN):
@@ -217,7 +229,9 @@ class ProviderSuite:
         trial.provider.grow(trial.group(pool), 6)
         assert 0 < harness.requests() <= trial.limiter.usage.total.requests
 
-    def test_no_write_leaves_a_replica_that_does_not_lead(self, harness: Harness, trial: Trial, pool: str) -> None:
+    def test_no_write_leaves_a_replica_that_does_not_lead(
+        self, harness: Harness, trial: ProviderUnderTest, pool: str
+    ) -> None:
         seen = trial.group(pool)
         trial.limiter.gate.close()
         with pytest.raises(Unavailable):
@@ -226,7 +240,9 @@ class ProviderSuite:
             trial.provider.remove(seen, _some(seen, 1))
         assert (harness.writes(), harness.target(pool), trial.group(pool).target) == (0, 4, 4)
 
-    def test_a_hanging_cloud_blocks_neither_reads_nor_close(self, harness: Harness, trial: Trial, pool: str) -> None:
+    def test_a_hanging_cloud_blocks_neither_reads_nor_close(
+        self, harness: Harness, trial: ProviderUnderTest, pool: str
+    ) -> None:
         provider, before = trial.provider, harness.requests()
         with ThreadPoolExecutor() as threads, harness.fault(Fault.HANG):
             threads.submit(provider.grow, trial.group(pool), 6)

@@ -64,7 +64,7 @@ class CapacityBuffer(Value, frozen=True):
     replicas: int | None
     percentage: int | None
     limits: Resources
-    extent: BufferSize | None
+    buffer_size: BufferSize | None
     """The size that the buffer's status records."""
 
 
@@ -106,7 +106,7 @@ class SetStatus(Value, frozen=True):
     before: ObjectStatus
     conditions: Mapping[str, Condition]
     """Only the conditions that change."""
-    extent: BufferSize | None = None
+    buffer_size: BufferSize | None = None
 
 
 class DeleteRequest(Value, frozen=True):

@@ -122,7 +122,7 @@ class Removal(Value, frozen=True):
     """By pod UID: when to retry an eviction that failed."""
     ask_again_at: float = 0.0
     """When to repeat the request to the provider. Set once a request has neither removed the node nor been refused."""
-    doubted_until: float = 0.0
+    unconfirmed_until: float = 0.0
     """Until then the provider may still act on a request that got no answer, so the node must not take pods."""
     daemons_evicted: bool = False
     """DaemonSet pods are evicted only once: one that tolerates the deletion taint is replaced straight away."""

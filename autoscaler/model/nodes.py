@@ -23,8 +23,8 @@ UPSTREAM = "cluster-autoscaler.kubernetes.io/"
 """The prefix of the Cluster Autoscaler's annotations."""
 
 TAINT_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
-HARD_TAINT = "ToBeDeletedByClusterAutoscaler"
-SOFT_TAINT = "DeletionCandidateOfClusterAutoscaler"
+DELETION_TAINT = "ToBeDeletedByClusterAutoscaler"
+CANDIDATE_TAINT = "DeletionCandidateOfClusterAutoscaler"
 CORDON_TAINT = "node.kubernetes.io/unschedulable"
 
 # Our annotations. They are kept on the Node, so that a new leader can carry on from them.

@@ -33,7 +33,7 @@ class ResourceQuotaEntry(Value, frozen=True):
 
 class FlavorQuotas(Value, frozen=True):
     flavor: str
-    allotments: tuple[ResourceQuotaEntry, ...]
+    quota_entries: tuple[ResourceQuotaEntry, ...]
 
 
 class Queue(Value, frozen=True):
@@ -88,7 +88,7 @@ class Supply(Value, frozen=True):
 
 
 class Figure(Value, frozen=True):
-    allotment: ResourceQuotaEntry
+    quota_entry: ResourceQuotaEntry
     by_share: int | None
     """The queue's share of the supply. None if the supply is unknown."""
     quota: int

@@ -101,7 +101,7 @@ class Activity(Value, frozen=True):
     """By group: the target of a scale-up that is in flight."""
     busy_groups: frozenset[str] = frozenset()
     busy_nodes: frozenset[str] = frozenset()
-    charges: tuple[EvictionRecord, ...] = ()
+    eviction_records: tuple[EvictionRecord, ...] = ()
     events: tuple[Event, ...] = ()
     """The results of the writes that have finished since the last snapshot."""
     doubts: Mapping[str, UnconfirmedResize] = {}

@@ -38,7 +38,7 @@ class PodGroup(Value, frozen=True):
         return self.topology_keys <= {HOSTNAME}
 
     @property
-    def sole_uses(self) -> set[Hashable]:
+    def exclusive_per_node(self) -> set[Hashable]:
         """What only one pod on a node can have: host ports, and anti-affinity terms that match the pod itself."""
         shape, identity = self.shape, self.pods[0].identity
         apart = (term for term in shape.anti_affinity if term.topology_key == HOSTNAME and selects(term, identity, {}))

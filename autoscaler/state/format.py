@@ -28,14 +28,14 @@ class StoredState(DurableMemory, frozen=True, kw_only=True):
     """Planning's durable memory, plus the eviction records and the unconfirmed resizes."""
 
     version: int
-    charges: tuple[EvictionRecord, ...] = ()
+    eviction_records: tuple[EvictionRecord, ...] = msgspec.field(default=(), name="charges")
     unconfirmed_resizes: Mapping[str, UnconfirmedResize] = msgspec.field(default={}, name="doubts")
 
     @classmethod
-    def of(cls, memory: Memory, charges: tuple[EvictionRecord, ...]) -> "StoredState":
+    def of(cls, memory: Memory, eviction_records: tuple[EvictionRecord, ...]) -> "StoredState":
         groups = {name: _without_relearnable(known) for name, known in memory.durable.groups.items()}
         durable = replace(memory.durable, groups={name: known for name, known in groups.items() if known != _NOTHING})
-        return cls(**asdict(durable), version=VERSION, charges=charges)
+        return cls(**asdict(durable), version=VERSION, eviction_records=eviction_records)
 
     @property
     def memory(self) -> Memory:

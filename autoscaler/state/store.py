@@ -53,7 +53,7 @@ class Store:
         self._wake, self._closed = threading.Event(), threading.Event()
         self.lock = threading.Lock()
         """Hold it to read and replace `eviction_records` in one step."""
-        self.charges: tuple[EvictionRecord, ...] = ()
+        self.eviction_records: tuple[EvictionRecord, ...] = ()
         self.unconfirmed_resizes = unconfirmed_resizes or UnconfirmedResizes(clock)
         self.problem: Problem | None = None
         self._known_records: set[EvictionRecord] = set()
@@ -153,9 +153,9 @@ class Store:
     def _encoded(self) -> str:
         with self.lock:
             horizon = self._clock() - self._settings.eviction_window
-            self.charges = tuple(record for record in self.charges if record.at > horizon)
-            self._known_records = {one for one in self._known_records if one.at > horizon} | set(self.charges)
-            stored = StoredState.of(self._memory, self.charges)
+            self.eviction_records = tuple(record for record in self.eviction_records if record.at > horizon)
+            self._known_records = {one for one in self._known_records if one.at > horizon} | set(self.eviction_records)
+            stored = StoredState.of(self._memory, self.eviction_records)
             return format.encode(replace(stored, unconfirmed_resizes=self.unconfirmed_resizes.current()))
 
     def _text(self) -> str:
@@ -175,8 +175,10 @@ class Store:
             self._set_aside(error)
         with self.lock:
             horizon = self._clock() - self._settings.eviction_window
-            new_records = tuple(one for one in stored.charges if one.at > horizon and one not in self._known_records)
-            self.charges += new_records
+            new_records = tuple(
+                one for one in stored.eviction_records if one.at > horizon and one not in self._known_records
+            )
+            self.eviction_records += new_records
             self._known_records.update(new_records)
         return stored
 

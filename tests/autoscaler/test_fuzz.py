@@ -6,7 +6,15 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from autoscaler.model.nodes import CORDONED, HARD_TAINT, MARKED_BY, REMOVING, SOFT_TAINT, UNNEEDED_SINCE, UPSTREAM
+from autoscaler.model.nodes import (
+    CANDIDATE_TAINT,
+    CORDONED,
+    DELETION_TAINT,
+    MARKED_BY,
+    REMOVING,
+    UNNEEDED_SINCE,
+    UPSTREAM,
+)
 from autoscaler.reporting.report import Report
 from autoscaler.reporting.status_config_map import StatusText
 from autoscaler.state import format
@@ -56,7 +64,7 @@ def test_a_damaged_state_is_refused_or_stops_no_other_group(state):
     world.group("MachineDeployment/default/workers")
     world.change("MachineDeployment/default/workers", target=3)
     world.pods("batch", 5, cpu=3, pool="MachineDeployment/default/workers")
-    world.memory, world.charges = stored.memory, stored.charges
+    world.memory, world.eviction_records = stored.memory, stored.eviction_records
     assert goes_on(world)
 
 
@@ -87,7 +95,7 @@ def test_no_selector_stops_another_group(expressions, fields):
     st.dictionaries(
         st.sampled_from([CORDONED, MARKED_BY, REMOVING, UNNEEDED_SINCE, f"delay-deletion.{UPSTREAM}a"]), TEXTS
     ),
-    st.dictionaries(st.sampled_from([HARD_TAINT, SOFT_TAINT]), TEXTS),
+    st.dictionaries(st.sampled_from([DELETION_TAINT, CANDIDATE_TAINT]), TEXTS),
 )
 def test_no_mark_on_a_node_stops_another_group_or_costs_its_pod(annotations, taints):
     world = with_a_bystander(node_deletion_candidate_ttl=3600)

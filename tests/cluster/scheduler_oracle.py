@@ -13,7 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from api.sandbox.binaries import control_plane_program
 from api.sandbox.processes import LOOPBACK, Child
-from tests.autoscaler.scheduling.boards import SOURCES
+from tests.autoscaler.scheduling.simulations import SOURCES
 from tests.rig import wait_for
 
 

@@ -1,6 +1,6 @@
 """What the tests of scale-down on the control plane share."""
 
-from autoscaler.model.nodes import HARD_TAINT
+from autoscaler.model.nodes import DELETION_TAINT
 from tests.rig import DELETE_MARK, node, wait_for
 
 QUICK = (
@@ -12,7 +12,7 @@ QUICK = (
 )
 
 
-def tainted(cluster, key=HARD_TAINT):
+def tainted(cluster, key=DELETION_TAINT):
     taints = {one["metadata"]["name"]: one["spec"].get("taints", ()) for one in cluster.nodes()}
     return sorted(name for name, some in taints.items() if any(taint["key"] == key for taint in some))
 

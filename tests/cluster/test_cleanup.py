@@ -5,7 +5,7 @@ import pty
 import subprocess
 
 from autoscaler.client.configmap_lock import ANNOTATION as LOCK
-from autoscaler.model.nodes import CORDONED, HARD_TAINT, MARKED_BY, REMOVING, SOFT_TAINT, UNNEEDED_SINCE
+from autoscaler.model.nodes import CANDIDATE_TAINT, CORDONED, DELETION_TAINT, MARKED_BY, REMOVING, UNNEEDED_SINCE
 from providers.clusterapi.delete_marks import DeleteMark
 from tests.rig import DELETE_MARK, node, taint, wait_for
 from tests.rig.service import COMMAND, clean_environment
@@ -42,7 +42,7 @@ def test_it_refuses_while_the_service_leads_and_cleans_up_after_its_crash(cluste
     )
     timers = ("--scan-interval=300ms", "--scale-down-unneeded-time=0s", "--node-delete-delay-after-taint=1h")
     service = cluster.run_service(*lease, *timers)
-    wait_for(lambda: all(HARD_TAINT in taints and cordoned for taints, cordoned, _ in marks(cluster).values()))
+    wait_for(lambda: all(DELETION_TAINT in taints and cordoned for taints, cordoned, _ in marks(cluster).values()))
     wait_for(lambda: cluster.admin.find("ConfigMap", "cluster-autoscaler-status", "kube-system"))
     before = marks(cluster)
 
@@ -84,10 +84,12 @@ def test_it_previews_asks_and_then_takes_off_only_what_is_its_own(cluster, tmp_p
         return node(name, annotations=notes, taints=taints, unschedulable=True)
 
     cluster.create(
-        marked("ours", OURS, True, taint(HARD_TAINT, "100"), taint("dedicated")),
-        marked("admins-cordon", OURS, False, taint(HARD_TAINT, "100"), taint(SOFT_TAINT, "50", "PreferNoSchedule")),
-        marked("upstreams-taint", OURS, True, taint(HARD_TAINT, "999")),
-        marked("neighbours", "other/status", True, taint(HARD_TAINT, "100")),
+        marked("ours", OURS, True, taint(DELETION_TAINT, "100"), taint("dedicated")),
+        marked(
+            "admins-cordon", OURS, False, taint(DELETION_TAINT, "100"), taint(CANDIDATE_TAINT, "50", "PreferNoSchedule")
+        ),
+        marked("upstreams-taint", OURS, True, taint(DELETION_TAINT, "999")),
+        marked("neighbours", "other/status", True, taint(DELETION_TAINT, "100")),
         {
             "kind": "ConfigMap",
             "metadata": {"name": "cluster-autoscaler-status", "namespace": "kube-system"},
@@ -120,7 +122,7 @@ def test_it_previews_asks_and_then_takes_off_only_what_is_its_own(cluster, tmp_p
     assert marks(cluster) == before | {
         "ours": (["dedicated"], False, []),
         "admins-cordon": ([], True, []),
-        "upstreams-taint": ([HARD_TAINT], False, []),
+        "upstreams-taint": ([DELETION_TAINT], False, []),
     }
     machines = {one["metadata"]["name"]: one["metadata"].get("annotations", {}) for one in cluster.capi.machines(group)}
     assert {name: notes.get(DELETE_MARK) for name, notes in machines.items()} == {ours: None, admins: "yes"}
@@ -132,11 +134,11 @@ def test_a_node_whose_machine_is_ending_keeps_its_taint(cluster, tmp_path):
     [name] = marks(cluster)
     notes = {MARKED_BY: OURS, REMOVING: "100"}
     cluster.admin.patch(
-        "Node", name, {"metadata": {"annotations": notes}, "spec": {"taints": [taint(HARD_TAINT, "100")]}}
+        "Node", name, {"metadata": {"annotations": notes}, "spec": {"taints": [taint(DELETION_TAINT, "100")]}}
     )
     cluster.capi.scale(group, 0)
     wait_for(lambda: all("deletionTimestamp" in one["metadata"] for one in cluster.management.items("Machine")))
 
     done = cleanup(cluster, tmp_path, "--yes")
     assert done.returncode == 1 and "its machine is being deleted" in done.stdout
-    assert HARD_TAINT in marks(cluster)[name][0]
+    assert DELETION_TAINT in marks(cluster)[name][0]

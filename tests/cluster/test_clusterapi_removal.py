@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from autoscaler.model.groups import InstanceState
-from autoscaler.model.nodes import HARD_TAINT
+from autoscaler.model.nodes import DELETION_TAINT
 from autoscaler.provider import Conflict, Refused, Unavailable
 from providers.clusterapi import provider, removal
 from tests.cluster.clusterapi_bench import Bench, both_versions, meanwhile, only
@@ -29,7 +29,7 @@ def states(started):
 
 def drain(cluster, *names):
     for name in names:
-        cluster.admin.patch("Node", name, {"spec": {"taints": [taint(HARD_TAINT)]}})
+        cluster.admin.patch("Node", name, {"spec": {"taints": [taint(DELETION_TAINT)]}})
 
 
 def annotate(cluster, machine, value):

@@ -14,8 +14,8 @@ from autoscaler.model.reasons import ReasonCode
 from autoscaler.model.units import parse_quantity
 from autoscaler.scheduling.fit import Fit
 from autoscaler.scheduling.pod_groups import group_pods
-from tests.autoscaler.scheduling.boards import read, reasons, simulation_of
 from tests.autoscaler.scheduling.random_cluster import RandomCluster
+from tests.autoscaler.scheduling.simulations import read, reasons, simulation_of
 from tests.cluster.scheduler_oracle import create, feasible_nodes
 from tests.rig import node
 

@@ -55,16 +55,16 @@ def bench(cluster):
 def test_only_the_very_pod_is_evicted_and_only_that_is_charged(bench, cluster):
     assert bench.evict(name="gone").kind is EventKind.EVICTED
     assert "answered 409" in str(bench.evict(uid="an-earlier-one"))
-    assert (bench.grace, bench.store.charges) == (None, ())
+    assert (bench.grace, bench.store.eviction_records) == (None, ())
     assert bench.evict().kind is EventKind.EVICTED
-    assert (bench.grace, len(bench.store.charges)) == (200, 1)
+    assert (bench.grace, len(bench.store.eviction_records)) == (200, 1)
     assert {one.uri.partition("?")[2] for one in cluster.audit.requests(resource="pods/eviction")} == {"timeout=30s"}
 
 
 def test_a_closed_budget_refuses_a_ready_pod_and_may_let_an_unready_one_go(bench, cluster):
     bench.budget(minAvailable=2, unhealthyPodEvictionPolicy="AlwaysAllow")
     assert "answered 429" in str(bench.evict())
-    assert (bench.grace, bench.store.charges) == (None, ())
+    assert (bench.grace, bench.store.eviction_records) == (None, ())
     unready = {"status": {"conditions": [condition("Ready", False)]}}
     cluster.admin.patch("Pod", bench.pod.name, unready, subresource="status")
     assert bench.evict().kind is EventKind.EVICTED

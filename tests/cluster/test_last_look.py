@@ -3,7 +3,7 @@
 from autoscaler.actions.final_checks import why_not_drained
 from autoscaler.client.api import ApiClient
 from autoscaler.client.limiter import Limiter
-from autoscaler.model.nodes import HARD_TAINT
+from autoscaler.model.nodes import DELETION_TAINT
 from tests.autoscaler.planning.shrinking import CLAIMED, claim_for
 from tests.rig import builders
 
@@ -11,7 +11,7 @@ from tests.rig import builders
 def test_a_node_that_a_pending_pods_volume_is_being_made_for_may_not_go(cluster):
     client = ApiClient.connect(Limiter(), str(cluster.kubeconfig))
     for name in ("chosen", "other"):
-        cluster.create(builders.node(name, taints=[builders.taint(HARD_TAINT)]))
+        cluster.create(builders.node(name, taints=[builders.taint(DELETION_TAINT)]))
     cluster.create(claim_for("chosen"))
     assert why_not_drained(client, "chosen") == "", "a claim that no pod uses keeps nothing"
 

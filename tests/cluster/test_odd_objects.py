@@ -2,7 +2,15 @@
 
 import json
 
-from autoscaler.model.nodes import CORDONED, HARD_TAINT, MARKED_BY, REMOVING, SOFT_TAINT, UNNEEDED_SINCE, UPSTREAM
+from autoscaler.model.nodes import (
+    CANDIDATE_TAINT,
+    CORDONED,
+    DELETION_TAINT,
+    MARKED_BY,
+    REMOVING,
+    UNNEEDED_SINCE,
+    UPSTREAM,
+)
 from tests.batch import buffer, flavor, queue, request, resource_group, template
 from tests.cluster.shrinking import QUICK
 from tests.cluster.test_batch import BUFFERS, QUOTA, REQUESTS, install_autoscaling, install_kueue
@@ -45,7 +53,10 @@ def add_odd_nodes_and_pods(cluster):
         cluster.create(daemon_set(name, cpu=amount, memory=amount, pool=name))
     odd = cluster.add_group("odd", len(ABSURD))
     for number, (found, text) in enumerate(zip(cluster.nodes(odd.name), ABSURD, strict=True)):
-        name, taints = found["metadata"]["name"], [taint(SOFT_TAINT, "9" * 63, "PreferNoSchedule"), taint(HARD_TAINT)]
+        name, taints = (
+            found["metadata"]["name"],
+            [taint(CANDIDATE_TAINT, "9" * 63, "PreferNoSchedule"), taint(DELETION_TAINT)],
+        )
         change = {
             "metadata": {"annotations": dict.fromkeys(_NODE_KEYS, text)},
             "spec": {"taints": taints[: number % 3]},

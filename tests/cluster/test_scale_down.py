@@ -3,7 +3,7 @@
 import json
 import time
 
-from autoscaler.model.nodes import SOFT_TAINT, UNNEEDED_SINCE, UPSTREAM
+from autoscaler.model.nodes import CANDIDATE_TAINT, UNNEEDED_SINCE, UPSTREAM
 from tests.cluster.shrinking import QUICK, deploy_then_add_room, evictions, is_in_service, marked, tainted, was_harmless
 from tests.rig import SLOW_HANDOVER, deployment, pdb, stays, wait_for
 
@@ -42,7 +42,7 @@ def test_many_removals_at_once_stop_at_the_minimum_and_then_nothing_is_written(c
     group = cluster.add_group("w", 5, min=2)
     service = cluster.run_service(*QUICK, "--write-status-configmap=false")
     wait_for(lambda: len(cluster.nodes()) == 2)
-    wait_for(lambda: not (tainted(cluster) or tainted(cluster, SOFT_TAINT) or marked(cluster, group)))
+    wait_for(lambda: not (tainted(cluster) or tainted(cluster, CANDIDATE_TAINT) or marked(cluster, group)))
     service.wait_for_loops()
     # The final state is stored a second after the write before it has ended, however long that takes.
     wait_for(lambda: all(one.code for one in cluster.audit.requests(resource="configmaps") if one.verb != "watch"))
@@ -125,7 +125,7 @@ def test_nothing_is_removed_while_pods_cannot_be_listed_and_work_starts_once_the
     cluster.revoke("pods")
     service = cluster.service(*QUICK).start(wait=False)
     wait_for(lambda: "no permission to list and watch pods" in service.log)
-    stays(lambda: not (tainted(cluster) or tainted(cluster, SOFT_TAINT) or service.ready()), 3)
+    stays(lambda: not (tainted(cluster) or tainted(cluster, CANDIDATE_TAINT) or service.ready()), 3)
     cluster.set_roles()
     wait_for(lambda: len(cluster.nodes()) == 3)
     assert (group.history, group.victims, was_harmless(group)) == ([4, 3], ["w-003"], True)
@@ -155,7 +155,7 @@ def test_a_shutdown_in_the_middle_of_a_drain_leaves_no_taint_or_mark(cluster):
     wait_for(lambda: evictions(cluster))
     assert service.terminate() == 0
     assert is_in_service(cluster, "w-000")
-    assert not (marked(cluster, group) or tainted(cluster, SOFT_TAINT))
+    assert not (marked(cluster, group) or tainted(cluster, CANDIDATE_TAINT))
 
 
 def test_idle_timers_survive_a_restart(cluster):

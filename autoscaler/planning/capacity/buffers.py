@@ -62,13 +62,13 @@ class Buffers:
     def conclude(self, unserved: Sequence[Verdict] | None) -> list[SetStatus]:
         """The status writes for the buffers. `unserved` is None if no estimate was made for their pods."""
         context, writes = self._context, []
-        for buffer, _, extent in self._valid:
+        for buffer, _, buffer_size in self._valid:
             conditions = {READY: _IS_READY, "LimitedByQuotas": self._limited[buffer.ref.uid]} if self._controls else {}
             if self._injects and unserved is not None:
                 why = obstacles(unserved, buffer.ref.uid)
                 message = f"Some of its pods can get no node: {why}" if why else "Room is kept for all its pods"
                 conditions["Provisioning"] = Condition(True, "FakePodsInjected", message)
-            new_size = extent if self._controls and extent != buffer.extent else None
+            new_size = buffer_size if self._controls and buffer_size != buffer.buffer_size else None
             writes += status_write(buffer, conditions, context.now, new_size)
         for buffer, mistake in self._invalid:
             conditions = {READY: Condition(False, "error", mistake)} if self._controls else {}
@@ -80,8 +80,8 @@ class Buffers:
     def _expand(self) -> list[Pod]:
         return [
             pod
-            for buffer, pod_source, extent in self._valid
-            for pod in virtual_pods(buffer, [(pod_source.pod, extent.replicas)], Rank.BUFFER)
+            for buffer, pod_source, buffer_size in self._valid
+            for pod in virtual_pods(buffer, [(pod_source.pod, buffer_size.replicas)], Rank.BUFFER)
         ]
 
     def _from_spec(self, buffer: CapacityBuffer) -> tuple[PodSource, BufferSize]:
@@ -100,10 +100,10 @@ class Buffers:
         return pod_source, BufferSize(count)
 
     def _from_status(self, buffer: CapacityBuffer) -> tuple[PodSource, BufferSize]:
-        if not (buffer.status.holds(READY) and buffer.extent):
+        if not (buffer.status.holds(READY) and buffer.buffer_size):
             raise ValueError(f"no controller has marked it {READY}")
-        pod_source = self._pod_source("PodTemplate", f"{buffer.ref.namespace}/{buffer.extent.template}")
-        return pod_source, BufferSize(_bounded(buffer.extent.replicas))
+        pod_source = self._pod_source("PodTemplate", f"{buffer.ref.namespace}/{buffer.buffer_size.template}")
+        return pod_source, BufferSize(_bounded(buffer.buffer_size.replicas))
 
     def _pod_source(self, kind: str, key: str) -> PodSource:
         if pod_source := self._context.cluster.batch.pod_sources.get((kind, key)):

@@ -48,13 +48,13 @@ def status_write(
     requester: ProvisioningRequest | CapacityBuffer,
     conditions: Mapping[str, Condition],
     now: float,
-    extent: BufferSize | None = None,
+    buffer_size: BufferSize | None = None,
 ) -> list[SetStatus]:
-    """The write that sets these conditions, or none if the status has them. Pass `extent` only if it has changed."""
+    """The write that sets these conditions, or none if the status has them. `buffer_size` is set if it changed."""
     changed = {}
     for name, new in conditions.items():
         old = requester.status.conditions.get(name)
         new = replace(new, since=old.since if old and old.holds == new.holds else now)
         if new != old:
             changed[name] = new
-    return [SetStatus(requester.ref, requester.status, changed, extent)] if changed or extent else []
+    return [SetStatus(requester.ref, requester.status, changed, buffer_size)] if changed or buffer_size else []

@@ -1,6 +1,6 @@
 """Tells a node's permanent taints, which belong in its group's template, from startup and status taints."""
 
-from autoscaler.model.nodes import HARD_TAINT, UPSTREAM, Taint
+from autoscaler.model.nodes import DELETION_TAINT, UPSTREAM, Taint
 from autoscaler.settings import Settings
 
 _STARTUP_PREFIXES = (f"startup-taint.{UPSTREAM}", f"ignore-taint.{UPSTREAM}")
@@ -24,7 +24,7 @@ _CONDITIONS = (
 )
 """Listed by name, because operators also put permanent taints under node.kubernetes.io/, such as lifecycle."""
 _STATUS_KEYS = (
-    HARD_TAINT,
+    DELETION_TAINT,
     "cloud.google.com/impending-node-termination",
     "NodeWithImpairedVolumes",
     *(f"node.kubernetes.io/{name}" for name in _CONDITIONS),

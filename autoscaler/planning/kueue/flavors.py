@@ -54,7 +54,7 @@ class FlavorMatcher:
         rows = []
         for flavors in queue.resource_groups:
             # All flavors of a resource group cover the same resources.
-            covered = (each.resource for one in flavors[:1] for each in one.allotments)
+            covered = (each.resource for one in flavors[:1] for each in one.quota_entries)
             devices = frozenset(resource for resource in covered if "/" in resource)
             rows.append([self._match(one.flavor, devices) for one in flavors])
         return rows

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from autoscaler.model.groups import Pause
-from autoscaler.model.nodes import HARD_TAINT, ZONE
+from autoscaler.model.nodes import DELETION_TAINT, ZONE
 from autoscaler.model.plan import GroupState
 from autoscaler.model.quota import Counted, Flavor, NodePool, Queue
 from autoscaler.model.snapshot import NodeInfo
@@ -67,7 +67,7 @@ def live_pools(context: PlanningContext, with_members: bool, unlisted: Unlisted)
     for name in context.usable if with_members else context.usable - context.group_of.keys() - presumed.keys():
         info, state = cluster.node_infos[name], context.group_of.get(name)
         node, group = info.node, state.id if state else presumed.get(name, "")
-        if node.cordoned or node.taint(HARD_TAINT):
+        if node.cordoned or node.taint(DELETION_TAINT):
             continue
         if (was := known.get(name)) and was[1].group == group and _has_same_capacity(was[0], info):
             found[name] = info, was[1]

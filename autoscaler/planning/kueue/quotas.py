@@ -77,11 +77,11 @@ def _changes(figures: QueueFigures) -> tuple[QuotaChange, ...]:
     if figures.queue.share is None or figures.trouble:
         return ()
     return tuple(
-        QuotaChange((group, flavor, resource), one.flavor, figure.allotment, figure.quota)
+        QuotaChange((group, flavor, resource), one.flavor, figure.quota_entry, figure.quota)
         for group, flavors in enumerate(figures.resource_groups)
         for flavor, one in enumerate(flavors)
         for resource, figure in enumerate(one.figures)
-        if figure.quota != figure.allotment.nominal
+        if figure.quota != figure.quota_entry.nominal
     )
 
 

@@ -54,7 +54,7 @@ class _QueueShare:
     def reservations(self) -> Iterator[tuple[str, str, Mask]]:
         for flavors, masks in zip(self.queue.resource_groups, self.masks, strict=True):
             for one, mask in zip(flavors, masks, strict=True):
-                yield from ((one.flavor, allotment.resource, mask) for allotment in one.allotments if mask)
+                yield from ((one.flavor, quota_entry.resource, mask) for quota_entry in one.quota_entries if mask)
 
 
 class Shares:
@@ -112,9 +112,9 @@ class Shares:
         def of(one: FlavorQuotas, mask: Mask) -> FlavorFigures:
             if one.flavor not in self._flavors:
                 missing = Reason(ReasonCode.NO_FLAVOR, one.flavor)
-                return FlavorFigures(one.flavor, _NOTHING, tuple(_unknown(each, missing) for each in one.allotments))
+                return FlavorFigures(one.flavor, _NOTHING, tuple(_unknown(each, missing) for each in one.quota_entries))
             supply = self._supply(mask, live_only)
-            figures = tuple(self._figure(each, supply, part, bool(mask)) for each in one.allotments)
+            figures = tuple(self._figure(each, supply, part, bool(mask)) for each in one.quota_entries)
             if taint := self._matcher.taint_in_the_way(one.flavor, counted):
                 left_out = Reason(ReasonCode.TAINT, str(taint))
                 figures = tuple(replace(figure, caveat=figure.caveat or left_out) for figure in figures)
@@ -123,17 +123,17 @@ class Shares:
         groups = tuple(tuple(map(of, *pair)) for pair in zip(claim.queue.resource_groups, claim.masks, strict=True))
         return QueueFigures(claim.queue, float(claim.percent), live_only, groups, trouble)
 
-    def _figure(self, allotment: ResourceQuotaEntry, supply: Supply, part: Fraction, matched: bool) -> Figure:
-        resource = allotment.resource
+    def _figure(self, quota_entry: ResourceQuotaEntry, supply: Supply, part: Fraction, matched: bool) -> Figure:
+        resource = quota_entry.resource
         total = supply.total.get(resource)
         # Groups must declare GPUs, so missing GPUs mean zero. Any other missing resource may just be undeclared.
         if total is None and matched and resource not in GPU_RESOURCES:
-            return _unknown(allotment, Reason(ReasonCode.NOT_REPORTED, resource))
+            return _unknown(quota_entry, Reason(ReasonCode.NOT_REPORTED, resource))
         if not total and self._unreadable_group:
-            return _unknown(allotment, Reason(ReasonCode.UNREADABLE_CAPACITY, self._unreadable_group))
+            return _unknown(quota_entry, Reason(ReasonCode.UNREADABLE_CAPACITY, self._unreadable_group))
         share = min(LARGEST, math.floor((total or 0) * part))
-        floor = min(allotment.held, allotment.nominal)
-        return Figure(allotment, share, max(share, floor), Reason(ReasonCode.QUOTA_HELD) if floor > share else None)
+        floor = min(quota_entry.held, quota_entry.nominal)
+        return Figure(quota_entry, share, max(share, floor), Reason(ReasonCode.QUOTA_HELD) if floor > share else None)
 
     def _add_up(self, mask: Mask, live_only: bool) -> Supply:
         total: Counter[str] = Counter()
@@ -160,5 +160,5 @@ def _read_share(queue: Queue) -> tuple[Fraction, Reason | None]:
     return Fraction(found[1]), None
 
 
-def _unknown(allotment: ResourceQuotaEntry, why: Reason) -> Figure:
-    return Figure(allotment, None, allotment.nominal, why)
+def _unknown(quota_entry: ResourceQuotaEntry, why: Reason) -> Figure:
+    return Figure(quota_entry, None, quota_entry.nominal, why)

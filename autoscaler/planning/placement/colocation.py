@@ -160,7 +160,7 @@ def _connected(neighbours: dict[int, set[int]]) -> Iterator[list[int]]:
 
 
 def _part(pod_group: PodGroup, node_count: int) -> PodGroup:
-    count = 1 if pod_group.sole_uses else math.ceil(len(pod_group.pods) / node_count)
+    count = 1 if pod_group.exclusive_per_node else math.ceil(len(pod_group.pods) / node_count)
     return replace(pod_group, pods=pod_group.pods[:count])
 
 
@@ -176,7 +176,9 @@ def _pods_held(simulation: SimulatedCluster, share: NodeShare) -> np.ndarray:
         allowed = to_flags(Fit(simulation, _without_affinity(pod_group) if follows else pod_group).allowed, size)
         if position == 0:
             leader_fits = allowed
-        count = (allowed & leader_fits if follows else allowed) * (1.0 if pod_group.sole_uses else len(pod_group.pods))
+        count = (allowed & leader_fits if follows else allowed) * (
+            1.0 if pod_group.exclusive_per_node else len(pod_group.pods)
+        )
         for name, amount in pod_group.shape.requests:
             count = np.minimum(count, free[name].clip(min=0) // amount)
         for name, amount in pod_group.shape.requests:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from autoscaler.model.nodes import HARD_TAINT, Node
+from autoscaler.model.nodes import DELETION_TAINT, Node
 from autoscaler.model.pods import Pod, repels
 from autoscaler.model.selectors import matches
 from autoscaler.model.snapshot import NodeInfo
@@ -24,7 +24,7 @@ def simulated_node_of(
         staying = (pod for pod in info.pods if not (drops_expendable and context.can_be_preempted(pod)))
         info = NodeInfo.of(node, (*staying, *arriving))
     is_leaving = node.name in context.memory.progress.removals
-    is_open = node.name in context.usable and not is_leaving and not node.taint(HARD_TAINT)
+    is_open = node.name in context.usable and not is_leaving and not node.taint(DELETION_TAINT)
     simulated_node = SimulatedNode.of(info, Role.OPEN if is_open else Role.CLOSED, context.cluster.storage)
     # Only a settled node counts as lacking a CSI driver. A new one is about to get it, and must not be added twice.
     if context.required_drivers and context.now - node.created >= SETTLING_TIME:

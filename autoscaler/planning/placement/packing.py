@@ -42,7 +42,7 @@ def hardest_first(pod_group: PodGroup, choices: int = 0) -> tuple[tuple[int, int
     return (
         precedence(pod_group),
         choices,
-        not pod_group.sole_uses,
+        not pod_group.exclusive_per_node,
         pod_group.plain,
         -pod_size(pod_group),
         pod_group.pods[0].key,

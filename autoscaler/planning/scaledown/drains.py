@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from autoscaler.model.events import Event, EventKind
 from autoscaler.model.memory import NO_ANSWER, Removal, RemovalStep
-from autoscaler.model.nodes import CORDONED, HARD_TAINT, REMOVING, UPSTREAM, Node
+from autoscaler.model.nodes import CORDONED, DELETION_TAINT, REMOVING, UPSTREAM, Node
 from autoscaler.model.plan import GroupState, Remove
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Reason, ReasonCode
@@ -104,7 +104,7 @@ class _Drains:
                 removal = Removal(
                     name, info.node.uid, state.id, instance, "empty", frozenset(), RemovalStep.TAINTING, context.now
                 )
-                self._set(removal, doubted_until=context.now + 2 * context.settings.scan_interval)
+                self._set(removal, unconfirmed_until=context.now + 2 * context.settings.scan_interval)
 
     def _apply_result(self, removal: Removal, event: Event) -> None:
         failure = Reason(ReasonCode.WRITE_FAILED, event.failure.message if event.failure else "")
@@ -136,7 +136,7 @@ class _Drains:
     def _set_unconfirmed(self, removal: Removal) -> Removal:
         now = self._context.now
         return self._set(
-            removal, step=RemovalStep.DRAINING, ask_again_at=now + RETRY_AFTER, doubted_until=now + UNCONFIRMED_FOR
+            removal, step=RemovalStep.DRAINING, ask_again_at=now + RETRY_AFTER, unconfirmed_until=now + UNCONFIRMED_FOR
         )
 
     def _abort(self, removal: Removal, reason: Reason) -> None:
@@ -153,13 +153,15 @@ class _Drains:
         # The removal request has finished but its result was lost in a crash, so the outcome is unknown.
         if removal.step is RemovalStep.DELETING and removal.group not in context.snapshot.activity.busy_groups:
             removal = self._set_unconfirmed(removal)
-        is_ending = name in state.deleting if state else bool(removal.doubted_until) and removal.group in context.groups
+        is_ending = (
+            name in state.deleting if state else bool(removal.unconfirmed_until) and removal.group in context.groups
+        )
         if removal.step is RemovalStep.DELETING:
             if not is_ending:
                 self._leaving[removal.group] += 1
         elif is_ending:
             del self._removals[name]
-            if removal.doubted_until:
+            if removal.unconfirmed_until:
                 self._decisions.record(Event.about(removal, EventKind.REMOVED, context.now, count=1))
         elif removal.step is RemovalStep.RELEASING:
             self._forget_when_released(removal, info)
@@ -289,4 +291,4 @@ class _Drains:
 
 
 def _is_tainted_by_us(node: Node) -> bool:
-    return REMOVING in node.annotations and node.taint(HARD_TAINT) is not None
+    return REMOVING in node.annotations and node.taint(DELETION_TAINT) is not None

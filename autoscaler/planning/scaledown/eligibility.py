@@ -6,7 +6,7 @@ from functools import cached_property
 
 from autoscaler.model.groups import InstanceState
 from autoscaler.model.memory import RemovalStep
-from autoscaler.model.nodes import HARD_TAINT, UPSTREAM
+from autoscaler.model.nodes import DELETION_TAINT, UPSTREAM
 from autoscaler.model.plan import GroupState
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Reason, ReasonCode
@@ -51,8 +51,8 @@ class Eligibility:
     def eviction_limiter(self) -> EvictionLimiter:
         """The eviction limiter, with the remaining evictions of the drains in progress already reserved."""
         context = self.context
-        eviction_limiter = EvictionLimiter(context.snapshot.activity.charges, context.settings, context.now)
-        recorded = {record.pod for record in eviction_limiter.charges}
+        eviction_limiter = EvictionLimiter(context.snapshot.activity.eviction_records, context.settings, context.now)
+        recorded = {record.pod for record in eviction_limiter.eviction_records}
         for removal in context.memory.progress.removals.values():
             if removal.step is not RemovalStep.RELEASING and (info := context.cluster.node_infos.get(removal.node)):
                 counted = removal.evicted & recorded
@@ -88,7 +88,7 @@ class Eligibility:
         return context.pause_of(state.group)
 
     def is_marked_for_removal(self, info: NodeInfo) -> bool:
-        return info.node.name in self.context.memory.progress.removals or info.node.taint(HARD_TAINT) is not None
+        return info.node.name in self.context.memory.progress.removals or info.node.taint(DELETION_TAINT) is not None
 
     def utilization(self, info: NodeInfo, state: GroupState) -> tuple[float, str, float]:
         """The node's highest utilization, the resource that has it, and the threshold that applies."""

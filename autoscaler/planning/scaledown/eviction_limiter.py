@@ -12,10 +12,10 @@ from autoscaler.settings import Settings
 class EvictionLimiter:
     def __init__(self, records: Iterable[EvictionRecord], settings: Settings, now: float) -> None:
         self._per_namespace, self._window = settings.max_evictions_per_namespace, settings.eviction_window
-        self.charges = [record for record in records if now < record.at + settings.eviction_window]
+        self.eviction_records = [record for record in records if now < record.at + settings.eviction_window]
         self._spent: Counter[str] = Counter()
         self._oldest: dict[str, float] = {}
-        for one in self.charges:
+        for one in self.eviction_records:
             for key in (one.workload, _scope(one.namespace)):
                 self._spent[key] += 1
                 self._oldest[key] = min(one.at, self._oldest.get(key, one.at))

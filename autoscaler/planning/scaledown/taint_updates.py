@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from autoscaler.model.memory import RemovalStep, SentTaintUpdate
-from autoscaler.model.nodes import HARD_TAINT, MARKED_BY, REMOVING, SOFT_TAINT, UNNEEDED_SINCE, Node
+from autoscaler.model.nodes import CANDIDATE_TAINT, DELETION_TAINT, MARKED_BY, REMOVING, UNNEEDED_SINCE, Node
 from autoscaler.model.plan import TaintUpdate
 from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.planning.context import PlanningContext
@@ -70,8 +70,8 @@ def _needed_updates(context: PlanningContext, decisions: Decisions) -> Iterator[
             yield TaintUpdate(name, node.uid, removing=True), True
         # The update is sent even if the Node shows no taint, because our watch may be behind.
         elif removal.step is RemovalStep.RELEASING and (REMOVING in node.annotations or not removal.released):
-            decisions.wake_at(removal.doubted_until)
-            unconfirmed = context.now < removal.doubted_until or (is_stale and removal.doubted_until)
+            decisions.wake_at(removal.unconfirmed_until)
+            unconfirmed = context.now < removal.unconfirmed_until or (is_stale and removal.unconfirmed_until)
             if not unconfirmed and not _may_yet_be_deleted(context, name):
                 yield TaintUpdate(name, node.uid), True
     if is_stale:
@@ -82,8 +82,8 @@ def _needed_updates(context: PlanningContext, decisions: Decisions) -> Iterator[
             continue
         if _is_left_over(context, node):
             yield TaintUpdate(name, node.uid), True
-        elif memory.progress.scan.at and not node.taint(HARD_TAINT) and _is_ours(context, node):
-            shown = parse_timestamp(node.annotations.get(UNNEEDED_SINCE, "")), bool(node.taint(SOFT_TAINT))
+        elif memory.progress.scan.at and not node.taint(DELETION_TAINT) and _is_ours(context, node):
+            shown = parse_timestamp(node.annotations.get(UNNEEDED_SINCE, "")), bool(node.taint(CANDIDATE_TAINT))
             if shown != (since // 1, bool(since and context.settings.max_bulk_soft_taint_count)):
                 yield TaintUpdate(name, node.uid, since), False
 
@@ -102,7 +102,7 @@ def _is_ours(context: PlanningContext, node: Node) -> bool:
 
 def _is_left_over(context: PlanningContext, node: Node) -> bool:
     """Whether the node is tainted or annotated for a removal that nobody is carrying out."""
-    taint, state = node.taint(HARD_TAINT), context.group_of.get(node.name)
+    taint, state = node.taint(DELETION_TAINT), context.group_of.get(node.name)
     if not (taint or REMOVING in node.annotations) or not _is_ours(context, node):
         return False
     if (state and node.name in state.deleting) or _may_yet_be_deleted(context, node.name):

@@ -6,7 +6,7 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from autoscaler.model.memory import UnneededScan
-from autoscaler.model.nodes import SOFT_TAINT, UNNEEDED_SINCE
+from autoscaler.model.nodes import CANDIDATE_TAINT, UNNEEDED_SINCE
 from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.model.snapshot import NodeInfo
 from autoscaler.planning.context import PlanningContext
@@ -162,7 +162,7 @@ def _timers_on_nodes(context: PlanningContext) -> dict[str, float]:
     ttl = context.settings.node_deletion_candidate_ttl
     timers = {}
     for name, info in context.cluster.node_infos.items():
-        taint = info.node.taint(SOFT_TAINT) if ttl else None
+        taint = info.node.taint(CANDIDATE_TAINT) if ttl else None
         since = parse_timestamp(info.node.annotations.get(UNNEEDED_SINCE, taint.value if taint else ""))
         if since and since <= context.now and not (ttl and context.now - since > ttl):
             timers[name] = since

@@ -58,7 +58,7 @@ class FitMatrix:
     @cached_property
     def per_node(self) -> Numbers:
         """By pod group and option: how many of these pods fill one node. At least one, even where they do not fit."""
-        most = np.array([[1.0 if one.sole_uses else np.inf] for one in self.pod_groups])
+        most = np.array([[1.0 if one.exclusive_per_node else np.inf] for one in self.pod_groups])
         for need, room in zip(self.need.T, self.room.T, strict=True):
             most = np.minimum(most, np.where(need[:, None] > 0, room / np.maximum(need, 1)[:, None], np.inf))
         return np.array(np.floor(most).clip(min=1.0), np.float64)
@@ -83,6 +83,6 @@ class FitMatrix:
         """Sets of rows whose pods exclude each other from a node, for example by using the same host port."""
         users: defaultdict[Hashable, list[int]] = defaultdict(list)
         for row, pod_group in enumerate(self.pod_groups):
-            for use in pod_group.sole_uses:
+            for use in pod_group.exclusive_per_node:
                 users[use].append(row)
         return (rows for rows in users.values() if len(rows) > 1)

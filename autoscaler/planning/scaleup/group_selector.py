@@ -105,7 +105,7 @@ class GroupSelector:
         if not indexes:
             return False
         pod = _as_one_pod(share)
-        shares_nodes = not any(tenant_of(pod_group) or pod_group.sole_uses for _, pod_group in share)
+        shares_nodes = not any(tenant_of(pod_group) or pod_group.exclusive_per_node for _, pod_group in share)
         count = max(1, to_come[pod.shape]) if shares_nodes else 1
         matrix = self._matrix([Unserved(PodGroup((pod,) * count), groups)], indexes)
         served = matrix.fits * matrix.counts[:, None]

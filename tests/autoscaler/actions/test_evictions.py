@@ -97,7 +97,7 @@ def test_an_eviction_record_that_an_earlier_leader_stores_late_counts_whichever_
 
     new.store.flush = flush_after_the_background_writer
     assert new.evict("b").reason.why is ReasonCode.ALLOWANCE_SPENT
-    assert (evicted(server), len(new.store.charges), overtaking[0].kind) == (["a"], 1, EventKind.EVICTED)
+    assert (evicted(server), len(new.store.eviction_records), overtaking[0].kind) == (["a"], 1, EventKind.EVICTED)
 
 
 def test_an_eviction_that_is_no_longer_wanted_costs_nothing_and_one_without_a_limit_stores_nothing():
@@ -106,7 +106,7 @@ def test_an_eviction_that_is_no_longer_wanted_costs_nothing_and_one_without_a_li
     leader.evict("a", limit=None)
     assert not server.all("ConfigMap")
     leader.evict("b", wanted=False)
-    assert (evicted(server), leader.store.charges) == (["a"], ())
+    assert (evicted(server), leader.store.eviction_records) == (["a"], ())
 
 
 @pytest.mark.parametrize(("ready", "may_go"), [("True", True), ("False", False)])

@@ -1,7 +1,7 @@
 import pytest
 
 from autoscaler.actions.final_checks import why_not_drained
-from autoscaler.model.nodes import HARD_TAINT, UPSTREAM
+from autoscaler.model.nodes import DELETION_TAINT, UPSTREAM
 from tests.autoscaler.planning.shrinking import UNSAFE
 from tests.autoscaler.simulation.server import Client, Server
 from tests.rig import builders
@@ -23,7 +23,7 @@ DAEMON = {f"{UPSTREAM}daemonset-pod": "true"}
 )
 def test_a_machine_may_go_only_if_its_node_is_tainted_and_all_its_pods_may_end_with_it(node, annotations, may_go):
     server = Server()
-    server.put(builders.node("n", **{"taints": [builders.taint(HARD_TAINT)], **node}))
+    server.put(builders.node("n", **{"taints": [builders.taint(DELETION_TAINT)], **node}))
     server.put(builders.pod("agent", node="n", annotations=annotations))
     assert (why_not_drained(Client(server), "n") == "") == may_go
 

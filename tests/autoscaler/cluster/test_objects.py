@@ -1,6 +1,6 @@
 import pytest
 
-from tests.autoscaler.scheduling.boards import SOURCES, read
+from tests.autoscaler.scheduling.simulations import SOURCES, read
 from tests.rig import builders
 
 

@@ -10,8 +10,8 @@ from autoscaler.model.eviction_limit import EvictionLimit
 from autoscaler.model.pods import SchedulingStage, Traits
 from autoscaler.model.selectors import matches
 from autoscaler.model.units import GIB, LARGEST
-from tests.autoscaler.scheduling.boards import read
 from tests.autoscaler.scheduling.random_cluster import DELETED, REQUIRED
+from tests.autoscaler.scheduling.simulations import read
 
 ANNOTATIONS = [
     pods.SAFE_TO_EVICT,

@@ -5,8 +5,8 @@ import msgspec
 import pytest
 
 from autoscaler.model.pods import Identity
-from tests.autoscaler.scheduling.boards import SOURCES, key_of, read, state_of
 from tests.autoscaler.scheduling.random_cluster import RandomCluster
+from tests.autoscaler.scheduling.simulations import SOURCES, key_of, read, state_of
 from tests.rig import builders
 
 

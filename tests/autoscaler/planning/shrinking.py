@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from autoscaler.model.events import Event, EventKind
 from autoscaler.model.groups import Failure
-from autoscaler.model.nodes import HARD_TAINT, UPSTREAM
+from autoscaler.model.nodes import DELETION_TAINT, UPSTREAM
 from autoscaler.model.plan import Evict, Remove
 from autoscaler.state import format
 from tests.rig import builders
@@ -80,7 +80,7 @@ class Shrinking(World):
 
     @property
     def tainted(self):
-        return [name for name in self.nodes if HARD_TAINT in self.taints(name)]
+        return [name for name in self.nodes if DELETION_TAINT in self.taints(name)]
 
     @property
     def aborts(self):

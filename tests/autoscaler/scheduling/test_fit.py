@@ -9,8 +9,8 @@ from autoscaler.scheduling.fit import Fit
 from autoscaler.scheduling.masks import members
 from autoscaler.scheduling.pod_groups import group_pods
 from autoscaler.scheduling.simulated_nodes import Role
-from tests.autoscaler.scheduling.boards import reasons, simulation_of
 from tests.autoscaler.scheduling.random_cluster import REQUIRED
+from tests.autoscaler.scheduling.simulations import reasons, simulation_of
 from tests.rig.builders import node, pod_template
 
 

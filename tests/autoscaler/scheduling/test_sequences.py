@@ -13,8 +13,8 @@ from autoscaler.scheduling.masks import lowest, members
 from autoscaler.scheduling.pod_groups import group_pods
 from autoscaler.scheduling.simulated_cluster import SimulatedCluster
 from autoscaler.scheduling.simulated_nodes import Role
-from tests.autoscaler.scheduling.boards import reasons, simulation_of
 from tests.autoscaler.scheduling.random_cluster import RandomCluster
+from tests.autoscaler.scheduling.simulations import reasons, simulation_of
 
 pytestmark = pytest.mark.parametrize("seed", range(12))
 

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 
 from autoscaler.client.errors import RequestError
 from autoscaler.model.eviction_limit import EvictionLimit
-from autoscaler.model.nodes import CORDONED, HARD_TAINT, REMOVING, UPSTREAM
+from autoscaler.model.nodes import CORDONED, DELETION_TAINT, REMOVING, UPSTREAM
 from autoscaler.settings import Settings
 from tests.autoscaler.simulation.controllers import MIN_SIZE, Controllers, is_ending, is_ready, name_of, owner_of
 from tests.autoscaler.simulation.replica import WATCHED, Replica
@@ -42,7 +42,7 @@ def mark_of(machine):
 
 
 def has_hard_taint(node):
-    return any(one["key"] == HARD_TAINT for one in node["spec"].get("taints", ()))
+    return any(one["key"] == DELETION_TAINT for one in node["spec"].get("taints", ()))
 
 
 class Run:

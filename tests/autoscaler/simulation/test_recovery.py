@@ -6,7 +6,7 @@ import pytest
 
 from autoscaler.client.errors import Rejected
 from autoscaler.model.events import EventKind
-from autoscaler.model.nodes import HARD_TAINT
+from autoscaler.model.nodes import DELETION_TAINT
 from autoscaler.model.reasons import ReasonCode
 from autoscaler.settings import Settings
 from tests.autoscaler.simulation.controllers import Controllers, name_of
@@ -146,7 +146,9 @@ def test_the_last_look_sees_what_a_dead_watch_hides(unseen):
 
 def test_a_crash_in_a_write_leaves_no_removal_stuck():
     bench = Bench()
-    bench.faults = {name_of(node): KeyError(HARD_TAINT) for node in bench.server.all("Node")} | {"scale": KeyError()}
+    bench.faults = {name_of(node): KeyError(DELETION_TAINT) for node in bench.server.all("Node")} | {
+        "scale": KeyError()
+    }
     bench.run(30)
     assert bench.replicas == 1
     assert [event.kind for event in bench.events].count(EventKind.REMOVED) == 1

@@ -62,7 +62,7 @@ def test_a_state_that_is_too_long_keeps_its_eviction_records_and_back_offs():
     text = format.encode(replace(stored, groups={f"group-{number}": known for number in range(1500)}))
     cut = format.decode(text)
     assert len(text) <= format.LONGEST
-    assert (cut.charges, cut.groups["group-0"].backoff) == (stored.charges, known.backoff)
+    assert (cut.eviction_records, cut.groups["group-0"].backoff) == (stored.eviction_records, known.backoff)
 
 
 @pytest.mark.parametrize(

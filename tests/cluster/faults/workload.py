@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import chain, count, pairwise, zip_longest
 
 from api.sandbox.controller import Informer
-from autoscaler.model.nodes import HARD_TAINT
+from autoscaler.model.nodes import DELETION_TAINT
 from tests.cluster.shrinking import marked
 from tests.rig import CAPI, Group, daemon_set, deployment, pdb, rule, wait_for
 
@@ -165,4 +165,4 @@ def _by_node(pods):
 
 
 def _closed(node):
-    return any(taint["key"] == HARD_TAINT for taint in node["spec"].get("taints", ()))
+    return any(taint["key"] == DELETION_TAINT for taint in node["spec"].get("taints", ()))

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from autoscaler.model.events import Event, EventKind
 from autoscaler.model.groups import InstanceState, Pause
 from autoscaler.model.memory import NO_ANSWER
-from autoscaler.model.nodes import HARD_TAINT
+from autoscaler.model.nodes import DELETION_TAINT
 from autoscaler.model.plan import TaintUpdate
 from autoscaler.model.reasons import ReasonCode
 from tests.autoscaler.planning.shrinking import (
@@ -138,7 +138,7 @@ def test_what_an_administrator_put_on_a_node_outlasts_its_removal_and_a_restart(
 @pytest.mark.parametrize(("age", "lifted"), [(100, False), (400, True), (None, False)])
 def test_a_deletion_taint_that_is_not_ours_is_lifted_only_if_the_upstream_autoscaler_left_it(age, lifted):
     world = Shrinking()
-    edit_spec(taints=[builders.taint(HARD_TAINT, str(int(world.now - age)) if age else "by-hand")])(world)
+    edit_spec(taints=[builders.taint(DELETION_TAINT, str(int(world.now - age)) if age else "by-hand")])(world)
     world.step()
     assert bool(world.tainted) != lifted
 

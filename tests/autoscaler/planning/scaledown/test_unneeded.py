@@ -5,7 +5,7 @@ import pytest
 from autoscaler.model.events import Event, EventKind
 from autoscaler.model.eviction_limit import EvictionLimit
 from autoscaler.model.groups import Pause
-from autoscaler.model.nodes import HARD_TAINT, SOFT_TAINT, UPSTREAM
+from autoscaler.model.nodes import CANDIDATE_TAINT, DELETION_TAINT, UPSTREAM
 from autoscaler.model.plan import TaintUpdate
 from autoscaler.model.reasons import ReasonCode
 from autoscaler.model.snapshot import EvictionRecord
@@ -133,9 +133,9 @@ def test_a_removal_begins_once_the_node_has_been_unneeded_for_its_time(ready, ow
     world.set_options(scale_down_unneeded_time=own)
     assert world.step().plan.wake_at == world.now + wait
     world.run(wait - 10)
-    assert world.taints() == {SOFT_TAINT}
+    assert world.taints() == {CANDIDATE_TAINT}
     world.run(10)
-    assert world.taints() == {HARD_TAINT}
+    assert world.taints() == {DELETION_TAINT}
 
 
 def test_a_spell_of_use_lifts_the_soft_taint_and_starts_the_timer_anew():
@@ -227,7 +227,7 @@ def test_only_as_many_drains_start_as_the_window_has_evictions_left():
     world = Shrinking(6, max_drain_parallelism=9, max_evictions_per_workload=EvictionLimit(4), eviction_window=700)
     for name in world.nodes:
         world.pods("web", node=name)
-    world.charges = (EvictionRecord("earlier", "ReplicaSet/default/web", "default", world.now),)
+    world.eviction_records = (EvictionRecord("earlier", "ReplicaSet/default/web", "default", world.now),)
     expiry = world.now + 700
     world.until_evicting()
     assert len(world.tainted) == 3
@@ -235,7 +235,7 @@ def test_only_as_many_drains_start_as_the_window_has_evictions_left():
         (reason.why, reason.until) for name, reason in world.last.plan.nodes.items() if name in world.last.plan.unneeded
     } == {(ReasonCode.ALLOWANCE_SPENT, expiry)}
     uids = [world.objects["Pod", f"default/{pod}"]["metadata"]["uid"] for pod in world.last.evicted]
-    world.charges += tuple(EvictionRecord(uid, "ReplicaSet/default/web", "default", world.now) for uid in uids)
+    world.eviction_records += tuple(EvictionRecord(uid, "ReplicaSet/default/web", "default", world.now) for uid in uids)
     world.run(expiry - world.now, every=1)
     assert len(world.tainted) == 4
 
