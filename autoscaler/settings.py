@@ -119,6 +119,21 @@ class Settings:
     eviction_window: float = _flag(
         300.0, ValueType.DURATION, FlagSection.OWN, "The sliding window of both eviction limits.", positive=True
     )
+    nominate_pods: bool = _flag(
+        True, ValueType.BOOL, FlagSection.OWN, "Tell the scheduler which new node each pending pod was planned for."
+    )
+    scale_up_ahead: bool = _flag(
+        True,
+        ValueType.BOOL,
+        FlagSection.OWN,
+        "While demand rises steadily, add nodes for the pods that will come next.",
+    )
+    steer_scale_in: bool = _flag(
+        False,
+        ValueType.BOOL,
+        FlagSection.OWN,
+        "Set pod deletion costs, so that a shrinking Deployment empties whole nodes. --consolidate implies it.",
+    )
     consolidate: bool = _flag(
         False, ValueType.BOOL, FlagSection.OWN, "Replace nodes when cheaper ones would hold their pods."
     )

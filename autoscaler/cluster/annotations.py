@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 
 from autoscaler.model.nodes import UPSTREAM
+from autoscaler.model.pods import DELETION_COST
 
 _PREFIXES = (
     UPSTREAM,
     f"delay-deletion.{UPSTREAM}",
     "nodetide.io/",
+    DELETION_COST,
     "autoscaling.x-k8s.io/",
     "kubernetes.io/config.mirror",
     "pv.kubernetes.io/bind-completed",

@@ -10,7 +10,7 @@ from autoscaler.cluster.shapes import shape_of
 from autoscaler.cluster.sharing import shared
 from autoscaler.model.eviction_limit import EvictionLimit
 from autoscaler.model.nodes import UPSTREAM
-from autoscaler.model.pods import Owner, Pod, SchedulingStage, Shape, Toleration, Traits, identity_of
+from autoscaler.model.pods import DELETION_COST, Owner, Pod, SchedulingStage, Shape, Toleration, Traits, identity_of
 from autoscaler.model.units import PODS, parse_duration
 
 T = TypeVar("T")
@@ -131,6 +131,7 @@ def _pod(meta: wire.Meta, spec: wire.PodSpec, status: wire.PodStatus, owner: Own
         ready,
         wire.seconds(meta.deletion_timestamp),
         generated,
+        _parsed(int, annotations[DELETION_COST][:_LONGEST_VALUE]) if DELETION_COST in annotations else None,
     )
 
 

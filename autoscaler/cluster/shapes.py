@@ -9,7 +9,7 @@ from autoscaler.cluster.migration import migrated
 from autoscaler.cluster.resource_requests import requests_of
 from autoscaler.cluster.selectors import label_selector, node_terms
 from autoscaler.cluster.sharing import Shapes
-from autoscaler.model.pods import AffinityTerm, Disk, HostPort, Identity, Shape, Spread
+from autoscaler.model.pods import AffinityTerm, Disk, HostPort, Identity, Preferences, Shape, Spread
 from autoscaler.model.selectors import Requirement, Selector, equal_to
 
 _NO_AFFINITY = wire.Affinity()
@@ -50,8 +50,9 @@ def shape_of(spec: wire.PodSpec, status: wire.PodStatus, identity: Identity) -> 
 def _seen_by_terms(spec: wire.PodSpec, identity: Identity) -> list[object]:
     affinity = spec.affinity or _NO_AFFINITY
     keys = [key for one in spec.topology_spread_constraints or () for key in one.match_label_keys or ()]
-    for term in (*_required(affinity.pod_affinity), *_required(affinity.pod_anti_affinity)):
-        keys += (*(term.match_label_keys or ()), *(term.mismatch_label_keys or ()))
+    for rules in (affinity.pod_affinity, affinity.pod_anti_affinity):
+        for term in (*_required(rules), *(one.pod_affinity_term for one in _preferred(rules))):
+            keys += (*(term.match_label_keys or ()), *(term.mismatch_label_keys or ()))
     return [identity.namespace, isinstance(spec, wire.TemplateSpec), *map(identity.labels.get, keys)]
 
 
@@ -69,23 +70,49 @@ def _convert(spec: wire.PodSpec, requests: Mapping[str, int], disks: tuple[Disk,
         ports=tuple(dict.fromkeys(_ports(spec))),
         affinity=tuple(_term(term, identity.namespace, to_fold) for term in _required(affinity.pod_affinity)),
         anti_affinity=tuple(_term(term, identity.namespace, to_fold) for term in _required(affinity.pod_anti_affinity)),
-        spread=tuple(
-            Spread(
-                one.topology_key,
-                _with_own_labels(label_selector(one.label_selector), identity.labels, "In", one.match_label_keys),
-                one.max_skew,
-                one.min_domains,
-                honors_affinity=one.node_affinity_policy == "Honor",
-                honors_taints=one.node_taints_policy == "Honor",
-            )
-            for one in spec.topology_spread_constraints or ()
-            if one.when_unsatisfiable != "ScheduleAnyway"
-        ),
+        spread=_spread(spec, identity, soft=False),
         disks=disks,
         priority=spec.priority,
         preempts=spec.preemption_policy != "Never",
         unmodelled="a resource claim" if spec.resource_claims else "",
+        preferences=_preferences(spec, identity, to_fold),
     )
+
+
+def _spread(spec: wire.PodSpec, identity: Identity, soft: bool) -> tuple[Spread, ...]:
+    return tuple(
+        Spread(
+            one.topology_key,
+            _with_own_labels(label_selector(one.label_selector), identity.labels, "In", one.match_label_keys),
+            one.max_skew,
+            one.min_domains,
+            honors_affinity=one.node_affinity_policy == "Honor",
+            honors_taints=one.node_taints_policy == "Honor",
+        )
+        for one in spec.topology_spread_constraints or ()
+        if (one.when_unsatisfiable == "ScheduleAnyway") == soft
+    )
+
+
+def _preferences(spec: wire.PodSpec, identity: Identity, to_fold: Mapping[str, str]) -> Preferences | None:
+    affinity = spec.affinity or _NO_AFFINITY
+    on_nodes = affinity.node_affinity and affinity.node_affinity.preferred_during_scheduling_ignored_during_execution
+    nodes = tuple(
+        (one.weight, term)
+        for one in on_nodes or ()
+        for term in node_terms(wire.NodeSelector(node_selector_terms=(one.preference,)))
+    )
+    pods = tuple(
+        (sign * one.weight, _term(one.pod_affinity_term, identity.namespace, to_fold))
+        for sign, rules in ((1, affinity.pod_affinity), (-1, affinity.pod_anti_affinity))
+        for one in _preferred(rules)
+    )
+    spread = _spread(spec, identity, soft=True)
+    return Preferences(nodes, pods, spread) if nodes or pods or spread else None
+
+
+def _preferred(affinity: wire.PodAffinity | None) -> tuple[wire.WeightedPodAffinityTerm, ...]:
+    return (affinity.preferred_during_scheduling_ignored_during_execution if affinity else None) or ()
 
 
 def _ports(spec: wire.PodSpec) -> Iterator[HostPort]:

@@ -9,7 +9,7 @@ from autoscaler.cluster.capacity import ControllerWithTemplate
 from autoscaler.cluster.daemon_sets import DaemonSets
 from autoscaler.cluster.kinds import Configuration
 from autoscaler.model.groups import Pause
-from autoscaler.model.pods import Owner, Pod, SchedulingStage
+from autoscaler.model.pods import Owner, Pod, SchedulingStage, Shape
 from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP, ClusterSnapshot, NodeInfo
 from autoscaler.model.storage import Storage
 from autoscaler.model.workloads import Controller, PodCount
@@ -30,6 +30,7 @@ class ClusterState:
         self._node_infos: dict[str, NodeInfo] = {}
         self._controllers: dict[Owner, Controller] = {}
         self._pod_counts: dict[Owner, PodCount] = {}
+        self._shape_counts: dict[Shape, int] = {}
         self._changed_kinds: set[str] = set()
         self._changed_nodes: set[str] = set()
         self._copies: dict[str, dict[str, Any]] = {}
@@ -84,6 +85,7 @@ class ClusterState:
             daemons=self._daemon_sets.expected_pods(self._copy("DaemonSet")),
             controllers=dict(self._controllers) if changed.intersection(_CONTROLLERS) else last.controllers,
             pod_counts=dict(self._pod_counts) if "Pod" in changed else last.pod_counts,
+            shape_counts=dict(self._shape_counts) if "Pod" in changed else last.shape_counts,
             budgets=self._copy("PodDisruptionBudget"),
             namespaces=self._copy("Namespace"),
             storage=Storage(
@@ -141,6 +143,11 @@ class ClusterState:
 
     def _count(self, pod: Pod, step: int) -> None:
         self._batch.count(pod, step)
+        if not (pod.ends_at or pod.stays_with_node):
+            if count := self._shape_counts.get(pod.shape, 0) + step:
+                self._shape_counts[pod.shape] = count
+            else:
+                del self._shape_counts[pod.shape]
         if pod.owner and not pod.ends_at:
             before = self._pod_counts.get(pod.owner, _NO_PODS)
             if before.live + step:

@@ -107,8 +107,14 @@ class Container(Wire, frozen=True):
     restart_policy: str = ""
 
 
+class PreferredNodeTerm(Wire, frozen=True):
+    weight: int = 0
+    preference: NodeSelectorTerm = NodeSelectorTerm()
+
+
 class NodeAffinity(Wire, frozen=True):
     required_during_scheduling_ignored_during_execution: NodeSelector | None = None
+    preferred_during_scheduling_ignored_during_execution: tuple[PreferredNodeTerm, ...] | None = None
 
 
 class PodAffinityTerm(Wire, frozen=True):
@@ -120,7 +126,13 @@ class PodAffinityTerm(Wire, frozen=True):
     mismatch_label_keys: tuple[str, ...] | None = None
 
 
+class WeightedPodAffinityTerm(Wire, frozen=True):
+    weight: int = 0
+    pod_affinity_term: PodAffinityTerm = PodAffinityTerm()
+
+
 class PodAffinity(Wire, frozen=True):
+    preferred_during_scheduling_ignored_during_execution: tuple[WeightedPodAffinityTerm, ...] | None = None
     required_during_scheduling_ignored_during_execution: tuple[PodAffinityTerm, ...] | None = None
 
 

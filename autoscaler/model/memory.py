@@ -53,6 +53,16 @@ class Conflicts(Value, frozen=True):
     persistent: bool = False
 
 
+class Load(Value, frozen=True):
+    """The pending pods that are planned for one new node, or for each of several."""
+
+    pods: Mapping[str, int]
+    """By a digest of the pods' shape, which outlasts a restart and the replacement of a pod."""
+    node: str = ""
+    """Empty while the node has not registered."""
+    nodes: int = 1
+
+
 class GroupMemory(Value, frozen=True):
     awaited: Mapping[str, float] = {}
     """By instance id: since when we have waited for the instance to become a usable Node."""
@@ -81,6 +91,10 @@ class GroupMemory(Value, frozen=True):
     shrink_conflicts: Conflicts | None = None
     missing_since: float = 0.0
     """Since when the provider has not listed the group. Zero while the group is listed."""
+    boot_time: float = 0.0
+    """Seconds from a request to a usable Node, averaged over recent nodes. Zero until one has come."""
+    loads: tuple[Load, ...] = ()
+    """The pending pods that its new nodes were bought for."""
 
     def expects(self, instance: str) -> bool:
         """Whether we were waiting for this instance to become a usable Node, and had not given it up."""

@@ -67,6 +67,25 @@ class TaintUpdate(Value, frozen=True):
     uid: str
     unneeded_since: float = 0.0
     removing: bool = False
+    avoid: bool = False
+    """New pods should prefer other nodes, so that this one empties by itself."""
+
+
+class Nomination(Value, frozen=True):
+    """Set a pending pod's `status.nominatedNodeName`, so that the scheduler tries this node first. "" clears it."""
+
+    pod: Pod
+    node: str
+
+
+class DeletionCost(Value, frozen=True):
+    """Set a pod's deletion cost, so that its ReplicaSet gives it up first. None removes the annotation."""
+
+    pod: Pod
+    cost: int | None
+
+
+Hint = Nomination | DeletionCost
 
 
 class Evict(Value, frozen=True):
@@ -116,3 +135,5 @@ class Plan(Value, frozen=True):
     quotas: tuple[QueueFigures, ...] = ()
     writes: tuple[SetQuota | SetStatus | DeleteRequest, ...] = ()
     """Writes to queues, ProvisioningRequests and CapacityBuffers. Each is planned again until its object shows it."""
+    hints: tuple[Hint, ...] = ()
+    """Writes to pods that Kubernetes is free to ignore. Each is planned again until its pod shows it."""

@@ -10,6 +10,8 @@ from autoscaler.model.selectors import EVERYWHERE, NodeTerms, Requirement, Selec
 from autoscaler.model.storage import Claim, VolumeId
 from autoscaler.model.value import Value
 
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+
 
 class Toleration(Value, frozen=True):
     key: str = ""
@@ -52,6 +54,17 @@ class Spread(Value, frozen=True):
     honors_taints: bool = False
 
 
+class Preferences(Value, frozen=True):
+    """The soft rules of a pod. They rank the nodes that it fits, and never keep it off one."""
+
+    nodes: tuple[tuple[int, Selector], ...] = ()
+    """Preferred node affinity, with each term's weight."""
+    pods: tuple[tuple[int, AffinityTerm], ...] = ()
+    """Preferred pod affinity, and with negative weights anti-affinity."""
+    spread: tuple[Spread, ...] = ()
+    """Constraints with `whenUnsatisfiable: ScheduleAnyway`."""
+
+
 class HostPort(Value, frozen=True):
     port: int
     protocol: str = "TCP"
@@ -84,6 +97,7 @@ class Shape(Value, frozen=True, cache_hash=True, weakref=True, gc=True):
     preempts: bool = True
     unmodelled: str = ""
     """The name of a feature that the pod uses and that we cannot simulate, if any."""
+    preferences: Preferences | None = None
 
     def request(self, resource: str) -> int:
         return next((amount for name, amount in self.requests if name == resource), 0)
@@ -179,6 +193,8 @@ class Pod(Value, frozen=True):
     """The deletionTimestamp, at which the grace period ends. Zero unless the pod is terminating."""
     generated_claims: tuple[str, ...] = ()
     """The claims that are generated for this pod's ephemeral volumes."""
+    deletion_cost: int | None = None
+    """Of its ReplicaSet's pods, those with the lowest cost are deleted first."""
 
     @property
     def namespace(self) -> str:

@@ -7,7 +7,7 @@ from autoscaler.model.batch import Batch
 from autoscaler.model.events import Event
 from autoscaler.model.groups import NodeGroup, Pause
 from autoscaler.model.nodes import Node
-from autoscaler.model.pods import Owner, Pod
+from autoscaler.model.pods import Owner, Pod, Shape
 from autoscaler.model.quota import SetQuota
 from autoscaler.model.storage import Storage
 from autoscaler.model.unconfirmed_resize import UnconfirmedResize
@@ -67,6 +67,8 @@ class ClusterSnapshot(Value, frozen=True):
     batch: Batch = Batch()
     orphans: Mapping[str, Pod] = {}
     """Pods bound to a Node that is gone. They keep their last status until garbage collection, a minute later."""
+    shape_counts: Mapping[Shape, int] = {}
+    """How many pods of each shape there are, without terminating ones and those that stay with their node."""
 
     def workload_of(self, pod: Pod) -> str:
         """The pod's workload, as kind/namespace/name. All ReplicaSets of a Deployment are one workload."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
+from statistics import median
 
 from autoscaler.model.groups import NodeGroup
 from autoscaler.model.memory import GroupMemory, Memory
@@ -18,6 +19,8 @@ from autoscaler.planning.groups.readiness import SETTLING_TIME, Readiness
 from autoscaler.planning.groups.slow_deletions import SlowDeletions
 from autoscaler.scheduling.pod_index import selects
 from autoscaler.settings import Settings
+
+UNMEASURED_BOOT_TIME = 60.0
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,15 @@ class PlanningContext:
 
     def recall(self, group: str) -> GroupMemory:
         return self.memory.durable.groups[group]
+
+    def boot_time(self, group: str) -> float:
+        """Seconds from a request to a usable node. A group that has had none is taken to be like the others."""
+        return self.recall(group).boot_time or self.typical_boot_time
+
+    @cached_property
+    def typical_boot_time(self) -> float:
+        measured = [known.boot_time for known in self.memory.durable.groups.values() if known.boot_time]
+        return median(measured) if measured else UNMEASURED_BOOT_TIME
 
     @property
     def samples(self) -> Mapping[str, tuple[Node, ...]]:

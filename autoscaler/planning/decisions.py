@@ -8,7 +8,7 @@ from autoscaler.model.batch import DeleteRequest, SetStatus
 from autoscaler.model.events import Event, EventKind
 from autoscaler.model.health import Problem
 from autoscaler.model.memory import GroupMemory, Memory
-from autoscaler.model.plan import Action, Grow, Remove, Verdict, Withdraw
+from autoscaler.model.plan import Action, Grow, Hint, Remove, Verdict, Withdraw
 from autoscaler.model.quota import QueueFigures, SetQuota
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.context import PlanningContext
@@ -22,6 +22,7 @@ class Decisions:
         self._context = context
         self.actions: list[Action] = []
         self.writes: list[SetQuota | SetStatus | DeleteRequest] = []
+        self.hints: list[Hint] = []
         self.events: list[Event] = []
         self.problems: list[Problem] = []
         self.verdicts: list[Verdict] = []

@@ -82,6 +82,7 @@ class Planner:
             wake_at=min((moment for step in steps for moment in step.wake_times), default=None),
             quotas=tuple(figures for step in steps for figures in step.quotas),
             writes=tuple(write for step in steps for write in step.writes),
+            hints=tuple(hint for step in steps for hint in step.hints),
         )
         groups = {group: known for group, known in memory.durable.groups.items() if known != _NOTHING_KNOWN}
         return made, replace(memory, durable=replace(memory.durable, groups=groups))

@@ -1,11 +1,12 @@
 """Which nodes a pod group fits, by all the filters of the default scheduler, and why it does not fit the others."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import chain
 from operator import and_
 
 import numpy as np
+from msgspec.structs import replace
 
 from autoscaler.model.nodes import CORDON_TAINT, Taint
 from autoscaler.model.pods import HostPort, Pod, Shape, repels
@@ -81,6 +82,27 @@ class Fit:
             for rule in self._dynamic_rules:
                 rule.placed(index)
             self._bind([(index, self._pod_group.pods[self._done : self._done + 1])])
+
+    def place_as_planned(self, plan: Iterable[tuple[int, Sequence[Pod]]]) -> PodGroup:
+        """Put these of its pods on these nodes, as far as they fit. Returns all the others, and ends this `Fit`."""
+        placements: list[Placement] = []
+        for index, pods in plan:
+            if self._statically_allowed >> index & 1:
+                count = int(min(len(pods), *(rule.capacity(index) for rule in self._capacities)))
+                if count := self._pass_dynamic_rules(index, count):
+                    placements.append((index, pods[:count]))
+        self._simulation.bind(placements)
+        placed = {id(pod) for _, pods in placements for pod in pods}
+        return replace(self._pod_group, pods=tuple(pod for pod in self.left.pods if id(pod) not in placed))
+
+    def _pass_dynamic_rules(self, index: int, count: int) -> int:
+        """How many of so many pods the dynamic rules let onto this node, one after another."""
+        for passed in range(count if self._dynamic_rules else 0):
+            if not self.allowed >> index & 1:
+                return passed
+            for rule in self._dynamic_rules:
+                rule.placed(index)
+        return count
 
     def _first_fit(self, roomy: Mask) -> list[Placement]:
         """Choose nodes for the pods. Rules are updated pod by pod; the caller binds all at once, which is quicker."""

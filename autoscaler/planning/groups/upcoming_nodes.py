@@ -82,8 +82,11 @@ def follow(
     if failures[TIMEOUT]:
         events.append(Event(EventKind.TIMED_OUT, now, group.id, count=failures[TIMEOUT], failure=TIMEOUT))
     joined = {name: memory.awaited.get(name) or next(asked_at, now) for name in starting if is_awaited(name, memory)}
+    usable = group.counted() - since.keys() - starting - unready - memory.given_up
+    boot_times = [now - asked for name, asked in memory.awaited.items() if name in usable]
     memory = replace(
         memory,
+        boot_time=_averaged(memory.boot_time, boot_times),
         awaited=since | joined,
         unfilled=unfilled,
         given_up=frozenset(one.id for one in lost),
@@ -129,6 +132,13 @@ def backed_off(before: Backoff | None, failure: Failure, settings: Settings, now
     if before and now - before.failed_at < settings.node_group_backoff_reset_timeout:
         duration = next_backoff(before.duration, duration, settings.max_node_group_backoff_duration)
     return Backoff(replace(failure, message=failure.message[:500]), now, now + duration, duration)
+
+
+def _averaged(boot_time: float, measured: Sequence[float]) -> float:
+    """A moving average, so that one node that was seen late, as after a restart, does not decide it."""
+    if not measured:
+        return boot_time
+    return round(0.7 * boot_time + 0.3 * min(measured) if boot_time else min(measured), 1)
 
 
 def _reopen_replaced(group: NodeGroup, memory: GroupMemory, places: int) -> GroupMemory:
