@@ -55,9 +55,12 @@ def is_last_ready(client: ApiClient, namespace: str, peers: Sequence[str], deadl
 
 
 def _is_serving(client: ApiClient, namespace: str, name: str, deadline: float) -> bool:
+    # A list of one name, since our role may list pods and need not get them.
+    path, query = resource_path("v1", "pods", namespace), {"fieldSelector": f"metadata.name={name}"}
     try:
-        found = _get(client, resource_path("v1", "pods", namespace, name), wire.Pod, deadline)
-        pod = read_pod(found) if found else None
+        body = client.request("GET", path, Priority.ACTION, query=query, deadline=deadline)
+        found = msgspec.json.decode(body, type=_PodList).items
+        pod = read_pod(found[0]) if found else None
     except (ValueError, RecursionError):
         return False
     return pod is not None and pod.ready and not pod.ends_at
