@@ -99,6 +99,7 @@ def _edited(live: NodeGroup, manifest: NodeGroup) -> NodeGroup:
         max=manifest.max,
         price=manifest.price,
         options=manifest.options,
+        lifecycle=manifest.lifecycle,
         pause=manifest.pause,
         template=manifest.template or live.template,
     )

@@ -2,6 +2,7 @@
 
 from enum import StrEnum
 
+from autoscaler.model.lifecycle import Lifecycle
 from autoscaler.model.nodes import NodeTemplate
 from autoscaler.model.value import Value
 
@@ -55,6 +56,8 @@ class Instance(Value, frozen=True):
     """When the deletion began, in Unix seconds. If unset, a deletion that holds a replica counts as slow."""
     replaceable: bool = False
     """The removal hold applies only to a working instance. Passed to `remove` as failed, the instance is replaced."""
+    drift: str = ""
+    """How the machine differs from those that its group launches now. Left empty while something else replaces it."""
 
 
 class GroupOptions(Value, frozen=True):
@@ -95,6 +98,8 @@ class NodeGroup(Value, frozen=True):
 
     withdraws_while_paused: bool = False
     """The scale-down pause does not come from an operator, so failed machines and requests are still withdrawn."""
+    lifecycle: Lifecycle = Lifecycle()
+    """See `autoscaler.model.lifecycle.read_lifecycle`, which reads it from annotations or tags."""
 
     def counted(self) -> set[str]:
         """The ids of the instances that count in the target."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from autoscaler.model.groups import PAUSE_ANNOTATION, Failure, GroupOptions, Instance, InstanceState, NodeGroup, Pause
+from autoscaler.model.lifecycle import read_lifecycle
 from autoscaler.provider import Refused
 from providers.aws.node_templates import EBS_ZONE, EKS_GROUP, EKS_GROUP_TAG, ZONE_ID
 from providers.aws.tags import Declaration, read_tags
@@ -61,7 +62,8 @@ def read_group(found: "AutoScalingGroupTypeDef", bounds: tuple[int, int] | None)
     _require_instance_units(found)
     tags = tags_of(found)
     declared = read_tags(tags)
-    problems = list(declared.problems)
+    lifecycle, bad_values = read_lifecycle(tags)
+    problems = [*declared.problems, *(f"tag {key}: {mistake}" for key, mistake in bad_values.items())]
     suspended = {process["ProcessName"] for process in found.get("SuspendedProcesses", ())}
 
     # AWS refuses a size outside the group's own bounds, and would do so only after a node has been drained.
@@ -90,6 +92,7 @@ def read_group(found: "AutoScalingGroupTypeDef", bounds: tuple[int, int] | None)
         instances=tuple(sorted(_instances(found, balanced_zones or {}), key=lambda instance: instance.id)),
         price=declared.price,
         options=GroupOptions(**declared.options),
+        lifecycle=lifecycle,
         # Only a group that is being deleted has a status.
         pause=Pause.ALL if found.get("Status") else Pause.parse(tags.get(PAUSE_ANNOTATION, "")),
         removal_hold=hold,

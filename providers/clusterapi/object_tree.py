@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from autoscaler.model.groups import PAUSE_ANNOTATION, PRICE_ANNOTATION, Instance, NodeGroup, Pause
 from autoscaler.model.health import Problem
+from autoscaler.model.lifecycle import read_lifecycle
 from providers.clusterapi.annotations import Annotations, count, read_options
 from providers.clusterapi.objects import CAPACITY, DEPLOYMENT, POOL, Cluster, Infrastructure, Key, Machine, Scalable
 from providers.clusterapi.scope import Scope
@@ -286,6 +287,8 @@ class ObjectTree:
         recipe = msgspec.json.encode(
             (template_owner.launch, template_owner.node_labels, template_owner.taints, template), order="sorted"
         )
+        lifecycle, bad_values = read_lifecycle(owner.annotations)
+        mistakes += (f"annotation {key}: {mistake}" for key, mistake in bad_values.items())
         group = NodeGroup(
             id=str(owner.key),
             min=least,
@@ -299,6 +302,7 @@ class ObjectTree:
             template_revision=hashlib.sha256(recipe).hexdigest()[:12],
             price=annotations.read(PRICE_ANNOTATION, number),
             options=read_options(annotations, self.scope),
+            lifecycle=lifecycle,
             pause=pause,
             withdraws_while_paused=pause is Pause.SCALE_DOWN and not annotated_pause,
             removal_hold=self.removal_hold,

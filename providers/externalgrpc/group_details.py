@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from autoscaler.client.limiter import Priority
 from autoscaler.model.groups import GroupOptions, Pause
+from autoscaler.model.lifecycle import Lifecycle, read_lifecycle
 from autoscaler.model.nodes import NodeTemplate
 from autoscaler.provider import Refused
 from autoscaler.state.unconfirmed_resizes import NoVerdict
@@ -23,6 +24,7 @@ class GroupDetails:
     template: NodeTemplate | None = None
     price: float | None = None
     options: GroupOptions = field(default_factory=GroupOptions)
+    lifecycle: Lifecycle = field(default_factory=Lifecycle)
     pause: Pause = Pause.NONE
     removal_hold: str = ""
     problems: list[str] = field(default_factory=list)
@@ -42,7 +44,9 @@ def read_details(client: GrpcClient, group: str, defaults: wire.Options, before:
     except (Refused, NoVerdict, ValueError) as error:
         details.problems.append(f"its {'price' if details.template else 'template'} cannot be read: {error}")
         if before and not isinstance(error, ValueError):
-            details.template, details.price = details.template or before.template, before.price
+            if not details.template:
+                details.template, details.lifecycle = before.template, before.lifecycle
+            details.price = before.price
     try:
         _read_options(client, wire.OptionsRequest(id=group, defaults=defaults), details)
     except Refused as error:
@@ -63,6 +67,8 @@ def read_details(client: GrpcClient, group: str, defaults: wire.Options, before:
 def _read_template(client: GrpcClient, group: str, details: GroupDetails) -> None:
     request = wire.GroupRequest(id=group)
     node = node_of(client.call("NodeGroupTemplateNodeInfo", request, wire.TemplateResponse, Priority.REFRESH))
+    details.lifecycle, bad_values = read_lifecycle(node.metadata.annotations)
+    details.problems += (f"annotation {key} of its template: {mistake}" for key, mistake in bad_values.items())
     details.template = template_of(node)
     if details.template:
         asked = price_request(node, int(time.time()))

@@ -197,6 +197,7 @@ class GrpcProvider(PollingProvider):
             template=details.template,
             price=details.price,
             options=details.options,
+            lifecycle=details.lifecycle,
             pause=details.pause,
             removal_hold=details.removal_hold,
             gpu_label=self._gpu_label or "",

@@ -12,6 +12,14 @@ from msgspec.structs import asdict
 
 from autoscaler import files
 from autoscaler.model.groups import GroupOptions, NodeGroup, Pause
+from autoscaler.model.lifecycle import (
+    DISRUPTION_WINDOW,
+    MAX_DISRUPTED_NODES,
+    MAX_NODE_AGE,
+    SCHEDULED_MIN,
+    Lifecycle,
+    read_lifecycle,
+)
 from autoscaler.model.nodes import ARCH, HOSTNAME, INSTANCE_TYPE, OS, REGION, TAINT_EFFECTS, ZONE, NodeTemplate, Taint
 from autoscaler.model.units import CPU, GPU_RESOURCES, MEMORY, PODS, Resources
 from providers.stub.file_format import MAX_MACHINES, CloudSection, GroupSection, Section
@@ -122,6 +130,7 @@ def _group_spec(section: GroupSection, flavour: Flavour, delays: Delays) -> Grou
         template=template,
         price=section.price,
         options=options,
+        lifecycle=_lifecycle(section),
         pause=Pause(section.pause),
         gpu_label=flavour.gpu_label,
         identity_labels=(GROUP_LABEL, *flavour.identity_labels),
@@ -137,6 +146,19 @@ def _group_spec(section: GroupSection, flavour: Flavour, delays: Delays) -> Grou
         slow_boot_delay=_seconds("slowBootDelay", section.slow_boot_delay),
         never_join_every=section.never_join_every,
     )
+
+
+def _lifecycle(section: GroupSection) -> Lifecycle:
+    fields = {
+        MAX_NODE_AGE: ("maxNodeAge", section.max_node_age),
+        MAX_DISRUPTED_NODES: ("maxDisruptedNodes", section.max_disrupted_nodes),
+        DISRUPTION_WINDOW: ("disruptionWindow", section.disruption_window),
+        SCHEDULED_MIN: ("scheduledMin", section.scheduled_min),
+    }
+    lifecycle, mistakes = read_lifecycle({key: text for key, (_, text) in fields.items()})
+    if mistakes:
+        raise ValueError("; ".join(f"{fields[key][0]}: {mistake}" for key, mistake in mistakes.items()))
+    return lifecycle
 
 
 def _template(section: GroupSection, flavour: Flavour, zone: str) -> NodeTemplate:

@@ -59,6 +59,10 @@ class GroupSection(Section, frozen=True):
     price: Annotated[float, Meta(ge=0, le=1e9)] | None = None
     pause: Literal["", "scale-down", "all"] = ""
     options: OptionsSection = OptionsSection()
+    max_node_age: str = ""
+    max_disrupted_nodes: str = ""
+    disruption_window: str = ""
+    scheduled_min: str = ""
     boot_delay: str | None = None
     stock: Count | None = None
     slow_every: Count = 0
