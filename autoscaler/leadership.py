@@ -105,7 +105,11 @@ class Leadership:
 
     @property
     def holder(self) -> str:
-        return self._election.holder if self._election else ""
+        """Who leads. Empty if the Lease still names this replica, which has failed to renew it."""
+        election = self._election
+        if election is None or (election.holder == election.identity and not election.leading):
+            return ""
+        return election.holder
 
     @property
     def look_again(self) -> float:

@@ -27,6 +27,7 @@ _ERRORS = {
 _GPU = ("gpu_resource_name", "gpu_name")
 _NO_GPU = ("", "")
 _REMOVAL_CAUSES = ("empty", "underutilized", "unready")
+_UPSTREAM_CAUSES = {"suspended": "unready"}
 _CALL_FAILURES = ("cloudProviderError", "apiCallError")
 _SCALE_UP_FAILURES = (*_CALL_FAILURES, "timeout")
 
@@ -136,7 +137,7 @@ class Metrics:
                 event.kind is EventKind.REMOVAL_STARTED
             ):
                 # In a dry run a removal gets no further than its start.
-                add(self._down, self._gpu_down, len(event.nodes), event.cause)
+                add(self._down, self._gpu_down, len(event.nodes), _UPSTREAM_CAUSES.get(event.cause, event.cause))
             case EventKind.GROW_FAILED | EventKind.LAUNCH_FAILED | EventKind.TIMED_OUT:
                 code = event.failure.code if event.failure else "cloudProviderError"
                 reason = "timeout" if event.kind is EventKind.TIMED_OUT else code

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Literal
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from api.http import schema
 from api.http.health import why_not_ready
@@ -148,7 +148,7 @@ def unserved_pods(plan: Plan) -> int:
 def _public_reason(reason: Reason | None) -> schema.ReasonView | None:
     if reason and reason.why not in _PUBLIC:
         return schema.ReasonView(reason.code, reason.code, reason.remedy, reason.until or None)
-    return reason_view(reason) if reason else None
+    return reason_view(replace(reason, detail="")) if reason else None
 
 
 def _state_of(state: GroupState) -> Literal["unhealthy", "backoff", "paused", "growing", "shrinking", "steady"]:

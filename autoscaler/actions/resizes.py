@@ -62,7 +62,7 @@ class Resizer:
             else:
                 empty[removal.instance] = done
         if empty:
-            unready = {one.instance for one in action.removals if one.cause == "unready"}
+            unready = {one.instance for one in action.removals if one.cause in ("unready", "suspended")}
             events += self._write(
                 lambda: self._provider.remove(_with_failed(action.group, unready), empty.keys()),
                 list(empty.values()),

@@ -43,12 +43,14 @@ class Event(Value, frozen=True):
     after: int = 0
     count: int = 0
     cause: str = ""
-    """Why a node is removed: empty, underutilized or unready. For requests that had no machine: unfilled."""
+    """Why a node is removed: empty, underutilized, unready or suspended. For requests without a machine: unfilled."""
     failure: Failure | None = None
     reason: Reason | None = None
     pods_left_out: int = 0
     node_uid: str = ""
     """A Kubernetes Event needs the Node's UID, and the Node may be gone by the time that the Event is sent."""
+    workloads: tuple[tuple[str, int], ...] = ()
+    """If the pods belong to several workloads: the largest of those, each with its number of pods."""
 
     @classmethod
     def about(cls, removal: Removal, kind: EventKind, at: float, **details: Any) -> "Event":
@@ -71,8 +73,10 @@ class Event(Value, frozen=True):
         )
 
     def __str__(self) -> str:
-        more = len(self.pods) - 1 + self.pods_left_out
+        named = self.workloads or [(pod.key, 1) for pod in self.pods[:1]]
+        names = ", ".join(f"{count} of {name}" if self.workloads else name for name, count in named)
+        more = len(self.pods) + self.pods_left_out - sum(count for _, count in named)
         others = f" and {more} more" if more > 0 else ""
-        pods = f" ({self.pods[0].key}{others})" if self.pods else ""
+        pods = f" ({names}{others})" if named else ""
         detail = self.reason or (self.failure and (self.failure.message or self.failure.code))
         return f"{self.summary}{pods}: {detail}" if detail else f"{self.summary}{pods}"

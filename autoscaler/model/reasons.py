@@ -2,8 +2,12 @@
 
 from enum import Enum
 
+from autoscaler.model.nodes import UPSTREAM
 from autoscaler.model.units import describe_amount, format_duration
 from autoscaler.model.value import Value
+
+_ALLOW_EVICTION = f'Annotate the pod {UPSTREAM}safe-to-evict: "true"'
+_LONGEST_DETAIL = 600
 
 
 class ReasonCode(Enum):
@@ -105,23 +109,35 @@ class ReasonCode(Enum):
     CLUSTER_MINIMUM = ("the cluster would fall under the minimum of --{subject}", "Lower that flag.")
     GROUP_HOLD = ("its group cannot remove a chosen node now: {subject}", "")
     UTILIZED = (
-        "{have:.0%} of its {subject} is requested, over the threshold of {need:.0%}",
+        "{have} of its {subject} is requested, over the threshold of {need}",
         "Raise --scale-down-utilization-threshold (for GPUs, --scale-down-gpu-utilization-threshold), or its group's.",
     )
-    NOT_SAFE_TO_EVICT = ("pod {subject} is annotated as not safe to evict", "Remove its safe-to-evict annotation.")
-    UNTIL_COMPLETION = ("pod {subject} may go only on completion", "")
+    NOT_SAFE_TO_EVICT = ("pod {subject} is annotated as not safe to evict", f"{_ALLOW_EVICTION}.")
+    UNTIL_COMPLETION = ("pod {subject} may go only on completion", "Wait for the pod to end.")
     BAD_ANNOTATION = ("pod {subject}", "Correct the annotation.")
-    NOT_REPLICATED = ("pod {subject} has no controller known to replace it", "Annotate it as safe to evict.")
+    NOT_REPLICATED = (
+        "pod {subject} has no controller known to replace it",
+        f"{_ALLOW_EVICTION}, if it may be lost, or run it under a controller.",
+    )
     CONTROLLER_MISSING = ("the controller of pod {subject} is gone", "Delete the pod.")
     FEW_REPLICAS = ("pod {subject} has {have} replicas, under --min-replica-count", "Add replicas.")
-    SYSTEM_POD = ("pod {subject} is a system pod without a disruption budget", "Give it a budget.")
-    LOCAL_STORAGE = ("pod {subject} has local storage", "Annotate it with safe-to-evict-local-volumes.")
+    SYSTEM_POD = (
+        "pod {subject} is a system pod without a disruption budget",
+        "Give it a PodDisruptionBudget that allows a disruption.",
+    )
+    LOCAL_STORAGE = (
+        "pod {subject} has local storage",
+        f"List {{detail}} in the pod's annotation {UPSTREAM}safe-to-evict-local-volumes, if that data may be lost.",
+    )
     OWN_POD = ("the leading autoscaler, pod {subject}, runs on it", "")
     CAME_BACK = (
         "pod {subject} was put on it during its last drain, in spite of the deletion taint",
-        "Narrow the pod's tolerations, or annotate it as a daemonset-pod so that it may end with the node.",
+        f'Narrow its tolerations, or annotate it {UPSTREAM}daemonset-pod: "true" so that it may end with the node.',
     )
-    BUDGET = ("disruption budget {subject} allows no disruption", "Add replicas, or relax the budget.")
+    BUDGET = (
+        "disruption budget {subject} allows no disruption",
+        "Lower its minAvailable or raise its maxUnavailable until it allows one, or repair its unready pods.",
+    )
     BUDGET_BUSY = ("another node is being drained under disruption budget {subject}", "")
     TWO_BUDGETS = ("pod {subject} is under two disruption budgets, so it cannot be evicted", "Remove one.")
     LAST_READY = ("pod {subject} is the last ready pod of its workload", "Get another replica ready.")
@@ -166,6 +182,15 @@ class Reason(Value, frozen=True):
     have: float = 0
     until: float = 0
     """When the reason expires by itself, in Unix seconds. Zero if it does not."""
+    detail: str = ""
+    """Particulars that may name a workload, such as a volume or the cloud's own message. Public views omit them."""
+    others: tuple["Reason", ...] = ()
+    """Further obstacles that hold the same node or group, and that remain once this one is gone."""
+
+    @property
+    def obstacles(self) -> tuple["Reason", ...]:
+        """This reason, followed by the others."""
+        return (self, *self.others)
 
     @property
     def code(self) -> str:
@@ -174,13 +199,25 @@ class Reason(Value, frozen=True):
 
     @property
     def remedy(self) -> str:
-        return str(self.why.value[1])
+        return str(self.why.value[1]).format(detail=self.detail or "its local volumes")
 
     def __str__(self) -> str:
         need: float | str = self.need
         have: float | str = self.have
         if self.why is ReasonCode.INSUFFICIENT:
             need, have = describe_amount(self.subject, self.need), describe_amount(self.subject, self.have)
-        return str(self.why.value[0]).format(
+        elif self.why is ReasonCode.UTILIZED:
+            need, have = _distinct_percentages(self.need, self.have)
+        text = str(self.why.value[0]).format(
             subject=self.subject, need=need, have=have, wait=format_duration(self.need)
         )
+        return f"{text}: {self.detail[:_LONGEST_DETAIL]}" if self.detail else text
+
+
+def _distinct_percentages(lower: float, higher: float) -> tuple[str, str]:
+    """Two shares as percentages, with as many decimals as it takes to show that they differ."""
+    low, high = (f"{round(100 * share, 2):g}%" for share in (lower, higher))
+    if low == high:
+        return low, f"just over {high}"
+    is_clear_when_rounded = round(100 * higher) > 100 * lower + 0.5
+    return low, f"{higher:.0%}" if is_clear_when_rounded else high

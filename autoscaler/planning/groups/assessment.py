@@ -279,7 +279,8 @@ class _Assessment:
             return Reason(ReasonCode.PAUSED, f"all, on {state.id}")
         if state.backoff:
             self._decisions.wake_at(state.backoff.until)
-            return Reason(ReasonCode.BACKED_OFF, state.backoff.failure.code, until=state.backoff.until)
+            failure = state.backoff.failure
+            return Reason(ReasonCode.BACKED_OFF, failure.code, until=state.backoff.until, detail=failure.message)
         conflicts = self._decisions.recall(state.id).grow_conflicts
         if conflicts and conflicts.persistent and self._now < conflicts.retry_at:
             return Reason(ReasonCode.CONFLICTING, conflicts.message, until=conflicts.retry_at)
@@ -290,9 +291,11 @@ class _Assessment:
         is_stuck = unanswered and group.target > group.min and (group.launch_failure or group.removal_hold)
         if is_stuck or state.id in self._keeping_overdue:
             # Requests and machines that could not be withdrawn would pile up, one more after each back-off.
-            return Reason(ReasonCode.BACKED_OFF, (group.launch_failure or upcoming_nodes.TIMEOUT).code)
+            failure = group.launch_failure or upcoming_nodes.TIMEOUT
+            return Reason(ReasonCode.BACKED_OFF, failure.code, detail=failure.message)
         if not state.healthy:
-            return Reason(ReasonCode.GROUP_UNHEALTHY, need=len(state.members), have=len(state.unready))
+            faulty = sum(not self._cluster.node_infos[name].node.suspended for name in state.unready)
+            return Reason(ReasonCode.GROUP_UNHEALTHY, need=len(state.members), have=faulty)
         return None if state.template else Reason(ReasonCode.NO_TEMPLATE)
 
     def _why_halted(self, groups: Mapping[str, GroupState], unmanaged: Mapping[str, Readiness]) -> Reason | None:
