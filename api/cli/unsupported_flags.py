@@ -34,7 +34,7 @@ UNSUPPORTED: dict[str, UnsupportedFlag] = {
     "leader-elect-resource-lock": UnsupportedFlag(ValueType.TEXT, "the lock is always a Lease", only="leases"),
     "capacity-quotas-enabled": UnsupportedFlag(ValueType.BOOL, "CapacityQuota objects are not enforced", only="false"),
     **_ignored(
-        "resource claims are not simulated: a pod with one buys no node, and keeps its own",
+        "resource claims are always simulated",
         bool="enable-dynamic-resource-allocation",
     ),
     **_ignored("a new node is always expected to run every DaemonSet that matches it", bool="force-ds"),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from autoscaler.cluster import capacity, kueue, objects, pods, storage, wire
+from autoscaler.cluster import capacity, devices, kueue, objects, pods, storage, wire
 from autoscaler.model.groups import PAUSE_ANNOTATION, Pause
 from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP
 from autoscaler.model.value import Value
@@ -26,6 +26,8 @@ class Source:
     """The service runs without this kind, which some of the Cluster Autoscaler's roles do not grant."""
     version: str = "v1"
     """Empty to discover it."""
+    quiet: bool = False
+    """Lacking the permission for it is no problem to report. The pods that need it say so in their explanations."""
 
 
 class Configuration(Value, frozen=True):
@@ -73,6 +75,16 @@ def _batch_sources(settings: Settings) -> Iterator[Source]:
         yield optional("ResourceQuota", "", capacity.QuotaObject, capacity.read_resource_quota, "v1")
 
 
+def _device_sources() -> Iterator[Source]:
+    source = partial(Source, optional=True, quiet=True)
+    yield source("DeviceClass", "deviceclasses", devices.GROUP, devices.DeviceClass, devices.read_class)
+    yield source("ResourceSlice", "resourceslices", devices.GROUP, devices.Slice, devices.read_slice)
+    yield source("ResourceClaim", "resourceclaims", devices.GROUP, devices.Claim, devices.read_claim)
+    yield source(
+        "ResourceClaimTemplate", "resourceclaimtemplates", devices.GROUP, devices.ClaimTemplate, devices.read_template
+    )
+
+
 def sources(settings: Settings) -> tuple[Source, ...]:
     csi = "storage.k8s.io"
     return (
@@ -95,5 +107,6 @@ def sources(settings: Settings) -> tuple[Source, ...]:
         Source(
             "VolumeAttachment", "volumeattachments", csi, storage.Attachment, storage.read_attachment, optional=True
         ),
+        *_device_sources(),
         *_batch_sources(settings),
     )

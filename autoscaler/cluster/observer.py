@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from autoscaler.client.api import ApiClient
-from autoscaler.client.watch import Kind, Watch
+from autoscaler.client.watch import Kind, Pace, Watch
 from autoscaler.cluster.feed import Change, Feed
 from autoscaler.cluster.kinds import Source, sources
 from autoscaler.cluster.state import ClusterState
@@ -13,6 +13,10 @@ from autoscaler.model.health import Freshness, Problem
 from autoscaler.model.pods import Pod, SchedulingStage
 from autoscaler.model.snapshot import ClusterSnapshot
 from autoscaler.settings import Settings
+
+_NEEDED_FOR_CLAIMS = ("DeviceClass", "ResourceSlice", "ResourceClaim")
+_QUIET_PACE = Pace(look_again=300.0)
+"""Many clusters lack these kinds for good, and should spend next to no requests on looking for them."""
 
 
 class Observer:
@@ -28,9 +32,11 @@ class Observer:
         self.unschedulable_seen = 0
         """Counts the updates of pods that the scheduler found unschedulable."""
         self._watches: dict[Feed, Watch[Any, Any]] = {}
+        self._quiet = {source.kind for source in sources(settings) if source.quiet}
         for source in sources(settings):
             feed = Feed(source.kind, self._enqueue)
-            self._watches[feed] = Watch(client, kind_of(source, settings), source.wire, source.read, feed, changed)
+            kind, pace = kind_of(source, settings), _QUIET_PACE if source.quiet else None
+            self._watches[feed] = Watch(client, kind, source.wire, source.read, feed, changed, pace)
 
     def start(self) -> None:
         for watch in self._watches.values():
@@ -62,7 +68,8 @@ class Observer:
         unreadable = [Problem(kind, f"a {kind} could not be read; the log names it") for kind in kinds]
         optional = (watch.freshness() for watch in self._watches.values() if watch.kind.optional)
         failing = (Problem(cache.name, cache.error, logged=True) for cache in optional if cache.error)
-        return [*filter(None, (watch.problem() for watch in self._watches.values())), *failing, *unreadable]
+        refused = (watch.problem() for feed, watch in self._watches.items() if feed.kind not in self._quiet)
+        return [*filter(None, refused), *failing, *unreadable]
 
     @property
     def has_news(self) -> bool:
@@ -74,6 +81,9 @@ class Observer:
         return any(urgent)
 
     def snapshot(self) -> ClusterSnapshot:
+        needed = (watch for feed, watch in self._watches.items() if feed.kind in _NEEDED_FOR_CLAIMS)
+        unreadable = (watch.kind.name for watch in needed if watch.absent or not watch.freshness().synced)
+        self._state.set_unreadable_devices(next(unreadable, ""))
         return self._state.snapshot()
 
     def _enqueue(self, change: Change) -> None:

@@ -1,6 +1,6 @@
 """Converts pods and pod templates to the model's pods."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from autoscaler.cluster import wire
 from autoscaler.cluster.shapes import shape_of
 from autoscaler.cluster.sharing import shared
+from autoscaler.model.devices import PodClaim
 from autoscaler.model.eviction_limit import EvictionLimit
 from autoscaler.model.nodes import UPSTREAM
 from autoscaler.model.pods import DELETION_COST, Owner, Pod, SchedulingStage, Shape, Toleration, Traits, identity_of
@@ -132,7 +133,17 @@ def _pod(meta: wire.Meta, spec: wire.PodSpec, status: wire.PodStatus, owner: Own
         wire.seconds(meta.deletion_timestamp),
         generated,
         _parsed(int, annotations[DELETION_COST][:_LONGEST_VALUE]) if DELETION_COST in annotations else None,
+        tuple(_resource_claims(meta.namespace, spec, status)) if spec.resource_claims else (),
     )
+
+
+def _resource_claims(namespace: str, spec: wire.PodSpec, status: wire.PodStatus) -> Iterator[PodClaim]:
+    generated = {one.name: one.resource_claim_name for one in status.resource_claim_statuses or ()}
+    for one in spec.resource_claims or ():
+        # A status without a claim's name says that the pod needs none.
+        if generated.get(one.name) != "":
+            names = (one.resource_claim_name or generated.get(one.name, ""), one.resource_claim_template_name)
+            yield PodClaim(*(name and f"{namespace}/{name}" for name in names))
 
 
 def _volumes(

@@ -30,7 +30,6 @@ def shape_of(spec: wire.PodSpec, status: wire.PodStatus, identity: Identity) -> 
             spec.affinity,
             spec.tolerations,
             spec.topology_spread_constraints,
-            spec.resource_claims,
             spec.host_network,
             spec.priority,
             spec.preemption_policy,
@@ -74,7 +73,6 @@ def _convert(spec: wire.PodSpec, requests: Mapping[str, int], disks: tuple[Disk,
         disks=disks,
         priority=spec.priority,
         preempts=spec.preemption_policy != "Never",
-        unmodelled="a resource claim" if spec.resource_claims else "",
         preferences=_preferences(spec, identity, to_fold),
     )
 

@@ -4,9 +4,12 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from autoscaler.cluster.batch_state import BatchState
 from autoscaler.cluster.capacity import ControllerWithTemplate
 from autoscaler.cluster.daemon_sets import DaemonSets
+from autoscaler.cluster.device_state import DeviceState
 from autoscaler.cluster.kinds import Configuration
 from autoscaler.model.groups import Pause
 from autoscaler.model.pods import Owner, Pod, SchedulingStage, Shape
@@ -36,6 +39,8 @@ class ClusterState:
         self._copies: dict[str, dict[str, Any]] = {}
         self._batch = BatchState(self._tables)
         self._daemon_sets = DaemonSets()
+        self._devices = DeviceState()
+        self._unreadable_devices = ""
         self._last = ClusterSnapshot()
 
     def replace(self, kind: str, items: Mapping[str, Any]) -> bool:
@@ -58,6 +63,10 @@ class ClusterState:
             return self._put_pod(key, old, item)
         if kind == "Node":
             self._changed_nodes.add(key)
+        elif kind == "ResourceSlice":
+            self._devices.put_slice(key, old, item)
+        elif kind == "ResourceClaim":
+            self._devices.put_claim(old, item)
         elif kind in _CONTROLLERS:
             return self._put_controller(kind, key, old, item)
         elif kind in _POD_SOURCES:
@@ -66,12 +75,21 @@ class ClusterState:
             return urgent
         return kind in _URGENT or (bool(self._pending) and kind != "PodDisruptionBudget")
 
+    def set_unreadable_devices(self, kind: str) -> None:
+        """Name a kind that claims cannot be simulated without and that cannot be listed, or pass "" for none."""
+        if kind != self._unreadable_devices:
+            self._unreadable_devices = kind
+            self._changed_kinds.add("ResourceClaim")
+
     def snapshot(self) -> ClusterSnapshot:
         if not self._changed_kinds:
             return self._last
         last, changed = self._last, self._changed_kinds
+        self._changed_nodes |= self._devices.rebuild_pools()
         for name in self._changed_nodes:
             if node := self._tables["Node"].get(name):
+                if devices := self._devices.devices_of(name):
+                    node = replace(node, devices=devices)
                 self._node_infos[name] = NodeInfo.of(node, self._bound.get(name, {}).values())
             else:
                 self._node_infos.pop(name, None)
@@ -104,6 +122,7 @@ class ClusterState:
             orphans={
                 key: pod for name in self._bound.keys() - self._node_infos for key, pod in self._bound[name].items()
             },
+            dynamic_resources=self._devices.snapshot(self._copy, self._unreadable_devices),
         )
         self._changed_kinds, self._changed_nodes = set(), set()
         return self._last

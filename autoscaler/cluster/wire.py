@@ -193,6 +193,14 @@ class Named(Wire, frozen=True):
     namespace: str = ""
 
 
+class PodResourceClaim(Wire, frozen=True):
+    """An entry of a pod's spec, or of its status, which names the claim that was generated from a template."""
+
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
 class PodSpec(Wire, frozen=True):
     node_name: str = ""
     containers: tuple[Container, ...] = ()
@@ -204,7 +212,7 @@ class PodSpec(Wire, frozen=True):
     tolerations: tuple[Toleration, ...] | None = None
     topology_spread_constraints: tuple[SpreadConstraint, ...] | None = None
     volumes: tuple[PodVolume, ...] | None = None
-    resource_claims: tuple[Named, ...] | None = None
+    resource_claims: tuple[PodResourceClaim, ...] | None = None
     scheduling_gates: tuple[Named, ...] | None = None
     host_network: bool = False
     priority: int | None = None
@@ -228,6 +236,7 @@ class PodStatus(Wire, frozen=True):
     init_container_statuses: tuple[ContainerStatus, ...] | None = None
     resources: Requests | None = None
     allocated_resources: Quantities | None = None
+    resource_claim_statuses: tuple[PodResourceClaim, ...] | None = None
 
 
 class Pod(Object, frozen=True):

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from autoscaler.model.units import Resources
+from autoscaler.model.devices import Device, count_gpus
+from autoscaler.model.units import GPU_RESOURCES, Resources, gpu_count
 from autoscaler.model.value import Value
 
 HOSTNAME = "kubernetes.io/hostname"
@@ -52,6 +53,8 @@ class NodeTemplate(Value, frozen=True):
     taints: tuple[Taint, ...] = ()
     attach_limits: Mapping[str, int] = {}
     """The most volumes that each CSI driver attaches to one node."""
+    devices: tuple[Device, ...] = ()
+    """What its DRA drivers will publish. `autoscaler.model.devices.declared_devices` makes them."""
 
 
 class Node(Value, frozen=True):
@@ -70,6 +73,14 @@ class Node(Value, frozen=True):
     deleting: bool = False
     suspended: bool = False
     """The machine was suspended on purpose, so being unready is not a fault."""
+    devices: tuple[Device, ...] = ()
+    """From the ResourceSlices that are local to it."""
 
     def taint(self, key: str) -> Taint | None:
         return next((taint for taint in self.taints if taint.key == key), None)
+
+
+def capacity_with_gpus(node: Node | NodeTemplate) -> Resources:
+    """The capacity, with the GPUs that only DRA lists as if a device plugin did: for prices and limits."""
+    gpus = count_gpus(node.devices) if node.devices and not gpu_count(node.capacity) else 0
+    return {**node.capacity, GPU_RESOURCES[0]: gpus} if gpus else node.capacity

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from enum import IntEnum, StrEnum
 from weakref import WeakValueDictionary
 
+from autoscaler.model.devices import PodClaim
 from autoscaler.model.eviction_limit import EvictionLimit
 from autoscaler.model.nodes import Node, Taint
 from autoscaler.model.selectors import EVERYWHERE, NodeTerms, Requirement, Selector
@@ -195,6 +196,7 @@ class Pod(Value, frozen=True):
     """The claims that are generated for this pod's ephemeral volumes."""
     deletion_cost: int | None = None
     """Of its ReplicaSet's pods, those with the lowest cost are deleted first."""
+    resource_claims: tuple[PodClaim, ...] = ()
 
     @property
     def namespace(self) -> str:

@@ -52,6 +52,31 @@ class ReasonCode(Enum):
     CLAIM_UNUSABLE = ("persistentvolumeclaim {subject}", "Fix the claim; no node would help.")
     VOLUME_IN_USE = ("volume {subject} is in use by another pod", "Wait for that pod to end.")
     ATTACH_LIMIT = ("node(s) exceed max volume count of {subject}", "Mount fewer volumes.")
+    INSUFFICIENT_DEVICES = (
+        "cannot allocate all claims: needs {need} device(s) of class {subject}; a node has {have}",
+        "Ask for fewer or other devices, or add a group that has them and declare its devices.",
+    )
+    DEVICE_CONSTRAINT = (
+        "cannot allocate all claims: no set of a node's free devices meets the constraint on {subject}",
+        "Relax the constraint, or declare that attribute on the group's devices.",
+    )
+    DEVICES_TOGETHER = (
+        "cannot allocate all claims: a node's devices do not serve the requests {subject} together",
+        "Ask for fewer devices, or add a group of nodes with more.",
+    )
+    DEVICE_SELECTOR = (
+        "a device selector fails ({subject})",
+        "Correct the CEL expression, or declare the attribute or capacity that it reads on the group's devices.",
+    )
+    RESOURCE_CLAIM_ELSEWHERE = (
+        "resourceclaim not available on the node ({subject})",
+        "Make room where the claim is allocated, or give each pod a claim of its own from a template.",
+    )
+    RESOURCE_CLAIM_UNUSABLE = ("resourceclaim {subject}", "Fix the claim; no node would help.")
+    DEVICES_UNREADABLE = (
+        "it has a resource claim, and Nodetide cannot list {subject}",
+        "Grant list and watch on that kind of resource.k8s.io/v1, which needs Kubernetes 1.34.",
+    )
     UNMODELLED = ("it uses {subject}, which Nodetide does not simulate", "Size its group by hand or by its minimum.")
 
     # A group does not grow.

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 
 from autoscaler.model.batch import Batch
+from autoscaler.model.devices import DynamicResources
 from autoscaler.model.events import Event
 from autoscaler.model.groups import NodeGroup, Pause
 from autoscaler.model.nodes import Node
@@ -69,6 +70,7 @@ class ClusterSnapshot(Value, frozen=True):
     """Pods bound to a Node that is gone. They keep their last status until garbage collection, a minute later."""
     shape_counts: Mapping[Shape, int] = {}
     """How many pods of each shape there are, without terminating ones and those that stay with their node."""
+    dynamic_resources: DynamicResources = DynamicResources()
 
     def workload_of(self, pod: Pod) -> str:
         """The pod's workload, as kind/namespace/name. All ReplicaSets of a Deployment are one workload."""

@@ -12,6 +12,7 @@ from autoscaler.model.nodes import CORDON_TAINT, Taint
 from autoscaler.model.pods import HostPort, Pod, Shape, repels
 from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.model.selectors import describe_terms
+from autoscaler.scheduling.devices.rule import DeviceRule
 from autoscaler.scheduling.masks import Mask, from_flags, lowest, mask_of, to_flags, union
 from autoscaler.scheduling.pod_groups import PodGroup
 from autoscaler.scheduling.pod_index import Placement
@@ -31,6 +32,7 @@ class Fit:
         self.rules = list(self._all_rules(pod_group.pods[0]))
         self._dynamic_rules = [rule for rule in self.rules if rule.is_dynamic]
         self._capacities = [rule for rule in self.rules if isinstance(rule, CapacityRule)]
+        self._one_at_a_time = any(rule.one_at_a_time for rule in self._capacities)
         self._statically_allowed = self._apply_static_rules()
 
     @property
@@ -86,14 +88,20 @@ class Fit:
     def place_as_planned(self, plan: Iterable[tuple[int, Sequence[Pod]]]) -> PodGroup:
         """Put these of its pods on these nodes, as far as they fit. Returns all the others, and ends this `Fit`."""
         placements: list[Placement] = []
+        left = self.left
+        if self._one_at_a_time:
+            plan = [(index, (pod,)) for index, pods in plan for pod in pods]
         for index, pods in plan:
             if self._statically_allowed >> index & 1:
                 count = int(min(len(pods), *(rule.capacity(index) for rule in self._capacities)))
                 if count := self._pass_dynamic_rules(index, count):
                     placements.append((index, pods[:count]))
-        self._simulation.bind(placements)
+                    if self._one_at_a_time:
+                        self._bind(placements[-1:])
+        if not self._one_at_a_time:
+            self._simulation.bind(placements)
         placed = {id(pod) for _, pods in placements for pod in pods}
-        return replace(self._pod_group, pods=tuple(pod for pod in self.left.pods if id(pod) not in placed))
+        return replace(self._pod_group, pods=tuple(pod for pod in left.pods if id(pod) not in placed))
 
     def _pass_dynamic_rules(self, index: int, count: int) -> int:
         """How many of so many pods the dynamic rules let onto this node, one after another."""
@@ -125,6 +133,8 @@ class Fit:
                 roomy ^= 1 << index
             for rule in dynamic_rules:
                 rule.placed(index)
+            if self._one_at_a_time:
+                break
         return placements
 
     def _bind(self, placements: Sequence[Placement]) -> None:
@@ -160,6 +170,8 @@ class Fit:
             holders = (where for other, where in simulation.ports.where.items() if _clash(port, other))
             reason = Reason(ReasonCode.HOST_PORT, f"{port.port}/{port.protocol}")
             yield ExclusionRule(union(map(mask_of, holders)), reason, itself)
+        if pod.resource_claims:
+            yield DeviceRule(simulation, simulation.devices.resolver.needs(pod))
         yield from volume_rules(simulation, pod, volumes)
         yield from topology_rules(simulation, pod)
 

@@ -8,6 +8,7 @@ from autoscaler.model.pods import Identity, Pod, Shape
 from autoscaler.model.storage import VolumeId
 from autoscaler.model.value import Value
 from autoscaler.scheduling.claims import VolumeNeeds
+from autoscaler.scheduling.devices.needs import NO_DEVICES, DeviceNeeds
 from autoscaler.scheduling.pod_index import selects
 from autoscaler.scheduling.simulated_cluster import SimulatedCluster
 
@@ -17,6 +18,7 @@ _NO_VOLUMES = VolumeNeeds()
 class PodGroup(Value, frozen=True):
     pods: tuple[Pod, ...]
     volumes: VolumeNeeds = _NO_VOLUMES
+    devices: DeviceNeeds = NO_DEVICES
 
     @property
     def shape(self) -> Shape:
@@ -29,8 +31,11 @@ class PodGroup(Value, frozen=True):
 
     @property
     def plain(self) -> bool:
-        """Whether resources alone decide how many of these pods a node takes."""
-        return not (self.topology_keys or self.shape.ports or self.shape.disks or self.volumes.exclusive)
+        """Whether resources alone decide how many of these pods a node takes. Devices count as resources."""
+        shares_claim = any(need.name for need in self.devices.claims)
+        return not (
+            self.topology_keys or self.shape.ports or self.shape.disks or self.volumes.exclusive or shares_claim
+        )
 
     @property
     def local(self) -> bool:
@@ -45,7 +50,7 @@ class PodGroup(Value, frozen=True):
         return {*shape.ports, *apart}
 
     def after(self, count: int) -> "PodGroup":
-        return PodGroup(self.pods[count:], self.volumes)
+        return PodGroup(self.pods[count:], self.volumes, self.devices)
 
 
 def group_pods(simulation: SimulatedCluster, pods: Sequence[Pod]) -> list[PodGroup]:
@@ -69,7 +74,7 @@ def group_pods(simulation: SimulatedCluster, pods: Sequence[Pod]) -> list[PodGro
         return volume_users[volume] > 1 or bool(simulation.attached.where.get(volume))
 
     visible: dict[Identity, Hashable] = {}
-    classes: dict[tuple[Shape, Hashable, VolumeNeeds, int], list[Pod]] = {}
+    classes: dict[tuple[Shape, Hashable, VolumeNeeds, DeviceNeeds | None, int], list[Pod]] = {}
     for pod in pods:
         identity = pod.identity
         if identity not in visible:
@@ -78,5 +83,8 @@ def group_pods(simulation: SimulatedCluster, pods: Sequence[Pod]) -> list[PodGro
         volumes = (
             simulation.claims.needs(pod, shares_claim, shares_volume) if pod.claims or pod.shape.disks else _NO_VOLUMES
         )
-        classes.setdefault((pod.shape, visible[identity], volumes, pod.traits.rank), []).append(pod)
-    return [PodGroup(tuple(alike), volumes) for (_, _, volumes, _), alike in classes.items()]
+        devices = simulation.devices.resolver.needs(pod) if pod.resource_claims else None
+        classes.setdefault((pod.shape, visible[identity], volumes, devices, pod.traits.rank), []).append(pod)
+    return [
+        PodGroup(tuple(alike), volumes, devices or NO_DEVICES) for (_, _, volumes, devices, _), alike in classes.items()
+    ]

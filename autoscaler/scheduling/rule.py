@@ -28,6 +28,9 @@ class Rule(ABC):
 class CapacityRule(Rule):
     """A limit on how many of these pods each node holds, regardless of what is on other nodes."""
 
+    one_at_a_time: bool = False
+    """Whether other nodes matter after all, so that the rule must be recounted after each pod."""
+
     @abstractmethod
     def capacity(self, index: int) -> float:
         """A lower bound on how many more of these pods an allowed node takes."""

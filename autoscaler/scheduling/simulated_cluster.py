@@ -14,6 +14,7 @@ from autoscaler.model.pods import Disk, HostPort, Pod
 from autoscaler.model.snapshot import ClusterSnapshot, total_requests
 from autoscaler.model.storage import VolumeId
 from autoscaler.scheduling.claims import ClaimResolver
+from autoscaler.scheduling.devices.allocations import DeviceAllocations
 from autoscaler.scheduling.masks import Mask
 from autoscaler.scheduling.pod_index import (
     AntiAffinityIndex,
@@ -154,6 +155,10 @@ class SimulatedCluster:
     @cached_property
     def attached(self) -> "AttachedVolumes":
         return self._register(AttachedVolumes(self))
+
+    @cached_property
+    def devices(self) -> DeviceAllocations:
+        return self._register(DeviceAllocations(self.cluster, self.nodes))
 
     def _register(self, counter: L) -> L:
         counter.count(enumerate(self.pods), 1)

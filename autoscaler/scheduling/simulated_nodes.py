@@ -7,6 +7,7 @@ from itertools import groupby
 from operator import and_, attrgetter
 from typing import TypeVar
 
+from autoscaler.model.devices import Device
 from autoscaler.model.nodes import Taint
 from autoscaler.model.pods import Pod, Toleration, repels
 from autoscaler.model.selectors import NODE_NAME, NodeTerms, Requirement
@@ -41,6 +42,7 @@ class SimulatedNode(Value, frozen=True):
     attach_limits: Mapping[str, int]
     cordoned: bool = False
     group: str = ""
+    devices: tuple[Device, ...] = ()
 
     @classmethod
     def of(cls, info: NodeInfo, role: Role, storage: Storage) -> "SimulatedNode":
@@ -56,6 +58,7 @@ class SimulatedNode(Value, frozen=True):
             info.requested,
             limits,
             node.cordoned,
+            devices=node.devices,
         )
 
     def label(self, key: str) -> str | None:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from autoscaler.model.groups import UNKNOWN_REVISION, Instance, InstanceState, NodeGroup, Pause
 from autoscaler.model.health import Problem
 from autoscaler.model.memory import GroupMemory, LearnedTemplate, Memory
-from autoscaler.model.nodes import Node, NodeTemplate
+from autoscaler.model.nodes import Node, NodeTemplate, capacity_with_gpus
 from autoscaler.model.plan import Action, GroupState
 from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.model.snapshot import NodeInfo, Snapshot
@@ -16,7 +16,14 @@ from autoscaler.planning.context import PlanningContext
 from autoscaler.planning.decisions import Decisions
 from autoscaler.planning.groups import slow_deletions, templates, unmatched_nodes, upcoming_nodes, write_conflicts
 from autoscaler.planning.groups.prices import price_per_size, size_of
-from autoscaler.planning.groups.readiness import Readiness, gpu_readiness, is_initializing, readiness_of, settled
+from autoscaler.planning.groups.readiness import (
+    Readiness,
+    awaits_devices,
+    gpu_readiness,
+    is_initializing,
+    readiness_of,
+    settled,
+)
 from autoscaler.settings import Settings
 
 
@@ -89,11 +96,13 @@ class _Assessment:
         busy = [node_infos[name].node for name in sorted(unmatched) if node_infos[name].occupied]
         states = [self._assess(group, matches, busy) for group, matches in zip(groups, found, strict=True)]
         rate = price_per_size(
-            (one.price, one.template.capacity) for one in states if one.template and not one.price_is_estimate
+            (one.price, capacity_with_gpus(one.template))
+            for one in states
+            if one.template and not one.price_is_estimate
         )
         for state in states:
             if state.price_is_estimate and state.template:
-                state = replace(state, price=rate * size_of(state.template.capacity))
+                state = replace(state, price=rate * size_of(capacity_with_gpus(state.template)))
             yield state
 
     def _assess(self, group: NodeGroup, found: Sequence[NodeInfo | None], busy_unmatched: Sequence[Node]) -> GroupState:
@@ -112,6 +121,7 @@ class _Assessment:
         members: dict[str, Instance] = {}
         nodes: dict[Readiness, list[str]] = {readiness: [] for readiness in Readiness}
         absent, deleting, draining = [], [], set[str]()
+        sees_devices = not self._cluster.dynamic_resources.unreadable
         for instance, info in zip(group.instances, found, strict=True):
             if info is None:
                 if instance.state is not InstanceState.DELETING:
@@ -131,7 +141,10 @@ class _Assessment:
                 readiness is Readiness.READY
                 and expected
                 and not _predates(node, learned)
-                and is_initializing(info, group, expected, upcoming_nodes.is_awaited(instance.id, known), settings, now)
+                and (
+                    is_initializing(info, group, expected, upcoming_nodes.is_awaited(instance.id, known), settings, now)
+                    or (sees_devices and awaits_devices(node, group, expected, settings, now))
+                )
             ):
                 readiness = Readiness.STARTING
             nodes[readiness].append(node.name)

@@ -4,7 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from autoscaler.model.nodes import Node, NodeTemplate
+from autoscaler.model.nodes import Node, NodeTemplate, capacity_with_gpus
 from autoscaler.model.plan import GroupState
 from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.model.units import CPU, GIB, MEMORY, gpu_count
@@ -104,7 +104,7 @@ class SizeLimits:
         amounts = {_NODES: 1, _CORES: node.capacity.get(CPU, 0), _MEMORY: node.capacity.get(MEMORY, 0)}
         for label in self._gpu_labels:
             if (name := f"gpu-total={node.labels.get(label)}") in self._bounds:
-                amounts[name] = gpu_count(node.capacity)
+                amounts[name] = gpu_count(capacity_with_gpus(node))
         return amounts
 
     def _count(self, amounts: Mapping[str, int], times: int) -> Mapping[str, int]:

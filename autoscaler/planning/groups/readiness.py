@@ -5,10 +5,12 @@ from enum import Enum, auto
 from msgspec.structs import replace
 
 from autoscaler.model.batch import Reservation
+from autoscaler.model.devices import is_gpu
 from autoscaler.model.groups import NodeGroup
 from autoscaler.model.nodes import ZONE, Node, NodeTemplate
 from autoscaler.model.snapshot import NodeInfo
 from autoscaler.model.units import GPU_RESOURCES, gpu_count
+from autoscaler.planning.groups.devices import unpublished
 from autoscaler.planning.groups.taints import is_startup, lasting
 from autoscaler.planning.groups.templates import names_zone
 from autoscaler.settings import Settings
@@ -46,7 +48,7 @@ def gpu_readiness(
     node: Node, group: NodeGroup, template: NodeTemplate | None, is_learned: bool, settings: Settings, now: float
 ) -> Readiness:
     """Whether a Ready node still lacks its GPUs. Under Dynamic Resource Allocation a GPU node may never list any."""
-    if group.gpu_label not in node.labels or _reports_gpus(node):
+    if group.gpu_label not in node.labels or _reports_gpus(node) or any(map(is_gpu, node.devices)):
         return Readiness.READY
     expects_gpus = template is not None and _reports_gpus(template)
     if _is_young(node, group, settings, now) and (expects_gpus or not is_learned):
@@ -66,6 +68,13 @@ def is_initializing(
     if not awaited or info.occupied or now - node.created >= SETTLING_TIME:
         return False
     return bool(_missing_devices(node, template)) or not set(lasting(node.taints, settings)) <= set(template.taints)
+
+
+def awaits_devices(node: Node, group: NodeGroup, template: NodeTemplate, settings: Settings, now: float) -> bool:
+    """Whether a new node's DRA drivers have yet to publish their ResourceSlices."""
+    if not (template.devices and _is_young(node, group, settings, now)):
+        return False
+    return bool(unpublished(node.devices, template.devices)) or any(one.pool_incomplete for one in node.devices)
 
 
 def settled(node: Node, template: NodeTemplate | None, now: float) -> Node:

@@ -11,6 +11,7 @@ from autoscaler.model.groups import NodeGroup
 from autoscaler.model.memory import LearnedTemplate
 from autoscaler.model.nodes import BETA_LABELS, HOSTNAME, Node, NodeTemplate
 from autoscaler.model.units import Resources
+from autoscaler.planning.groups.devices import learn_devices, unpublished
 from autoscaler.planning.groups.taints import lasting
 from autoscaler.settings import Settings
 
@@ -37,6 +38,7 @@ def follow_edits(learned_template: LearnedTemplate | None, group: NodeGroup, now
         _amend(learned.labels, _with_aliases(old.labels), _with_aliases(new.labels)),
         tuple(_amend(*(dict.fromkeys(one.taints, True) for one in (learned, old, new)))),
         _amend(learned.attach_limits, old.attach_limits, new.attach_limits),
+        learned.devices if old.devices == new.devices else new.devices,
     )
     return LearnedTemplate(amended, new, group.template_revision, now, learned_template.alone_since)
 
@@ -55,6 +57,7 @@ def trust_declared(learned_template: LearnedTemplate) -> LearnedTemplate:
         {**learned.labels, **_with_aliases(declared.labels)},
         tuple(taint for taint in learned.taints if taint in declared.taints),
         learned.attach_limits,
+        (*learned.devices, *unpublished(learned.devices, declared.devices)),
     )
     return replace(learned_template, template=merged)
 
@@ -80,6 +83,7 @@ def learn(
         _median_amounts(
             [attach_limits[node.name] for node in sample_nodes if node.name in attach_limits], declared.attach_limits
         ),
+        learn_devices([node.devices for node in sample_nodes]),
     )
 
 

@@ -19,6 +19,9 @@
 - apiGroups: [storage.k8s.io]
   resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
   verbs: [list, watch]
+- apiGroups: [resource.k8s.io]
+  resources: [deviceclasses, resourceclaims, resourceclaimtemplates, resourceslices]
+  verbs: [list, watch]
 {{- if .Values.kueueQuota }}
 - apiGroups: [kueue.x-k8s.io]
   resources: [clusterqueues, cohorts, resourceflavors]

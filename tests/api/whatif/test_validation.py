@@ -110,7 +110,7 @@ def with_one_field(model):
     }.items(),
 )
 def test_no_field_of_the_kubernetes_api_is_taken_for_a_slip(kind, wanted):
-    model = getattr(models, f"V2{kind}", None) or getattr(models, f"V1{kind}")
+    model = next(filter(None, (getattr(models, f"{prefix}{kind}", None) for prefix in ("V2", "V1", "ResourceV1"))))
     refused = []
     for body in with_one_field(model):
         # An owner reference cannot be decoded from one field.

@@ -20,7 +20,7 @@ from autoscaler.model.selectors import matches
 from tests import batch, reports
 from tests.autoscaler.scheduling.random_cluster import RandomCluster
 from tests.damage import damaged
-from tests.rig import builders
+from tests.rig import builders, devices
 
 SOURCES = {source.kind: source for source in sources(batch.BatchWorld().settings)}
 _PRIORITIES = {"name": "cluster-autoscaler-priority-expander", "namespace": "kube-system"}
@@ -30,6 +30,11 @@ OBJECTS = [
     {"kind": "ConfigMap", "metadata": _PRIORITIES, "data": {"priorities": "1: ['.*']"}},
     *(make("work", **_SPEC) for make in (builders.deployment, builders.stateful_set, builders.job, batch.template)),
     *(builders.deployment("work", **_SPEC) | {"kind": kind} for kind in ("ReplicaSet", "ReplicationController")),
+    devices.device_class(),
+    devices.resource_slice("n0", [devices.device("gpu-0", attributes={"firmware": {"version": "1.2.3"}})]),
+    devices.claim("held") | devices.allocated("n0", ["gpu-0"]),
+    devices.claim_template("large", devices.wanted(1, devices.memory_over("40Gi"))),
+    builders.daemon_set("exporter", **_SPEC, **devices.from_template("large")),
     builders.daemon_set("agent", **_SPEC),
     builders.pdb("work") | {"status": {"disruptionsAllowed": 1, "observedGeneration": 1}},
     batch.flavor("odd", nodeTaints=[builders.taint("odd")]),

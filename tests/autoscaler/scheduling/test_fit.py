@@ -37,9 +37,9 @@ def mounting(claim):
     return {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]}
 
 
-def test_a_pod_with_a_resource_claim_fits_nowhere_and_says_why():
-    fit = fit_on(simulation_of([node("a"), pod("web", resourceClaims=[{"name": "gpu"}])]))
-    assert (fit.allowed, reasons(fit, 0)[0].why) == (0, ReasonCode.UNMODELLED)
+def test_a_pod_whose_resource_claim_is_missing_fits_nowhere_and_says_why():
+    fit = fit_on(simulation_of([node("a"), pod("web", resourceClaims=[{"name": "gpu", "resourceClaimName": "gpu"}])]))
+    assert (fit.allowed, reasons(fit, 0)[0].why) == (0, ReasonCode.RESOURCE_CLAIM_UNUSABLE)
 
 
 def test_a_node_that_filling_has_used_up_gives_that_as_its_reason():

@@ -1,0 +1,1 @@
+"""Dynamic Resource Allocation: whether the ResourceClaims of a pod can be allocated on a node."""

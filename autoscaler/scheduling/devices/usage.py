@@ -1,0 +1,36 @@
+"""How much of some devices the cluster's real ResourceClaims hold."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from autoscaler.model.devices import Device, DynamicResources
+from autoscaler.model.nodes import Node
+from autoscaler.scheduling.devices.allocator import Usage, charge, counter_charges
+
+
+def real_usage(devices: Iterable[Device], resources: DynamicResources) -> Usage:
+    usage: Usage = {}
+    for device in devices:
+        if holders := resources.allocated.get(device.id):
+            usage[device.id] = 1
+            charge(usage, counter_charges(device), 1)
+            charge(usage, [(f"{device.id} {name}", share, 0) for one in holders for name, share in one.consumed], 1)
+    return usage
+
+
+def device_utilization(node: Node, resources: DynamicResources) -> dict[str, float]:
+    """By driver: the share of the node's devices that is allocated.
+
+    A device that is partitioned or shared counts by the counter or capacity of which most is taken.
+    """
+    usage = real_usage(node.devices, resources)
+    shares: defaultdict[str, dict[str, float]] = defaultdict(dict)
+    for device in node.devices:
+        limits = [(device.id, 1)]
+        if device.counters:
+            limits = [(name, total) for name, _, total in counter_charges(device)]
+        elif device.shareable and device.capacity:
+            limits = [(f"{device.id} {one.name}", one.value) for one in device.capacity]
+        known = shares[device.driver].get(device.whole, 0.0)
+        shares[device.driver][device.whole] = max(known, *(usage.get(name, 0) / (total or 1) for name, total in limits))
+    return {driver: sum(each.values()) / len(each) for driver, each in shares.items()}
