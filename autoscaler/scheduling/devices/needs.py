@@ -30,6 +30,12 @@ class DeviceNeeds(Value, frozen=True, cache_hash=True):
     unusable: Reason | None = None
     """Why no node would help."""
 
+    @property
+    def least_devices(self) -> int:
+        """The fewest devices that each such pod takes for itself."""
+        own = (alternatives for need in self.claims if not need.name for alternatives in need.spec.requests)
+        return sum(min(one.count or 1 for one in some) for some in own if not some[0].admin_access)
+
 
 NO_DEVICES = DeviceNeeds()
 
