@@ -28,6 +28,12 @@ def unpublished(present: Devices, expected: Devices) -> Devices:
     return tuple(device for device in expected if device.driver not in drivers)
 
 
+def as_published(present: Devices, expected: Devices) -> Devices:
+    """A starting node's devices, once its drivers have published them all."""
+    complete = tuple(device for device in present if not device.pool_incomplete)
+    return complete + unpublished(complete, expected)
+
+
 def as_unclaimed(devices: Devices) -> Devices:
     """A node's devices as they were before any claim was allocated from them."""
     return tuple(_as_new(devices, set()))
