@@ -274,6 +274,12 @@ class Settings:
     status_taint: tuple[str, ...] = _flag(
         (), ValueType.REPEATED, FlagSection.TEMPLATES, "Key of a passing taint that new nodes will not have."
     )
+    interruption_taint: tuple[str, ...] = _flag(
+        (),
+        ValueType.REPEATED,
+        FlagSection.TEMPLATES,
+        "Key of a taint which announces that a node is about to end, besides those of AWS, GKE and Azure.",
+    )
     node_info_cache_expire_time: float = _flag(
         87_600 * 3600.0,
         ValueType.DURATION,

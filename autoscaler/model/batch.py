@@ -9,6 +9,8 @@ from autoscaler.model.selectors import Selector
 from autoscaler.model.units import Resources
 from autoscaler.model.value import Value
 
+ACTIVE_ANNOTATION = "nodetide.io/active"
+
 
 class Condition(Value, frozen=True):
     holds: bool
@@ -66,6 +68,8 @@ class CapacityBuffer(Value, frozen=True):
     limits: Resources
     buffer_size: BufferSize | None
     """The size that the buffer's status records."""
+    active: str = ""
+    """The time windows in which the buffer keeps room, as its annotation gives them. Empty means always."""
 
 
 class PodSource(Value, frozen=True):

@@ -23,6 +23,8 @@ class EventKind(Enum):
     WITHDREW = "withdrew {count} failed, overdue or spare node(s) from {group}"
     WITHDRAW_FAILED = "could not withdraw {count} node(s) from {group}"
     REPLACING = "replacing {nodes} with cheaper nodes"
+    INTERRUPTED = "node {nodes} has an interruption notice ({cause})"
+    MINIMUM_SCHEDULED = "the scheduled minimum of {group} went from {before} to {after}"
     REMOVAL_STARTED = "removing {cause} node {nodes} from {group}"
     REMOVAL_ABORTED = "gave up removing node {nodes} from {group}"
     REMOVED = "removed {cause} node {nodes} from {group}"

@@ -95,6 +95,12 @@ class GroupMemory(Value, frozen=True):
     """Seconds from a request to a usable Node, averaged over recent nodes. Zero until one has come."""
     loads: tuple[Load, ...] = ()
     """The pending pods that its new nodes were bought for."""
+    interrupted_at: float = 0.0
+    """When one of its nodes last got an interruption notice. Zero once the group is no longer avoided for that."""
+    scheduled_min: int = 0
+    """The scheduled minimum that holds now."""
+    prepared_until: float = 0.0
+    """The group has been raised early for its windows that open up to this time."""
 
     def expects(self, instance: str) -> bool:
         """Whether we were waiting for this instance to become a usable Node, and had not given it up."""
@@ -189,6 +195,8 @@ class DurableMemory(Value, frozen=True):
     """By the UID of each ProvisioningRequest that has upcoming nodes, and then by group."""
     rollbacks: Mapping[str, Reservation] = field(default={}, name="refunds")
     """By group: the reservations of withdrawn gangs whose nodes have yet to be given back."""
+    notices: frozenset[str] = frozenset()
+    """The UIDs of the Nodes whose interruption notice has been reported."""
 
 
 class ScaleDownProgress(Value, frozen=True):

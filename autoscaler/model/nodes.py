@@ -27,6 +27,8 @@ TAINT_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 DELETION_TAINT = "ToBeDeletedByClusterAutoscaler"
 CANDIDATE_TAINT = "DeletionCandidateOfClusterAutoscaler"
 CORDON_TAINT = "node.kubernetes.io/unschedulable"
+SIMULATED_NOTICE = "nodetide.io/interruption"
+"""The taint with which the generic simulated cloud announces that it will take a machine back."""
 
 # Our annotations. They are kept on the Node, so that a new leader can carry on from them.
 UNNEEDED_SINCE = "nodetide.io/unneeded-since"
@@ -73,6 +75,8 @@ class Node(Value, frozen=True):
     deleting: bool = False
     suspended: bool = False
     """The machine was suspended on purpose, so being unready is not a fault."""
+    notice: str = ""
+    """The type of a condition which announces that the cloud is about to end the machine."""
     devices: tuple[Device, ...] = ()
     """From the ResourceSlices that are local to it."""
 

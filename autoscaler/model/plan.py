@@ -14,6 +14,17 @@ from autoscaler.model.reasons import Reason
 from autoscaler.model.value import Value
 
 
+class Peak(Value, frozen=True):
+    """One occurrence of a group's scheduled minimum."""
+
+    nodes: int
+    window: str
+    raised_at: float
+    """When the minimum rises: early enough for new nodes to be ready when the window opens."""
+    opens: float
+    closes: float
+
+
 class GroupState(Value, frozen=True):
     """A node group, matched with its Nodes."""
 
@@ -40,6 +51,11 @@ class GroupState(Value, frozen=True):
     """Why the group cannot grow, apart from its maximum and the cluster's limits."""
     held_over_target: int = 0
     """Slow deletions that the target no longer covers. The target must rise past them before a new machine is made."""
+    peak: Peak | None = None
+    """The highest scheduled minimum that holds now. `group.min` includes it."""
+    next_peak: Peak | None = None
+    avoided_until: float = 0.0
+    """After an interruption notice, other groups are preferred until this time. Zero otherwise."""
 
     @property
     def id(self) -> str:

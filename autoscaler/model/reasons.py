@@ -131,6 +131,19 @@ class ReasonCode(Enum):
     SCALE_DOWN_OFF = ("scale-down is turned off by {subject}", "Remove that setting.")
     STARTING = ("it is still starting", "")
     GROUP_AT_MIN = ("its group is at its minimum of {have}", "Lower the minimum.")
+    SCHEDULED_MIN = (
+        "its group is at its scheduled minimum of {have}, for {subject}",
+        "Change the group's nodetide.io/scheduled-min.",
+    )
+    INTERRUPTED = ("it has an interruption notice ({subject}), and no pod of it lacks room elsewhere", "")
+    INTERRUPTED_ROOM_COMING = (
+        "it has an interruption notice ({subject}), and new nodes are coming for {have} of its pods",
+        "",
+    )
+    INTERRUPTED_NO_ROOM = (
+        "it has an interruption notice ({subject}), and no group can grow now for {have} of its pods",
+        "Let a group that suits those pods grow.",
+    )
     CLUSTER_MINIMUM = ("the cluster would fall under the minimum of --{subject}", "Lower that flag.")
     GROUP_HOLD = ("its group cannot remove a chosen node now: {subject}", "")
     UTILIZED = (

@@ -15,6 +15,7 @@ from autoscaler.model.pods import AffinityTerm, Pod
 from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.model.selectors import SelectorIndex
 from autoscaler.model.snapshot import ClusterSnapshot, Snapshot
+from autoscaler.planning.groups.notices import notice_of
 from autoscaler.planning.groups.readiness import SETTLING_TIME, Readiness
 from autoscaler.planning.groups.slow_deletions import SlowDeletions
 from autoscaler.scheduling.pod_index import selects
@@ -109,10 +110,22 @@ class PlanningContext:
         return None
 
     @cached_property
+    def interrupted(self) -> dict[str, str]:
+        """By node name: the notice which says that the cloud is about to end the node."""
+        nodes = (info.node for info in self.cluster.node_infos.values() if info.node.taints or info.node.notice)
+        return {node.name: notice for node in nodes if (notice := notice_of(node, self.settings))}
+
+    @cached_property
+    def avoided_groups(self) -> frozenset[str]:
+        """The groups that should grow only for pods that no other group can take."""
+        return frozenset(state.id for state in self.groups.values() if state.avoided_until)
+
+    @cached_property
     def usable(self) -> set[str]:
-        """The nodes that are ready and are not being deleted."""
+        """The nodes that are ready, and are neither being deleted nor about to be ended by their cloud."""
         managed = (name for state in self.groups.values() for name in state.ready)
-        return {*managed, *(name for name, condition in self.unmanaged.items() if condition is Readiness.READY)}
+        others = (name for name, condition in self.unmanaged.items() if condition is Readiness.READY)
+        return {*managed, *others} - self.interrupted.keys()
 
     @cached_property
     def unclaimed(self) -> set[str]:

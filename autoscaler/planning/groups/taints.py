@@ -1,6 +1,7 @@
 """Tells a node's permanent taints, which belong in its group's template, from startup and status taints."""
 
 from autoscaler.model.nodes import DELETION_TAINT, UPSTREAM, Taint
+from autoscaler.planning.groups.notices import is_notice
 from autoscaler.settings import Settings
 
 _STARTUP_PREFIXES = (f"startup-taint.{UPSTREAM}", f"ignore-taint.{UPSTREAM}")
@@ -11,7 +12,12 @@ _STARTUP_KEYS = (
     "ebs.csi.aws.com/agent-not-ready",
     "efs.csi.aws.com/agent-not-ready",
 )
-_STATUS_PREFIXES = (f"status-taint.{UPSTREAM}", "node.cloudprovider.kubernetes.io/", "aws-node-termination-handler/")
+_STATUS_PREFIXES = (
+    f"status-taint.{UPSTREAM}",
+    "node.cloudprovider.kubernetes.io/",
+    "aws-node-termination-handler/",
+    "aks-node-termination-handler/",
+)
 _CONDITIONS = (
     "not-ready",
     "unreachable",
@@ -25,7 +31,6 @@ _CONDITIONS = (
 """Listed by name, because operators also put permanent taints under node.kubernetes.io/, such as lifecycle."""
 _STATUS_KEYS = (
     DELETION_TAINT,
-    "cloud.google.com/impending-node-termination",
     "NodeWithImpairedVolumes",
     *(f"node.kubernetes.io/{name}" for name in _CONDITIONS),
 )
@@ -48,4 +53,5 @@ def lasting(taints: tuple[Taint, ...], settings: Settings) -> tuple[Taint, ...]:
         and taint.key not in _STATUS_KEYS + settings.status_taint
         and not taint.key.startswith(_STATUS_PREFIXES)
         and not is_startup(taint, settings)
+        and not is_notice(taint, settings)
     )
