@@ -9,6 +9,7 @@ from enum import Enum
 from typing import TypeVar
 
 from autoscaler.model.eviction_limit import EvictionLimit
+from autoscaler.model.windows import Schedule
 
 T = TypeVar("T")
 
@@ -34,6 +35,7 @@ class ValueType(Enum):
     STAGES = "PRIORITY:SECONDS,..."
     ALLOWANCE = "COUNT|PERCENT"
     SEVERITY = "SEVERITY"
+    WINDOWS = "WINDOWS"
 
 
 class FlagSection(Enum):
@@ -47,6 +49,7 @@ class FlagSection(Enum):
     TEMPLATES = "Node templates"
     FAILURES = "Failures and cluster health"
     DOWN = "Scale-down"
+    REPLACE = "Replacing nodes"
     DRAIN = "Draining"
     BATCH = "Batch capacity"
     LEASE = "Leader election"
@@ -388,6 +391,25 @@ class Settings:
     )
     node_deletion_candidate_ttl: float = _flag(
         0.0, ValueType.DURATION, FlagSection.DOWN, "At start, carry on the idle timers of soft taints up to this age."
+    )
+
+    max_node_age: float = _flag(
+        0.0, ValueType.DURATION, FlagSection.REPLACE, "Replace nodes at this age, oldest first; 0 is never."
+    )
+    replace_drifted_nodes: bool = _flag(
+        False, ValueType.BOOL, FlagSection.REPLACE, "Replace nodes that differ from what their group launches now."
+    )
+    max_disrupted_nodes: EvictionLimit | None = _flag(  # noqa: RUF009 - the call makes a field, not a value
+        None,
+        ValueType.ALLOWANCE,
+        FlagSection.REPLACE,
+        "Most nodes being replaced or drained at once, such as 3 or 20%. If unset, 10% bounds replacements alone.",
+    )
+    disruption_window: Schedule | None = _flag(  # noqa: RUF009 - the call makes a field, not a value
+        None,
+        ValueType.WINDOWS,
+        FlagSection.REPLACE,
+        "When a drain may begin, such as Mon-Fri 08:00-18:00 Europe/Berlin. If unset, at any time.",
     )
 
     max_scale_down_parallelism: int = _flag(

@@ -7,6 +7,7 @@ from typing import Any
 
 from autoscaler.model.eviction_limit import EvictionLimit
 from autoscaler.model.units import LARGEST, format_duration, parse_duration
+from autoscaler.model.windows import Schedule
 from autoscaler.settings import ValueType
 
 APPENDING = frozenset({ValueType.REPEATED, ValueType.NAMES, ValueType.TYPED_BOUNDS})
@@ -26,6 +27,8 @@ def parse_value(kind: ValueType, text: str) -> Any:
         return parse_duration(text)
     if kind is ValueType.ALLOWANCE:
         return EvictionLimit.parse(text)
+    if kind is ValueType.WINDOWS:
+        return Schedule.parse(text) if text else None
     read, expected = _READERS[kind]
     try:
         return read(text)

@@ -194,6 +194,31 @@ class ReasonCode(Enum):
     REHEARSED = ("it would be removed now, but this is a dry run", "")
     LEAVING = ("it is being removed ({subject})", "")
 
+    # A node is not drained or replaced, or not yet.
+    PREFERENCE = ("pod {subject} has room only on nodes that suit its preferences less", "Relax its preferences.")
+    KEEPS_GPU_NODE = ("pod {subject} has room only on a GPU node, which it would keep from being removed", "")
+    WINDOW_CLOSED = ("a drain may begin only in the disruption window ({subject})", "Wait for it, or widen it.")
+    DISRUPTION_LIMIT = (
+        "{subject} allows {have} node(s) to be disrupted at once",
+        "Wait for its turn, or raise that limit.",
+    )
+    AWAITS_ROOM = ("it is drained once the new nodes of {subject} are ready", "")
+    AWAITS_TAINTS = ("it is drained once all nodes that are due for replacement have their soft taint", "")
+    CANNOT_SURGE = ("its replacement needs a new node first, and {subject} cannot surge", "Let that group grow.")
+    ROLL_STOPPED = (
+        "replacements in its group have stopped, because {subject}",
+        "Repair the group's image or launch template. The roll then goes on by itself.",
+    )
+    REPLACEMENT_BACKED_OFF = ("replacements in its group are in back-off, after that of node {subject} failed", "")
+    SMALL_SAVING = (
+        "replacing it would save {have:.0%} of its price, and its evictions call for {need:.0%}",
+        "Lower --consolidate-min-saving.",
+    )
+    NOTHING_CHEAPER = ("no cheaper nodes would hold its pods", "")
+    CHEAPER_UNAVAILABLE = ("the cheaper group {subject} cannot grow now", "It is tried again once that group can grow.")
+    PRICES_DIFFER = ("only one of its price and that of {subject} is stated", "Give both groups a price.")
+    MOVED_RECENTLY = ("pod {subject} came from a recent drain, and is not moved again just to save money", "")
+
     # A Kueue quota is not set to its share.
     BAD_SHARE = ("{subject}, which is no percentage from 0% to 100%", "Give a value such as 60%.")
     BAD_BASIS = ("{subject}, which is neither maximum nor current", "Correct or remove that annotation.")
