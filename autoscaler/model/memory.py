@@ -9,6 +9,7 @@ from autoscaler.model.batch import Reservation, Retry
 from autoscaler.model.caches import Caches
 from autoscaler.model.groups import Failure, NodeGroup
 from autoscaler.model.nodes import Node, NodeTemplate
+from autoscaler.model.pods import Pod, Shape
 from autoscaler.model.quota import NodePool, Reverts
 from autoscaler.model.reasons import Reason
 from autoscaler.model.value import Value
@@ -156,6 +157,7 @@ class SentTaintUpdate(Value, frozen=True):
     unneeded_since: float
     removing: bool
     at: float
+    avoid: bool = False
 
 
 class UnneededScan(Value, frozen=True):
@@ -183,6 +185,18 @@ class Wait(Value, frozen=True):
     last_seen: float
 
 
+class DemandSample(Value, frozen=True):
+    at: float
+    counts: Mapping[Shape, int]
+
+
+class DemandTrend(Value, frozen=True):
+    samples: tuple[DemandSample, ...] = ()
+    """Oldest first."""
+    expected: tuple[Pod, ...] = ()
+    """Stand-ins for the pods that are likely to come next."""
+
+
 class DurableMemory(Value, frozen=True):
     """The memory that is stored in the cluster, and so survives a restart."""
 
@@ -207,6 +221,9 @@ class ScaleDownProgress(Value, frozen=True):
     """By UID: pods that arrived on a node during its drain, and until when each blocks that node's removal."""
     scan: UnneededScan = UnneededScan()
     taint_updates: Mapping[str, SentTaintUpdate] = {}
+    avoided: frozenset[str] = frozenset()
+    """The nodes that new pods are steered away from, so that they empty by themselves."""
+    steered_at: float = 0.0
     replacements_weighed_at: float = 0.0
 
 
@@ -217,6 +234,9 @@ class TransientMemory(Value, frozen=True):
     """The nodes that each group's template was learned from, so that it is learned again only when they change."""
     waits: Mapping[str, Wait] = {}
     """For each workload that has needed a new node, under the same key as in `GroupMemory.misses`."""
+    nominations: Mapping[str, str] = {}
+    """By pod UID: the node that we have nominated the pod to."""
+    demand_trend: DemandTrend = DemandTrend()
     retries: Mapping[str, Retry] = {}
     """By the UID of each refused ProvisioningRequest."""
     room_estimated: tuple[float, object] = (0.0, None)

@@ -116,6 +116,7 @@ class ReasonCode(Enum):
         "Declare the group's disk, to have all its nodes at once.",
     )
     FITS_NODE = ("it fits node {subject}, so it is the scheduler's turn", "")
+    FITS_NODE_SOON = ("it fits node {subject} once the pods that are terminating there have gone", "")
     NO_GROUP = ("no node group can take it", "See the reason for each group.")
     NOT_MARKED = ("the scheduler has not marked it unschedulable", "")
     GATED = ("it has a scheduling gate", "Remove the gate.")

@@ -45,7 +45,7 @@ class StoredState(DurableMemory, frozen=True, kw_only=True):
 _NOTHING = GroupMemory()
 _CUTS: tuple[dict[str, object], ...] = (
     {"learned_template": None},
-    {"awaited": {}, "given_up": frozenset(), "misses": {}},
+    {"awaited": {}, "given_up": frozenset(), "misses": {}, "loads": ()},
 )
 
 
