@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from autoscaler import clock
 from autoscaler.actions.dry_run import DryRunExecutor
 from autoscaler.actions.executor import Executor
+from autoscaler.actions.hints import HintWriter
 from autoscaler.actions.status_writer import StatusWriter
 from autoscaler.client.api import ApiClient
 from autoscaler.client.configmap_lock import ConfigMapLock
@@ -45,6 +46,7 @@ class Term:
         self.store = Store(client, settings, clock.now, provider.doubts if isinstance(provider, Relative) else None)
         self._status = StatusText(settings)
         self.status_writer = StatusWriter(client, finished)
+        self.hint_writer = HintWriter(client)
         self._unremembered: tuple[Event, ...] = ()
         self.executor: Executor | DryRunExecutor
         if settings.dry_run:
@@ -73,6 +75,7 @@ class Term:
     def write(self, plan: Plan) -> None:
         if not self._settings.dry_run:
             self.status_writer.carry_out(plan.writes, [figures.queue.ref.uid for figures in plan.quotas])
+            self.hint_writer.carry_out(plan.hints)
 
     def save(self, report: Report | None) -> None:
         """Store the memory and, if there is a report, the status text."""
@@ -80,6 +83,7 @@ class Term:
 
     def close(self, deadline: float) -> None:
         self.status_writer.close()
+        self.hint_writer.close()
         self.executor.close(self.memory, deadline - 0.3)
         if not self._settings.dry_run:
             self.store.close(deadline)
@@ -131,6 +135,7 @@ class Leadership:
             *self.obstacles(),
             *filter(None, [stored, lock]),
             *(self._term.status_writer.problems() if self._term else ()),
+            *(self._term.hint_writer.problems() if self._term else ()),
         ]
 
     def confirm(self) -> None:

@@ -36,7 +36,7 @@ class Loop:
         self._settings, self._observer, self._provider = settings, observer, provider
         self._leadership, self._reporter, self._wakeup = leadership, reporter, wakeup
         self._own_pod = own_pod
-        self._draining = False
+        self._draining = self._nominating = False
 
     def run(self) -> None:
         while not self._wakeup.stopping:
@@ -63,7 +63,7 @@ class Loop:
         term = self._leadership.term() if synced else None
         problems = (*self._observer.problems(), *self._provider.problems(), *self._leadership.problems())
         if term is None:
-            self._draining = False
+            self._draining = self._nominating = False
             self._reporter.stood_by(caches, problems)
             return self._leadership.look_again if synced else math.inf
 
@@ -83,6 +83,7 @@ class Loop:
             term.executor.carry_out(actions)
             term.write(plan)
             self._draining = bool(term.memory.progress.removals)
+            self._nominating = bool(term.memory.transient.nominations)
             if self._draining:
                 self._leadership.confirm()
             watch.lap("act")
@@ -115,6 +116,7 @@ class Loop:
             self._wakeup.nudge()
         new_pods = self._observer.unschedulable_seen > seen
         # A drain waits for pods and disruption budgets, so every change matters while one is running.
-        if new_pods or (any_changes and self._draining):
+        # The scheduler clears nominations as it goes, and they have to be back before their nodes turn ready.
+        if new_pods or (any_changes and (self._draining or self._nominating)):
             self._wakeup.poke()
         return new_pods

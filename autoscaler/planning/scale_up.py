@@ -16,8 +16,10 @@ from autoscaler.planning.decisions import Decisions
 from autoscaler.planning.groups.limits import SizeLimits
 from autoscaler.planning.placement.existing_nodes import movable_pods
 from autoscaler.planning.placement.pending_pods import PendingPods, sort_pending
+from autoscaler.planning.scaleup.demand_trend import expected_pods
 from autoscaler.planning.scaleup.estimator import Estimate, Estimator
 from autoscaler.planning.scaleup.ineffective import IneffectiveScaleUps
+from autoscaler.planning.scaleup.nominations import plan_nominations
 from autoscaler.planning.scaleup.purchasing import Purchasing
 from autoscaler.scheduling.simulated_nodes import Role
 
@@ -35,7 +37,7 @@ def plan_scale_up(context: PlanningContext, purchasing: Purchasing) -> tuple[Dec
     requests.settle()
     pending = pending.with_wanted(requests.crowded_out).with_room_held(requests.bookings)
     decisions.verdicts += pending.passed_over
-    headroom = buffers.pods()
+    headroom = [*buffers.pods(), *expected_pods(context, decisions)]
     ineffective = IneffectiveScaleUps(context, decisions)
     ineffective.forget([*pending.wanted, *(pods[0] for _, pods in requests.gangs), *headroom])
     if context.halted:
@@ -64,6 +66,10 @@ def plan_scale_up(context: PlanningContext, purchasing: Purchasing) -> tuple[Dec
 
     # 3. Request the nodes, and write the status of each ProvisioningRequest and buffer.
     purchasing.buy(estimate, decisions)
+    for group in context.groups:
+        if (loads := tuple(estimate.loads.get(group, ()))) != decisions.recall(group).loads:
+            decisions.remember(group, loads=loads)
+    plan_nominations(context, estimate, decisions)
     gangs.conclude(estimate)
     decisions.writes += requests.conclude() + buffers.conclude(estimate.unserved)
     return decisions, _with_virtual_pods(context, pending, estimate)

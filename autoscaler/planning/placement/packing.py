@@ -10,7 +10,7 @@ from itertools import groupby
 
 import numpy as np
 
-from autoscaler.model.units import CPU, MEMORY
+from autoscaler.model.units import CPU, GPU_RESOURCES, MEMORY, gpu_count
 from autoscaler.planning.groups.prices import WEIGHTS, size_of
 from autoscaler.planning.placement.colocation import find_bundles, place_tenant, tenant_of
 from autoscaler.scheduling.fit import Fit
@@ -27,7 +27,11 @@ def count_pods(pod_groups: Sequence[PodGroup]) -> int:
 
 
 def pod_size(pod_group: PodGroup) -> float:
-    return size_of(dict(pod_group.shape.requests))
+    return size_of(dict(pod_group.shape.requests)) + pod_group.devices.least_devices * WEIGHTS[GPU_RESOURCES[0]]
+
+
+def needs_gpus(pod_group: PodGroup) -> bool:
+    return bool(gpu_count(dict(pod_group.shape.requests)) or pod_group.devices.least_devices)
 
 
 def precedence(pod_group: PodGroup) -> tuple[int, int]:

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from msgspec.structs import replace as replace_fields
+
 from autoscaler.model.plan import Verdict
 from autoscaler.model.pods import Pod, SchedulingStage
 from autoscaler.model.reasons import Reason, ReasonCode
@@ -49,10 +51,18 @@ def sort_pending(context: PlanningContext) -> PendingPods:
     return PendingPods(wanted, nominated, [Verdict(tuple(pods), reason) for reason, pods in passed_over.items()])
 
 
+def _chosen_node(context: PlanningContext, pod: Pod) -> str:
+    """The node that the scheduler has chosen. It never nominates one that is not ready: that is ours, or is stale."""
+    is_ours = pod.nominated == context.memory.transient.nominations.get(pod.uid)
+    if pod.nominated and (is_ours or pod.nominated not in context.usable):
+        pod = replace_fields(pod, nominated="")
+    return context.cluster.destination(pod)
+
+
 def _why_not(context: PlanningContext, pod: Pod) -> Reason | None:
     settings, traits = context.settings, pod.traits
     # The scheduler has chosen a node, and is waiting for a preemption or a volume. That node may look empty.
-    if (pod.nominated or pod.claims) and (node := context.cluster.destination(pod)) and not context.is_expendable(pod):
+    if (pod.nominated or pod.claims) and (node := _chosen_node(context, pod)) and not context.is_expendable(pod):
         return Reason(ReasonCode.NOMINATED, node)
     if pod.stage is SchedulingStage.GATED:
         return Reason(ReasonCode.GATED)

@@ -1,7 +1,8 @@
 """Estimates a scale-up for a set of pods: how many nodes each group adds, and where each pod would go."""
 
+import dataclasses
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain, islice
@@ -12,7 +13,7 @@ from autoscaler.model.nodes import HOSTNAME
 from autoscaler.model.plan import Verdict
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Reason, ReasonCode
-from autoscaler.model.snapshot import total_requests
+from autoscaler.model.snapshot import NodeInfo, total_requests
 from autoscaler.planning.context import PlanningContext
 from autoscaler.planning.groups.limits import SizeLimits
 from autoscaler.planning.placement.existing_nodes import expected_node_info, movable_pods, simulated_node_of
@@ -21,6 +22,7 @@ from autoscaler.planning.scaleup.expanders import CHEAPEST, Ranking
 from autoscaler.planning.scaleup.expansion_options import ExpansionOption, least_price
 from autoscaler.planning.scaleup.group_selector import GroupSelector
 from autoscaler.planning.scaleup.ineffective import IneffectiveScaleUps, miss_keys
+from autoscaler.planning.scaleup.loads import LoadKeeper, Loads
 from autoscaler.planning.scaleup.planned_nodes import PlannedNodes
 from autoscaler.planning.scaleup.refusals import Refusals
 from autoscaler.planning.scaleup.storage_guesses import StorageGuesses
@@ -33,6 +35,12 @@ from autoscaler.scheduling.simulated_nodes import Role, SimulatedNode
 
 MAX_ROUNDS = 8
 MAX_TRIMS = 3
+EXPECTED_SHARE = 0.15
+"""While pods wait for booting nodes and more keep coming, this share of their number is expected to follow soon."""
+MOST_OWED = 100
+"""Of the pods that one controller has yet to create, at most this many are expected."""
+OVERDUE_AFTER = 30.0
+"""Seconds past its grace period after which a terminating pod is taken to be stuck, and to keep its room."""
 CLEARLY_CHEAPER = 0.75
 """A scale-up that avoids a new zone, or opens one, is clearly cheaper if it costs less than this share of the other."""
 
@@ -45,6 +53,10 @@ class Estimate:
     unserved: Sequence[Verdict]
     put_off: Counter[str] = field(default_factory=Counter)
     """By group: the nodes that postponed pods are expected to get once the other pods are bound."""
+    loads: Loads = field(default_factory=dict)
+    """The placed pods that later estimates should keep where they are."""
+    contested: Set[str] = frozenset()
+    """The groups that more than one kind of these pods fits."""
 
 
 class Estimator:
@@ -68,7 +80,7 @@ class Estimator:
         option_of = {option.state.id: option for option in options}
         nodes = [option.template_node for option in options]
         for name in sorted(context.cluster.node_infos.keys() - context.unclaimed):
-            info, state = expected_node_info(context, name), context.group_of.get(name)
+            info, state = _without_leavers(context, expected_node_info(context, name)), context.group_of.get(name)
             option = option_of.get(state.id) if state else None
             node = simulated_node_of(context, info, nominated)
             if option and name in option.state.starting:
@@ -108,7 +120,12 @@ class Estimator:
                 later[delayed[node.name]] += there
                 dropped[node.name] = node.group
         added = Counter(whole.added) - Counter(dropped.values())
-        return Estimate(added, placed, [*whole.unserved, *(Verdict(tuple(some), why) for why, some in later.items())])
+        return dataclasses.replace(
+            whole,
+            added=added,
+            placed=placed,
+            unserved=[*whole.unserved, *(Verdict(tuple(some), why) for why, some in later.items())],
+        )
 
     def _delayed_nodes(self, estimate: Estimate, at_least: Mapping[str, int]) -> dict[str, Reason]:
         """By name: the planned nodes that are left to a later loop, and why."""
@@ -169,46 +186,68 @@ class Estimator:
         return sum(self._context.groups[group].price * count for group, count in nodes.items())
 
     def _estimate(self, pods: Sequence[Pod], at_least: Mapping[str, int], learn: bool) -> Estimate:
-        """Add nodes in rounds. After each round, pack all the pods again from scratch, as the next loop will.
-
-        Only that packing counts, because a new node may open a zone, or attract other pods than it was added for.
-        """
         oldest_first = sorted(pods, key=lambda pod: (pod.created, pod.name, pod.key))
-        pod_groups = self._in_order(group_pods(self.simulation, oldest_first))
+        pod_groups, contested = self._in_order(group_pods(self.simulation, oldest_first))
+        loads = {group: known for group in self._context.groups if (known := self._context.recall(group).loads)}
+        estimate = self._estimate_in_rounds(pod_groups, loads, at_least, learn)
+        if loads and _has_jumped_the_queue(estimate):
+            estimate = self._estimate_in_rounds(pod_groups, {}, at_least, learn=False)
+        return dataclasses.replace(estimate, contested=contested)
+
+    def _estimate_in_rounds(
+        self, pod_groups: list[PodGroup], loads: Loads, at_least: Mapping[str, int], learn: bool
+    ) -> Estimate:
+        """Add nodes in rounds. After each round, place all the pods again, as the next loop will.
+
+        Only that placement counts, because a new node may open a zone, or attract other pods than it was added for.
+        """
         selector = GroupSelector(self._planned_nodes, self._ranking, self._barred_for)
-        first_placed = len(self.simulation.placed)
+        keeper = LoadKeeper(self._context, self.simulation, pod_groups)
+        first = len(self.simulation.placed)
+
+        def place(has_new_nodes: bool) -> list[PodGroup]:
+            could_do_better = self._might_fit if has_new_nodes else lambda _: False
+            return pack(self.simulation, keeper.place(loads, pod_groups), could_do_better, selector.growable)
+
         chosen = proposed = Counter(at_least)
+        chosen_loads = loads
         waiting: set[int] = set()
         for number in range(MAX_ROUNDS + 1):
-            with self._packed(selector, pod_groups, proposed, at_least) as (used, left):
+            with self._packed(place, pod_groups, proposed, at_least) as (used, left):
                 if number == 0:
                     if learn and left:
                         self._ineffective.note(self.simulation, self._options, self._guesses, left)
                     self._barred = self._ineffective.barred_options(self._options)
+                    selector.expected = self._expected(pod_groups, first) if left and learn else ()
                 elif used == chosen or waiting <= _ids(left):
                     break
-                chosen, waiting, laid_out = used, _ids(left), len(self.simulation.nodes)
+                chosen, chosen_loads, waiting, laid_out = used, loads, _ids(left), len(self.simulation.nodes)
                 left = selector.buy(left)
+                loads = keeper.loads_since(first, loads)
                 if len(self.simulation.nodes) == laid_out:
-                    return Estimate(chosen, self._placed(first_placed), self._explain(left))
+                    return Estimate(chosen, self._placed(first), self._explain(left), loads=loads)
                 proposed = +self.limits.added
-        with self._packed(selector, pod_groups, chosen, at_least) as (used, left):
-            placed = self._placed(first_placed)
+        loads = chosen_loads
+        with self._packed(place, pod_groups, chosen, at_least) as (used, left):
+            placed, loads = self._placed(first), keeper.loads_since(first, loads)
             # If no pod was placed, postponing the rest would change nothing.
             unserved = self._postpone(selector, left) if placed else self._explain(left)
-            return Estimate(used, placed, unserved, self.limits.added - used)
+            return Estimate(used, placed, unserved, self.limits.added - used, loads)
 
     @contextmanager
     def _packed(
-        self, selector: GroupSelector, pod_groups: list[PodGroup], planned: Counter[str], at_least: Mapping[str, int]
+        self,
+        place: Callable[[bool], list[PodGroup]],
+        pod_groups: list[PodGroup],
+        planned: Counter[str],
+        at_least: Mapping[str, int],
     ) -> Iterator[tuple[Counter[str], list[PodGroup]]]:
         """Pack the pods in a trial. Yields the planned nodes that took pods, by group, and the pods left over."""
         simulation, first_new = self.simulation, len(self.simulation.nodes)
         for trims_left in range(MAX_TRIMS, -1, -1):
             with simulation.trial():
                 self._lay_out(planned, count_pods(pod_groups))
-                could_do_better = self._might_fit if len(simulation.nodes) > first_new else lambda _: False
-                left = pack(simulation, pod_groups, could_do_better, selector.growable)
+                left = place(len(simulation.nodes) > first_new)
                 new = members(simulation.nodes.roles[Role.PLANNED])
                 idle = [index for index in new if simulation.pods[index] is simulation.nodes[index].pods]
                 used = (planned - Counter(simulation.nodes[index].group for index in idle)) | Counter(at_least)
@@ -219,6 +258,28 @@ class Estimator:
                     yield used, left
                     return
             planned = used
+
+    def _expected(self, pod_groups: Sequence[PodGroup], first: int) -> list[PodGroup]:
+        """More pods like these: a share of those that wait for booting nodes, and those that controllers still owe."""
+        context, nodes = self._context, self.simulation.nodes
+        if not context.settings.scale_up_ahead:
+            return []
+        placed = self.simulation.placed[first:]
+        booting = {id(pod) for index, pods in placed if nodes[index].role is Role.UPCOMING for pod in pods}
+        expected, carried, owners = [], 0.0, set()
+        for pod_group in pod_groups:
+            pod = pod_group.pods[0]
+            if not pod_group.plain or pod.traits.rank or pod.claims:
+                continue
+            # Fractions of a pod are carried over, so that many small workloads add up.
+            count, carried = divmod(carried + EXPECTED_SHARE * sum(id(one) in booting for one in pod_group.pods), 1)
+            if pod.owner and pod.owner not in owners and pod.owner.kind != "Job":
+                owners.add(pod.owner)
+                controller, made = context.cluster.controllers.get(pod.owner), context.cluster.pod_counts.get(pod.owner)
+                count += min(max(0, controller.replicas - made.live), MOST_OWED) if controller and made else 0
+            if count:
+                expected.append(replace(pod_group, pods=(pod,) * int(count)))
+        return expected
 
     def _placed(self, first: int) -> list[tuple[SimulatedNode, Sequence[Pod]]]:
         return [(self.simulation.nodes[index], pods) for index, pods in self.simulation.placed[first:]]
@@ -239,13 +300,17 @@ class Estimator:
             if count := planned.get(option.state.id):
                 self._planned_nodes.add([group] * count)
 
-    def _in_order(self, pod_groups: list[PodGroup]) -> list[PodGroup]:
+    def _in_order(self, pod_groups: list[PodGroup]) -> tuple[list[PodGroup], frozenset[str]]:
+        """The pod groups, hardest to place first, and the node groups that more than one of them fits."""
         if len(pod_groups) == 1:
-            return pod_groups
-        return sorted(
-            pod_groups,
-            key=lambda one: hardest_first(one, (Fit(self.simulation, one).allowed & self._template_nodes).bit_count()),
-        )
+            return pod_groups, frozenset()
+        choices = {id(one): Fit(self.simulation, one).allowed & self._template_nodes for one in pod_groups}
+        wanted = contested = 0
+        for groups in choices.values():
+            contested |= wanted & groups
+            wanted |= groups
+        ordered = sorted(pod_groups, key=lambda one: hardest_first(one, choices[id(one)].bit_count()))
+        return ordered, frozenset(self._options[group].state.id for group in members(contested))
 
     def _might_fit(self, left: list[PodGroup]) -> bool:
         """Whether any of these pods would fit a fresh node of a group that has new nodes in the simulation."""
@@ -263,6 +328,25 @@ class Estimator:
             return []
         refusals = Refusals(self._context, self._options, self.limits, self._avoided)
         return [refusals.verdict(Fit(self.simulation, one), self._barred_for(one)) for one in pod_groups]
+
+
+def _without_leavers(context: PlanningContext, info: NodeInfo) -> NodeInfo:
+    """The node without the terminating pods that will be gone before a new node could boot."""
+    if not info.ending:
+        return info
+    earliest, latest = context.now - OVERDUE_AFTER, context.now + context.typical_boot_time
+    staying = NodeInfo.of(
+        info.node, (pod for pod in info.pods if pod.stays_with_node or not earliest < pod.ends_at < latest)
+    )
+    return replace(staying, occupied=info.occupied)
+
+
+def _has_jumped_the_queue(estimate: Estimate) -> bool:
+    """Whether a pod has a place while one of higher priority has none. The scheduler would swap them."""
+    refused = [one.pods[0] for one in estimate.unserved if one.reason.why is ReasonCode.NO_GROUP]
+    real = (pod.shape.priority or 0 for pod in refused if not pod.traits.rank)
+    highest = max(real, default=None)
+    return highest is not None and any((pods[0].shape.priority or 0) < highest for _, pods in estimate.placed)
 
 
 def _spreads_over_nodes(pod_group: PodGroup) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 import re2
 import yaml
 
+from autoscaler.model.nodes import capacity_with_gpus
 from autoscaler.model.units import GPU_RESOURCES, gpu_count
 from autoscaler.planning.scaleup.fit_matrix import FitMatrix, Flags, Numbers
 from autoscaler.syntax import yaml_node
@@ -105,8 +106,9 @@ def _waste(options: OptionEstimates) -> Numbers:
     matrix = options.matrix
     requested = options.served.T @ matrix.need
     gpus = [index for index, name in enumerate(matrix.resources) if name in GPU_RESOURCES]
-    used = np.column_stack((requested[:, :2], requested[:, gpus].sum(axis=1)))
-    capacities = (option.template.capacity for option in matrix.options)
+    claimed = options.served.T @ np.array([one.devices.least_devices for one in matrix.pod_groups])
+    used = np.column_stack((requested[:, :2], requested[:, gpus].sum(axis=1) + claimed))
+    capacities = (capacity_with_gpus(option.template) for option in matrix.options)
     each = np.array([[*(one.get(name, 0) for name in matrix.resources[:2]), gpu_count(one)] for one in capacities])
     bought = each * options.nodes[:, None]
     return np.where(options.nodes > 0, ((bought - used) / np.maximum(bought, 1)).sum(axis=1), np.inf)

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from autoscaler.model.nodes import HOSTNAME, NodeTemplate
+from autoscaler.model.nodes import HOSTNAME, NodeTemplate, capacity_with_gpus
 from autoscaler.model.plan import GroupState
 from autoscaler.model.pods import Pod, Shape
 from autoscaler.model.snapshot import NodeInfo, total_requests
 from autoscaler.model.units import DISK, Resources, gpu_count
 from autoscaler.planning.context import PlanningContext
+from autoscaler.planning.groups.devices import as_published
 from autoscaler.planning.groups.prices import size_of
 from autoscaler.scheduling.fit import Fit
 from autoscaler.scheduling.masks import members
@@ -24,6 +25,10 @@ class ExpansionOption:
     state: GroupState
     template: NodeTemplate
     template_node: SimulatedNode
+
+    @property
+    def has_gpus(self) -> bool:
+        return gpu_count(capacity_with_gpus(self.template)) > 0
 
     def node(self, role: Role, number: int) -> SimulatedNode:
         name = f"{self.state.id} {number}"
@@ -45,13 +50,14 @@ class ExpansionOption:
             pods=pods,
             requested=total_requests(pods),
             cordoned=starting.cordoned,
+            devices=as_published(starting.devices, template_node.devices),
         )
 
 
 def expansion_options(context: PlanningContext) -> list[ExpansionOption]:
     """The options in the order in which new nodes are filled: large nodes first, and those with GPUs last."""
     templates = [(state, state.template) for state in context.groups.values() if state.template]
-    templates.sort(key=lambda pair: (gpu_count(pair[1].capacity), -size_of(pair[1].capacity)))
+    templates.sort(key=lambda pair: (gpu_count(capacity_with_gpus(pair[1])), -size_of(pair[1].capacity)))
     template_nodes = with_daemons(context, [_template_node(context, state, template) for state, template in templates])
     pairs = zip(templates, template_nodes, strict=True)
     return [ExpansionOption(state, template, node) for (state, template), node in pairs]
@@ -64,7 +70,8 @@ def with_daemons(context: PlanningContext, nodes: Sequence[SimulatedNode]) -> li
         shape = pod.shape
         # Every node has a disk, though few groups declare it.
         requests = tuple(request for request in shape.requests if request[0] != DISK)
-        own_needs = replace(pod, shape=Shape(requests, shape.node_terms, shape.tolerations, shape.ports))
+        own_shape = Shape(requests, shape.node_terms, shape.tolerations, shape.ports)
+        own_needs = replace(pod, shape=own_shape, resource_claims=())
         if not context.can_be_preempted(pod):
             simulation.bind([(index, (pod,)) for index in members(Fit(simulation, PodGroup((own_needs,))).allowed)])
     return [
@@ -97,6 +104,7 @@ def _template_node(context: PlanningContext, state: GroupState, template: NodeTe
         total_requests(pods),
         template.attach_limits,
         group=state.id,
+        devices=template.devices,
     )
 
 

@@ -8,9 +8,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from autoscaler.model.units import CPU, MEMORY
+from autoscaler.model.units import CPU, GPU_RESOURCES, MEMORY
 from autoscaler.planning.groups.prices import WEIGHTS
 from autoscaler.planning.scaleup.expansion_options import ExpansionOption
+from autoscaler.scheduling.devices.amounts import device_columns, device_seats
 from autoscaler.scheduling.pod_groups import PodGroup
 
 Numbers = NDArray[np.float64]
@@ -19,7 +20,10 @@ Flags = NDArray[np.bool_]
 
 @dataclass(frozen=True)
 class FitMatrix:
-    """Which pods fit which options. In arrays of resources, those are the last axis, with CPU and memory first."""
+    """Which pods fit which options. In arrays of resources, those are the last axis, with CPU and memory first.
+
+    After the named `resources` comes a column for each kind of DRA device that the pods claim.
+    """
 
     pod_groups: Sequence[PodGroup]
     options: Sequence[ExpansionOption]
@@ -33,7 +37,8 @@ class FitMatrix:
 
     @cached_property
     def need(self) -> Numbers:
-        return np.array([[one.shape.request(name) for name in self.resources] for one in self.pod_groups], np.float64)
+        named = [[one.shape.request(name) for name in self.resources] for one in self.pod_groups]
+        return np.hstack([np.array(named, np.float64), self._devices[0]])
 
     @cached_property
     def counts(self) -> Numbers:
@@ -42,14 +47,19 @@ class FitMatrix:
     @cached_property
     def sizes(self) -> Numbers:
         """The weighted size of one pod of each pod group. It is never zero, so that serving any pod has a value."""
-        sizes: Numbers = self.need @ np.array([WEIGHTS.get(name, 0.0) for name in self.resources]) + 1e-3
+        weights = np.array([WEIGHTS.get(name, 0.0) for name in self.resources])
+        devices = np.array([one.devices.least_devices for one in self.pod_groups]) * WEIGHTS[GPU_RESOURCES[0]]
+        sizes: Numbers = self.need[:, : len(weights)] @ weights + devices + 1e-3
         return sizes
 
     @cached_property
     def room(self) -> Numbers:
-        return np.array(
-            [[max(0, one.template_node.room(name)) for name in self.resources] for one in self.options], np.float64
-        )
+        named = [[max(0, one.template_node.room(name)) for name in self.resources] for one in self.options]
+        return np.hstack([np.array(named, np.float64), self._devices[1]])
+
+    @cached_property
+    def _devices(self) -> tuple[Numbers, Numbers]:
+        return device_columns(self.pod_groups, [one.template_node for one in self.options])
 
     @cached_property
     def prices(self) -> Numbers:
@@ -59,6 +69,7 @@ class FitMatrix:
     def per_node(self) -> Numbers:
         """By pod group and option: how many of these pods fill one node. At least one, even where they do not fit."""
         most = np.array([[1.0 if one.exclusive_per_node else np.inf] for one in self.pod_groups])
+        most = np.minimum(most, device_seats(self.pod_groups, [one.template_node for one in self.options]))
         for need, room in zip(self.need.T, self.room.T, strict=True):
             most = np.minimum(most, np.where(need[:, None] > 0, room / np.maximum(need, 1)[:, None], np.inf))
         return np.array(np.floor(most).clip(min=1.0), np.float64)

@@ -14,14 +14,17 @@ from autoscaler.model.nodes import HOSTNAME
 from autoscaler.model.pods import Pod, Shape
 from autoscaler.model.snapshot import total_requests
 from autoscaler.planning.placement.colocation import Bundle, NodeShare, find_bundles, tenant_of
-from autoscaler.planning.placement.packing import count_pods, pack, precedence
+from autoscaler.planning.placement.packing import count_pods, needs_gpus, precedence
+from autoscaler.planning.scaleup.bin_packing import StepBudget
 from autoscaler.planning.scaleup.expanders import CHEAPEST, OptionEstimates, Ranking, narrow
 from autoscaler.planning.scaleup.fit_matrix import FitMatrix, Numbers
-from autoscaler.planning.scaleup.mix import Steps, cheapest_mix
+from autoscaler.planning.scaleup.mix import cheapest_mix
+from autoscaler.planning.scaleup.mix_buyer import MixBuyer
 from autoscaler.planning.scaleup.planned_nodes import PlannedNodes
 from autoscaler.scheduling.fit import Fit
 from autoscaler.scheduling.masks import Mask, lowest, mask_of, members, to_flags, union
 from autoscaler.scheduling.pod_groups import PodGroup
+from autoscaler.scheduling.preferences import looks_at_domains, preference_scores
 from autoscaler.scheduling.simulated_cluster import SimulatedCluster
 from autoscaler.scheduling.simulated_nodes import Role
 
@@ -45,7 +48,10 @@ class GroupSelector:
         self._simulation, self._options = planned_nodes.simulation, planned_nodes.options
         self._expanders, self._ranking, self._barred = planned_nodes.settings.expander, ranking, barred
         self._random = random.Random()
-        self._trial_steps, self._mix_steps = TRIAL_STEPS, Steps()
+        self._trial_steps, self._budget = TRIAL_STEPS, StepBudget()
+        self._gpu_groups = mask_of(i for i, option in enumerate(self._options) if option.has_gpus)
+        self.expected: Sequence[PodGroup] = ()
+        """Pods that are likely to come next. They make the mix choose nodes that have room for them too."""
 
     def buy(self, pod_groups: Sequence[PodGroup]) -> list[PodGroup]:
         """Add nodes, and return the pods that no group can take. Repeats, as one pass can make room for more pods."""
@@ -121,19 +127,44 @@ class GroupSelector:
         return [unserved for unserved in unserved_groups if unserved.pod_group.pods and unserved.groups]
 
     def _round(self, unserved_groups: list[Unserved]) -> None:
-        chain = self._expanders
-        groups = union(unserved.groups for unserved in unserved_groups)
-        if CHEAPEST in chain and groups.bit_count() > 1:
-            position = chain.index(CHEAPEST)
-            groups = self._best(unserved_groups, groups, chain[:position])
-            chain = chain[position:]
-            unserved_groups = [unserved for unserved in unserved_groups if unserved.groups & groups]
-            if all(unserved.pod_group.plain for unserved in unserved_groups) and self._buy_mix(unserved_groups, groups):
-                return
-            unserved_groups = self._most_constrained(unserved_groups, groups)
-            groups &= union(unserved.groups for unserved in unserved_groups)
-        if groups:
-            self._buy_winner(unserved_groups, groups, chain)
+        """The operator's expanders choose first, then the pods' preferences, and then the price."""
+        position = self._expanders.index(CHEAPEST) if CHEAPEST in self._expanders else len(self._expanders)
+        own_chain, price_chain = self._expanders[:position], self._expanders[position:]
+        # Copies, so that a group which is passed over in this round can still grow in the next.
+        choices = {one: Unserved(one.pod_group, one.groups) for one in unserved_groups}
+        candidates = list(choices.values())
+        if not (price_chain and any(needs_gpus(one.pod_group) for one in candidates)):
+            self._pass_over_gpu_groups(candidates)
+        groups = self._best(candidates, union(one.groups for one in candidates), own_chain)
+        for one in candidates:
+            if one.pod_group.shape.preferences and not looks_at_domains(one.pod_group.pods[0]) and one.groups & groups:
+                one.groups = self._most_preferred(one.pod_group, one.groups & groups)
+        candidates = [one for one in candidates if one.groups & groups]
+        groups &= union(one.groups for one in candidates)
+
+        is_plain = all(one.pod_group.plain for one in candidates)
+        if not (price_chain and is_plain and self._buy_mix(candidates, groups)):
+            self._pass_over_gpu_groups(candidates)
+            offered = {one: one.groups for one in choices.values()}
+            if price_chain and groups.bit_count() > 1:
+                candidates = self._most_constrained(self._servable(candidates), groups)
+            if groups := groups & union(one.groups for one in candidates):
+                self._buy_winner(candidates, groups, price_chain)
+            for original, choice in choices.items():
+                original.groups &= ~(offered[choice] & ~choice.groups)
+        for original, choice in choices.items():
+            original.pod_group = choice.pod_group
+
+    def _pass_over_gpu_groups(self, unserved_groups: Sequence[Unserved]) -> None:
+        """Pods that need no GPU get a node with GPUs only if no other group can grow for them."""
+        for unserved in unserved_groups:
+            if not needs_gpus(unserved.pod_group):
+                unserved.groups = unserved.groups & ~self._gpu_groups or unserved.groups
+
+    def _most_preferred(self, pod_group: PodGroup, groups: Mask) -> Mask:
+        scores = preference_scores(self._simulation, pod_group.pods[0])
+        best = max(scores[group] for group in members(groups))
+        return mask_of(group for group in members(groups) if scores[group] == best)
 
     def _most_constrained(self, unserved_groups: list[Unserved], groups: Mask) -> list[Unserved]:
         """The pods with the fewest node groups to choose from. They go first, and the others fill the room left."""
@@ -153,7 +184,7 @@ class GroupSelector:
             lambda takers: lowest(self._best(self._servable(served), takers, (*self._expanders, CHEAPEST)))
         )
         for unserved in served:
-            self._serve(unserved, winner, peers, fallback)
+            self._serve(unserved, winner, peers, fallback, groups)
             unserved.groups &= ~(1 << winner)
 
     def _best(self, unserved_groups: Sequence[Unserved], groups: Mask, chain: Sequence[str]) -> Mask:
@@ -204,28 +235,31 @@ class GroupSelector:
 
     def _buy_mix(self, unserved_groups: list[Unserved], groups: Mask) -> bool:
         """Add the cheapest mix of nodes from these groups. Returns whether any pod was placed."""
-        if groups.bit_count() == 1 or not self._mix_steps.left:
+        if (groups.bit_count() == 1 and len(unserved_groups) == 1) or self._budget.left <= 0:
             return False
         before = count_pods([unserved.pod_group for unserved in unserved_groups])
-        if unserved_groups := self._still_unserved(unserved_groups):
+        if waiting := [one for one in self._still_unserved(unserved_groups) if one.groups & groups]:
             indexes = list(members(groups))
-            matrix = self._matrix(unserved_groups, indexes)
-            most = max(1, *map(self._planned_nodes.cluster_headroom, indexes))
-            mix = cheapest_mix(matrix, most, self._mix_steps)
-            bought = np.flatnonzero(mix).tolist()
-            helped = [one for one, fits in zip(unserved_groups, matrix.fits[:, bought], strict=True) if fits.any()]
-            pod_groups = [unserved.pod_group for unserved in helped]
+            pod_groups = [one.pod_group for one in waiting]
+            expected = self._expected_beside(waiting, groups)
+            matrix = self._matrix([*waiting, *expected], indexes)
+            pending = np.array([*(len(one.pods) for one in pod_groups), *(0 for _ in expected)], np.float64)
+            buyer = MixBuyer(self._planned_nodes, matrix, indexes, pod_groups)
             with self._simulation.trial() as trial:
-                for column in bought:
-                    peers = mask_of(indexes[i] for i in _covering(matrix, column))
-                    self._planned_nodes.grow(indexes[column], mix[column], peers)
-                left = pack(self._simulation, pod_groups, lambda _: True)
-                trial.kept = count_pods(left) < count_pods(pod_groups)
+                # The mix knows each group's maximum, but not the cluster's limits. Under those, one group is chosen.
+                trial.kept = buyer.buy(cheapest_mix(matrix, pending, self._budget))
             if trial.kept:
-                rest = {id(pod_group.pods[-1]): pod_group for pod_group in left}
-                for unserved in helped:
-                    unserved.pod_group = rest.get(id(unserved.pod_group.pods[-1]), PodGroup(()))
+                for unserved, pod_group in zip(waiting, buyer.left, strict=True):
+                    unserved.pod_group = pod_group
+            self._planned_nodes.reopen()
         return count_pods([unserved.pod_group for unserved in unserved_groups]) < before
+
+    def _expected_beside(self, waiting: Sequence[Unserved], groups: Mask) -> list[Unserved]:
+        """The pods that are likely to come next and could share nodes with these."""
+        if waiting[0].pod_group.pods[0].traits.rank or groups.bit_count() == 1:
+            return []
+        choices = ((one, Fit(self._simulation, one).allowed & groups & ~self._gpu_groups) for one in self.expected)
+        return [Unserved(pod_group, allowed) for pod_group, allowed in choices if allowed]
 
     def _still_unserved(self, unserved_groups: Sequence[Unserved]) -> list[Unserved]:
         for unserved in unserved_groups:
@@ -237,9 +271,15 @@ class GroupSelector:
         unserved.pod_group = fit.left
         return fit
 
-    def _serve(self, unserved: Unserved, winner: int, peers: Mask, fallback: Callable[[Mask], int]) -> None:
-        """Add nodes of the winning group. While topology rules keep the pods out of it, a fallback group grows."""
-        local, choices, count = unserved.pod_group.local, unserved.groups, 1
+    def _serve(
+        self, unserved: Unserved, winner: int, peers: Mask, fallback: Callable[[Mask], int], tied: Mask = 0
+    ) -> None:
+        """Add nodes of the winning group. While topology rules keep the pods out of it, a fallback group grows.
+
+        So does one of the groups that are `tied` with it before price, while the pods prefer that one's zone.
+        """
+        spreads_softly = tied.bit_count() > 1 and looks_at_domains(unserved.pod_group.pods[0])
+        local, choices, count = unserved.pod_group.local and not spreads_softly, unserved.groups, 1
         turns = _most_domains(self._simulation, unserved.pod_group)
         fit = self._use_free_room(unserved)
         at_first, nodes = fit.unplaced, 0
@@ -247,6 +287,8 @@ class GroupSelector:
             takers = fit.allowed & choices & self._planned_nodes.open
             if not takers:
                 break
+            if spreads_softly and takers & tied:
+                takers = self._most_preferred(unserved.pod_group, takers & tied)
             if not local and (siblings := takers & self._planned_nodes.alike(winner)):
                 takers = _least_crowded(fit, siblings)
             group = winner if takers >> winner & 1 else fallback(takers)
@@ -259,7 +301,7 @@ class GroupSelector:
                 # Extrapolate from the pods per node so far. Groups that take turns each add only a small part.
                 nodes += added
                 to_come = fit.unplaced * nodes // (at_first - fit.unplaced)
-                count = max(1, to_come if local else min(nodes // 2, to_come // turns))
+                count = max(1, to_come if local else min(nodes // (8 if spreads_softly else 2), to_come // turns))
             else:
                 choices &= ~(1 << group)
                 fit = Fit(self._simulation, unserved.pod_group)
@@ -297,12 +339,6 @@ def _least_crowded(fit: Fit, groups: Mask) -> Mask:
     crowding = {group: fit.crowding(group) for group in members(groups)}
     least = min(crowding.values())
     return union(1 << group for group, pods in crowding.items() if pods == least)
-
-
-def _covering(matrix: FitMatrix, column: int) -> list[int]:
-    """The columns of the options that fit every pod group that this column fits."""
-    covering: list[int] = np.flatnonzero((matrix.fits >= matrix.fits[:, [column]]).all(axis=0)).tolist()
-    return covering
 
 
 def _related(unserved_groups: Sequence[Unserved]) -> list[list[Unserved]]:

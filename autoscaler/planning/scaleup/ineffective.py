@@ -15,6 +15,7 @@ from autoscaler.model.pods import Pod, Shape
 from autoscaler.model.snapshot import ClusterSnapshot, NodeInfo
 from autoscaler.planning.context import PlanningContext
 from autoscaler.planning.decisions import Decisions
+from autoscaler.planning.groups.devices import as_unclaimed
 from autoscaler.planning.groups.readiness import SETTLING_TIME
 from autoscaler.planning.placement.existing_nodes import expected_node_info, missing_daemon_pods
 from autoscaler.planning.scaleup.expansion_options import ExpansionOption
@@ -154,10 +155,11 @@ def _recent_nodes(
             if info.occupied and info.node.created > since and not info.node.cordoned:
                 own_pods = [*(pod for pod in info.pods if pod.stays_with_node), *missing_daemon_pods(context, info)]
                 node = SimulatedNode.of(NodeInfo.of(info.node, own_pods), Role.OPEN, context.cluster.storage)
+                node = replace(node, devices=as_unclaimed(node.devices))
                 nodes.append(guesses.applied_to_node(node, option, as_it_came=True))
     return SimulatedCluster(context.cluster, nodes)
 
 
 def _without_topology(pod_group: PodGroup) -> PodGroup:
     shape = replace(pod_group.shape, affinity=(), anti_affinity=(), spread=())
-    return PodGroup((replace(pod_group.pods[0], shape=shape),), pod_group.volumes)
+    return replace(pod_group, pods=(replace(pod_group.pods[0], shape=shape),))

@@ -43,7 +43,7 @@ class Purchasing:
         outcomes: defaultdict[Reason, list[Pod]] = defaultdict(list)
         causes: defaultdict[str, list[Pod]] = defaultdict(list)
         for node, pods in estimate.placed:
-            outcomes[_outcome_on(node, decisions.busy_groups)] += pods
+            outcomes[_outcome_on(self._context, node, decisions.busy_groups)] += pods
             if node.role is Role.PLANNED:
                 causes[node.group] += pods
         for verdict in (*(Verdict(tuple(pods), reason) for reason, pods in outcomes.items()), *estimate.unserved):
@@ -78,9 +78,10 @@ class Purchasing:
             return ()
 
 
-def _outcome_on(node: SimulatedNode, busy_groups: Set[str]) -> Reason:
+def _outcome_on(context: PlanningContext, node: SimulatedNode, busy_groups: Set[str]) -> Reason:
     if node.role is Role.OPEN:
-        return Reason(ReasonCode.FITS_NODE, node.name)
+        is_freeing = context.cluster.node_infos[node.name].ending
+        return Reason(ReasonCode.FITS_NODE_SOON if is_freeing else ReasonCode.FITS_NODE, node.name)
     is_delayed = node.role is Role.PLANNED and node.group in busy_groups
     return Reason(ReasonCode.GROUP_BUSY if is_delayed else ReasonCode.GROWING, node.group)
 

@@ -1,0 +1,148 @@
+"""Writes a plan's hints to pods: nominations and deletion costs. Only the latest plan's hints wait to be sent.
+
+Kubernetes is free to ignore a hint, and nothing depends on one. So hints take at most a quarter of the request limit,
+one that fails is left to the next plan, and without the permission there are none.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Sequence
+
+import msgspec
+
+from autoscaler.client.api import ApiClient, Json, resource_path
+from autoscaler.client.bucket import Bucket
+from autoscaler.client.errors import RequestError, has_status
+from autoscaler.client.limiter import Priority
+from autoscaler.model.health import Problem
+from autoscaler.model.plan import DeletionCost, Hint, Nomination
+from autoscaler.model.pods import DELETION_COST
+
+log = logging.getLogger(__name__)
+
+WRITERS = 4
+SHARE_OF_LIMIT = 0.25
+SEND_WITHIN = 5.0
+REPEAT_AFTER = 0.5
+"""Seconds for which a write that has been sent is not sent again. Its pod usually shows it well before."""
+RETRY_FORBIDDEN_AFTER = 600.0
+_PERMISSIONS = {Nomination: "update or patch pods/status", DeletionCost: "patch pods"}
+
+_Key = tuple[type[Hint], str]
+
+
+class HintWriter:
+    """For one term of leadership."""
+
+    def __init__(self, client: ApiClient) -> None:
+        self._client = client
+        qps = client.limiter.qps * SHARE_OF_LIMIT
+        burst = max(1, int(client.limiter.burst * SHARE_OF_LIMIT))
+        self._pace = Bucket(qps, burst, time.monotonic()) if qps > 0 else None
+        self._lock = threading.Lock()
+        self._wanted: dict[_Key, Hint] = {}
+        self._sent_at: dict[_Key, float] = {}
+        self._forbidden_at: dict[type[Hint], float] = {}
+        self._may_patch_status = True
+        self._writers = 0
+
+    def carry_out(self, hints: Sequence[Hint]) -> None:
+        """Replace the hints that are waiting by these. Nominations go first, since their nodes are about to open."""
+        now = time.monotonic()
+        with self._lock:
+            latest = {(type(hint), hint.pod.uid): hint for hint in sorted(hints, key=_is_nomination, reverse=True)}
+            # A hint that has dropped out of the plan has shown on its pod. If it is back, somebody has undone it.
+            self._sent_at = {key: at for key, at in self._sent_at.items() if key in latest and now < at + REPEAT_AFTER}
+            self._forbidden_at = {
+                kind: at for kind, at in self._forbidden_at.items() if now < at + RETRY_FORBIDDEN_AFTER
+            }
+            self._wanted = {
+                key: hint
+                for key, hint in latest.items()
+                if key not in self._sent_at and key[0] not in self._forbidden_at
+            }
+            while self._writers < min(len(self._wanted), 1 if self._pace else WRITERS):
+                self._writers += 1
+                threading.Thread(target=self._run, name="hints", daemon=True).start()
+
+    def problems(self) -> list[Problem]:
+        with self._lock:
+            missing = [_PERMISSIONS[kind] for kind in self._forbidden_at]
+        return [
+            Problem("hints to pods", f"none are sent without the permission to {one}", expected=True) for one in missing
+        ]
+
+    def close(self) -> None:
+        self.carry_out(())
+
+    def _run(self) -> None:
+        while hint := self._take():
+            try:
+                if isinstance(hint, Nomination):
+                    self._nominate(hint)
+                else:
+                    self._set_deletion_cost(hint)
+            except RequestError as error:
+                log.debug("could not write a hint to pod %s: %s", hint.pod.key, error)
+                if has_status(error, 403):
+                    with self._lock:
+                        self._forbidden_at[type(hint)] = time.monotonic()
+                        self._wanted = {key: one for key, one in self._wanted.items() if key[0] is not type(hint)}
+
+    def _take(self) -> Hint | None:
+        """The next hint. None ends this writer."""
+        with self._lock:
+            key = next(iter(self._wanted), None)
+            if key is None:
+                self._writers -= 1
+                return None
+            self._sent_at[key] = time.monotonic()
+            return self._wanted.pop(key)
+
+    def _nominate(self, hint: Nomination) -> None:
+        """Only if the pod is still unbound and has the nomination that we saw, so that another's is never replaced."""
+        pod = hint.pod
+        path = resource_path("v1", "pods", pod.namespace, pod.name)
+        if self._may_patch_status:
+            seen = {
+                "/metadata/uid": pod.uid,
+                "/spec/nodeName": None,
+                "/status/nominatedNodeName": pod.nominated or None,
+            }
+            patch = [{"op": "test", "path": field, "value": value} for field, value in seen.items()]
+            patch.append({"op": "add", "path": "/status/nominatedNodeName", "value": hint.node})
+            try:
+                self._send("PATCH", f"{path}/status", patch, "application/json-patch+json")
+                return
+            except RequestError as error:
+                if not has_status(error, 403):
+                    raise
+                # The Cluster Autoscaler's role may only update a pod's status, which takes a second request.
+                self._may_patch_status = False
+        current = msgspec.json.decode(self._send("GET", path), type=Json)
+        is_as_seen = current["metadata"]["uid"] == pod.uid and not current["spec"].get("nodeName")
+        if is_as_seen and current["status"].get("nominatedNodeName", "") == pod.nominated:
+            current["status"]["nominatedNodeName"] = hint.node
+            self._send("PUT", f"{path}/status", current)
+
+    def _set_deletion_cost(self, hint: DeletionCost) -> None:
+        pod = hint.pod
+        value = None if hint.cost is None else str(hint.cost)
+        patch = {"metadata": {"uid": pod.uid, "annotations": {DELETION_COST: value}}}
+        self._send("PATCH", resource_path("v1", "pods", pod.namespace, pod.name), patch, "application/merge-patch+json")
+
+    def _send(self, method: str, path: str, body: object = None, content_type: str = "application/json") -> bytes:
+        # With a limit there is one writer, so the bucket needs no lock.
+        if self._pace:
+            time.sleep(self._pace.wait(time.monotonic()))
+            self._pace.reserve(self, time.monotonic())
+            self._pace.spend(self, time.monotonic())
+        deadline = time.monotonic() + SEND_WITHIN
+        return self._client.request(
+            method, path, Priority.BACKGROUND, body, content_type=content_type, retry=False, deadline=deadline
+        )
+
+
+def _is_nomination(hint: Hint) -> bool:
+    return isinstance(hint, Nomination)

@@ -1,0 +1,71 @@
+"""Expects more pods while demand rises steadily, so that their nodes have booted by the time that they come.
+
+Demand is the number of pods of each shape. It is sampled twice in each boot time. Growth counts as steady if most of
+the intervals of the last three boot times had some, which a burst, a rollout or noise does not bring about.
+"""
+
+from itertools import pairwise
+from statistics import median_low
+
+from msgspec.structs import replace
+
+from autoscaler.model.memory import DemandSample, DemandTrend
+from autoscaler.model.pods import Pod, Rank, Shape, Traits, identity_of
+from autoscaler.planning.context import PlanningContext
+from autoscaler.planning.decisions import Decisions
+from autoscaler.planning.groups.prices import size_of
+from autoscaler.scheduling.pod_groups import PodGroup
+
+INTERVALS = 6
+SHORTEST_INTERVAL = 5.0
+BOOT_TIMES_AHEAD = 1.0
+MOST_AHEAD = 0.1
+"""The expected pods are never more than this share of present demand. It bounds what a wrong guess costs."""
+
+
+def expected_pods(context: PlanningContext, decisions: Decisions) -> list[Pod]:
+    """Stand-ins for the pods that are likely to come within a boot time. They are treated like a buffer's pods."""
+    if not context.settings.scale_up_ahead or context.halted:
+        return []
+    trend = context.memory.transient.demand_trend
+    interval = max(SHORTEST_INTERVAL, context.typical_boot_time / 2)
+    if not trend.samples or context.now >= trend.samples[-1].at + interval:
+        samples = (*trend.samples[-INTERVALS:], DemandSample(context.now, context.cluster.shape_counts))
+        trend = DemandTrend(samples, _stand_ins(context, samples))
+        decisions.transient = replace(decisions.transient, demand_trend=trend)
+    return list(trend.expected)
+
+
+def _stand_ins(context: PlanningContext, samples: tuple[DemandSample, ...]) -> tuple[Pod, ...]:
+    first, last = samples[0].counts, samples[-1].counts
+    if len(samples) <= INTERVALS or first is last:
+        return ()
+    shapes = {shape for sample in samples for shape in sample.counts if _can_be_expected(context, shape)}
+    sizes = {shape: size_of(dict(shape.requests)) for shape in shapes}
+    steps = {
+        shape: [new.counts.get(shape, 0) - old.counts.get(shape, 0) for old, new in pairwise(samples)]
+        for shape in shapes
+    }
+    rate = median_low(
+        sum(sizes[shape] * steps[shape][number] for shape in shapes) / (new.at - old.at)
+        for number, (old, new) in enumerate(pairwise(samples))
+    )
+    # A shape's largest step may have been a burst, which says nothing of what comes next.
+    growth = {shape: sum(counts) - max(counts) for shape, counts in steps.items() if sum(counts) > max(counts)}
+    grown = sum(sizes[shape] * count for shape, count in growth.items())
+    if rate <= 0 or not grown:
+        return ()
+    present = sum(sizes[shape] * last.get(shape, 0) for shape in shapes)
+    ahead = min(rate * BOOT_TIMES_AHEAD * context.typical_boot_time, MOST_AHEAD * present)
+    identity, traits = identity_of("", {}), Traits(rank=Rank.BUFFER)
+    expected = [shape for shape in last if shape in growth for _ in range(round(growth[shape] * ahead / grown))]
+    return tuple(
+        Pod(f"expected-{number} (demand is rising)", identity, shape, traits, uid=f"expected/{number}")
+        for number, shape in enumerate(expected)
+    )
+
+
+def _can_be_expected(context: PlanningContext, shape: Shape) -> bool:
+    """A stand-in has no labels, so only pods that need nothing but room and a kind of node can have one."""
+    pod = Pod("", identity_of("", {}), shape)
+    return PodGroup((pod,)).plain and not (shape.unmodelled or context.is_expendable(pod))
