@@ -1,0 +1,1 @@
+"""A simulated cluster and cloud around the production planner, on a simulated clock."""

@@ -1,0 +1,68 @@
+"""The service's loop on the simulated clock: the production planner, run when the service would run it."""
+
+import math
+
+from api.whatif.simulation.cloud import Cloud
+from api.whatif.simulation.cluster import Cluster
+from api.whatif.simulation.executor import SimulatedExecutor
+from autoscaler.model.memory import Memory
+from autoscaler.model.plan import Plan
+from autoscaler.model.pods import Pod, SchedulingStage
+from autoscaler.model.snapshot import Snapshot
+from autoscaler.planning.planner import plan
+from autoscaler.settings import Settings
+from autoscaler.wakeup import Bursts
+
+FIRST_IDLE_GAP, LONGEST_IDLE_GAP = 60.0, 3600.0
+"""While nothing changes, loops repeat their plan. So they are run at doubling gaps, and for the plan's own timers."""
+
+
+class SimulatedLoop:
+    def __init__(
+        self, cluster: Cluster, cloud: Cloud, executor: SimulatedExecutor, settings: Settings, memory: Memory, own_pod: str
+    ) -> None:
+        self._cluster, self._cloud, self._executor, self._settings = cluster, cloud, executor, settings
+        self._clock, self._own_pod = cluster.clock, own_pod
+        self.memory, self.plan, self.snapshot = memory, Plan(), Snapshot()
+        self.count = 0
+        self.acted_at = self._ran_at = self._clock.now
+        self._bursts = Bursts()
+        self._next_scan = self._clock.now + 0.5
+        self._idle_gap = FIRST_IDLE_GAP
+        cluster.changed = self._see_change
+        cloud.changed = lambda: self._bursts.nudge(self._clock.now)
+
+    @property
+    def due_at(self) -> float:
+        is_eager = self._settings.frequent_loops_enabled or self.memory.progress.removals
+        called = self._bursts.over_at if is_eager else math.inf
+        return max(self._clock.now, min(called, self._next_scan, self.plan.wake_at or math.inf))
+
+    def run(self) -> None:
+        now, executor, interval = self._clock.now, self._executor, self._settings.scan_interval
+        cluster = self._cluster.state.snapshot()
+        self.snapshot = Snapshot(cluster, self._cloud.groups(), executor.activity(), own_pod=self._own_pod)
+        self.plan, self.memory = plan(self.snapshot, self.memory, self._settings, now)
+        self.count, self._ran_at = self.count + 1, now
+        self._bursts.clear()
+        scan = self.memory.progress.scan
+        # With scale-down switched off or paused, no scan ever sees the cluster, and its revision stays negative.
+        if scan.revision < 0 or scan.revision == cluster.revision:
+            self._next_scan = now + math.ceil(self._idle_gap / interval) * interval
+            self._idle_gap = min(2 * self._idle_gap, LONGEST_IDLE_GAP)
+        else:
+            self._next_scan = now + interval
+        for action in self.plan.actions:
+            executor.carry_out(action)
+            self._bursts.poke(now)
+            self.acted_at = now
+
+    def _see_change(self, item: object, is_urgent: bool) -> None:
+        now, interval = self._clock.now, self._settings.scan_interval
+        needs_room = is_urgent and isinstance(item, Pod) and item.stage is SchedulingStage.UNSCHEDULABLE
+        if needs_room or self.memory.progress.removals:
+            self._bursts.poke(now)
+        elif is_urgent:
+            self._bursts.nudge(now)
+        next_tick = self._ran_at + ((now - self._ran_at) // interval + 1) * interval
+        self._next_scan, self._idle_gap = min(self._next_scan, next_tick), FIRST_IDLE_GAP
