@@ -20,8 +20,8 @@ class _Burst:
     first: float = math.inf
     last: float = math.inf
 
-    def call(self) -> None:
-        self.last = time.monotonic()
+    def call(self, now: float) -> None:
+        self.last = now
         self.first = min(self.first, self.last)
 
     @property
@@ -29,10 +29,26 @@ class _Burst:
         return min(self.last + self.quiet, self.first + self.longest)
 
 
+class Bursts:
+    """When the calls for a loop have ended. It reads no clock, so that a replay can use it too."""
+
+    def __init__(self) -> None:
+        self._prompt, self._patient = _Burst(0.05, 0.75), _Burst(0.3, 2.0)
+        self.poke, self.nudge = self._prompt.call, self._patient.call
+
+    @property
+    def over_at(self) -> float:
+        return min(self._prompt.over_at, self._patient.over_at)
+
+    def clear(self) -> None:
+        for burst in (self._prompt, self._patient):
+            burst.first = burst.last = math.inf
+
+
 class Wakeup:
     def __init__(self) -> None:
         self._signal = threading.Event()
-        self._prompt, self._patient = _Burst(0.05, 0.75), _Burst(0.3, 2.0)
+        self._bursts = Bursts()
         self.stopping = False
 
     def arrived(self) -> None:
@@ -42,12 +58,12 @@ class Wakeup:
 
     def poke(self) -> None:
         """Ask for a loop promptly: a pod has become unschedulable, or a write has ended."""
-        self._prompt.call()
+        self._bursts.poke(time.monotonic())
         self.arrived()
 
     def nudge(self) -> None:
         """Ask for a loop once things settle. While nodes arrive and fill, leftover pods are best served together."""
-        self._patient.call()
+        self._bursts.nudge(time.monotonic())
         self.arrived()
 
     def stop(self) -> None:
@@ -60,11 +76,10 @@ class Wakeup:
         while not self.stopping:
             self._signal.clear()
             absorb()
-            called = max(rested, min(self._prompt.over_at, self._patient.over_at)) if eager else math.inf
+            called = max(rested, self._bursts.over_at) if eager else math.inf
             if (left := min(until, called) - time.monotonic()) <= 0:
                 break
             if self._signal.wait(left):
                 # Batching changes for a moment saves a thread switch for each.
                 time.sleep(min(ABSORB_EVERY, left))
-        for burst in (self._prompt, self._patient):
-            burst.first = burst.last = math.inf
+        self._bursts.clear()

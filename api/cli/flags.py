@@ -38,9 +38,15 @@ class ServiceCommand(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         rest = super().parse_args(ctx, list(self._respell(ctx, iter(args))))
-        ctx.params["settings"], warnings = resolve(ctx.params.pop("service_flags"), os.environ)
+        ctx.obj = ctx.params.pop("service_flags")
+        ctx.params["settings"], warnings = resolve(self._all_flags(ctx), os.environ)
         held_warnings(ctx).extend(warnings)
         return rest
+
+    @staticmethod
+    def _all_flags(ctx: click.Context) -> list[tuple[str, str]]:
+        """A nested context, as for the value of `replay --compare`, adds its flags to those of its parent."""
+        return [*(ctx.parent.obj if ctx.parent else ()), *ctx.obj]
 
     def invoke(self, ctx: click.Context) -> Any:
         configure_logging(ctx.params["settings"])

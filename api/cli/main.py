@@ -24,6 +24,8 @@ COMMANDS = {
     "explain": "Say why a pod is pending, or why a node stays.",
     "snapshot": "Save what planning needs from a cluster to a file.",
     "plan": "Show what would be added and removed, from files alone.",
+    "record": "Save a cluster's changes in demand to a file, for replay.",
+    "replay": "Show what a span of demand would have cost, by simulation.",
     "cleanup": "Preview, then remove, Nodetide's own taints, marks and state.",
 }
 _HELP: dict[str, Any] = {"help_option_names": ["-h", "--help"]}

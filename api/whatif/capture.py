@@ -13,6 +13,7 @@ from autoscaler.client.watch import Unreadable, Watch
 from autoscaler.cluster.kinds import Source, sources
 from autoscaler.cluster.observer import kind_of
 from autoscaler.cluster.unreadable import node_of
+from autoscaler.provider import Provider
 from autoscaler.settings import Settings
 from autoscaler.state.format import StoredState
 from autoscaler.state.store import Store
@@ -21,17 +22,23 @@ from autoscaler.state.store import Store
 def capture(settings: Settings) -> tuple[saved.SnapshotHeader, list[bytes]]:
     settings = dataclasses.replace(settings, dry_run=True)
     with session(settings) as (client, provider):
-        found = {source: ListSink[Any]() for source in sources(settings)}
-        watches = [
-            Watch(client, kind_of(source, settings), source.wire, partial(_if_it_matters, source), collection)
-            for source, collection in found.items()
-        ]
-        list_once(provider, watches)
-        groups, taken_at = tuple(provider.groups()), clock.now()
-        problems = (*filter(None, (watch.problem() for watch in watches)), *provider.problems())
-        store = Store(client, settings, clock.now)
-        state = StoredState.of(store.load(), store.eviction_records)
-        leader = _leader_pod(client, settings)
+        return take_snapshot(client, provider, settings)
+
+
+def take_snapshot(
+    client: ApiClient, provider: Provider, settings: Settings
+) -> tuple[saved.SnapshotHeader, list[bytes]]:
+    found = {source: ListSink[Any]() for source in sources(settings)}
+    watches = [
+        Watch(client, kind_of(source, settings), source.wire, partial(_if_it_matters, source), collection)
+        for source, collection in found.items()
+    ]
+    list_once(provider, watches)
+    groups, taken_at = tuple(provider.groups()), clock.now()
+    problems = (*filter(None, (watch.problem() for watch in watches)), *provider.problems())
+    store = Store(client, settings, clock.now)
+    state = StoredState.of(store.load(), store.eviction_records)
+    leader = _leader_pod(client, settings)
 
     items, unreadable = [], []
     for (source, collection), watch in zip(found.items(), watches, strict=True):
@@ -41,7 +48,7 @@ def capture(settings: Settings) -> tuple[saved.SnapshotHeader, list[bytes]]:
                     saved.UnreadableObject(source.kind, item.namespace, item.name, node_of(source.kind, item.raw))
                 )
             else:
-                items.append(saved.encode_item(source, watch.api_version, item))
+                items.append(saved.encode_item(source.kind, watch.api_version, item))
     place = settings.namespace, settings.status_config_map_name
     head = saved.SnapshotHeader(
         saved.KIND, saved.VERSION, taken_at, *place, leader, groups, state, problems, tuple(unreadable)

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from api.whatif import saved
-from api.whatif.listings import read_listing
+from api.whatif import recording, saved
+from api.whatif.listings import LARGEST_JSON, parse_listing
 from autoscaler import files
 from autoscaler.files import BadFile
 
@@ -56,7 +56,15 @@ class Document:
 def documents_in(path: str) -> list[Document]:
     """A file's objects; `-` is standard input. A snapshot gives its header, then its items. Raises `BadFile`."""
     source = "standard input" if path == "-" else path
-    found = read_listing(sys.stdin.fileno() if path == "-" else path, source)
+    data = files.read_utf8(sys.stdin.fileno() if path == "-" else path, source, LARGEST_JSON)
+    if recording.is_recording(data):
+        snapshot, entries = recording.split(data, source)
+        return [*_documents_of(snapshot, source), Document(recording.KIND, "", "", entries, source)]
+    return _documents_of(data, source)
+
+
+def _documents_of(data: bytearray, source: str) -> list[Document]:
+    found = parse_listing(data, source)
     found = [body for body in found if not (isinstance(body, dict) and body and body.keys() <= _HELM_BANNER)]
     if not found:
         raise BadFile(source, "is empty")

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from api.whatif import manifests, saved, validation
-from api.whatif.documents import STUB, Document, documents_in
+from api.whatif.documents import STUB, Document
 from autoscaler.cluster import wire
 from autoscaler.cluster.kinds import sources
 from autoscaler.cluster.pods import controller_of
@@ -53,7 +53,7 @@ def key_of(meta: wire.Meta | saved.UnreadableObject) -> str:
 class Inputs:
     """The files' objects. A snapshot is read first; of two with one name, the later wins. Raises `BadFile`."""
 
-    def __init__(self, paths: Sequence[str], settings: Settings, machine_group: str) -> None:
+    def __init__(self, files: Sequence[Sequence[Document]], settings: Settings, machine_group: str) -> None:
         self.wires: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         self.tables: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         """By kind, then by key: the objects as they were decoded, and as the model holds them."""
@@ -68,7 +68,7 @@ class Inputs:
         self._machine_group = machine_group
         self._skipped: Counter[str] = Counter()
 
-        read = sorted(map(documents_in, paths), key=lambda found: not any(one.kind == saved.KIND for one in found[:1]))
+        read = sorted(files, key=lambda found: not any(one.kind == saved.KIND for one in found[:1]))
         self.saved = _the_snapshot([one for found in read for one in found if one.kind == saved.KIND])
         if self.saved:
             names = {"namespace": self.saved.namespace, "status_config_map_name": self.saved.status_config_map_name}
@@ -129,7 +129,7 @@ class Inputs:
         meta = document.read(wire.Object).metadata
         if meta.uid and (describes_cluster or (document.kind == "ReplicaSet" and controller_of(meta))):
             return False
-        manifest = _named(document, self._read_checked(document, manifests.Workload))
+        manifest = named(document, self._read_checked(document, manifests.Workload))
         self.workloads[document.kind, key_of(manifest.metadata)] = DesiredWorkload(
             document.kind, manifest, document.place
         )
@@ -137,7 +137,7 @@ class Inputs:
         return document.kind == "DaemonSet"
 
     def _take_pod_autoscaler(self, document: Document) -> None:
-        autoscaler = _named(document, self._read_checked(document, manifests.PodAutoscaler))
+        autoscaler = named(document, self._read_checked(document, manifests.PodAutoscaler))
         spec = autoscaler.spec
         if spec.min_replicas > spec.max_replicas:
             raise BadFile(document.place, f"spec.minReplicas: {spec.min_replicas} is over maxReplicas")
@@ -150,7 +150,7 @@ class Inputs:
 
     def _store(self, document: Document) -> None:
         kind, source = document.kind, self._sources[document.kind]
-        obj = _named(document, document.read(source.wire))
+        obj = named(document, document.read(source.wire))
         key = key_of(obj.metadata)
         if not obj.metadata.uid:
             if kind not in manifests.WORKLOADS:
@@ -159,7 +159,7 @@ class Inputs:
             if held and held.metadata.uid and hasattr(held, "status"):
                 return  # Applying a manifest would not reset the live object's status.
             if kind == "Pod":
-                self.new_pods[key] = _named(document, document.read(manifests.Pod)), document.place
+                self.new_pods[key] = named(document, document.read(manifests.Pod)), document.place
                 return
         self.wires[kind][key] = obj
         try:
@@ -168,7 +168,7 @@ class Inputs:
             raise BadFile(document.place, str(error)) from error
 
 
-def _named(document: Document, obj: Any) -> Any:
+def named(document: Document, obj: Any) -> Any:
     meta = obj.metadata
     if not meta.name:
         if not (prefix := document.read(manifests.Unnamed).metadata.generate_name):

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 import ryml
 
-from autoscaler.files import LARGEST_CONFIG, MIB, BadFile, is_json, parse_leniently, read_utf8
+from autoscaler.files import LARGEST_CONFIG, MIB, BadFile, is_json, parse_leniently
 
 LARGEST_JSON = 1024 * MIB
 LARGEST_YAML = 256 * MIB
@@ -27,9 +27,8 @@ _ALIAS_IN_JSON = re.compile(rb'"\*([^"\s]+)"')
 _ANCHOR = re.compile(rb"&([^\s,\]}]+)")
 
 
-def read_listing(path: str | int, source: str) -> list[Any]:
-    """The file's documents, as `parse_leniently` gives them. Raises `BadFile`."""
-    data = read_utf8(path, source, LARGEST_JSON)
+def parse_listing(data: bytearray, source: str) -> list[Any]:
+    """A file's documents, as `parse_leniently` gives them. Raises `BadFile`."""
     if is_json(data):
         return _json_documents(data, source)
     if len(data) > LARGEST_YAML:

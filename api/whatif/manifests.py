@@ -48,6 +48,19 @@ class _WorkloadReference(Reference, frozen=True):
     scale_down: str = "never"
 
 
+CountOrPercent = Count | Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,9}%$")]
+
+
+class _RollingUpdate(wire.Wire, frozen=True):
+    max_surge: CountOrPercent = "25%"
+    max_unavailable: CountOrPercent = "25%"
+
+
+class _Strategy(wire.Wire, frozen=True):
+    type: str = "RollingUpdate"
+    rolling_update: _RollingUpdate = _RollingUpdate()
+
+
 class _ManifestSpec(wire.Wire, frozen=True):
     template: Template = Template()
     replicas: Count | None = None
@@ -57,6 +70,8 @@ class _ManifestSpec(wire.Wire, frozen=True):
     ordinals: _Ordinals = _Ordinals()
     volume_claim_templates: tuple[storage.Claim, ...] = ()
     workload_ref: _WorkloadReference | None = None
+    strategy: _Strategy = _Strategy()
+    pod_management_policy: str = "OrderedReady"
 
 
 class _WorkloadStatus(wire.Wire, frozen=True):
@@ -76,6 +91,15 @@ class Workload(wire.Object, frozen=True):
             return 0
         left = spec.parallelism if spec.completions is None else spec.completions - status.succeeded
         return max(0, min(spec.parallelism, left))
+
+
+class _BudgetSpec(wire.BudgetSpec, frozen=True):
+    min_available: CountOrPercent | None = None
+    max_unavailable: CountOrPercent | None = None
+
+
+class Budget(wire.Object, frozen=True):
+    spec: _BudgetSpec = _BudgetSpec()
 
 
 class _PodAutoscalerSpec(wire.Wire, frozen=True):

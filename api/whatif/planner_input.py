@@ -1,11 +1,13 @@
 """Combines the files into the planner's input, with a note for each assumption that was needed."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from msgspec.structs import replace
 
+from api.whatif.documents import documents_in
 from api.whatif.group_builder import GroupBuilder
 from api.whatif.inputs import Inputs
 from api.whatif.saved import DEFAULT_CLASS
@@ -29,11 +31,17 @@ class PlannerInput:
     now: float
     notes: Sequence[str]
     problems: Sequence[Problem]
+    tables: Mapping[str, Mapping[str, Any]]
+    """The objects that the snapshot was made from, by kind and key."""
 
 
 def read_planner_input(paths: Sequence[str], settings: Settings, scope: Scope) -> PlannerInput:
-    """Reads the files. With a snapshot, `now` is the time at which it was taken. Raises `BadFile`."""
-    inputs = Inputs(paths, settings, scope.group)
+    """Raises `BadFile`."""
+    return planner_input_of(Inputs([documents_in(path) for path in paths], settings, scope.group), scope)
+
+
+def planner_input_of(inputs: Inputs, scope: Scope) -> PlannerInput:
+    """With a snapshot, `now` is the time at which it was taken. Raises `BadFile`."""
     groups = GroupBuilder(inputs, scope)
     SimulatedControllers(inputs).apply(groups.assumed)
     _admit_claims(inputs)
@@ -46,7 +54,7 @@ def read_planner_input(paths: Sequence[str], settings: Settings, scope: Scope) -
         state.replace(kind, table)
     snapshot = Snapshot(state.snapshot(), tuple(groups.by_id.values()))
     if not saved:
-        return PlannerInput(snapshot, Memory(), settings, time.time(), inputs.notes, groups.problems)
+        return PlannerInput(snapshot, Memory(), settings, time.time(), inputs.notes, groups.problems, inputs.tables)
 
     snapshot = replace(
         snapshot, activity=Activity(eviction_records=saved.state.eviction_records), own_pod=saved.leader_pod
@@ -57,7 +65,8 @@ def read_planner_input(paths: Sequence[str], settings: Settings, scope: Scope) -
         _, before = Planner(replace(snapshot, groups=saved.groups), memory, settings, saved.taken_at).outcome()
         known = {name: before.durable.groups[name] for name in edited if name in before.durable.groups}
         memory = replace(memory, durable=replace(memory.durable, groups={**memory.durable.groups, **known}))
-    return PlannerInput(snapshot, memory, settings, saved.taken_at, inputs.notes, (*saved.problems, *groups.problems))
+    problems = (*saved.problems, *groups.problems)
+    return PlannerInput(snapshot, memory, settings, saved.taken_at, inputs.notes, problems, inputs.tables)
 
 
 def _admit_claims(inputs: Inputs) -> None:

@@ -10,7 +10,6 @@ from typing import Any
 import msgspec
 
 from autoscaler.cluster.annotations import relevant
-from autoscaler.cluster.kinds import Source
 from autoscaler.model.groups import NodeGroup
 from autoscaler.model.health import Problem
 from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP
@@ -55,14 +54,14 @@ class SnapshotHeader(Versioned, frozen=True):
                 raise ValueError(f"group {group.id}: {group.price} is no price")
 
 
-def encode_item(source: Source, api_version: str, obj: Any) -> bytes:
+def encode_item(kind: str, api_version: str, obj: Any) -> bytes:
     plain = msgspec.to_builtins(obj)
     _drop_foreign_annotations(plain)
-    if source.kind == "ConfigMap":
+    if kind == "ConfigMap":
         data = plain.pop("data", {})
         if obj.metadata.name == PRIORITY_CONFIG_MAP and "priorities" in data:
             plain["data"] = {"priorities": data["priorities"]}
-    return msgspec.json.encode({"apiVersion": api_version, "kind": source.kind, **plain})
+    return msgspec.json.encode({"apiVersion": api_version, "kind": kind, **plain})
 
 
 def encode(saved: SnapshotHeader, items: list[bytes]) -> bytes:

@@ -52,7 +52,7 @@ class SimulatedControllers:
     def apply(self, assumed_nodes: Sequence[Node]) -> None:
         for key, (manifest, place) in self._inputs.new_pods.items():
             with at(place):
-                self._pods[key] = self._add_claims(self._read(manifest, f"Pod {key}"), manifest.spec, ())
+                self._pods[key] = self._add_claims(self.admit(manifest, f"Pod {key}"), manifest.spec, ())
         if self._inputs.workloads or self._inputs.pod_autoscalers:
             for pod in self._pods.values():
                 if pod and pod.owner and pod.owner.builtin and not pod.ends_at:
@@ -73,10 +73,7 @@ class SimulatedControllers:
         count = spec.replicas if spec.replicas is not None else len(present) or 1
         count = wanted.manifest.pods_of_job() if wanted.kind == "Job" else count
         self._count(count)
-        given = spec.template.metadata
-        template = wire.Meta(meta.name, meta.namespace, given.labels, given.annotations)
-        model = self._read(manifests.Pod(template, spec.template.spec), title)
-        assert model
+        model = self.admit_template(wanted.manifest, title)
         alike = [pod for pod in present if self._is_made_from(pod, model, spec.template.spec)]
         owner = self._add_controller(wanted, key, alike or present, count)
         if wanted.kind == "StatefulSet":
@@ -133,7 +130,14 @@ class SimulatedControllers:
                     daemon, name=name, uid=key, stage=SchedulingStage.BOUND, node=node.name, ready=True
                 )
 
-    def _read(self, manifest: manifests.Pod, title: str) -> Pod | None:
+    def admit_template(self, workload: manifests.Workload, title: str) -> Pod:
+        meta, template = workload.metadata, workload.spec.template
+        pod_meta = wire.Meta(meta.name, meta.namespace, template.metadata.labels, template.metadata.annotations)
+        pod = self.admit(manifests.Pod(pod_meta, template.spec), title)
+        assert pod
+        return pod
+
+    def admit(self, manifest: manifests.Pod, title: str) -> Pod | None:
         """The pod as it is after admission by the API server, and before scheduling."""
         spec = manifest.spec
         if not spec.containers:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from api.whatif.simulation.cluster import Cluster
 from api.whatif.simulation.demand import Timings
 from autoscaler.model.groups import Instance, InstanceState, NodeGroup
-from autoscaler.model.nodes import HARD_TAINT, HOSTNAME, ZONE, Node, Taint
+from autoscaler.model.nodes import DELETION_TAINT, HOSTNAME, ZONE, Node, Taint
 from autoscaler.model.plan import GroupState
 from autoscaler.planning.groups.templates import names_zone
 
@@ -120,6 +120,6 @@ class Cloud:
             taints = tuple(
                 taint
                 for taint in node.taints
-                if taint in template.taints or taint.key == HARD_TAINT or taint.effect == "PreferNoSchedule"
+                if taint in template.taints or taint.key == DELETION_TAINT or taint.effect == "PreferNoSchedule"
             )
             self._cluster.put("Node", name, replace(node, taints=taints, ready=True))

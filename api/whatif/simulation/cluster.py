@@ -90,7 +90,11 @@ class Cluster:
             self.delete_at(pod, self.clock.now + min(grace, self._timings.pod_stop))
 
     def delete_at(self, pod: Pod, moment: float) -> None:
-        self.clock.at(moment, lambda: self.current(pod.key, pod.uid) and self.put("Pod", pod.key, None))
+        def delete() -> None:
+            if self.current(pod.key, pod.uid):
+                self.put("Pod", pod.key, None)
+
+        self.clock.at(moment, delete)
 
     def delete_node(self, name: str) -> None:
         for key in list(self.pods_on(name)):

@@ -47,7 +47,8 @@ class Controllers:
             if name in described or (is_replicated and pods):
                 workload = self._workload(name)
                 self._count_demand(workload, -1)
-                workload.adopt(controller, max(pods, key=lambda pod: pod.created, default=None))
+                newest = max(pods, key=lambda pod: pod.created, default=None)
+                workload.adopt(controller, newest and replace(newest, deletion_cost=None))
                 self._count_demand(workload, 1)
                 self._by_owner[owner] = workload
         for key, pod in self._cluster.pods.items():

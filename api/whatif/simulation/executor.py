@@ -13,7 +13,7 @@ from autoscaler.actions.node_updater import apply_taint_update
 from autoscaler.model.events import Event, EventKind
 from autoscaler.model.groups import Failure
 from autoscaler.model.nodes import Node, Taint
-from autoscaler.model.plan import Action, Evict, Grow, Remove, TaintUpdate, Withdraw
+from autoscaler.model.plan import Action, Evict, Grow, Hint, Nomination, Remove, TaintUpdate, Withdraw
 from autoscaler.model.snapshot import Activity, EvictionRecord
 from autoscaler.planning.scaledown.eviction_limiter import EvictionLimiter
 from autoscaler.settings import Settings
@@ -33,17 +33,17 @@ def with_taint_update(node: Node, update: TaintUpdate, settings: Settings, now: 
 
 class SimulatedExecutor:
     def __init__(
-        self, cluster: Cluster, cloud: Cloud, budgets: Budgets, settings: Settings, charges: Sequence[EvictionRecord]
+        self, cluster: Cluster, cloud: Cloud, budgets: Budgets, settings: Settings, records: Sequence[EvictionRecord]
     ) -> None:
         self._cluster, self._cloud, self._budgets, self._settings = cluster, cloud, budgets, settings
-        self._charges = tuple(charges)
+        self._records = tuple(records)
         self._events: list[Event] = []
         self.evictions: Counter[str] = Counter()
         """By node group. DaemonSet pods, which end with their node anyway, are not counted."""
 
     def activity(self) -> Activity:
         events, self._events = tuple(self._events), []
-        return Activity(charges=self._charges, events=events)
+        return Activity(eviction_records=self._records, events=events)
 
     def carry_out(self, action: Action) -> None:
         cluster, now = self._cluster, self._cluster.clock.now
@@ -64,20 +64,28 @@ class SimulatedExecutor:
                 if node := cluster.nodes.get(action.node):
                     cluster.put("Node", node.name, with_taint_update(node, action, self._settings, now))
 
+    def give_hint(self, hint: Hint) -> None:
+        if not (pod := self._cluster.current(hint.pod.key, hint.pod.uid)):
+            return
+        if not isinstance(hint, Nomination):
+            self._cluster.put("Pod", pod.key, replace(pod, deletion_cost=hint.cost))
+        elif not pod.node:
+            self._cluster.put("Pod", pod.key, replace(pod, nominated=hint.node))
+
     def _evict(self, eviction: Evict) -> Event:
         now = self._cluster.clock.now
         done = Event(EventKind.EVICTED, now, nodes=(eviction.pod.node,), pods=(eviction.pod,))
         pod = self._cluster.current(eviction.pod.key, eviction.pod.uid)
         if not pod or pod.ends_at:
             return done
-        limiter = EvictionLimiter(self._charges, self._settings, now)
+        limiter = EvictionLimiter(self._records, self._settings, now)
         if reason := limiter.shortfall([eviction]):
             return replace(done, kind=EventKind.EVICTION_FAILED, reason=reason)
         if not self._budgets.allows_eviction(pod):
             failure = Failure("apiCallError", "it would violate the pod's disruption budget")
             return replace(done, kind=EventKind.EVICTION_FAILED, failure=failure)
         if limiter.applies(eviction):
-            self._charges = (*limiter.charges, EvictionRecord(pod.uid, eviction.workload, pod.namespace, now))
+            self._records = (*limiter.eviction_records, EvictionRecord(pod.uid, eviction.workload, pod.namespace, now))
         if not pod.traits.daemon:
             self.evictions[self._cloud.group_of(pod.node)] += 1
         self._cluster.terminate(pod, eviction.grace_seconds)

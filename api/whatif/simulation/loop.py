@@ -19,7 +19,13 @@ FIRST_IDLE_GAP, LONGEST_IDLE_GAP = 60.0, 3600.0
 
 class SimulatedLoop:
     def __init__(
-        self, cluster: Cluster, cloud: Cloud, executor: SimulatedExecutor, settings: Settings, memory: Memory, own_pod: str
+        self,
+        cluster: Cluster,
+        cloud: Cloud,
+        executor: SimulatedExecutor,
+        settings: Settings,
+        memory: Memory,
+        own_pod: str,
     ) -> None:
         self._cluster, self._cloud, self._executor, self._settings = cluster, cloud, executor, settings
         self._clock, self._own_pod = cluster.clock, own_pod
@@ -56,6 +62,8 @@ class SimulatedLoop:
             executor.carry_out(action)
             self._bursts.poke(now)
             self.acted_at = now
+        for hint in self.plan.hints:
+            executor.give_hint(hint)
 
     def _see_change(self, item: object, is_urgent: bool) -> None:
         now, interval = self._clock.now, self._settings.scan_interval

@@ -22,7 +22,7 @@ def scale_in_order(
         # Ages are compared by their power of two in nanoseconds, and the random UID settles ties.
         age = now - ready_since.get(pod.key, pod.created)
         magnitude = int(math.log2(age * 1e9)) if age > 0 else -1
-        return bool(pod.node), pod.ready, getattr(pod, "deletion_cost", 0) or 0, -on_node[pod.node], magnitude, pod.uid
+        return bool(pod.node), pod.ready, pod.deletion_cost or 0, -on_node[pod.node], magnitude, pod.uid
 
     return sorted(pods, key=turn)
 
@@ -32,7 +32,9 @@ def with_own_claims(template: Pod, name: str, claim_templates: Sequence[str] = (
     if not (template.generated_claims or claim_templates):
         return template
     shared = (claim for claim in template.claims if claim not in template.generated_claims)
-    ephemeral = (f"{template.namespace}/{name}{claim.removeprefix(template.key)}" for claim in template.generated_claims)
+    ephemeral = (
+        f"{template.namespace}/{name}{claim.removeprefix(template.key)}" for claim in template.generated_claims
+    )
     templated = (f"{template.namespace}/{prefix}-{name}" for prefix in claim_templates)
     return replace(template, claims=(*shared, *ephemeral, *templated), generated_claims=())
 

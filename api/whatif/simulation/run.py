@@ -45,8 +45,8 @@ class Simulation:
         DaemonSets(cluster, scheduler)
         cloud = Cloud(cluster, self.groups, timings, self.meter.resized)
         self.meter.reset()
-        charges = given.snapshot.activity.charges
-        self.executor = SimulatedExecutor(cluster, cloud, self._budgets, given.settings, charges)
+        records = given.snapshot.activity.eviction_records
+        self.executor = SimulatedExecutor(cluster, cloud, self._budgets, given.settings, records)
         self.loop = SimulatedLoop(cluster, cloud, self.executor, given.settings, given.memory, given.snapshot.own_pod)
         self._changes = iter(changes)
         self._await_next_change()

@@ -8,13 +8,15 @@ from numpy.typing import NDArray
 
 from api.whatif.simulation.scheduler_cache import SchedulerCache
 from autoscaler.model.nodes import ZONE
-from autoscaler.model.pods import Pod
+from autoscaler.model.pods import Pod, Preferences, Spread
 from autoscaler.model.units import CPU, MEMORY
+from autoscaler.scheduling import preferences
 
 Indexes = NDArray[np.intp]
 Scores = NDArray[np.float64]
 
-_TAINT_WEIGHT, _SPREAD_WEIGHT = 3, 2
+_TAINT_WEIGHT, _AFFINITY_WEIGHT, _SPREAD_WEIGHT = 3, 2, 2
+_NO_PREFERENCES = Preferences()
 _HOST_SKEW, _ZONE_SKEW = 3, 5
 """The `maxSkew` of the scheduler's built-in topology spread constraints."""
 _SPREAD_BY_DEFAULT = ("ReplicaSet", "StatefulSet", "ReplicationController")
@@ -25,7 +27,16 @@ def score(cache: SchedulerCache, pod: Pod, nodes: Indexes, held: dict[int, list[
     total = _resources(cache, pod, nodes, held)
     if cache.soft_taints:
         total += _TAINT_WEIGHT * _taint_toleration(cache, pod, nodes)
-    if pod.owner and pod.owner.kind in _SPREAD_BY_DEFAULT and not pod.shape.spread and cache.siblings[pod.owner]:
+    preferred = pod.shape.preferences or _NO_PREFERENCES
+    if preferred.nodes:
+        matched = preferences.node_affinity_scores(cache, pod)[nodes]
+        total += _AFFINITY_WEIGHT * (100 * matched // max(matched.max(), 1))
+    if preferred.pods:
+        near = preferences.pod_affinity_scores(cache, pod)[nodes]
+        total += _AFFINITY_WEIGHT * (100 * (near - near.min()) // max(near.max() - near.min(), 1))
+    if preferred.spread:
+        total += _SPREAD_WEIGHT * _own_spread(cache, pod, nodes, preferred.spread)
+    elif pod.owner and pod.owner.kind in _SPREAD_BY_DEFAULT and not pod.shape.spread and cache.siblings[pod.owner]:
         total += _SPREAD_WEIGHT * _default_spread(cache, pod, nodes)
     return total
 
@@ -42,8 +53,9 @@ def _resources(cache: SchedulerCache, pod: Pod, nodes: Indexes, held: dict[int, 
 
     cpu, memory = free_share(CPU), free_share(MEMORY)
     least_allocated = (np.floor(100 * cpu) + np.floor(100 * memory)) // 2
-    balanced: Scores = np.floor(100 - 50 * np.abs(cpu - memory))
-    return least_allocated + balanced
+    balanced = np.floor(100 - 50 * np.abs(cpu - memory))
+    scores: Scores = least_allocated + balanced
+    return scores
 
 
 def _taint_toleration(cache: SchedulerCache, pod: Pod, nodes: Indexes) -> Scores:
@@ -53,6 +65,14 @@ def _taint_toleration(cache: SchedulerCache, pod: Pod, nodes: Indexes) -> Scores
     untolerated = counts[nodes]
     scores: Scores = 100 - 100 * untolerated // max(untolerated.max(), 1)
     return scores
+
+
+def _own_spread(cache: SchedulerCache, pod: Pod, nodes: Indexes, constraints: tuple[Spread, ...]) -> Scores:
+    """PodTopologySpread for `ScheduleAnyway` constraints. They share one weight, where the scheduler has one each."""
+    domains = sum(len(cache.nodes.domains(one.topology_key)) for one in constraints) / len(constraints)
+    peers = -preferences.spread_scores(cache, pod)[nodes]
+    weight = math.log(min(domains, len(nodes)) + 2)
+    return _least_crowded(peers * weight + sum(one.max_skew - 1 for one in constraints))
 
 
 def _default_spread(cache: SchedulerCache, pod: Pod, nodes: Indexes) -> Scores:
@@ -69,6 +89,10 @@ def _default_spread(cache: SchedulerCache, pod: Pod, nodes: Indexes) -> Scores:
         weight = math.log(len(set(zones)) + 2)
         by_zone = {zone: in_zone[zone] * weight + _ZONE_SKEW - 1 if zone else 0 for zone in set(zones)}
         crowding += [by_zone[zone] for zone in zones]
+    return _least_crowded(crowding)
+
+
+def _least_crowded(crowding: Scores) -> Scores:
     crowding = np.floor(crowding + 0.5)
-    scores: Scores = 100 * (crowding.max() + crowding.min() - crowding) // crowding.max()
+    scores: Scores = 100 * (crowding.max() + crowding.min() - crowding) // max(crowding.max(), 1)
     return scores

@@ -158,8 +158,9 @@ class StatefulSet(WorkloadController):
         pods = {pod.name: pod for pod in cluster.pods_of(owner).values()}
         names = [f"{owner.name}-{spec.first_ordinal + index}" for index in range(self.replicas)]
         all_ready = True
+        # A running pod's claims are its own, so they come from the declared template.
+        template = replace(spec.template, shape=self.template.shape, traits=self.template.traits)
         for name in names:
-            template = replace(self.template, claims=spec.template.claims)
             pod = pods.get(name) or cluster.create_pod(
                 with_own_claims(template, name, spec.claim_templates), name, owner
             )

@@ -101,4 +101,4 @@ def test_large_yaml_gives_the_values_of_small_yaml(tmp_path_factory, tree, style
     path.write_text(text)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(listings, "SMALL_YAML", 0)
-        assert listings.read_listing(str(path), "f") == parse_documents(text.encode(), "f")
+        assert listings.parse_listing(bytearray(path.read_bytes()), "f") == parse_documents(text.encode(), "f")
