@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from autoscaler.model.memory import GroupMemory, Memory
 from autoscaler.model.plan import Action, Plan
+from autoscaler.model.reasons import Reason
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.decisions import Decisions
 from autoscaler.planning.groups.assessment import assess
@@ -31,10 +32,12 @@ class Planner:
         self._steps = [assessed]
         self._purchasing = Purchasing(self._context)
         self._in_cooldown = False
+        self._interruptions: dict[str, Reason] = {}
 
     def scale_up(self) -> list[Action]:
         decisions, self._pending = plan_scale_up(self._context, self._purchasing)
         self._apply(decisions)
+        self._interruptions = decisions.node_reasons
         return [action for step in self._steps for action in step.actions]
 
     def scale_down(self, give_way: Callable[[], bool] = lambda: False) -> list[Action]:
@@ -69,12 +72,14 @@ class Planner:
     def outcome(self) -> tuple[Plan, Memory]:
         self._apply(plan_quotas(self._context, lambda: self._purchasing.options))
         context, steps, memory = self._context, self._steps, self._context.memory
+        # An interrupted node does not stay, whatever keeps scale-down from removing it.
+        doomed = {node: reason for node, reason in self._interruptions.items() if node not in memory.progress.removals}
         made = Plan(
             groups=tuple(context.groups.values()),
             actions=tuple(action for step in steps for action in step.actions),
             events=tuple(event for step in steps for event in step.events),
             pods=tuple(verdict for step in steps for verdict in step.verdicts),
-            nodes={node: reason for step in steps for node, reason in step.node_reasons.items()},
+            nodes={node: reason for step in steps for node, reason in step.node_reasons.items()} | doomed,
             unneeded=memory.progress.scan.unneeded,
             halted=context.halted,
             in_cooldown=self._in_cooldown,

@@ -2,14 +2,25 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
-from autoscaler.model.batch import BufferSize, CapacityBuffer, Condition, PodSource, ResourceQuota, SetStatus
+from autoscaler.model.batch import (
+    ACTIVE_ANNOTATION,
+    BufferSize,
+    CapacityBuffer,
+    Condition,
+    PodSource,
+    ResourceQuota,
+    SetStatus,
+)
 from autoscaler.model.plan import Verdict
 from autoscaler.model.pods import Pod, Rank
 from autoscaler.model.selectors import matches
 from autoscaler.model.units import Resources
+from autoscaler.model.windows import Schedule
 from autoscaler.planning.capacity.virtual_pods import MAX_PODS, obstacles, status_write, virtual_pods
 from autoscaler.planning.context import PlanningContext
+from autoscaler.planning.groups.peaks import UNMEASURED_LEAD_TIME, lead_time
 
 READY = "ReadyForProvisioning"
 _SOURCES = ("PodTemplate", "Deployment", "ReplicaSet", "StatefulSet", "ReplicationController", "Job")
@@ -45,12 +56,18 @@ class Buffers:
         self._injects = context.settings.capacity_buffer_pod_injection_enabled
         self._valid: list[tuple[CapacityBuffer, PodSource, BufferSize]] = []
         self._invalid: list[tuple[CapacityBuffer, str]] = []
+        self._inactive: list[CapacityBuffer] = []
+        self.next_change: float | None = None
+        """When a buffer next starts or stops keeping room, by its time windows."""
         self._quota = _RemainingQuota(context.cluster.batch.resource_quotas.values())
         self._limited: dict[str, Condition] = {}
         for buffer in sorted(context.cluster.batch.buffers.values(), key=lambda one: (one.created, one.ref.key)):
             size_buffer = self._from_spec if self._controls else self._from_status
             try:
-                self._valid.append((buffer, *size_buffer(buffer)))
+                if self._is_active(buffer):
+                    self._valid.append((buffer, *size_buffer(buffer)))
+                else:
+                    self._inactive.append(buffer)
             except ValueError as error:
                 self._invalid.append((buffer, str(error)))
 
@@ -75,7 +92,30 @@ class Buffers:
             if self._injects:
                 conditions["Provisioning"] = Condition(False, "NotReadyForProvisioning", mistake)
             writes += status_write(buffer, conditions, context.now)
+        for buffer in self._inactive if self._injects else ():
+            message = f"It keeps room only for {buffer.active}"
+            writes += status_write(buffer, {"Provisioning": Condition(False, "OutsideWindow", message)}, context.now)
         return writes
+
+    def _is_active(self, buffer: CapacityBuffer) -> bool:
+        """Whether the buffer's window is open, or opens so soon that its nodes must be asked for now."""
+        if not buffer.active:
+            return True
+        try:
+            opens, closes = Schedule.parse(buffer.active).next_period(self._context.now)
+        except ValueError as error:
+            raise ValueError(f"annotation {ACTIVE_ANNOTATION}: {error}") from error
+        # The measured boot time changes as the buffer's nodes come, which must not stop a buffer that has begun.
+        has_begun = buffer.status.holds("Provisioning") and opens - 2 * self._lead_time <= self._context.now
+        is_active = has_begun or opens - self._lead_time <= self._context.now
+        change = closes if is_active else opens - self._lead_time
+        self.next_change = min(change, self.next_change or change)
+        return is_active
+
+    @cached_property
+    def _lead_time(self) -> float:
+        """That of the slowest group, because any group may be chosen for a buffer."""
+        return max((lead_time(self._context, group) for group in self._context.groups), default=UNMEASURED_LEAD_TIME)
 
     def _expand(self) -> list[Pod]:
         return [

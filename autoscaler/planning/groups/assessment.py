@@ -8,14 +8,16 @@ from msgspec.structs import replace
 from autoscaler.model.groups import UNKNOWN_REVISION, Instance, InstanceState, NodeGroup, Pause
 from autoscaler.model.health import Problem
 from autoscaler.model.memory import GroupMemory, LearnedTemplate, Memory
-from autoscaler.model.nodes import Node, NodeTemplate, capacity_with_gpus
+from autoscaler.model.nodes import Node, NodeTemplate
 from autoscaler.model.plan import Action, GroupState
 from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.model.snapshot import NodeInfo, Snapshot
 from autoscaler.planning.context import PlanningContext
 from autoscaler.planning.decisions import Decisions
 from autoscaler.planning.groups import slow_deletions, templates, unmatched_nodes, upcoming_nodes, write_conflicts
-from autoscaler.planning.groups.prices import price_per_size, size_of
+from autoscaler.planning.groups.avoidance import record_notices, with_avoidance
+from autoscaler.planning.groups.peaks import follow_peaks
+from autoscaler.planning.groups.prices import core_price_of, estimated_price
 from autoscaler.planning.groups.readiness import (
     Readiness,
     awaits_devices,
@@ -66,6 +68,8 @@ class _Assessment:
         for event in self._snapshot.activity.events:
             decisions.learn_from(event)
         groups = {state.id: state for state in self._assess_groups()}
+        record_notices(self._context, groups, decisions)
+        groups = {name: with_avoidance(state, self._now, decisions) for name, state in groups.items()}
         group_of = {name: state for state in groups.values() for name in state.members}
         outside = (name for name in node_infos.keys() - group_of.keys() if not node_infos[name].node.deleting)
         unmanaged = {name: readiness_of(node_infos[name], self._settings, self._now) for name in outside}
@@ -95,18 +99,19 @@ class _Assessment:
         unmatched = node_infos.keys() - {info.node.name for matches in found for info in matches if info}
         busy = [node_infos[name].node for name in sorted(unmatched) if node_infos[name].occupied]
         states = [self._assess(group, matches, busy) for group, matches in zip(groups, found, strict=True)]
-        rate = price_per_size(
-            (one.price, capacity_with_gpus(one.template))
-            for one in states
-            if one.template and not one.price_is_estimate
+        core_price = core_price_of(
+            (one.price, one.template) for one in states if one.template and not one.price_is_estimate
         )
         for state in states:
             if state.price_is_estimate and state.template:
-                state = replace(state, price=rate * size_of(capacity_with_gpus(state.template)))
+                state = replace(state, price=estimated_price(state.template, core_price))
             yield state
 
     def _assess(self, group: NodeGroup, found: Sequence[NodeInfo | None], busy_unmatched: Sequence[Node]) -> GroupState:
         """`found` has the Node of each of the group's instances, or None for an instance without one."""
+        peak, next_peak = follow_peaks(self._context, group, self._decisions)
+        if peak and peak.nodes > group.min:
+            group = replace(group, min=peak.nodes)
         settings, now, known = self._settings, self._now, self._decisions.recall(group.id)
         learned = known.learned_template
         # Neither the start nor the end of a provider's outage is an edit of the group.
@@ -181,6 +186,8 @@ class _Assessment:
             healthy=not self._too_many_unready(len(faulty), len(members)),
             cannot_grow=None,
             held_over_target=slow.over_target,
+            peak=peak,
+            next_peak=next_peak,
         )
         return replace(state, cannot_grow=self._why_not_grow(state))
 

@@ -80,6 +80,8 @@ class SizeLimits:
     def why_needed(self, state: GroupState, node: Node) -> Reason | None:
         """The minimum that removing this node would break. Failed and overdue nodes do not count towards a minimum."""
         if state.group.target - state.given_up + self.added[state.id] <= state.group.min:
+            if (peak := state.peak) and peak.nodes == state.group.min:
+                return Reason(ReasonCode.SCHEDULED_MIN, peak.window, have=peak.nodes, until=peak.closes)
             return Reason(ReasonCode.GROUP_AT_MIN, have=state.group.min)
         for name, amount in self._amounts(node).items():
             if amount and self._totals[name] - amount < self._bounds[name][0] * _UNITS.get(name, 1):
