@@ -11,6 +11,7 @@ from autoscaler.cluster import wire
 from autoscaler.cluster.objects import read_controller
 from autoscaler.cluster.pods import pod_from_template
 from autoscaler.model.batch import (
+    ACTIVE_ANNOTATION,
     BufferSize,
     CapacityBuffer,
     Condition,
@@ -160,6 +161,7 @@ def read_buffer(buffer: BufferObject) -> CapacityBuffer | None:
         spec.percentage if spec.scalable_ref else None,
         parse_resources(spec.limits or {}),
         None if seen.replicas is None else BufferSize(seen.replicas, *template),
+        (meta.annotations or {}).get(ACTIVE_ANNOTATION, "").strip(),
     )
 
 

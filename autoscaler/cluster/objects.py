@@ -12,6 +12,8 @@ from autoscaler.model.units import parse_resources
 from autoscaler.model.workloads import Controller, DisruptionBudget
 
 _UNFIT_TAINTS = {f"node.kubernetes.io/{key}" for key in ("not-ready", "disk-pressure", "network-unavailable")}
+_NOTICE_CONDITIONS = {"PreemptionScheduled", "PreemptScheduled", "TerminateScheduled"}
+"""AKS announces the end of a machine with these. Its VMEventScheduled is left out, as it also covers a brief freeze."""
 
 
 def read_node(node: wire.Node) -> Node:
@@ -33,6 +35,7 @@ def read_node(node: wire.Node) -> Node:
         cordoned=node.spec.unschedulable,
         deleting=meta.deletion_timestamp is not None,
         suspended="Suspended" in holds,
+        notice=min(holds & _NOTICE_CONDITIONS, default=""),
     )
 
 

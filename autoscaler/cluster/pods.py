@@ -158,7 +158,8 @@ def _volumes(
             claims[f"{meta.namespace}/{meta.name}-{volume.name}"] = True
         elif volume.host_path or (volume.empty_dir and volume.empty_dir.medium != "Memory"):
             expendable = map(str.strip, annotations.get(LOCAL_VOLUMES, "").split(","))
-            local = local if volume.name in expendable else volume.name
+            if volume.name not in expendable:
+                local = f"{local},{volume.name}" if local else volume.name
     return tuple(claims), tuple(filter(claims.get, claims)) if claims else (), local
 
 

@@ -86,5 +86,13 @@ class Node(Value, frozen=True):
 
 def capacity_with_gpus(node: Node | NodeTemplate) -> Resources:
     """The capacity, with the GPUs that only DRA lists as if a device plugin did: for prices and limits."""
-    gpus = count_gpus(node.devices) if node.devices and not gpu_count(node.capacity) else 0
-    return {**node.capacity, GPU_RESOURCES[0]: gpus} if gpus else node.capacity
+    return _with_gpus(node.capacity, node.devices)
+
+
+def allocatable_with_gpus(node: Node | NodeTemplate) -> Resources:
+    return _with_gpus(node.allocatable, node.devices)
+
+
+def _with_gpus(resources: Resources, devices: tuple[Device, ...]) -> Resources:
+    gpus = count_gpus(devices) if devices and not gpu_count(resources) else 0
+    return {**resources, GPU_RESOURCES[0]: gpus} if gpus else resources

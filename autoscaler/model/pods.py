@@ -152,7 +152,7 @@ class Traits(Value, frozen=True, weakref=True, gc=True):
     scheduler: str = "default-scheduler"
     safe_to_evict: str = ""
     local_volume: str = ""
-    """A volume whose data would be lost with the node."""
+    """The volumes whose data would be lost with the node, separated by commas."""
     evict_daemon: bool | None = None
     grace_seconds: int = 30
     scale_up_delay: float = 0.0

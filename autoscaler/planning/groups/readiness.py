@@ -48,7 +48,7 @@ def gpu_readiness(
     node: Node, group: NodeGroup, template: NodeTemplate | None, is_learned: bool, settings: Settings, now: float
 ) -> Readiness:
     """Whether a Ready node still lacks its GPUs. Under Dynamic Resource Allocation a GPU node may never list any."""
-    if group.gpu_label not in node.labels or _reports_gpus(node) or any(map(is_gpu, node.devices)):
+    if group.gpu_label not in node.labels or _reports_gpus(node):
         return Readiness.READY
     expects_gpus = template is not None and _reports_gpus(template)
     if _is_young(node, group, settings, now) and (expects_gpus or not is_learned):
@@ -106,7 +106,8 @@ def _missing_devices(node: Node, template: NodeTemplate) -> dict[str, int]:
 
 def _reports_gpus(node: Node | NodeTemplate) -> bool:
     """Partitioned or shared GPUs go by other names, such as nvidia.com/mig-1g.5gb."""
-    return any(count and name.startswith(_GPU_VENDORS) for name, count in node.allocatable.items())
+    listed = any(count and name.startswith(_GPU_VENDORS) for name, count in node.allocatable.items())
+    return listed or any(map(is_gpu, node.devices))
 
 
 def _is_young(node: Node, group: NodeGroup | None, settings: Settings, now: float) -> bool:

@@ -3,8 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from autoscaler.model.devices import Device, DynamicResources
+from autoscaler.model.devices import Device, DynamicResources, count_gpus
 from autoscaler.model.nodes import Node
+from autoscaler.model.snapshot import NodeInfo
+from autoscaler.model.units import GPU_RESOURCES, Resources, gpu_count
 from autoscaler.scheduling.devices.allocator import Usage, charge, counter_charges
 
 
@@ -16,6 +18,14 @@ def real_usage(devices: Iterable[Device], resources: DynamicResources) -> Usage:
             charge(usage, counter_charges(device), 1)
             charge(usage, [(f"{device.id} {name}", share, 0) for one in holders for name, share in one.consumed], 1)
     return usage
+
+
+def requested_with_gpus(info: NodeInfo, resources: DynamicResources) -> Resources:
+    """The node's requests, with the GPUs that claims hold. It goes with `capacity_with_gpus`."""
+    if not info.node.devices or gpu_count(info.node.capacity):
+        return info.requested
+    gpus = count_gpus(device for device in info.node.devices if device.id in resources.allocated)
+    return {**info.requested, GPU_RESOURCES[0]: gpus} if gpus else info.requested
 
 
 def device_utilization(node: Node, resources: DynamicResources) -> dict[str, float]:

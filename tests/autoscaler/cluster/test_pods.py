@@ -132,7 +132,7 @@ def test_no_annotation_makes_a_pod_unreadable_and_a_bad_eviction_limit_is_named(
     )
 
 
-@pytest.mark.parametrize(("expendable", "local"), [("", "logs"), ("logs", "scratch"), ("scratch, logs", "")])
+@pytest.mark.parametrize(("expendable", "local"), [("", "scratch,logs"), ("logs", "scratch"), ("scratch, logs", "")])
 def test_a_local_volume_counts_unless_it_is_in_memory_or_listed(expendable, local):
     volumes = [
         {"name": "scratch", "emptyDir": {}},
