@@ -80,6 +80,9 @@
 - apiGroups: [""]
   resources: [nodes/status]
   verbs: [patch]
+- apiGroups: [resource.k8s.io]
+  resources: [resourceslices]
+  verbs: [create]
 {{- end }}
 {{- end }}
 {{- end }}
