@@ -10,7 +10,15 @@ from autoscaler.client.errors import RequestError, has_status
 from autoscaler.client.limiter import Priority
 from autoscaler.model.events import Event, EventKind
 from autoscaler.model.groups import Failure
-from autoscaler.model.nodes import CANDIDATE_TAINT, CORDONED, DELETION_TAINT, MARKED_BY, REMOVING, UNNEEDED_SINCE
+from autoscaler.model.nodes import (
+    AVOID_TAINT,
+    CANDIDATE_TAINT,
+    CORDONED,
+    DELETION_TAINT,
+    MARKED_BY,
+    REMOVING,
+    UNNEEDED_SINCE,
+)
 from autoscaler.model.plan import TaintUpdate
 from autoscaler.settings import Settings
 
@@ -40,7 +48,7 @@ class NodeUpdater:
             return Event(kind, self._clock(), nodes=(update.node,), failure=failure, node_uid=update.uid)
 
         path = resource_path("v1", "nodes", name=update.node)
-        priority = Priority.BACKGROUND if update.unneeded_since else Priority.ACTION
+        priority = Priority.BACKGROUND if update.unneeded_since or update.avoid else Priority.ACTION
         try:
             self._client.edit(path, priority, change, deadline=time.monotonic() + UPDATE_WITHIN)
         except RequestError as error:
@@ -52,7 +60,7 @@ def apply_taint_update(node: Json, update: TaintUpdate, settings: Settings, now:
     meta, spec = node["metadata"], node["spec"]
     present = meta.get("annotations", {})
     ours: dict[str, str] = {}
-    taints = [one for one in spec.get("taints", ()) if one["key"] not in (DELETION_TAINT, CANDIDATE_TAINT)]
+    taints = [one for one in spec.get("taints", ()) if one["key"] not in (DELETION_TAINT, CANDIDATE_TAINT, AVOID_TAINT)]
     if update.removing:
         ours[REMOVING] = str(int(now))
         taints.append({"key": DELETION_TAINT, "value": ours[REMOVING], "effect": "NoSchedule"})
@@ -65,7 +73,9 @@ def apply_taint_update(node: Json, update: TaintUpdate, settings: Settings, now:
         ours[UNNEEDED_SINCE] = str(int(update.unneeded_since))
         if settings.max_bulk_soft_taint_count:
             taints.append({"key": CANDIDATE_TAINT, "value": ours[UNNEEDED_SINCE], "effect": "PreferNoSchedule"})
-    if ours:
+    if update.avoid:
+        taints.append({"key": AVOID_TAINT, "effect": "PreferNoSchedule"})
+    if ours or update.avoid:
         ours[MARKED_BY] = settings.instance
     others = {
         key: value for key, value in present.items() if key not in (REMOVING, CORDONED, UNNEEDED_SINCE, MARKED_BY)

@@ -8,6 +8,7 @@ from autoscaler.model.pods import Pod
 from autoscaler.model.quota import NodePool, QueueFigures, QuotaChange
 
 if TYPE_CHECKING:
+    from autoscaler.model.plan import DeletionCost
     from autoscaler.model.snapshot import NodeInfo
 
 T = TypeVar("T")
@@ -33,6 +34,7 @@ class Caches:
     buffer_pods: Cached[list[Pod]] = field(default_factory=Cached, compare=False)
     headroom: Cached[Any] = field(default_factory=Cached, compare=False)
     """Scale-up's `Estimate` for the buffers' pods."""
+    deletion_costs: Cached[list["DeletionCost"]] = field(default_factory=Cached, compare=False)
     quotas: Cached[Quotas] = field(default_factory=Cached, compare=False)
     shares: Cached[Quotas] = field(default_factory=Cached, compare=False)
     live_pools: Cached[dict[str, tuple["NodeInfo", NodePool]]] = field(default_factory=Cached, compare=False)

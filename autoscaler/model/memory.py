@@ -221,8 +221,8 @@ class ScaleDownProgress(Value, frozen=True):
     """By UID: pods that arrived on a node during its drain, and until when each blocks that node's removal."""
     scan: UnneededScan = UnneededScan()
     taint_updates: Mapping[str, SentTaintUpdate] = {}
-    avoided: frozenset[str] = frozenset()
-    """The nodes that new pods are steered away from, so that they empty by themselves."""
+    avoided: tuple[str, ...] = ()
+    """The nodes that new pods are steered away from, so that they empty by themselves. The first should go first."""
     steered_at: float = 0.0
     replacements_weighed_at: float = 0.0
 

@@ -26,6 +26,8 @@ UPSTREAM = "cluster-autoscaler.kubernetes.io/"
 TAINT_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 DELETION_TAINT = "ToBeDeletedByClusterAutoscaler"
 CANDIDATE_TAINT = "DeletionCandidateOfClusterAutoscaler"
+AVOID_TAINT = "nodetide.io/avoid"
+"""A PreferNoSchedule taint on a node that should empty by itself."""
 CORDON_TAINT = "node.kubernetes.io/unschedulable"
 SIMULATED_NOTICE = "nodetide.io/interruption"
 """The taint with which the generic simulated cloud announces that it will take a machine back."""

@@ -15,7 +15,7 @@ from autoscaler.planning.decisions import Decisions
 from autoscaler.planning.groups.assessment import assess
 from autoscaler.planning.kueue.quotas import plan_quotas
 from autoscaler.planning.scale_up import plan_scale_up
-from autoscaler.planning.scaledown import consolidation, drains, removal_selection, unneeded
+from autoscaler.planning.scaledown import consolidation, drains, removal_selection, steering, unneeded
 from autoscaler.planning.scaledown.eligibility import Eligibility
 from autoscaler.planning.scaledown.taint_updates import plan_taint_updates
 from autoscaler.planning.scaleup.purchasing import Purchasing
@@ -55,6 +55,7 @@ class Planner:
         run(drains.advance)
         if reason := eligibility.why_all_stay:
             self._apply(unneeded.keep_all(self._context, reason))
+            self._apply(steering.stop(self._context))
         else:
             # 2. Find the unneeded nodes, and start to remove those whose time has come.
             run(lambda current: unneeded.scan_if_due(current, give_way))
@@ -65,7 +66,10 @@ class Planner:
             run(consolidation.follow_replacement)
             if self._context.settings.consolidate and not cooldowns:
                 run(lambda current: consolidation.consolidate(current, self._purchasing, self._pending, give_way))
+            # Let the other nodes that the cluster could do without empty by themselves.
+            run(lambda current: steering.steer(current, give_way))
         # 4. Bring the taints on the Nodes into line with all that.
+        self._apply(steering.plan_deletion_costs(self._context))
         self._apply(plan_taint_updates(self._context))
         return [action for step in self._steps[first_step:] for action in step.actions]
 

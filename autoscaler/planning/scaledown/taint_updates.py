@@ -8,7 +8,15 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from autoscaler.model.memory import RemovalStep, SentTaintUpdate
-from autoscaler.model.nodes import CANDIDATE_TAINT, DELETION_TAINT, MARKED_BY, REMOVING, UNNEEDED_SINCE, Node
+from autoscaler.model.nodes import (
+    AVOID_TAINT,
+    CANDIDATE_TAINT,
+    DELETION_TAINT,
+    MARKED_BY,
+    REMOVING,
+    UNNEEDED_SINCE,
+    Node,
+)
 from autoscaler.model.plan import TaintUpdate
 from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.planning.context import PlanningContext
@@ -36,7 +44,7 @@ def plan_taint_updates(context: PlanningContext) -> Decisions:
     due: list[tuple[float, TaintUpdate, bool]] = []
     for update, urgent in _needed_updates(context, decisions):
         last = memory.progress.taint_updates.get(update.node)
-        if last and (last.unneeded_since, last.removing) == (update.unneeded_since, update.removing):
+        if last and last == _as_sent(update, last.at):
             sent[update.node] = last
         sent_at = sent[update.node].at if update.node in sent else 0.0
         if update.node in busy:
@@ -53,12 +61,16 @@ def plan_taint_updates(context: PlanningContext) -> Decisions:
             room -= 1
         if urgent or room >= 0:
             decisions.act(update)
-            sent[update.node] = SentTaintUpdate(update.unneeded_since, update.removing, context.now)
+            sent[update.node] = _as_sent(update, context.now)
             if update.node in removals and not update.removing:
                 removals[update.node] = replace(removals[update.node], released=True)
     decisions.progress = replace(decisions.progress, removals=removals, taint_updates=sent)
     decisions.node_reasons = {name: Reason(ReasonCode.LEAVING, removal.step) for name, removal in removals.items()}
     return decisions
+
+
+def _as_sent(update: TaintUpdate, at: float) -> SentTaintUpdate:
+    return SentTaintUpdate(update.unneeded_since, update.removing, at, update.avoid)
 
 
 def _needed_updates(context: PlanningContext, decisions: Decisions) -> Iterator[tuple[TaintUpdate, bool]]:
@@ -76,16 +88,20 @@ def _needed_updates(context: PlanningContext, decisions: Decisions) -> Iterator[
                 yield TaintUpdate(name, node.uid), True
     if is_stale:
         return
+    soft_taints = context.settings.max_bulk_soft_taint_count > 0
+    avoided = set(memory.progress.avoided) if soft_taints else set()
     for name, info in context.cluster.node_infos.items():
         node, since = info.node, memory.progress.scan.unneeded.get(name, 0.0)
-        if not (node.annotations or node.taints or since) or name in memory.progress.removals:
+        if not (node.annotations or node.taints or since or name in avoided) or name in memory.progress.removals:
             continue
         if _is_left_over(context, node):
             yield TaintUpdate(name, node.uid), True
         elif memory.progress.scan.at and not node.taint(DELETION_TAINT) and _is_ours(context, node):
             shown = parse_timestamp(node.annotations.get(UNNEEDED_SINCE, "")), bool(node.taint(CANDIDATE_TAINT))
-            if shown != (since // 1, bool(since and context.settings.max_bulk_soft_taint_count)):
-                yield TaintUpdate(name, node.uid, since), False
+            # An unneeded node has the candidate taint, which has the same effect.
+            avoid = name in avoided and not since
+            if shown != (since // 1, bool(since and soft_taints)) or avoid != bool(node.taint(AVOID_TAINT)):
+                yield TaintUpdate(name, node.uid, since, avoid=avoid), False
 
 
 def _may_yet_be_deleted(context: PlanningContext, node: str) -> bool:

@@ -223,9 +223,12 @@ class Estimator:
                     break
                 chosen, chosen_loads, waiting, laid_out = used, loads, _ids(left), len(self.simulation.nodes)
                 left = selector.buy(left)
-                loads = keeper.loads_since(first, loads)
+                new_loads = keeper.loads_since(first, loads)
                 if len(self.simulation.nodes) == laid_out:
-                    return Estimate(chosen, self._placed(first), self._explain(left), loads=loads)
+                    return Estimate(chosen, self._placed(first), self._explain(left), loads=new_loads)
+                # Other expanders buy one group after another. Packing afresh drops nodes that a later one made idle.
+                if CHEAPEST in self._context.settings.expander:
+                    loads = new_loads
                 proposed = +self.limits.added
         loads = chosen_loads
         with self._packed(place, pod_groups, chosen, at_least) as (used, left):

@@ -1,0 +1,120 @@
+"""Lets nodes empty by themselves, which frees them without an eviction.
+
+The nodes that the cluster could do without get a soft taint, however full they are, so that new pods go elsewhere. With
+`--steer-scale-in` their pods also get a low deletion cost, so that a shrinking Deployment gives those up first. Neither
+evicts a pod, and whether a node is drained is still for the threshold and the timers to decide.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from autoscaler.model.plan import DeletionCost
+from autoscaler.model.pods import Pod
+from autoscaler.model.snapshot import NodeInfo
+from autoscaler.planning.context import PlanningContext
+from autoscaler.planning.decisions import Decisions
+from autoscaler.planning.groups.prices import size_of
+from autoscaler.planning.scaledown.eligibility import Eligibility
+
+MOST_TRIED = 100
+"""Nodes whose removal one search simulates, beside the unneeded ones."""
+SEARCHES_PER_UNNEEDED_TIME = 10
+OUR_COSTS = range(-7_310_000, -7_309_000)
+"""The deletion costs that we write, in the order in which nodes should empty. Any other value is the user's own."""
+MOST_COST_WRITES = 50
+
+
+def steer(eligibility: Eligibility, give_way: Callable[[], bool]) -> Decisions:
+    context = eligibility.context
+    decisions, progress = Decisions(context), context.memory.progress
+    pause = context.settings.scale_down_unneeded_time / SEARCHES_PER_UNNEEDED_TIME
+    # A scan runs only when the cluster has changed, so an idle cluster is not searched either.
+    is_due = progress.scan.complete and progress.scan.at > progress.steered_at + pause
+    if is_due and (avoided := _dispensable_nodes(eligibility, give_way)) is not None:
+        decisions.progress = replace(progress, avoided=avoided, steered_at=context.now)
+    return decisions
+
+
+def stop(context: PlanningContext) -> Decisions:
+    """While no node may go, none is avoided."""
+    decisions = Decisions(context)
+    decisions.progress = replace(decisions.progress, avoided=())
+    return decisions
+
+
+def plan_deletion_costs(context: PlanningContext) -> Decisions:
+    decisions = Decisions(context)
+    if context.settings.steer_scale_in or context.settings.consolidate:
+        inputs = (context.cluster.revision, context.memory.progress.avoided)
+        decisions.hints += context.memory.caches.deletion_costs.get(inputs, lambda: _deletion_costs(context))
+    return decisions
+
+
+def _dispensable_nodes(eligibility: Eligibility, give_way: Callable[[], bool]) -> tuple[str, ...] | None:
+    """The nodes whose pods would all fit on the others, in the order in which they should go. None if it gave way."""
+    context, progress = eligibility.context, eligibility.context.memory.progress
+    node_infos = context.cluster.node_infos
+    unneeded = [name for name in progress.scan.unneeded if name in node_infos]
+    # Nodes that are avoided already keep their turn, so that the choice does not wander.
+    turn = {name: position for position, name in enumerate(progress.avoided)}
+    others = [node_infos[name] for state in context.groups.values() for name in state.ready if name not in unneeded]
+    others.sort(key=lambda info: (turn.get(info.node.name, len(turn)), _fill_for_price(context, info), info.node.name))
+    candidates = [*(node_infos[name] for name in unneeded), *_first_that_may_go(eligibility, others)]
+    if len(candidates) == len(unneeded):
+        return tuple(unneeded)
+    floors, relocation = eligibility.floors(), eligibility.relocation
+    chosen = []
+    with relocation.simulation.trial():
+        relocation.spare(
+            [info.node.name for info in candidates if info.node.name in turn or info.node.name in unneeded]
+        )
+        for info in candidates:
+            if give_way():
+                return None
+            name, state = info.node.name, context.group_of[info.node.name]
+            if not (floors.why_needed(state, info.node) or relocation.move(name)):
+                floors.take(state, info.node)
+                chosen.append(name)
+    return tuple(chosen)
+
+
+def _first_that_may_go(eligibility: Eligibility, node_infos: Sequence[NodeInfo]) -> list[NodeInfo]:
+    found: list[NodeInfo] = []
+    for info in node_infos[: 10 * MOST_TRIED]:
+        state = eligibility.context.group_of[info.node.name]
+        held = eligibility.exclusion(info) or eligibility.hold(info, state) or eligibility.blocker(info)
+        if not (held or eligibility.is_marked_for_removal(info)):
+            found.append(info)
+            if len(found) == MOST_TRIED:
+                break
+    return found
+
+
+def _fill_for_price(context: PlanningContext, info: NodeInfo) -> float:
+    """What is requested of the node, for each unit of its price. The node with the least wastes the most."""
+    return size_of(info.requested) / max(context.group_of[info.node.name].price, 1e-9)
+
+
+def _deletion_costs(context: PlanningContext) -> list[DeletionCost]:
+    """A pod keeps the cost that we first gave it, so each is written at most twice: once set, and once removed."""
+    turn = {name: position for position, name in enumerate(context.memory.progress.avoided)}
+    pods = list(_replica_set_pods(context))
+    user_ranked = {pod.owner for pod in pods if pod.deletion_cost is not None and pod.deletion_cost not in OUR_COSTS}
+    writes = []
+    for pod in pods:
+        should_go = pod.node in turn and pod.owner not in user_ranked
+        if should_go and pod.deletion_cost is None:
+            writes.append(DeletionCost(pod, OUR_COSTS[min(turn[pod.node], len(OUR_COSTS) - 1)]))
+        elif not should_go and pod.deletion_cost is not None and pod.deletion_cost in OUR_COSTS:
+            writes.append(DeletionCost(pod, None))
+    writes.sort(key=lambda write: write.cost or 0)
+    return writes[:MOST_COST_WRITES]
+
+
+def _replica_set_pods(context: PlanningContext) -> Iterator[Pod]:
+    """No other controller reads the deletion cost."""
+    for info in context.cluster.node_infos.values():
+        for pod in info.pods:
+            if pod.owner and pod.owner.kind == "ReplicaSet" and not pod.ends_at:
+                yield pod
