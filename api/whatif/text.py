@@ -52,7 +52,7 @@ def describe(view: PlanSummary) -> Iterator[str]:
     notes = list(view.notes)
     if view.cost.is_estimate:
         notes.append(
-            "An estimate goes by a node's size, at the other groups' rate or else at 1 a core. "
+            "An estimate goes by a node's size, at the other groups' rate or else at typical rates in US dollars. "
             f"A group states its price in {PRICE_ANNOTATION}."
         )
     if notes:

@@ -132,7 +132,8 @@ class NodeTemplates:
         capacity, allocatable = {**machine.capacity, **declared}, {**machine.allocatable, **declared}
         if any(layer.template_unreadable for layer in layers) or not (capacity.get(CPU) and capacity.get(MEMORY)):
             return None
-        return NodeTemplate(capacity, allocatable, labels, _taints(layers, registered))
+        devices = next((layer.devices for layer in reversed(layers) if layer.devices), ())
+        return NodeTemplate(capacity, allocatable, labels, _taints(layers, registered), devices=devices)
 
     def _fetch_managed(self, key: tuple[str, str]) -> Declaration:
         reply = self._aws.read("eks", "describe_nodegroup", clusterName=key[0], nodegroupName=key[1])

@@ -4,8 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from autoscaler.model.devices import Device
 from autoscaler.model.groups import PRICE_ANNOTATION
 from autoscaler.model.nodes import TAINT_EFFECTS, Taint
+from providers.declared_devices import DEVICES_ANNOTATION, parse_devices
 from providers.values import OPTIONS, number, quantity
 
 _TEMPLATE = "k8s.io/cluster-autoscaler/node-template/"
@@ -22,6 +24,7 @@ class Declaration:
     options: dict[str, Any] = field(default_factory=dict)
     """Values by the name of the `GroupOptions` field."""
     price: float | None = None
+    devices: tuple[Device, ...] = ()
     problems: list[str] = field(default_factory=list)
     """A message for each tag that could not be read."""
     template_unreadable: bool = False
@@ -37,6 +40,8 @@ def read_tags(tags: Mapping[str, str]) -> Declaration:
         try:
             if key == PRICE_ANNOTATION:
                 declared.price = number(text)
+            elif key == DEVICES_ANNOTATION:
+                declared.devices = parse_devices(text)
             elif kind == "label" and name:
                 declared.labels[name] = text
             elif kind == "taint" and name:
@@ -47,7 +52,7 @@ def read_tags(tags: Mapping[str, str]) -> Declaration:
                 declared.options.update(_option(name, text))
         except ValueError as error:
             declared.problems.append(f"tag {key}: {error}")
-            declared.template_unreadable |= kind in ("taint", "resources")
+            declared.template_unreadable |= kind in ("taint", "resources") or key == DEVICES_ANNOTATION
             declared.options_unreadable |= kind == "autoscaling-options"
     return declared
 

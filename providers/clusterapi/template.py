@@ -2,10 +2,12 @@
 
 from functools import partial
 
+from autoscaler.model.devices import Device, declared_devices
 from autoscaler.model.nodes import ARCH, BETA_LABELS, OS, TAINT_EFFECTS, NodeTemplate, Taint
 from autoscaler.model.units import CPU, MEMORY, PODS
 from providers.clusterapi.annotations import Annotations, count
 from providers.clusterapi.objects import CAPACITY, Infrastructure, Scalable
+from providers.declared_devices import DEVICES_ANNOTATION, parse_devices
 from providers.values import not_a, quantity
 
 DEFAULT_PODS = 110
@@ -18,6 +20,7 @@ def read_template(
     """The node template, or None if cpu or memory is unknown or an amount is bad: a guess could buy the wrong node."""
     mistakes = len(annotations.mistakes)
     capacity = _capacity(infrastructure, annotations)
+    devices = _devices(annotations)
     has_bad_amount = len(annotations.mistakes) > mistakes
     labels = {
         ARCH: (infrastructure and infrastructure.arch) or arch,
@@ -33,7 +36,7 @@ def read_template(
         return None
     # The kubelet still sets the beta labels as well.
     labels = {BETA_LABELS[key]: labels[key] for key in (ARCH, OS)} | labels
-    return NodeTemplate(capacity, capacity, labels, tuple(taints.values()), limits)
+    return NodeTemplate(capacity, capacity, labels, tuple(taints.values()), limits, devices)
 
 
 def _capacity(infrastructure: Infrastructure | None, annotations: Annotations) -> dict[str, int]:
@@ -52,6 +55,17 @@ def _capacity(infrastructure: Infrastructure | None, annotations: Annotations) -
             except ValueError as error:
                 annotations.mistakes.append(f"status.capacity of {infrastructure.key}: {error}")
     return {PODS: DEFAULT_PODS} | {resource: amount for resource, amount in given.items() if amount}
+
+
+def _devices(annotations: Annotations) -> tuple[Device, ...]:
+    """Our own annotation, or else the Cluster Autoscaler's, whose devices have no attribute but their type."""
+    if devices := annotations.read(DEVICES_ANNOTATION, parse_devices):
+        return devices
+
+    def gpus_of(driver: str) -> tuple[Device, ...]:
+        return declared_devices(driver, annotations.read(f"{CAPACITY}/gpu-count", count) or 0, {"type": "gpu"})
+
+    return annotations.read(f"{CAPACITY}/dra-driver", gpus_of) or ()
 
 
 def _pair(text: str) -> tuple[str, str]:

@@ -22,6 +22,7 @@ from autoscaler.model.lifecycle import (
 )
 from autoscaler.model.nodes import ARCH, HOSTNAME, INSTANCE_TYPE, OS, REGION, TAINT_EFFECTS, ZONE, NodeTemplate, Taint
 from autoscaler.model.units import CPU, GPU_RESOURCES, MEMORY, PODS, Resources
+from providers.declared_devices import parse_devices
 from providers.stub.file_format import MAX_MACHINES, CloudSection, GroupSection, Section
 from providers.stub.flavours import FLAVOURS, Delays, Flavour
 from providers.values import duration, quantity
@@ -177,7 +178,9 @@ def _template(section: GroupSection, flavour: Flavour, zone: str) -> NodeTemplat
             if amount > capacity.get(name, -1):
                 raise ValueError(f"a machine does not have that much {name}")
             allocatable[name] -= amount
-    return NodeTemplate(capacity, allocatable, _labels(section, flavour, zone), _taints(section))
+    with _error_context("devices"):
+        devices = parse_devices(section.devices)
+    return NodeTemplate(capacity, allocatable, _labels(section, flavour, zone), _taints(section), devices=devices)
 
 
 def _labels(section: GroupSection, flavour: Flavour, zone: str) -> dict[str, str]:

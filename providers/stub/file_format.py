@@ -49,6 +49,7 @@ class GroupSection(Section, frozen=True):
     pods: Count = 110
     gpus: Count = 0
     gpu_type: str = "simulated"
+    devices: str = ""
     resources: dict[str, str] = {}
     reserved: dict[str, str] = {}
     instance_type: str = ""

@@ -12,6 +12,7 @@ from autoscaler.model.nodes import HOSTNAME, NodeTemplate
 from autoscaler.model.units import Resources, format_quantity
 from providers.node_listing import NODES, list_nodes
 from providers.stub.config import OWNER_LABEL, SIMULATED
+from providers.stub.slices import API_VERSION, resource_slices
 
 _STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 _REAL_NODE_CHECK_INTERVAL = 60.0
@@ -54,6 +55,18 @@ class NodeClient:
             },
         }
         return _registered(msgspec.json.decode(self._client.request("POST", NODES, Priority.ACTION, node)))
+
+    def publish_devices(self, name: str, node: RegisteredNode, template: NodeTemplate) -> None:
+        """Creates the node's ResourceSlices. As with a real driver's, the garbage collector ends them with the Node."""
+        owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": node.uid, "controller": True}
+        for one in resource_slices(name, template.devices):
+            # A slice of an earlier Node of this name may not have been collected yet.
+            one["metadata"] = {"name": f"{one['metadata']['name']}-{node.uid[:8]}", "ownerReferences": [owner]}
+            try:
+                self._client.request("POST", resource_path(API_VERSION, "resourceslices"), Priority.ACTION, one)
+            except Rejected as error:
+                if error.status != 409:
+                    raise
 
     def heartbeat(self, name: str, node: RegisteredNode) -> None:
         """Sets the Ready condition. Unlike renewing a Lease, that also revives a Node that has gone unready."""

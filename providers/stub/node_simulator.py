@@ -21,6 +21,8 @@ from providers.stub.state_configmap import StateConfigMap
 
 HEARTBEAT = 20.0
 """Seconds between heartbeats. Kubernetes marks a Node unready after 40 or 50 without one, by version."""
+DRIVER_START = 1.5
+"""Seconds from when a Node registers until its DRA drivers publish their devices."""
 _GATE_CHECK_INTERVAL = 0.5
 _FIRST_RETRY = 0.25
 
@@ -34,6 +36,7 @@ class NodeSimulator:
         self._cloud, self._store, self._nodes, self._gate, self._changed = cloud, store, nodes, gate, changed
         self._registered: dict[str, RegisteredNode] | None = None
         self._heartbeat_at: dict[str, float] = {}
+        self._publish_at: dict[RegisteredNode, float] = {}
         self._seen, self._next_event = store.state, math.inf
         self._wake = threading.Event()
         self._stopped = False
@@ -103,7 +106,18 @@ class NodeSimulator:
             if name not in registered:
                 self._join(name, *machine, registered)
         self._heartbeat_at = {name: self._heartbeat_at.get(name, 0.0) for name in registered}
-        return min([self._next_event, *self._heartbeat_at.values()])
+        self._publish_devices({name: (node, wanted[name][0]) for name, node in registered.items() if name in wanted})
+        return min([self._next_event, *self._heartbeat_at.values(), *self._publish_at.values()])
+
+    def _publish_devices(self, nodes: dict[str, tuple[RegisteredNode, GroupSpec]]) -> None:
+        now, known = clock.now(), self._publish_at
+        self._publish_at = {node: known.get(node, now + DRIVER_START) for node, _ in nodes.values()}
+        for name, (node, spec) in nodes.items():
+            if self._publish_at[node] <= now or not spec.template.devices:
+                self._publish_at[node] = now + DRIVER_START
+                with self._isolating_errors(name):
+                    self._nodes.publish_devices(name, node, spec.template)
+                    self._publish_at[node] = math.inf
 
     def _join(self, name: str, spec: GroupSpec, machine: str, registered: dict[str, RegisteredNode]) -> None:
         self.refuse_real_cluster(Priority.ACTION)
