@@ -14,6 +14,8 @@ from autoscaler.model.snapshot import NodeInfo
 from autoscaler.model.value import Value
 from autoscaler.planning.groups.prices import size_of
 
+HOURS_PER_MONTH = 730
+
 
 class HourlyCost(Value, frozen=True):
     hourly: float = 0.0

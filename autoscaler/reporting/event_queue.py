@@ -7,6 +7,7 @@ from autoscaler.model.events import Event
 from autoscaler.model.plan import Verdict
 from autoscaler.model.reasons import ReasonCode
 from autoscaler.reporting import kubernetes_events
+from autoscaler.reporting.blocked_nodes import BlockedNodes
 from autoscaler.reporting.kubernetes_events import KubernetesEvent
 from autoscaler.reporting.report import Report
 from autoscaler.settings import Settings
@@ -32,6 +33,9 @@ class EventQueue:
         self._refusals: Iterator[KubernetesEvent] = iter(())
         self._explained: dict[str, tuple[Hashable, float]] = {}
         self._refusals_turn = False
+        # So are the events on blocked nodes, which are sent only when nothing else waits.
+        self._blocked_nodes = BlockedNodes()
+        self._blocked: Iterator[KubernetesEvent] = iter(())
 
     def add(self, kube_event: KubernetesEvent, at: float) -> None:
         if self._is_recent(self._sent.get(kube_event.key), at):
@@ -62,6 +66,7 @@ class EventQueue:
             self._explained = {uid: told for uid, told in self._explained.items() if uid in pending}
         refused = [verdict for verdict in report.plan.pods if verdict.reason.why is ReasonCode.NO_GROUP]
         self._refusals = self._unexplained(refused, now)
+        self._blocked = self._blocked_nodes.events(report)
 
     def take(self, now: float) -> tuple[KubernetesEvent, float] | None:
         """The next event to send, and when it occurred. It counts as sent unless it is put back."""
@@ -70,7 +75,8 @@ class EventQueue:
         if not self._general and (self._refusals_turn or not queue) and (refusal := next(self._refusals, None)):
             return refusal, now
         if not queue:
-            return None
+            blocked = next(self._blocked, None)
+            return (blocked, now) if blocked else None
         key = next(iter(queue))
         self._sent[key] = now
         self._sent.move_to_end(key)

@@ -14,6 +14,7 @@ from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP
 from autoscaler.model.value import Value
 from autoscaler.planning.scaleup.expanders import parse_ranking, rank_of
+from autoscaler.reporting.nearest_group import nearest_first
 from autoscaler.reporting.report import Report
 from autoscaler.settings import Settings
 
@@ -159,12 +160,11 @@ def standing(report: Report, settings: Settings) -> Iterator[KubernetesEvent]:
 
 
 def refusal(verdict: Verdict) -> str:
-    """The message of NotTriggerScaleUp. Reasons that differ only in their details are counted together."""
+    """The message of NotTriggerScaleUp, nearest group first. Reasons that differ only in details count together."""
     alike: dict[str, list[tuple[Reason, int]]] = defaultdict(list)
-    for reason, groups in verdict.ruled_out:
+    for reason, groups in nearest_first(verdict):
         alike[re.split(r": | \(", str(reason))[0]].append((reason, len(groups)))
     counted = [(sum(n for _, n in found), found[0][0] if len(found) == 1 else gist) for gist, found in alike.items()]
-    counted.sort(key=lambda entry: -entry[0])
     reasons = ", ".join(f"{count} {text}" for count, text in counted)
     return f"pod didn't trigger scale-up: {reasons or 'there is no node group'}"
 

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
@@ -15,7 +16,8 @@ from autoscaler.model.events import Event, EventKind
 from autoscaler.model.health import Freshness, Problem
 from autoscaler.model.memory import Memory
 from autoscaler.model.plan import Plan
-from autoscaler.model.snapshot import Snapshot
+from autoscaler.model.snapshot import ClusterSnapshot, Snapshot
+from autoscaler.reporting.dry_run_costs import CostSummary, price_tag
 from autoscaler.reporting.report import LoopRecord, Report
 from autoscaler.settings import Settings
 
@@ -26,6 +28,7 @@ KEPT_EVENTS = 200
 LONG_WAIT = 2.0
 """Seconds that the average request may wait on the limiter before the log says so."""
 WARN_EVERY = 60.0
+MOST_WORKLOADS_NAMED = 50
 _ROUTINE = (EventKind.CONFLICT, EventKind.EVICTED)
 
 
@@ -51,6 +54,7 @@ class Reporter:
         self._settings, self._usage, self._leadership, self._listeners = settings, limiter.usage, leadership, listeners
         self._sent = self._usage.by_host
         self._warned_at = -WARN_EVERY
+        self._cost_summary = CostSummary()
         self._notify_lock = threading.Lock()
         self.report = Report()
 
@@ -68,10 +72,13 @@ class Reporter:
         watch: Stopwatch,
     ) -> Report:
         last = self.report
-        prefix = "dry run, not done: " if self._settings.dry_run else ""
+        events = tuple(_with_workloads(event, snapshot.cluster) for event in events)
         for event in events:
             level = logging.WARNING if event.failure else logging.INFO
-            log.log(logging.DEBUG if event.kind in _ROUTINE else level, "%s%s", prefix, event)
+            line = f"dry run, not done: {event}{price_tag(event, plan)}" if self._settings.dry_run else event
+            log.log(logging.DEBUG if event.kind in _ROUTINE else level, "%s", line)
+        if self._settings.dry_run:
+            self._cost_summary.observe(snapshot, plan, memory, watch.started_at)
         if plan.halted and (not last.plan.halted or plan.halted.why is not last.plan.halted.why):
             log.warning("not scaling: %s", plan.halted)
         elif last.plan.halted and not plan.halted:
@@ -135,6 +142,14 @@ class Reporter:
             for listener in self._listeners:
                 listener(report)
         return report
+
+
+def _with_workloads(event: Event, cluster: ClusterSnapshot) -> Event:
+    """Names the workloads of the event's pods, if there are several."""
+    if len(event.pods) < 2:
+        return event
+    counts = Counter(map(cluster.workload_of, event.pods))
+    return replace(event, workloads=tuple(counts.most_common(MOST_WORKLOADS_NAMED))) if len(counts) > 1 else event
 
 
 def _slim(events: Sequence[Event]) -> tuple[Event, ...]:

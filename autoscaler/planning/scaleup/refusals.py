@@ -4,14 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
 
+from msgspec.structs import replace
+
 from autoscaler.model.plan import Verdict
 from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.planning.context import PlanningContext
 from autoscaler.planning.groups.limits import SizeLimits
 from autoscaler.planning.scaleup.expansion_options import ExpansionOption
 from autoscaler.planning.scaleup.ineffective import TOLERATED_MISSES
-from autoscaler.scheduling.fit import Fit
-from autoscaler.scheduling.masks import Mask, members
+from autoscaler.scheduling.fit import Fit, ResourceRule
+from autoscaler.scheduling.masks import Mask, members, union
+from autoscaler.scheduling.rule import FixedRule
 
 
 class Refusals:
@@ -42,8 +45,40 @@ class Refusals:
 
     def _reasons(self, fit: Fit, barred: Mask) -> Iterator[tuple[Reason, Mask]]:
         """Each reason with the groups that it rules out, the most informative reason first."""
-        yield from fit.obstacles(self._template_nodes)
+        yield from self._misfits(fit)
         yield from self._full.items()
         yield Reason(ReasonCode.EMPTY_ZONE), self._avoided
         yield Reason(ReasonCode.FRUITLESS, have=TOLERATED_MISSES + 1), barred
         yield Reason(ReasonCode.DISTURBS), self._template_nodes
+
+    def _misfits(self, fit: Fit) -> Iterator[tuple[Reason, Mask]]:
+        """Why the pod does not fit the groups' nodes.
+
+        A toleration or another selector helps only if the node is large enough too, so such groups get all their
+        reasons. That work is saved for the groups that the selector passes over, if it selects any other.
+        """
+        found = list(fit.obstacles(self._template_nodes))
+        unselected = union(groups for reason, groups in found if reason.why is ReasonCode.NODE_AFFINITY)
+        for reason, groups in found:
+            if reason.why is ReasonCode.TAINT or (groups & unselected and unselected == self._template_nodes):
+                yield from _with_other_misfits(fit, groups)
+            else:
+                yield reason, groups
+
+
+def _with_other_misfits(fit: Fit, groups: Mask) -> Iterator[tuple[Reason, Mask]]:
+    """Splits the groups by all that their labels, taints and size have against the pod."""
+    parts: dict[tuple[Reason, ...], Mask] = {(): groups}
+    for rule in fit.rules:
+        if isinstance(rule, FixedRule | ResourceRule) and (refused := groups & ~rule.allowed):
+            passing = {reasons: part & ~refused for reasons, part in parts.items() if part & ~refused}
+            parts = passing | {
+                (*reasons, reason): part & failing
+                for reason, failing in rule.explain(refused)
+                for reasons, part in parts.items()
+                if part & failing
+            }
+    for reasons, part in parts.items():
+        # A taint is the easiest to get past, so it comes last.
+        first, *others = sorted(reasons, key=lambda reason: reason.why is ReasonCode.TAINT)
+        yield replace(first, others=tuple(others)), part

@@ -36,8 +36,8 @@ def test_a_refusal_counts_groups_and_keeps_numbers_that_hold_for_all_of_them():
         pods("web"), (AT_MAX, ("a",)), (TOO_BIG, ("b", "c", "d")), (Reason(ReasonCode.GROUP_AT_MAX, have=4), ("e",))
     )
     assert refusal(verdict) == (
-        "pod didn't trigger scale-up: 3 Insufficient cpu: needs 12; a node has 7.4 left after DaemonSets, "
-        "2 max node group size reached"
+        "pod didn't trigger scale-up: 2 max node group size reached, "
+        "3 Insufficient cpu: needs 12; a node has 7.4 left after DaemonSets"
     )
 
 
@@ -152,3 +152,18 @@ def test_a_target_that_cannot_be_lowered_is_told_apart_from_a_machine_that_canno
 def test_an_event_has_the_uid_of_a_node_that_is_gone_by_the_time_it_is_sent():
     started = Event(EventKind.REMOVAL_STARTED, 0, "a", ("gone",), node_uid="its-uid")
     assert [notice.subject.uid for notice in sent(EventQueue(Settings()), report(events=[started]))] == ["its-uid"]
+
+
+def test_a_blocked_node_gets_one_event_and_another_when_its_obstacles_change():
+    budget, bare = Reason(ReasonCode.BUDGET, "shop/db"), Reason(ReasonCode.NOT_REPLICATED, "shop/debug")
+    busy, queue = Reason(ReasonCode.UTILIZED, "cpu", 0.5, 0.8), EventQueue(Settings())
+
+    def events(reason, now):
+        return sent(queue, report([group("a", ready=2)], plan={"nodes": {"a-0": reason, "a-1": busy}}), now)
+
+    [event] = events(replace(budget, others=(bare,)), 0)
+    assert (event.subject.uid, event.reason) == ("uid-a-0", "ScaleDownBlocked")
+    assert all(text in event.message for text in (str(budget), str(bare), bare.remedy))
+    assert events(busy, 10) == events(replace(bare, others=(budget,)), 2 * QUIET_FOR) == []
+    assert len(events(bare, 2 * QUIET_FOR + 10)) == 1
+    assert events(Reason(ReasonCode.SCALE_DOWN_OFF, "--scale-down-enabled=false"), 3 * QUIET_FOR) == []

@@ -1,5 +1,6 @@
 from autoscaler.client.limiter import Limiter
 from autoscaler.leadership import Leadership
+from autoscaler.model.events import Event, EventKind
 from autoscaler.model.health import Problem
 from autoscaler.model.memory import Memory
 from autoscaler.model.plan import Plan
@@ -8,6 +9,7 @@ from autoscaler.model.snapshot import Snapshot
 from autoscaler.reporting.reporter import Reporter, Stopwatch
 from autoscaler.settings import Settings
 from tests.reports import grew, pods
+from tests.world import World
 
 
 def reporter():
@@ -38,3 +40,26 @@ def test_a_halt_and_its_end_are_one_line_each_and_what_a_watch_has_logged_is_not
     for _ in range(2):
         turn(kept)
     assert caplog.messages == ["not scaling: pods is out of reach", "scaling again"]
+
+
+def test_a_scale_up_for_several_workloads_names_each():
+    [event] = turn(reporter(), grew("a", 0, 1, pods("db", 2) + pods("web", 3))).events
+    assert str(event) == "raised a from 0 to 1 (3 of StatefulSet/shop/web, 2 of StatefulSet/shop/db)"
+
+
+def test_a_dry_run_logs_the_price_of_each_decision_and_the_cost_once(caplog):
+    caplog.set_level("INFO", "autoscaler.reporting")
+    world = World()
+    world.group("idle", size=2, price=0.5)
+    world.group("big", cpu=16, price=2.0)
+    world.pods("web", cpu=10)
+    plan, kept = world.plan().plan, Reporter(Settings(dry_run=True), Limiter(), Leadership(None, None, None), [])
+    removal = Event(EventKind.REMOVAL_STARTED, 0, "idle", ("idle-0",), cause="empty")
+    for events in ((grew("big", 0, 1), removal), ()):
+        kept.planned((), (), world.snapshot(), plan, world.memory, events, Stopwatch())
+    assert caplog.messages == [
+        "dry run, not done: raised big from 0 to 1; +2.000 an hour",
+        "dry run, not done: removing empty node idle-0 from idle; -0.500 an hour",
+        "dry run: the groups' nodes cost 1.00 an hour, of which 1.00 is unused; "
+        "Nodetide would add 2.00 and remove 1.00 an hour, +730 a month",
+    ]
