@@ -38,5 +38,6 @@ def browser():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("there is no chromium on PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(
-            executable_path=program, args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+            executable_path=program,
+            args=["--host-resolver-rules=MAP nodetide.kube-system.svc 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
         )

@@ -85,6 +85,14 @@ def standby():
     return report(leading=False, leader="nodetide-1", loops=())
 
 
+def cut_off():
+    """A leader's report once the API server has been away for long enough to cost it the Lease."""
+    cause = f"cannot reach {HOST}: [SSL: UNEXPECTED_EOF_WHILE_READING] EOF occurred in violation of protocol"
+    names = ("pods", "nodes", *(f"kind{n}" for n in range(11)))
+    caches = tuple(Freshness(name, True, time.time() - 20, f"cannot read {name}: {cause}") for name in names)
+    return report(leading=False, leader="", caches=caches, problems=(Problem("Lease", cause),))
+
+
 def history(count=120, load=1):
     """Loops five seconds apart, with a burst of work now and then."""
     now, loops = time.time(), []

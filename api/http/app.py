@@ -16,7 +16,7 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_late
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from api.http import explain, schema, views
+from api.http import explain, schema, search, views
 from api.http.callers import HEADERS, Caller, classify
 from api.http.health import why_not_ready
 from api.http.latest_report import LatestReport
@@ -25,7 +25,15 @@ from autoscaler.reporting.report import Report
 
 MOST_WORKLOADS, MOST_NAMED = 200, 8
 _REF = "#/components/schemas/{name}"
-_BODIES = (schema.Status, schema.Loops, schema.Overview, schema.PodExplanation, schema.NodeExplanation, schema.Refusal)
+_BODIES = (
+    schema.Status,
+    schema.Loops,
+    schema.Overview,
+    schema.PodExplanation,
+    schema.NodeExplanation,
+    schema.SearchResults,
+    schema.Refusal,
+)
 # Paths that skip the Host check: a health probe may come through a sidecar, under any name.
 _PROBES = ("/health-check", "/readyz")
 _PAGE = {
@@ -33,7 +41,8 @@ _PAGE = {
     "/page/style.css": ("style.css", "text/css"),
     "/page/icon.svg": ("icon.svg", "image/svg+xml"),
     **{
-        f"/page/{name}.js": (f"{name}.js", "text/javascript") for name in ("main", "dom", "charts", "sections", "quota")
+        f"/page/{name}.js": (f"{name}.js", "text/javascript")
+        for name in ("main", "dom", "charts", "sections", "quota", "reasons", "results", "costs")
     },
 }
 
@@ -110,32 +119,47 @@ def _add_explanations(app: FastAPI, latest: LatestReport) -> None:
     no_plan = {409: "This replica has no plan: it is a standby, or still starting."}
     one_object = {404: "There is no such object.", **no_plan}
 
-    def planned(request: Request) -> Report:
+    def planned(request: Request) -> tuple[Report, schema.Outage | None]:
         if _caller(request) is not Caller.LOCAL and not latest.settings.expose_workloads:
             raise HTTPException(403, "this names workloads: use kubectl port-forward, or set --expose-workloads")
-        report = latest.report
+        report, outage = latest.shown()
+        if outage and outage.planned_at:
+            return report, outage
         if not report.leading and report.leader:
             raise HTTPException(409, f"this replica is a standby; ask the leader, {report.leader}")
         if not (report.leading and report.loops):
             raise HTTPException(409, f"no plan yet: {why_not_ready(report) or 'waiting for the Lease'}")
-        return report
+        return report, None
 
     @app.get("/explain", responses=_answers(schema.Overview, no_plan))
     async def overview(request: Request) -> Response:
-        """Pending workloads, the groups' nodes and recent decisions, each with its reason."""
-        return _json(explain.overview(planned(request), dry_run, MOST_WORKLOADS, MOST_NAMED))
+        """Pending workloads, the groups' nodes and recent decisions, with their reasons, and cost by namespace."""
+        report, _ = planned(request)
+        view = explain.overview(report, dry_run, MOST_WORKLOADS, MOST_NAMED)
+        view.namespaces = explain.namespace_costs(report)
+        return _json(view)
+
+    @app.get("/explain/search", responses=_answers(schema.SearchResults, no_plan))
+    async def find(request: Request, q: str = "") -> Response:
+        """The pods and nodes whose names hold every word of `q`, with their reasons."""
+        report, _ = planned(request)
+        return _json(search.search(report, q, dry_run, clock.now()))
 
     @app.get("/explain/pods/{namespace}/{name}", responses=_answers(schema.PodExplanation, one_object))
     async def explain_pod(request: Request, namespace: str, name: str) -> Response:
         """Which group grows for a pod, or what rules each group out."""
-        if view := explain.explain_pod(planned(request), namespace, name, dry_run, clock.now()):
+        report, outage = planned(request)
+        if view := explain.explain_pod(report, namespace, name, dry_run, clock.now()):
+            view.outage = outage
             return _json(view)
         raise HTTPException(404, f"no pending or running pod {namespace}/{name}")
 
     @app.get("/explain/nodes/{name}", responses=_answers(schema.NodeExplanation, one_object))
     async def explain_node(request: Request, name: str) -> Response:
         """When a node goes, or what keeps it."""
-        if view := explain.explain_node(planned(request), name, dry_run, clock.now()):
+        report, outage = planned(request)
+        if view := explain.explain_node(report, name, dry_run, clock.now()):
+            view.outage = outage
             return _json(view)
         raise HTTPException(404, f"no node {name}")
 

@@ -3,39 +3,18 @@
 import heapq
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Literal
 
 from api.http import schema
 from api.http.views import decision, reason_view
 from autoscaler.model.plan import Verdict
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Reason, ReasonCode
+from autoscaler.reporting.costs import cost_by_namespace
+from autoscaler.reporting.nearest_group import nearest_first
+from autoscaler.reporting.node_states import state_of
 from autoscaler.reporting.report import Report
 
 _NOT_EXAMINED = Reason(ReasonCode.NOT_EXAMINED)
-# Reasons that block a group which the pod would otherwise fit. They are the most useful, so they are listed first.
-_HELD_BACK = (
-    ReasonCode.GROUP_AT_MAX,
-    ReasonCode.CLUSTER_LIMIT,
-    ReasonCode.BACKED_OFF,
-    ReasonCode.GROUP_UNHEALTHY,
-    ReasonCode.PAUSED,
-    ReasonCode.FRUITLESS,
-)
-_WAITING = frozenset({ReasonCode.UNNEEDED, ReasonCode.COOLDOWN, ReasonCode.QUEUED})
-# Reasons for which a node is needed or unmanaged, and shown as "staying". Most others are shown as "blocked".
-_WANTED = frozenset(
-    {
-        ReasonCode.UNMANAGED,
-        ReasonCode.UTILIZED,
-        ReasonCode.GROUP_AT_MIN,
-        ReasonCode.CLUSTER_MINIMUM,
-        ReasonCode.STARTING,
-        ReasonCode.NOT_EXAMINED,
-        ReasonCode.NO_ROOM,
-        ReasonCode.RECEIVES,
-    }
-)
 
 
 @dataclass(slots=True)
@@ -72,12 +51,12 @@ def explain_node(report: Report, name: str, dry_run: bool, now: float) -> schema
 
 
 def overview(report: Report, dry_run: bool, most: int | None = None, most_named: int | None = None) -> schema.Overview:
-    """The /explain view. `most` limits the workloads; `most_named` limits the reasons of each, and their groups."""
+    """The /explain view. `most` limits the workloads; `most_named` limits each list of reasons or groups."""
     found: dict[Hashable, _PendingPods] = {}
     for verdict in report.plan.pods:
         why = verdict.reason.why.name
         for pod in verdict.pods:
-            key = pod.owner or pod.identity, pod.shape, why
+            key = pod.owner or pod.key, pod.shape, why
             alike = found.get(key) or found.setdefault(key, _PendingPods(pod, verdict))
             alike.count += 1
     chosen = heapq.nsmallest(
@@ -98,26 +77,31 @@ def overview(report: Report, dry_run: bool, most: int | None = None, most_named:
             for one in chosen
         ],
         pending_left_out=len(found) - len(chosen),
-        nodes=[_node(report, name, state.id, dry_run) for state in report.plan.groups for name in state.members],
+        nodes=[
+            _node(report, name, state.id, dry_run, most_named) for state in report.plan.groups for name in state.members
+        ],
         decisions=[decision(event, str(event), dry_run) for event in reversed(report.events)],
     )
 
 
+def namespace_costs(report: Report) -> list[schema.NamespaceCost]:
+    """The most expensive namespace first."""
+    costs = cost_by_namespace(report.plan.groups, report.snapshot.cluster.node_infos)
+    views = (schema.NamespaceCost(name, round(cost.hourly, 6), cost.is_estimate) for name, cost in costs.items())
+    return sorted(views, key=lambda view: (-view.hourly, view.namespace))
+
+
 def _ruled_out(verdict: Verdict, most: int | None) -> list[schema.RuledOut]:
-    ordered = sorted(verdict.ruled_out, key=lambda entry: (entry[0].why not in _HELD_BACK, -len(entry[1])))[:most]
-    return [schema.RuledOut(reason_view(reason), len(groups), list(groups[:most])) for reason, groups in ordered]
+    return [
+        schema.RuledOut(reason_view(reason), len(groups), list(groups[:most]), list(map(reason_view, reason.others)))
+        for reason, groups in nearest_first(verdict)[:most]
+    ]
 
 
-def _node(report: Report, name: str, group: str, dry_run: bool) -> schema.NodeView:
+def _node(report: Report, name: str, group: str, dry_run: bool, most: int | None = None) -> schema.NodeView:
     reason = report.plan.nodes.get(name) or report.plan.halted or _NOT_EXAMINED
     if dry_run and name in report.memory.progress.removals:
         reason = Reason(ReasonCode.REHEARSED)
-    return schema.NodeView(name, group, _state_of(reason.why), reason_view(reason), report.plan.unneeded.get(name))
-
-
-def _state_of(why: ReasonCode) -> Literal["leaving", "unneeded", "blocked", "staying"]:
-    if why in (ReasonCode.LEAVING, ReasonCode.REHEARSED):
-        return "leaving"
-    if why in _WAITING:
-        return "unneeded"
-    return "staying" if why in _WANTED else "blocked"
+    others = [reason_view(other) for other in reason.others[:most]]
+    since, left_out = report.plan.unneeded.get(name), len(reason.others) - len(others)
+    return schema.NodeView(name, group, state_of(reason), reason_view(reason), since, others, left_out)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from typing import TypeVar
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
@@ -12,9 +13,12 @@ from autoscaler.model.pods import SchedulingStage
 from autoscaler.model.reasons import ReasonCode
 from autoscaler.model.units import CPU, GIB, MEMORY
 from autoscaler.planning.groups.taints import is_startup
+from autoscaler.reporting.costs import group_cost
 from autoscaler.reporting.node_counts import count_cluster
 from autoscaler.reporting.report import Report
 from autoscaler.settings import Settings
+
+LabelValues = TypeVar("LabelValues", bound=tuple[str, ...])
 
 UPSTREAM = "cluster_autoscaler_"
 _STATUS_TAINTS = "status-taint.cluster-autoscaler.kubernetes.io/"
@@ -29,9 +33,7 @@ def gauges(name: str, text: str, label: str, values: Mapping[str, float]) -> Met
     return _gauges_by(name, text, (label,), {(key,): value for key, value in values.items()})
 
 
-def _gauges_by(
-    name: str, text: str, labels: tuple[str, ...], values: Mapping[tuple[str, str] | tuple[str], float]
-) -> Metric:
+def _gauges_by(name: str, text: str, labels: tuple[str, ...], values: Mapping[LabelValues, float]) -> Metric:
     family = GaugeMetricFamily(name, text, labels=labels)
     for key, value in values.items():
         family.add_metric(key, value)
@@ -144,6 +146,18 @@ def of_groups(report: Report, settings: Settings) -> Iterator[Metric]:
         ("node_group", "reason"),
         {(state.id, state.backoff.failure.code if state.backoff else ""): backoffs[state.id] for state in groups},
     )
+
+
+def of_costs(report: Report) -> Iterator[Metric]:
+    costs = {
+        (state.id, str(state.price_is_estimate).lower()): group_cost(state, report.snapshot.cluster.node_infos)
+        for state in report.plan.groups
+    }
+    labels = "node_group", "estimate"
+    hourly = {key: cost.hourly for key, cost in costs.items()}
+    unused = {key: cost.unused_hourly for key, cost in costs.items()}
+    yield _gauges_by("nodetide_hourly_cost", "What a group's nodes cost for an hour.", labels, hourly)
+    yield _gauges_by("nodetide_unused_hourly_cost", "The part of that cost which no pod requests.", labels, unused)
 
 
 def _taint_type(taint: Taint, settings: Settings) -> str:

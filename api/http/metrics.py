@@ -6,7 +6,8 @@ from prometheus_client import CollectorRegistry, Counter, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, Metric
 
 from api.http.durations import FUNCTIONS, Durations
-from api.http.gauges import UPSTREAM, gauge, gauges, of_cluster, of_groups, of_replica
+from api.http.gauges import UPSTREAM, gauge, gauges, of_cluster, of_costs, of_groups, of_replica
+from api.http.pod_waits import PodWaits
 from autoscaler import clock
 from autoscaler.client.limiter import Limiter
 from autoscaler.model.events import Event, EventKind
@@ -68,11 +69,14 @@ class Metrics:
         self._withdrawn = 0
         self._skipped = {(direction, reason): 0 for direction in ("up", "down") for reason in _LIMITS.values()}
         self._durations = Durations()
+        self._pod_waits = PodWaits(self._registry)
 
     def publish(self, report: Report) -> None:
         before, self._report = self._report, report
         if report.at != before.at and report.succeeded_at < report.at and report.succeeded_at == before.succeeded_at:
             self._errors.labels("internalError").inc()
+        # A standby's snapshot is empty, so it forgets the pods that the next leader will count.
+        self._pod_waits.observe(report.snapshot.cluster, report.at)
         if not report.loops or report.loops[-1].number == self._number:
             return
         loop = report.loops[-1]
@@ -115,6 +119,7 @@ class Metrics:
             yield gauges(UPSTREAM + "last_activity", "When each part last ran, in Unix seconds.", "activity", activity)
             yield from of_cluster(report, settings)
             yield from of_groups(report, settings)
+            yield from of_costs(report)
 
     def _start_at_zero(self, gpu: tuple[str, str]) -> None:
         """Makes the series for one kind of GPU, so that its first scale-up shows as an increase."""

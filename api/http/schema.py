@@ -8,6 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from autoscaler.reporting.node_counts import NodeCounts
+from autoscaler.reporting.node_states import NodeState
 
 
 class Refusal(Struct):
@@ -19,6 +20,29 @@ class ReasonView(Struct):
     text: str
     remedy: str
     until: float | None
+
+
+class CostView(Struct):
+    """What the groups' nodes cost for an hour, and the part of that which no pod requests."""
+
+    hourly: float
+    unused_hourly: float
+    is_estimate: bool
+
+
+class NamespaceCost(Struct):
+    """The part of the groups' hourly cost that a namespace's pods request."""
+
+    namespace: str
+    hourly: float
+    is_estimate: bool
+
+
+class Outage(Struct):
+    """The API server cannot be read. The answers show the plan of `planned_at`, if this replica has made one."""
+
+    error: str
+    planned_at: float | None
 
 
 class LoopSummary(Struct):
@@ -55,6 +79,7 @@ class GroupView(NodeCounts, frozen=True):
     pause: str
     hourly_price: float
     price_is_estimate: bool
+    cost: CostView
     cannot_grow: ReasonView | None
 
 
@@ -149,6 +174,8 @@ class Status(Struct):
     caches: list[CacheView]
     problems: list[ProblemView]
     quota: QuotaView
+    cost: CostView
+    outage: Outage | None
 
 
 class Decision(Struct):
@@ -177,9 +204,12 @@ class Loops(Struct):
 
 
 class RuledOut(Struct):
+    """`others` would rule the same groups out once `reason` is gone."""
+
     reason: ReasonView
     count: int
     groups: list[str]
+    others: list[ReasonView] = []
 
 
 class PendingWorkload(Struct):
@@ -193,11 +223,15 @@ class PendingWorkload(Struct):
 
 
 class NodeView(Struct):
+    """`others` would hold the node once `reason` is gone."""
+
     name: str
     group: str
-    state: Literal["leaving", "unneeded", "blocked", "staying"]
+    state: NodeState
     reason: ReasonView
     unneeded_since: float | None
+    others: list[ReasonView] = []
+    others_left_out: int = 0
 
 
 class Overview(Struct):
@@ -208,6 +242,7 @@ class Overview(Struct):
     pending_left_out: int
     nodes: list[NodeView]
     decisions: list[Decision]
+    namespaces: list[NamespaceCost] = []
 
 
 class PodExplanation(Struct):
@@ -221,6 +256,7 @@ class PodExplanation(Struct):
     group: str | None = None
     growing_since: float | None = None
     ruled_out: list[RuledOut] = []
+    outage: Outage | None = None
 
 
 class NodeExplanation(Struct):
@@ -228,3 +264,13 @@ class NodeExplanation(Struct):
     dry_run: bool
     node: NodeView
     pods: int
+    outage: Outage | None = None
+
+
+class SearchResults(Struct):
+    """The pods and nodes whose names match. Exact matches come first, and pending pods before bound ones."""
+
+    pods: list[PodExplanation]
+    pods_left_out: int
+    nodes: list[NodeView]
+    nodes_left_out: int

@@ -13,6 +13,7 @@ from autoscaler.model.events import Event, EventKind
 from autoscaler.model.groups import Pause
 from autoscaler.model.plan import GroupState, Plan
 from autoscaler.model.reasons import Reason, ReasonCode
+from autoscaler.reporting.costs import HourlyCost, cluster_cost, group_cost
 from autoscaler.reporting.node_counts import count_cluster, count_group
 from autoscaler.reporting.report import Report
 from autoscaler.settings import Settings
@@ -48,16 +49,22 @@ _FAILURES = frozenset(
 
 
 def status(
-    report: Report, settings: Settings, limiter: schema.LimiterView, not_healthy: str, now: float
+    report: Report,
+    outage: schema.Outage | None,
+    settings: Settings,
+    limiter: schema.LimiterView,
+    not_healthy: str,
+    now: float,
 ) -> schema.Status:
     last = report.loops[-1] if report.loops else None
     pending: Counter[ReasonCode] = Counter()
     for verdict in report.plan.pods:
         pending[verdict.reason.why] += len(verdict.pods)
+    is_overdue = bool(report.at) and now - report.at > STALE_AFTER_SCANS * max(settings.scan_interval, 10)
     return schema.Status(
         now=now,
         reported_at=report.at,
-        stale=bool(report.at) and now - report.at > STALE_AFTER_SCANS * max(settings.scan_interval, 10),
+        stale=is_overdue or bool(outage and outage.planned_at),
         dry_run=settings.dry_run,
         leading=report.leading,
         leader=report.leader,
@@ -79,6 +86,8 @@ def status(
         ],
         problems=[schema.ProblemView(problem.subject, problem.message) for problem in report.problems],
         quota=quota(report.plan.quotas, reason_view),
+        cost=_cost_view(cluster_cost(report.plan.groups, report.snapshot.cluster.node_infos)),
+        outage=outage,
     )
 
 
@@ -93,6 +102,7 @@ def groups(report: Report) -> list[schema.GroupView]:
             pause=state.group.pause.value,
             hourly_price=state.price,
             price_is_estimate=state.price_is_estimate,
+            cost=_cost_view(group_cost(state, report.snapshot.cluster.node_infos)),
             cannot_grow=_public_reason(state.cannot_grow),
             **asdict(count_group(state, report)),
         )
@@ -143,6 +153,10 @@ def reason_view(reason: Reason) -> schema.ReasonView:
 
 def unserved_pods(plan: Plan) -> int:
     return sum(len(verdict.pods) for verdict in plan.pods if verdict.reason.why is ReasonCode.NO_GROUP)
+
+
+def _cost_view(cost: HourlyCost) -> schema.CostView:
+    return schema.CostView(round(cost.hourly, 6), round(cost.unused_hourly, 6), cost.is_estimate)
 
 
 def _public_reason(reason: Reason | None) -> schema.ReasonView | None:

@@ -50,6 +50,23 @@ groups:
         annotations:
           summary: Pods are pending that no group can grow for. nodetide explain pod says why.
 
+      - alert: NodetidePodsWaitLong
+        expr: histogram_quantile(0.9, rate(nodetide_pod_wait_seconds_bucket[30m])) > 600 and nodetide_leader == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Over a tenth of the pods that needed a node waited more than ten minutes. Look for slow or failing groups.
+
+      - alert: NodetideCostMostlyUnused
+        expr: >-
+          sum without (node_group, estimate) (nodetide_unused_hourly_cost)
+          > 0.5 * sum without (node_group, estimate) (nodetide_hourly_cost)
+          and nodetide_leader == 1
+        for: 6h
+        labels: {severity: info}
+        annotations:
+          summary: Over half of what the nodes cost has been unused for six hours. The status page shows what blocks their removal.
+
       - alert: NodetideGroupFailing
         # A group leaves back-off for each new attempt, which would reset a plain "for".
         expr: avg_over_time(nodetide_group_backoff[30m]) > 0.5 and ignoring (node_group) nodetide_leader == 1

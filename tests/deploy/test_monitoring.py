@@ -30,6 +30,9 @@ def well(now):
         "nodetide_paused": 0,
         "nodetide_problems": 0,
         "nodetide_unserved_pods": 0,
+        'nodetide_hourly_cost{node_group="a",estimate="false"}': 2,
+        'nodetide_unused_hourly_cost{node_group="a",estimate="false"}': 0.5,
+        **{f'nodetide_pod_wait_seconds_bucket{{le="{bound}"}}': now for bound in (600, 900, "+Inf")},
         f"{CA}cluster_safe_to_autoscale": 1,
         f'{CA}last_activity{{activity="mainSuccessful"}}': now,
         'rest_client_requests_total{code="200",method="GET",host="a"}': now,
@@ -45,6 +48,8 @@ def troubled(now):
         "nodetide_paused": 1,
         "nodetide_problems": 1,
         "nodetide_unserved_pods": 1,
+        'nodetide_unused_hourly_cost{node_group="a",estimate="false"}': 1.5,
+        'nodetide_pod_wait_seconds_bucket{le="600"}': 0,
         f"{CA}cluster_safe_to_autoscale": 0,
         f'{CA}last_activity{{activity="mainSuccessful"}}': 0,
     }
@@ -131,6 +136,8 @@ def test_prometheus_answers_every_dashboard_query_without_counting_standbys(quer
         for panel in PANELS
     }
     assert answers["Groups in back-off"] == [[{"node_group": "a"}]]
+    assert answers["Hourly cost by group"] == [[{"node_group": "a", "estimate": "false"}]]
+    assert answers["Pods' wait for a node"] == [[{}], [{}]]
     (problems,) = (panel["targets"][0] for panel in PANELS if panel["title"] == "Problems")
     assert query(f"({filled(problems)}) == 1")
 

@@ -1,4 +1,4 @@
-"""`nodetide explain`: a running service's reasons for one pod or node."""
+"""`nodetide explain`: a running service's reasons for one pod or node, or its cost by namespace."""
 
 import re
 
@@ -15,20 +15,23 @@ _NODE = re.compile(rf"(?:nodes?|no)/({_NAME})")
 
 
 @click.command()
-@click.argument("words", nargs=-1, metavar="pod|node NAME")
+@click.argument("words", nargs=-1, metavar="pod NAME | node NAME | cost")
 @click.option("-n", "--namespace", metavar="NAME", help="The pod's, if its name has none.  [default: default]")
 @url_option
 @output_option
 def command(words: tuple[str, ...], namespace: str | None, url: str, output: str) -> None:
-    """Say why a pod is pending, or why a node stays.
+    """Say why a pod is pending, why a node stays, or what each namespace costs.
 
     \b
     nodetide explain pod NAMESPACE/NAME
     nodetide explain pod NAME -n NAMESPACE
     nodetide explain node NAME
+    nodetide explain cost
     """
     subject = "/".join(words)
-    if node := _NODE.fullmatch(subject):
+    if subject == "cost":
+        show(url, "/explain", output, schema.Overview, text.namespaces)
+    elif node := _NODE.fullmatch(subject):
         show(url, f"/explain/nodes/{node[1]}", output, schema.NodeExplanation, text.node)
     elif pod := _POD.fullmatch(subject):
         if namespace and not re.fullmatch(_NAME, namespace):

@@ -66,7 +66,8 @@ export class List {
     const total = terms.length ? `${count(found.length)} of ${count(items.length)}` : count(items.length);
     this.total.textContent = items.length ? total : "";
     this.table.hidden = !found.length;
-    this.remark.textContent = !items.length ? whenEmpty : found.length ? remark : `Nothing matches. ${remark}`;
+    this.section.classList.toggle("unmatched", terms.length > 0 && !found.length);
+    this.remark.textContent = items.length ? remark : whenEmpty;
     this.more.hidden = found.length <= this.first;
     this.more.textContent = this.all ? `Show the first ${this.first}` : `Show all ${count(found.length)}`;
     this.#place(this.all ? found : found.slice(0, this.first));

@@ -1,31 +1,19 @@
 // Renders each section of the page from the service's responses.
 
-import { List, badge, clock, count, html, note, span, update } from "./dom.js";
+import { costTiles, estimate, money, showNamespaces } from "./costs.js";
+import { List, badge, clock, count, html, span, update } from "./dom.js";
 import { showQuota } from "./quota.js";
+import { NODE_COLUMNS, NODE_TONES, because, podOutcome } from "./reasons.js";
 
 // In the order in which the person on call should see them.
 const GROUP_TONES = { unhealthy: "bad", backoff: "bad", paused: "warn", growing: "info", shrinking: "info", steady: "" };
-const NODE_TONES = { leaving: "info", unneeded: "info", blocked: "warn", staying: "" };
 
 function inOrder(items, tones) {
   const states = Object.keys(tones);
   return items.toSorted((a, b) => states.indexOf(a.state) - states.indexOf(b.state));
 }
 
-const outlook = (reason) => [reason.until && `Until ${clock(reason.until)}.`, reason.remedy].filter(Boolean).join(" ");
-const because = (reason) => reason && [reason.text, note(outlook(reason))];
 const listed = (parts) => parts.filter(([number]) => number).map(([number, what]) => `${count(number)} ${what}`).join(", ");
-
-function fate({ reason, ruled_out: ruledOut }) {
-  if (!ruledOut.length) return because(reason);
-  const entries = ruledOut.map(({ reason: why, groups, count: all }) => {
-    const rest = all > groups.length ? ` and ${count(all - groups.length)} more` : "";
-    return html("li", "", because(why), note(groups.join(", ") + rest));
-  });
-  const gist = html("summary", "", html("span", "bad", reason.text), `: ${ruledOut[0].reason.text}`);
-  if (ruledOut.length > 1) gist.append(html("span", "quiet", ` +${ruledOut.length - 1} more`));
-  return html("details", "", gist, html("ul", "", entries));
-}
 
 function range(group) {
   const part = (classes, size) => {
@@ -47,7 +35,7 @@ function groupNotes(group) {
     [group.deleting, "leaving"],
   ]);
   const remarks = [nodes, group.target >= group.max && "at its maximum", group.pause === "scale-down" && "scale-down paused"];
-  return [html("div", "quiet", remarks.filter(Boolean).join(", ")), ...(because(group.cannot_grow) ?? [])];
+  return [html("div", "quiet", remarks.filter(Boolean).join(", ")), because(group.cannot_grow)];
 }
 
 const problems = new List("problems", {
@@ -62,7 +50,7 @@ const pending = new List("pending", {
   columns: [
     ["Workload", "name", (one) => one.workload],
     ["Pods", "number", (one) => count(one.count)],
-    ["Why", "", fate],
+    ["Why", "", podOutcome],
   ],
 });
 
@@ -75,22 +63,17 @@ const groups = new List("groups", {
     ["Ready", "number", (group) => group.ready],
     ["Target", "number", (group) => group.target],
     ["Between min and max", "short", range],
-    ["Node-hour", "number", (group) => [
-      group.price_is_estimate && html("span", "quiet", "estimate "),
-      group.hourly_price.toFixed(3),
-    ]],
+    ["Node-hour", "number", (group) => [estimate(group.price_is_estimate), money(group.hourly_price, 3)]],
+    ["An hour", "number", (group) => money(group.cost.hourly)],
+    ["Unused", "number", (group) => money(group.cost.unused_hourly)],
     ["Notes", "", groupNotes],
   ],
 });
 
 const nodes = new List("nodes", {
   key: (node) => node.name,
-  words: (node) => [node.name, node.group, node.state, node.reason.text],
-  columns: [
-    ["Node", "name", (node) => [node.name, note(node.group)]],
-    ["State", "short", (node) => badge(node.state, NODE_TONES[node.state])],
-    ["Why", "", (node) => because(node.reason)],
-  ],
+  words: (node) => [node.name, node.group, node.state, ...[node.reason, ...node.others].map((reason) => reason.text)],
+  columns: NODE_COLUMNS,
 });
 
 const decisions = new List("decisions", {
@@ -124,26 +107,39 @@ const hosts = new List("hosts", {
   ],
 });
 
+const banner = ([tone, title, text]) => html("p", `banner ${tone}`, html("strong", "", title), " ", text);
+
+/** The one line that stays in view while the page is out of date. */
+function whyStale(status, lostSince) {
+  if (lostSince) return ["bad", "Stale.", `The service has not answered since ${clock(lostSince)}.`];
+  if (status?.outage) {
+    const { planned_at: plannedAt } = status.outage;
+    const shown = plannedAt ? `This is the last plan, from ${clock(plannedAt)}.` : "This replica has no plan to show.";
+    return ["bad", plannedAt ? "Stale." : "Not ready.", `The API server is out of reach, so nothing is scaled. ${shown}`];
+  }
+  return status?.stale && ["bad", "Stale.", `The loop last came round at ${clock(status.reported_at)}.`];
+}
+
 export function showBanners(status, lostSince) {
+  update(document.getElementById("stale"), [whyStale(status, lostSince)].filter(Boolean).map(banner));
+  // An outage also makes a replica unready, halts it and costs it the Lease. That needs no further banners.
+  const reachable = status && !status.outage;
   const banners = [
-    lostSince && ["bad", "Stale.", `The service has not answered since ${clock(lostSince)}.`],
-    status?.stale && ["bad", "Stale.", `The loop last came round at ${clock(status.reported_at)}.`],
     status?.not_healthy && ["bad", "Unhealthy:", status.not_healthy],
-    status?.not_ready && ["warn", "Not ready:", status.not_ready],
-    status?.halted && ["bad", "Nothing is added or removed:", `${status.halted.text}. ${status.halted.remedy}`],
+    reachable && status.not_ready && ["warn", "Not ready:", status.not_ready],
+    reachable && status.halted && ["bad", "Nothing is added or removed:", `${status.halted.text}. ${status.halted.remedy}`],
     status?.pause === "scale-down" && ["warn", "Scale-down is paused.", "Groups still grow."],
     status?.dry_run && ["info", "Dry run.", "Nothing is written. Decisions are what would have been done."],
-    status && !status.leading && [
+    reachable && !status.leading && [
       "info",
       "Standby.",
       status.leader ? `Groups, pods and decisions are shown by the leader, ${status.leader}.` : "No replica leads yet.",
     ],
   ].filter(Boolean);
-  const shown = banners.map(([tone, title, text]) => html("p", `banner ${tone}`, html("strong", "", title), " ", text));
-  update(document.getElementById("banners"), shown);
+  update(document.getElementById("banners"), banners.map(banner));
 }
 
-export function showTiles({ nodes: all, pending_pods: waiting, unserved_pods: unserved, groups: each, loop, limiter }) {
+export function showTiles({ nodes: all, pending_pods: waiting, unserved_pods: unserved, groups: each, loop, limiter, cost }) {
   const ailing = each.filter((group) => GROUP_TONES[group.state] === "bad").length;
   const growing = each.filter((group) => group.state === "growing").length;
   const changing = [
@@ -158,6 +154,7 @@ export function showTiles({ nodes: all, pending_pods: waiting, unserved_pods: un
     ["Pending pods", count(pods), unserved ? `${count(unserved)} that no group can take` : "none is refused", unserved],
     ["Ready nodes", count(all.ready), listed(changing) || "none is changing"],
     ["Node groups", count(each.length), listed([[ailing, "failing"], [growing, "growing"]]) || "none is failing", ailing],
+    ...costTiles(cost),
     ["Last loop", span(loop.last_duration_seconds), `number ${count(loop.count)}`],
     ["Request limit", limited ? `${limiter.qps} qps` : "none", limited ? `burst ${limiter.burst}` : "--kube-api-qps sets one"],
   ];
@@ -167,27 +164,30 @@ export function showTiles({ nodes: all, pending_pods: waiting, unserved_pods: un
 }
 
 /** Without an overview, this connection may not see workloads: `withheld` says so, and counts stand in for names. */
-export function showLists({ status, loops, overview, withheld }, terms) {
-  problems.section.hidden = !status.problems.length;
+export function showLists({ status, loops, overview, withheld }, terms, results) {
+  problems.section.hidden = !status.problems.length || Boolean(status.outage);
   problems.show(status.problems, terms, "");
   groups.show(inOrder(status.groups, GROUP_TONES), terms, "No node group was found. Check --node-group-auto-discovery and --nodes.");
   showQuota(status.quota, terms);
   const trouble = (cache) => (cache.error ? 2 : cache.synced ? 0 : 1);
   const byTrouble = status.caches.toSorted((a, b) => trouble(b) - trouble(a));
-  caches.show(byTrouble, terms, "No cache has been started yet.");
+  const brief = (cache) => (status.outage && cache.error ? { ...cache, error: "out of reach" } : cache);
+  caches.show(byTrouble.map(brief), terms, "No cache has been started yet.", status.outage?.error);
   const dropped = listed([[status.limiter.dropped_writes, "events or status writes were dropped."]]);
   hosts.show(Object.entries(status.limiter.hosts), terms, "None has been sent yet.", dropped);
 
   const recent = overview?.decisions ?? loops.flatMap((loop) => loop.decisions).reverse();
   decisions.show(recent, terms, "Nothing has been decided yet.");
+  showNamespaces(overview?.namespaces ?? [], status.cost, terms, withheld ?? "No pod runs on a group's node.");
   if (!overview) {
     const counts = listed(Object.entries(status.pending_pods).map(([code, number]) => [number, code]));
     pending.show([], terms, counts ? `${counts}. ${withheld}` : "No pod is pending.");
     nodes.show([], terms, `${count(status.nodes.unneeded)} unneeded, ${count(status.nodes.deleting)} leaving. ${withheld}`);
     return;
   }
-  const leftOut = listed([[overview.pending_left_out, "smaller workloads are left out; nodetide explain covers every pod."]]);
+  const leftOut = listed([[overview.pending_left_out, "smaller workloads are left out; search finds every pod."]]);
   pending.show(overview.pending, terms, "No pod is pending.", leftOut);
-  const notable = terms.length ? overview.nodes : overview.nodes.filter((node) => node.state !== "staying");
+  const found = new Set(results?.nodes.map((node) => node.name));
+  const notable = overview.nodes.filter((node) => (terms.length ? !found.has(node.name) : node.state !== "staying"));
   nodes.show(inOrder(notable, NODE_TONES), terms, "No node is leaving or blocked. Search for a node to see why it stays.");
 }

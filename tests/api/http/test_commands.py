@@ -8,8 +8,9 @@ import pytest
 
 from api.cli.main import main
 from autoscaler.model.health import Problem
+from autoscaler.model.reasons import Reason, ReasonCode
 from tests.api.http.serving import Served
-from tests.reports import busy, group, report, standby
+from tests.reports import busy, cut_off, group, report, standby
 
 
 @pytest.fixture(scope="module")
@@ -27,8 +28,9 @@ def test_status_prints_a_row_for_each_group_and_labels_estimates(served, run):
     code, out, _ = run(served.url, "status")
     rows = [line.split() for line in out.splitlines()]
     assert code == 0
-    assert ["general", "2", "20", "9", "6", "0.192", "growing"] in rows
-    assert ["small", "0", "10", "10", "10", "0.384", "(estimate)", "steady"] in rows
+    assert ["general", "2", "20", "9", "6", "0.192", "1.73", "1.73", "growing"] in rows
+    assert ["small", "0", "10", "10", "10", "0.384", "(estimate)", "3.84", "3.84", "steady"] in rows
+    assert "Cost:      10.93 an hour (estimate), of which 10.92 (100%) is unused" in out
     assert "not a number" in out
 
 
@@ -47,6 +49,7 @@ def test_status_on_a_standby_names_the_leader(run):
         (("pod", "shop/db-0"), "it is bound to batch-0"),
         (("pod", "db-0", "-n", "shop"), "it is bound to batch-0"),
         (("pods/db-0", "--namespace=shop"), "it is bound to batch-0"),
+        (("cost",), "NAMESPACE  COST/HOUR\nshop       0.02 (estimate)"),
         (("node/batch-1",), "The wait ends in "),
         (("node", "batch-0"), "blocked: disruption budget shop/db allows no disruption"),
         (("node", "batch-1"), "The wait ends in "),
@@ -99,3 +102,22 @@ def test_the_commands_import_nothing_heavy():
     code = "import sys, api.cli.main, api.cli.commands.status, api.cli.commands.explain; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"fastapi", "kubernetes", "numpy", "prometheus_client", "urllib3"} & set(loaded)
+
+
+def test_explain_lists_every_obstacle_of_a_node_with_its_remedy(run):
+    held = Reason(ReasonCode.BUDGET, "shop/db", others=(Reason(ReasonCode.NOT_REPLICATED, "shop/debug"),))
+    with Served(report([group("a", ready=1)], plan={"nodes": {"a-0": held}})) as served:
+        _, out, _ = run(served.url, "explain", "node", "a-0")
+    assert "- pod shop/debug has no controller known to replace it\n  Annotate the pod cluster-autoscaler." in out
+
+
+def test_an_outage_is_one_line_above_the_last_plan(run):
+    with Served(busy()) as served:
+        served.publish(cut_off())
+        _, status, _ = run(served.url, "status")
+        _, node, _ = run(served.url, "explain", "node", "batch-0")
+    for out in (status, node):
+        assert "the API server is out of reach" in out
+        assert "standby" not in out
+    assert "general" in status
+    assert "disruption budget shop/db" in node

@@ -6,9 +6,12 @@ from msgspec.structs import replace
 from autoscaler.model.events import Event, EventKind
 from autoscaler.model.groups import Failure
 from autoscaler.model.nodes import UPSTREAM, Node, NodeTemplate, Taint
+from autoscaler.model.plan import Verdict
+from autoscaler.model.pods import SchedulingStage
+from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.model.snapshot import ClusterSnapshot, NodeInfo, Snapshot
 from tests.api.http.serving import Served
-from tests.reports import HOST, busy, grew, group, report, standby
+from tests.reports import HOST, busy, grew, group, pods, report, standby
 
 CA = "cluster_autoscaler_"
 ROOT = Path(__file__).parents[3]
@@ -29,6 +32,8 @@ def test_gauges_describe_the_latest_report():
         ("nodetide_group_size", "max", "general"): 20,
         ("nodetide_group_backoff", "gpu"): 1,
         ("nodetide_unserved_pods",): 2,
+        ("nodetide_hourly_cost", "true", "gpu"): 3.06,
+        ("nodetide_unused_hourly_cost", "false", "general"): 9 * 0.192,
         ("nodetide_problems",): 1,
         ("nodetide_limiter_qps",): 5,
         ("nodetide_dropped_writes_total",): 7,
@@ -164,3 +169,21 @@ def test_taints_count_as_startup_or_status_by_upstreams_prefixes_too():
     with Served(report(snapshot=Snapshot(cluster))) as served:
         found = served.metrics()
     assert [found[CA + "node_taints_count", kind] for kind in ("startup-taint", "status-taint")] == [1, 1]
+
+
+def test_a_wait_counts_once_when_the_pod_is_bound_and_leaves_out_gates_and_deleted_pods():
+    (web,), (deleted,), (job,) = (pods(app, created=1000.0) for app in ("web", "deleted", "job"))
+
+    def at(moment, pending=(), bound=()):
+        return report(verdicts=[Verdict(pending, Reason(ReasonCode.GROWING))], bound={"a-0": bound}, at=moment)
+
+    with Served(at(1010, (web, deleted, replace(job, stage=SchedulingStage.GATED)))) as served:
+        for later in (
+            at(1020, (web, job)),
+            at(1050, (job,), (web,)),
+            at(1110, (), (web, job)),
+            at(1200, (), (web, job)),
+        ):
+            served.publish(later)
+        found = served.metrics()
+    assert (found["nodetide_pod_wait_seconds_count",], found["nodetide_pod_wait_seconds_sum",]) == (2, 50 + 100)

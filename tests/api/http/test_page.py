@@ -4,17 +4,38 @@ import contextlib
 import time
 
 import pytest
+from msgspec.structs import replace
 from playwright.sync_api import expect
 
 from autoscaler.model.events import Event, EventKind
 from autoscaler.model.health import Freshness, Problem
+from autoscaler.model.pods import identity_of
 from autoscaler.model.reasons import Reason, ReasonCode
 from tests.api.http.serving import Served
 from tests.batch import BatchWorld, flavor, queue
-from tests.reports import busy, grew, group, large, pods, refused, report, standby
+from tests.reports import busy, cut_off, grew, group, large, pods, refused, report, standby
 from tests.rig import daemon_set
 
 expect.set_options(timeout=30_000)
+
+# The browser resolves this name to the test's server, which treats a caller who uses it as remote.
+SERVICE_NAME = "nodetide.kube-system.svc"
+LONG_ID = "MachineDeployment/production-eu-central-1/" + "workers-memory-optimised-" * 3 + "a"
+LONG_NODE = LONG_ID.rpartition("/")[2] + "-0"
+LAPTOP = {"width": 1366, "height": 650}
+
+
+def shop():
+    """Three pending pods of a StatefulSet, a bound pod, and a node outside every group."""
+    too_small = Reason(ReasonCode.INSUFFICIENT, "cpu", 12_000, 7_400), (LONG_ID, LONG_ID + "2")
+    others = Reason(ReasonCode.BUDGET, "shop/api"), Reason(ReasonCode.NOT_REPLICATED, "shop/debug")
+    held = Reason(ReasonCode.LOCAL_STORAGE, "shop/cache-0", detail="scratch", others=others)
+    return report(
+        [group(LONG_ID, ready=1), *(group(f"{LONG_ID}{n}") for n in range(2, 12))],
+        [refused(pods("db", 3), too_small)],
+        bound={LONG_NODE: pods("cache", node=LONG_NODE), "control-plane": ()},
+        plan={"nodes": {LONG_NODE: held, "control-plane": Reason(ReasonCode.UNMANAGED)}},
+    )
 
 
 @pytest.fixture
@@ -23,13 +44,14 @@ def visit(browser):
     faults = []
     with contextlib.ExitStack() as stack:
 
-        def open_page(shown, width=1280, **settings):
+        def open_page(shown, width=1280, height=900, address="", host="127.0.0.1", **settings):
             served = stack.enter_context(Served(shown, **settings))
-            page = stack.enter_context(browser.new_page(viewport={"width": width, "height": 900}))
+            url = served.url.replace("127.0.0.1", host)
+            page = stack.enter_context(browser.new_page(viewport={"width": width, "height": height}))
             page.on("pageerror", faults.append)
             page.on("console", lambda said: "Failed to load resource" in said.text or faults.append(said.text))
-            page.on("request", lambda request: request.url.startswith(served.url) or faults.append(request.url))
-            page.goto(served.url)
+            page.on("request", lambda request: request.url.startswith(url) or faults.append(request.url))
+            page.goto(f"{url}/{address}")
             expect(page.locator("#updated")).to_contain_text("updated")
             return page, served
 
@@ -54,7 +76,7 @@ def test_a_busy_cluster_shows_each_part_and_follows_the_service(visit):
 def test_the_keyboard_searches_and_opens_reasons_which_stay_open_through_an_update(visit):
     page, served = visit(busy())
     page.keyboard.press("/")
-    page.keyboard.type("TRAIN")
+    page.keyboard.type("STATEFULSET TRAIN")
     expect(page.locator("#pending tbody tr")).to_have_count(1)
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")
@@ -110,9 +132,9 @@ def test_it_says_when_it_is_on_a_standby_or_stale(visit):
     expect(page.locator("#banners")).to_contain_text("the leader, nodetide-1")
     expect(page.locator("#groups")).to_be_hidden()
     served.publish(report([group("a")], at=time.time() - 120))
-    expect(page.locator("#banners")).to_contain_text("The loop last came round")
+    expect(page.locator("#stale")).to_contain_text("The loop last came round")
     served.server.close()
-    expect(page.locator("#banners")).to_contain_text("The service has not answered")
+    expect(page.locator("#stale")).to_contain_text("The service has not answered")
     expect(page.locator("#groups td.name")).to_have_text(["a"])
 
 
@@ -122,10 +144,81 @@ def test_a_dry_run_says_that_its_decisions_were_not_carried_out(visit):
     expect(page.locator("#decisions")).to_contain_text("not done: raised a")
 
 
-def test_a_connection_that_may_not_see_workloads_gets_counts(visit):
-    page, served = visit(busy())
-    refusal = served.get("/explain", Host="192.0.2.7")
-    page.route("**/explain", lambda route: route.fulfill(status=refusal.status, body=refusal.data))
+def test_a_visitor_who_comes_through_the_service_gets_counts_and_costs_but_no_workload(visit):
+    page, _ = visit(busy(), host=SERVICE_NAME)
+    expect(page.locator("#tiles")).to_contain_text("Cost an hour10.93")
+    expect(page.locator("#namespaces")).to_contain_text("--expose-workloads")
     expect(page.locator("#pending")).to_contain_text("24 Growing, 2 NoGroup")
     expect(page.locator("#decisions")).to_contain_text("raised general from 6 to 9")
     expect(page.locator("main")).not_to_contain_text("shop")
+    page.get_by_role("searchbox").fill("train-0")
+    expect(page.locator("#search-remark")).to_contain_text("Pods and nodes are not searched")
+
+
+def test_any_pod_or_node_is_found_without_scrolling(visit):
+    page, _ = visit(shop(), **LAPTOP)
+    for query, section, text in (
+        ("db-1", "#found-pods", "Lower the request"),
+        ("cache-0", "#found-pods", "bound to"),
+        ("pod/db-1", "#found-pods", "Lower the request"),
+        ("control-plane", "#found-nodes", "it is in no autoscaled group"),
+        (f"node/{LONG_NODE}", "#found-nodes", "List scratch in the pod's annotation"),
+        ("optimised-a7", "#groups", "steady"),
+        ("absent", "#search-remark", "Nothing matches."),
+    ):
+        page.mouse.wheel(0, 2000)
+        page.get_by_role("searchbox").fill(query)
+        expect(page.locator(section).get_by_text(text)).to_be_in_viewport()
+
+
+def test_an_open_row_has_an_address_that_leads_back_to_its_pod(visit):
+    page, served = visit(shop())
+    page.locator("#pending summary").click()
+    expect(page).to_have_url(f"{served.url}/#pod/shop/db-0")
+    page.reload()
+    expect(page.locator("#found-pods").get_by_text("Lower the request")).to_be_visible()
+    page.get_by_role("searchbox").fill("cache")
+    page.locator("#found-pods").get_by_role("link", name=LONG_NODE).click()
+    expect(page.locator("#found-nodes .reason")).to_contain_text(["local storage", "budget shop/api", "shop/debug"])
+
+
+def test_a_damaged_address_is_only_a_search(visit):
+    page, _ = visit(shop(), address="#%<b>")
+    expect(page.locator("#search-remark")).to_have_text("Nothing matches.")
+
+
+def test_bare_pods_without_labels_each_have_a_row(visit):
+    bare = tuple(replace(pod, owner=None, identity=identity_of("shop", {})) for pod in pods("debug", 3))
+    page, _ = visit(report(verdicts=[refused(bare)]))
+    expect(page.locator("#pending td.name")).to_have_text([f"Pod/shop/debug-{n}" for n in range(3)])
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", SERVICE_NAME])
+def test_an_outage_is_one_line_that_stays_in_view_above_the_last_plan(visit, host):
+    page, served = visit(shop(), host=host, **LAPTOP)
+    served.publish(cut_off())
+    expect(page.locator("#role")).to_have_text("stale")
+    expect(page.locator(".banner")).to_contain_text(["The API server is out of reach"])
+    expect(page.locator(".banner")).to_have_count(1)
+    expect(page.locator("#groups tbody tr")).to_have_count(11)
+    assert page.locator("body").inner_text().count("SSL") == 1
+    page.locator("footer").scroll_into_view_if_needed()
+    expect(page.locator(".banner")).to_be_in_viewport()
+    assert page.locator(".banner").bounding_box()["height"] < 45
+
+
+@pytest.mark.parametrize("width", [360, 900, 1366])
+def test_costs_show_by_group_and_namespace_and_long_ids_do_not_widen_the_page(visit, width):
+    page, _ = visit(shop(), width=width)
+    expect(page.locator("#tiles")).to_contain_text("280 a month, estimate")
+    expect(page.locator("#groups tbody tr").first.locator("[data-label=Unused]")).to_have_text("0.37")
+    expect(page.locator("#namespaces tbody td")).to_have_text(["shop", "estimate 0.02", "4%"])
+    page.locator("#pending summary").click()
+    assert page.locator("html").evaluate("root => root.scrollWidth") <= width
+
+
+@pytest.mark.parametrize(("share", "text"), [(0.504, "50.4% of"), (0.5, "just over 50% of"), (0.8, "80% of")])
+def test_a_utilization_never_reads_as_equal_to_the_threshold_that_it_exceeds(visit, share, text):
+    nodes = {"a-0": Reason(ReasonCode.UTILIZED, "cpu", 0.5, share)}
+    page, _ = visit(report([group("a", ready=1)], plan={"nodes": nodes}), address="#node/a-0")
+    expect(page.locator("#found-nodes")).to_contain_text(f"{text} its cpu is requested, over the threshold of 50%")

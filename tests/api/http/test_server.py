@@ -12,7 +12,7 @@ from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.reporting.report import Report
 from autoscaler.settings import Settings
 from tests.api.http.serving import Served
-from tests.reports import HOST, busy, grew, group, large, report, standby
+from tests.reports import HOST, busy, cut_off, grew, group, large, pods, refused, report, standby
 
 PRIVATE = ("/explain", "/explain/pods/shop/web-0", "/explain/nodes/batch-0")
 # How another pod's request looks once a sidecar has handed it to loopback.
@@ -190,7 +190,7 @@ def test_a_taken_port_is_refused_and_closing_frees_it_despite_an_idle_client():
 
 def test_generated_requests_get_the_answers_that_the_openapi_document_promises(served):
     operations = [one.ok() for one in schemathesis.openapi.from_url(f"{served.url}/openapi.json").get_all_operations()]
-    assert len(operations) == 8
+    assert len(operations) == 9
     for operation in operations:
 
         @settings(max_examples=15)
@@ -204,3 +204,46 @@ def test_generated_requests_get_the_answers_that_the_openapi_document_promises(s
         pod = {"namespace": "shop", "name": name}
         by_path["/explain/pods/{namespace}/{name}"].Case(path_parameters=pod).call_and_validate()
     by_path["/explain/nodes/{name}"].Case(path_parameters={"name": "batch-1"}).call_and_validate()
+
+
+def test_costs_are_public_in_total_and_by_group_but_by_namespace_only_with_workloads(served):
+    status = served.get("/status", **FROM_AFAR).json()
+    assert status["groups"][0]["cost"] == {"hourly": 1.728, "unused_hourly": 1.728, "is_estimate": False}
+    assert status["cost"]["hourly"] == pytest.approx(sum(one["cost"]["hourly"] for one in status["groups"]))
+    [shop] = served.get("/explain").json()["namespaces"]
+    assert shop["namespace"] == "shop"
+    assert 0 < shop["hourly"] == pytest.approx(status["cost"]["hourly"] - status["cost"]["unused_hourly"], abs=1e-5)
+
+
+def test_the_clouds_message_is_passed_on_only_where_workloads_are_named():
+    failed = Reason(ReasonCode.BACKED_OFF, "Quota", detail="project shop has no cores left")
+    with Served(report([group("a", cannot_grow=failed)], [refused(pods("web"), (failed, ("a",)))])) as served:
+        assert b"no cores left" in served.get("/explain/pods/shop/web-0").data
+        assert b"no cores left" not in served.get("/status").data
+
+
+@pytest.mark.parametrize(
+    ("query", "first", "left_out"),
+    [
+        ("web-2", ["shop/web-2", "shop/web-20"], 0),
+        ("PO/shop web", ["shop/web-0", "shop/web-1"], 14),
+        ("node/web", [], 0),
+    ],
+)
+def test_a_search_is_bounded_and_private(served, query, first, left_out):
+    path = f"/explain/search?q={query}"
+    found = served.get(path).json()
+    assert ([one["pod"] for one in found["pods"][:2]], found["pods_left_out"]) == (first, left_out)
+    assert served.get(path, **FROM_AFAR).status == 403
+
+
+def test_the_last_plan_outlasts_an_outage_until_another_replica_leads():
+    with Served(busy()) as served:
+        served.publish(cut_off())
+        status = served.get("/status").json()
+        assert (status["stale"], len(status["groups"])) == (True, 5)
+        assert status["not_ready"] == f"pods and 12 more: {status['outage']['error']}"
+        assert served.get("/explain/nodes/batch-0").json()["outage"] == status["outage"]
+        served.publish(standby())
+        served.publish(cut_off())
+        assert served.get("/explain/nodes/batch-0").status == 409
