@@ -12,4 +12,10 @@ def create(context: ProviderContext) -> Provider:
     settings = context.settings
     group_filter = GroupFilter.parse(settings.nodes, settings.node_group_auto_discovery)
     aws = AwsClient(context.limiter, read_endpoints(settings.cloud_config) if settings.cloud_config else {})
-    return AwsProvider(aws, group_filter, context.changed, busy=busy_pace(settings.scan_interval))
+    return AwsProvider(
+        aws,
+        group_filter,
+        context.changed,
+        busy=busy_pace(settings.scan_interval),
+        replaces_drifted=settings.replace_drifted_nodes,
+    )

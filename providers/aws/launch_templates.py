@@ -2,9 +2,10 @@
 
 import json
 import math
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from autoscaler.provider import ProviderError, Refused
@@ -34,6 +35,9 @@ class LaunchSettings:
     volumes: Mapping[str, int] = field(default_factory=dict)
     """Sizes in GiB, by device name."""
     user_data: UserData = field(default_factory=UserData)
+    is_spot: bool = False
+    known_at: float = field(default=math.inf, compare=False)
+    """For $Latest or $Default: when it was resolved to these settings, by `time.monotonic`."""
 
 
 @dataclass(frozen=True)
@@ -115,7 +119,7 @@ class LaunchTemplates:
         source = self._numbered.get(version) or self._versions.get(version)
         if version[2].isdigit():
             # A numbered version never changes, so it is fetched only once.
-            self._numbered[version] = source
+            source = self._numbered[version] = replace(source, known_at=math.inf)
         return source
 
     def _fetch_version(self, version: _Version, **options: bool) -> LaunchSettings:
@@ -185,7 +189,7 @@ def _choices(group: "AutoScalingGroupTypeDef") -> Iterator[tuple[_Version, Mappi
 
 def _template_settings(found: Mapping[str, Any]) -> LaunchSettings:
     revision = f"{found['LaunchTemplateId']}:{found['VersionNumber']}"
-    return _launch_settings(revision, found.get("LaunchTemplateData", {}))
+    return replace(_launch_settings(revision, found.get("LaunchTemplateData", {})), known_at=time.monotonic())
 
 
 def _launch_settings(revision: str, data: Mapping[str, Any]) -> LaunchSettings:
@@ -203,4 +207,5 @@ def _launch_settings(revision: str, data: Mapping[str, Any]) -> LaunchSettings:
             if (size := device.get("Ebs", {}).get("VolumeSize"))
         },
         user_data=read_user_data(data.get("UserData", "")),
+        is_spot=bool(data.get("SpotPrice")) or data.get("InstanceMarketOptions", {}).get("MarketType") == "spot",
     )

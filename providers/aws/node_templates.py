@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from autoscaler.client.limiter import OVERDUE_AFTER
@@ -40,6 +40,7 @@ class PredictedTemplate:
     template: NodeTemplate | None = None
     revision: str = ""
     problems: Sequence[str] = ()
+    launchable: LaunchChoices = field(default_factory=LaunchChoices)
 
 
 class NodeTemplates:
@@ -94,7 +95,7 @@ class NodeTemplates:
                 problems.append(f"its EKS labels and taints are unknown: {error}")
                 return PredictedTemplate(None, UNKNOWN_REVISION, problems)
         template = self._combine(group, machine, layers, _registered_taints(launchable))
-        return PredictedTemplate(template, revision, problems)
+        return PredictedTemplate(template, revision, problems, launchable)
 
     def _smallest(self, launchable: LaunchChoices, managed: bool) -> NodeTemplate:
         """The least of each resource among the types that the group may launch, named after the smallest type."""

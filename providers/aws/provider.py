@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from autoscaler.client.limiter import Priority
-from autoscaler.model.groups import InstanceState, NodeGroup, Pause
+from autoscaler.model.groups import PRICE_ANNOTATION, InstanceState, NodeGroup, Pause
 from autoscaler.model.health import Problem
 from autoscaler.polling import Listing, PollingProvider
 from autoscaler.provider import Conflict, ProviderError, Refused
 from providers.aws import asg
 from providers.aws.activities import LaunchFailures, ended_at, finished, launching_instances
+from providers.aws.drift import DriftFinder
 from providers.aws.group_filter import GroupFilter
 from providers.aws.node_templates import NodeTemplates, PredictedTemplate
+from providers.aws.prices import Offer, PriceList
 from providers.aws.session import AwsClient, replied_at
 
 if TYPE_CHECKING:
@@ -33,14 +35,30 @@ class _WouldUnbalance(Conflict):
 
 
 class AwsProvider(PollingProvider):
-    def __init__(self, aws: AwsClient, group_filter: GroupFilter, changed: Callable[[], None], *, busy: float) -> None:
+    def __init__(
+        self,
+        aws: AwsClient,
+        group_filter: GroupFilter,
+        changed: Callable[[], None],
+        *,
+        busy: float,
+        replaces_drifted: bool,
+    ) -> None:
         super().__init__("aws", changed, busy=busy)
         self._aws, self._filter = aws, group_filter
         self._templates = NodeTemplates(aws, recovered=lambda: self.refresh_within(0))
         self._failures = LaunchFailures()
+        self._price_list = PriceList(aws, changed=lambda: self.refresh_within(0))
+        self._drift_finder = DriftFinder(aws, will_replace=replaces_drifted)
+        self._offers: Mapping[str, Offer] = {}
+        self._drift: Mapping[str, str] = {}
         self._predictions: Mapping[str, PredictedTemplate] = {}
         self._parsed: dict[str, asg.ParsedGroup] = {}
         """The latest description of each group. It is fresh during a write, since every write reads its group first."""
+
+    def start(self) -> None:
+        super().start()
+        self._price_list.start()
 
     def list_groups(self) -> Listing:
         found: dict[str, AutoScalingGroupTypeDef] = {}
@@ -65,6 +83,7 @@ class AwsProvider(PollingProvider):
             self._find_failed_launches(short)
         except ProviderError as error:
             problems.append(Problem("aws", f"failed launches are noticed only when they time out: {error}"))
+        self._drift_finder.observe(found.values())
         self._templates.prepare([found[name] for name in parsed_groups])
         self._predictions = {
             name: self._templates.predict(found[name], asg.tags_of(found[name]), parsed.declared)
@@ -72,6 +91,7 @@ class AwsProvider(PollingProvider):
         }
         for name, parsed in parsed_groups.items():
             problems += (Problem(name, message) for message in (*parsed.problems, *self._predictions[name].problems))
+        problems += self._find_drift(found) + self._ask_for_prices(found)
         return Listing([self._complete(parsed) for parsed in parsed_groups.values()], problems)
 
     def read_group(self, group: NodeGroup) -> NodeGroup | None:
@@ -126,7 +146,33 @@ class AwsProvider(PollingProvider):
 
     def close(self) -> None:
         super().close()
+        self._price_list.close()
         self._aws.close()
+
+    def _find_drift(self, found: Mapping[str, "AutoScalingGroupTypeDef"]) -> list[Problem]:
+        drift: dict[str, str] = {}
+        problems = []
+        for name, prediction in self._predictions.items():
+            try:
+                drift |= self._drift_finder.drifted(found[name], asg.tags_of(found[name]), prediction.launchable)
+            except ProviderError as error:
+                problems.append(Problem(name, f"drifted nodes stay, as an instance refresh may be running: {error}"))
+        self._drift = drift
+        return problems
+
+    def _ask_for_prices(self, found: Mapping[str, "AutoScalingGroupTypeDef"]) -> list[Problem]:
+        self._offers = {
+            name: offer
+            for name, prediction in self._predictions.items()
+            if PRICE_ANNOTATION not in asg.tags_of(found[name])
+            and (offer := Offer.of(found[name], prediction.launchable, prediction.template))
+        }
+        self._price_list.want(self._offers.values())
+        # The Cluster Autoscaler's policy allows neither price list.
+        return [
+            Problem("aws", f"{market} prices are estimated, or out of date: {error}", expected=True)
+            for market, error in self._price_list.errors.items()
+        ]
 
     def _unlisted_launches(self, group: NodeGroup, target: int) -> Set[str]:
         """The instances that are being launched but are not listed yet, if they would take the group over `target`."""
@@ -169,8 +215,11 @@ class AwsProvider(PollingProvider):
         group = parsed.group
         prediction = self._predictions.get(group.id, PredictedTemplate())
         failure = self._failures.failure(group.id) if parsed.can_launch else asg.LAUNCH_SUSPENDED
+        offer, drift = self._offers.get(group.id), self._drift
         return replace(
             group,
+            instances=tuple(replace(one, drift=drift[one.id]) if one.id in drift else one for one in group.instances),
+            price=self._price_list.price(offer) if offer and group.price is None else group.price,
             template=prediction.template,
             template_revision=prediction.revision,
             launch_failure=failure if len(group.counted()) < group.target else None,

@@ -26,11 +26,12 @@ from providers.aws.endpoints import Endpoint
 from providers.aws.errors import NoAnswer, code_of, is_transient, to_provider_error
 from providers.aws.transport import request_priority, send_through
 
-Service = Literal["autoscaling", "ec2", "eks"]
+Service = Literal["autoscaling", "ec2", "eks", "pricing"]
 Reply = Mapping[str, Any]
 
 ATTEMPTS = 3
 _BUCKETS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1, 2, 5, 10, 20, 30, 60)
+_PRICE_LIST_REGIONS = {"cn-": "cn-northwest-1", "eu-": "eu-central-1", "ap-": "ap-south-1", "": "us-east-1"}
 _UPSTREAM_NAMES = {"DescribeAutoScalingGroups": "DescribeAutoScalingGroupsPages"}
 
 
@@ -115,10 +116,16 @@ class AwsClient:
                 endpoint = self._endpoints.get((service, self.region))
                 self._clients[service] = self._session.client(
                     service,
-                    region_name=endpoint.signing_region if endpoint else self.region,
+                    region_name=endpoint.signing_region if endpoint else self._region_of(service),
                     endpoint_url=endpoint.url if endpoint else None,
                 )
             return self._clients[service]
+
+    def _region_of(self, service: Service) -> str:
+        """The price list covers every region, but is served only from a few in each partition."""
+        if service != "pricing":
+            return self.region
+        return next(region for prefix, region in _PRICE_LIST_REGIONS.items() if self.region.startswith(prefix))
 
 
 def replied_at(reply: Reply) -> datetime:

@@ -27,6 +27,17 @@ class SimulatedMachine(Value, frozen=True):
     failure: str = ""
     gone_at: float | None = None
     """When the machine's shutdown ends. None until it is removed."""
+    settings: str = ""
+    """The group's `launch_settings` at the launch. Empty if they are unknown."""
+    interruption: tuple[float, float] | None = None
+    """When the machine gets an interruption notice, and when the cloud takes it back."""
+
+    def exists(self, now: float) -> bool:
+        is_taken_back = self.interruption is not None and self.interruption[1] <= now
+        return not is_taken_back and (self.gone_at is None or now < self.gone_at)
+
+    def has_notice(self, now: float) -> bool:
+        return self.interruption is not None and self.interruption[0] <= now
 
 
 class GroupRecord(Value, frozen=True):
@@ -65,7 +76,9 @@ def view(cloud: Cloud, state: CloudState, spec: GroupSpec, now: float) -> NodeGr
     return replace(
         spec.group,
         target=record.target,
-        instances=tuple(_instance(provider_id(cloud, spec, machine), machine, now) for machine in record.machines),
+        instances=tuple(
+            _instance(provider_id(cloud, spec, machine), spec, machine, now) for machine in record.machines
+        ),
         launch_failure=_failure(record.failure) if record.failure and now >= record.failed_at else None,
     )
 
@@ -102,7 +115,7 @@ def reconcile(cloud: Cloud, state: CloudState, now: float) -> CloudState:
     holdings = {}
     for spec in cloud.specs.values():
         record = state.record(spec)
-        left = tuple(machine for machine in record.machines if machine.gone_at is None or machine.gone_at > now)
+        left = tuple(machine for machine in record.machines if machine.exists(now))
         holdings[spec.name] = replace(record, machines=left)
     state = replace(state, holdings=holdings)
     usage = _usage(cloud, state)
@@ -115,15 +128,16 @@ def joined(cloud: Cloud, state: CloudState, now: float) -> Iterator[tuple[GroupS
     """The machines that should have a Node."""
     for spec in cloud.specs.values():
         for machine in state.record(spec).machines:
-            if machine.joins and machine.ready_at <= now and (machine.gone_at is None or now < machine.gone_at):
+            if machine.joins and machine.ready_at <= now and machine.exists(now):
                 yield spec, machine
 
 
 def next_event(state: CloudState, now: float) -> float:
-    """The next time that a machine boots, fails or finishes shutting down."""
+    """The next time that a machine boots, fails, is interrupted or finishes shutting down."""
     moments = [record.failed_at for record in state.holdings.values()]
     for record in state.holdings.values():
-        moments += (moment for machine in record.machines for moment in (machine.ready_at, machine.gone_at or 0))
+        for machine in record.machines:
+            moments += (machine.ready_at, machine.gone_at or 0, *(machine.interruption or ()))
     return min((moment for moment in moments if moment > now), default=float("inf"))
 
 
@@ -143,7 +157,16 @@ def _launch(cloud: Cloud, state: CloudState, spec: GroupSpec, usage: Counter[str
         alive, launched = alive + 1, launched + 1
         usage.update(spec.template.capacity)
         boot = spec.slow_boot_delay if _is_every(launched, spec.slow_every) else spec.boot_delay
-        machines.append(SimulatedMachine(serial, now + boot, joins=not _is_every(launched, spec.never_join_every)))
+        notice_at = now + boot + spec.interrupt_after
+        is_interrupted = _is_every(launched, spec.interrupt_every)
+        machine = SimulatedMachine(
+            serial,
+            ready_at=now + boot,
+            joins=not _is_every(launched, spec.never_join_every),
+            settings=spec.launch_settings,
+            interruption=(notice_at, notice_at + spec.notice_period) if is_interrupted else None,
+        )
+        machines.append(machine)
     failed_at = record.failed_at if record.failure else now + cloud.delays.failure
     record = GroupRecord(record.target, tuple(machines), launched, gap, failed_at if gap else 0.0)
     return replace(state, serial=serial).with_record(spec, record)
@@ -172,14 +195,16 @@ def _within_quota(cloud: Cloud, usage: Counter[str], spec: GroupSpec, more: int)
     return all(usage[name] + more * capacity[name] <= most for name, most in cloud.quota.items() if capacity.get(name))
 
 
-def _instance(name: str, machine: SimulatedMachine, now: float) -> Instance:
+def _instance(name: str, spec: GroupSpec, machine: SimulatedMachine, now: float) -> Instance:
     if machine.gone_at is not None:
         return Instance(name, InstanceState.DELETING, name)
     if now < machine.ready_at:
         return Instance(name, InstanceState.CREATING, name)
     if machine.failure:
         return Instance(name, InstanceState.FAILED, name, failure=_failure(machine.failure))
-    return Instance(name, InstanceState.RUNNING, name)
+    has_drifted = machine.settings not in ("", spec.launch_settings)
+    drift = "it was launched from another image or template than its group now has" if has_drifted else ""
+    return Instance(name, InstanceState.RUNNING, name, drift=drift)
 
 
 def _failure(code: str) -> Failure:

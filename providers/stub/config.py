@@ -1,6 +1,7 @@
 """Validates the stub's file. This needs no cluster and no clock, so `nodetide plan` can use the file too."""
 
 import dataclasses
+import hashlib
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from msgspec.structs import asdict
 
 from autoscaler import files
@@ -53,6 +55,11 @@ class GroupSpec:
     slow_every: int
     slow_boot_delay: float
     never_join_every: int
+    interrupt_every: int
+    interrupt_after: float
+    notice_period: float
+    launch_settings: str
+    """A digest of the image and the template. A machine that was launched with another has drifted."""
 
 
 @dataclass(frozen=True)
@@ -129,6 +136,7 @@ def _group_spec(section: GroupSection, flavour: Flavour, delays: Delays) -> Grou
         max=section.max,
         target=size,
         template=template,
+        template_revision=section.image,
         price=section.price,
         options=options,
         lifecycle=_lifecycle(section),
@@ -146,6 +154,10 @@ def _group_spec(section: GroupSection, flavour: Flavour, delays: Delays) -> Grou
         slow_every=section.slow_every,
         slow_boot_delay=_seconds("slowBootDelay", section.slow_boot_delay),
         never_join_every=section.never_join_every,
+        interrupt_every=section.interrupt_every,
+        interrupt_after=_seconds("interruptAfter", section.interrupt_after),
+        notice_period=_seconds("noticePeriod", section.notice_period),
+        launch_settings=hashlib.sha256(msgspec.json.encode((section.image, template), order="sorted")).hexdigest()[:8],
     )
 
 

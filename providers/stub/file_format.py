@@ -55,6 +55,7 @@ class GroupSection(Section, frozen=True):
     instance_type: str = ""
     zone: str = ""
     arch: str = "amd64"
+    image: str = ""
     labels: dict[str, str] = {}
     taints: tuple[TaintSection, ...] = ()
     price: Annotated[float, Meta(ge=0, le=1e9)] | None = None
@@ -69,6 +70,9 @@ class GroupSection(Section, frozen=True):
     slow_every: Count = 0
     slow_boot_delay: str = "5m"
     never_join_every: Count = 0
+    interrupt_every: Count = 0
+    interrupt_after: str = "5m"
+    notice_period: str = "2m"
 
 
 class CloudSection(Section, frozen=True):

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from autoscaler.model.nodes import SIMULATED_NOTICE
+
 
 class FailureMode(Enum):
     GAP = auto()
@@ -43,6 +45,8 @@ class Flavour:
     region: str
     """A pattern whose first group is the region of a zone."""
     gpu_label: str
+    notice_taint: str
+    """The key of the taint which announces that a machine will be taken back."""
     stock_out: Shortage
     over_quota: Shortage
     delays: Delays
@@ -58,6 +62,7 @@ FLAVOURS = {
         zone="simulated-a",
         region=_UP_TO_LAST_DASH,
         gpu_label="nodetide.io/accelerator",
+        notice_taint=SIMULATED_NOTICE,
         stock_out=Shortage("OutOfStock", FailureMode.GAP),
         over_quota=Shortage("QuotaExceeded", FailureMode.GAP),
         delays=Delays(call=0, boot=3, failure=1, shutdown=1),
@@ -68,6 +73,7 @@ FLAVOURS = {
         zone="us-east-1a",
         region=r"(.+)[a-z]",
         gpu_label="k8s.amazonaws.com/accelerator",
+        notice_taint="aws-node-termination-handler/spot-itn",
         stock_out=Shortage("InsufficientInstanceCapacity", FailureMode.GAP),
         over_quota=Shortage("VcpuLimitExceeded", FailureMode.GAP),
         delays=Delays(call=0.2, boot=60, failure=10, shutdown=30),
@@ -79,6 +85,7 @@ FLAVOURS = {
         zone="us-central1-a",
         region=_UP_TO_LAST_DASH,
         gpu_label="cloud.google.com/gke-accelerator",
+        notice_taint="cloud.google.com/impending-node-termination",
         stock_out=Shortage("ZONE_RESOURCE_POOL_EXHAUSTED", FailureMode.FAILED_INSTANCE),
         over_quota=Shortage("QUOTA_EXCEEDED", FailureMode.FAILED_INSTANCE),
         delays=Delays(call=1, boot=45, failure=15, shutdown=45),
@@ -91,6 +98,7 @@ FLAVOURS = {
         zone="eastus-1",
         region=_UP_TO_LAST_DASH,
         gpu_label="kubernetes.azure.com/accelerator",
+        notice_taint="aks-node-termination-handler/preempt",
         stock_out=Shortage("ZonalAllocationFailed", FailureMode.FAILED_INSTANCE),
         over_quota=Shortage("OperationNotAllowed", FailureMode.REJECTION),
         delays=Delays(call=1, boot=90, failure=30, shutdown=60),

@@ -68,6 +68,15 @@ class NodeClient:
                 if error.status != 409:
                     raise
 
+    def taint(self, name: str, node: RegisteredNode, key: str) -> None:
+        """Adds a NoSchedule taint. That takes a read and a write, as the Cluster Autoscaler's role may not patch."""
+        path = resource_path("v1", "nodes", name=name)
+        found = msgspec.json.decode(self._client.request("GET", path, Priority.ACTION))
+        taints = found["spec"].setdefault("taints", [])
+        if found["metadata"]["uid"] == node.uid and all(taint["key"] != key for taint in taints):
+            taints.append({"key": key, "effect": "NoSchedule"})
+            self._client.request("PUT", path, Priority.ACTION, found)
+
     def heartbeat(self, name: str, node: RegisteredNode) -> None:
         """Sets the Ready condition. Unlike renewing a Lease, that also revives a Node that has gone unready."""
         path = resource_path("v1", "nodes", name=name, subresource="status")

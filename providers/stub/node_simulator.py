@@ -14,7 +14,7 @@ from autoscaler.client.limiter import Gate, Priority
 from autoscaler.model.backoff import next_backoff
 from autoscaler.model.health import Problem
 from autoscaler.provider import Refused
-from providers.stub.cloud_state import joined, next_event, provider_id, reconcile
+from providers.stub.cloud_state import CloudState, SimulatedMachine, joined, next_event, provider_id, reconcile
 from providers.stub.config import Cloud, GroupSpec
 from providers.stub.node_client import NodeClient, RegisteredNode
 from providers.stub.state_configmap import StateConfigMap
@@ -37,6 +37,7 @@ class NodeSimulator:
         self._registered: dict[str, RegisteredNode] | None = None
         self._heartbeat_at: dict[str, float] = {}
         self._publish_at: dict[RegisteredNode, float] = {}
+        self._notified: set[RegisteredNode] = set()
         self._seen, self._next_event = store.state, math.inf
         self._wake = threading.Event()
         self._stopped = False
@@ -90,7 +91,7 @@ class NodeSimulator:
             self._store.update(lambda state: reconcile(self._cloud, state, now), Priority.ACTION)
         state = self._store.state
         wanted = {
-            f"sim-{spec.name}-{machine.serial}": (spec, provider_id(self._cloud, spec, machine))
+            _node_name(spec, machine): (spec, provider_id(self._cloud, spec, machine))
             for spec, machine in joined(self._cloud, state, now)
         }
         if state != self._seen or now >= self._next_event:
@@ -106,8 +107,18 @@ class NodeSimulator:
             if name not in registered:
                 self._join(name, *machine, registered)
         self._heartbeat_at = {name: self._heartbeat_at.get(name, 0.0) for name in registered}
+        self._send_notices(state, registered, now)
         self._publish_devices({name: (node, wanted[name][0]) for name, node in registered.items() if name in wanted})
         return min([self._next_event, *self._heartbeat_at.values(), *self._publish_at.values()])
+
+    def _send_notices(self, state: CloudState, registered: dict[str, RegisteredNode], now: float) -> None:
+        self._notified &= set(registered.values())
+        for spec, machine in joined(self._cloud, state, now):
+            name = _node_name(spec, machine)
+            if machine.has_notice(now) and name in registered and registered[name] not in self._notified:
+                with self._isolating_errors(name):
+                    self._nodes.taint(name, registered[name], self._cloud.flavour.notice_taint)
+                    self._notified.add(registered[name])
 
     def _publish_devices(self, nodes: dict[str, tuple[RegisteredNode, GroupSpec]]) -> None:
         now, known = clock.now(), self._publish_at
@@ -149,3 +160,7 @@ class NodeSimulator:
         if problems != self.problems and not self._stopped:
             self.problems = problems
             self._changed()
+
+
+def _node_name(spec: GroupSpec, machine: SimulatedMachine) -> str:
+    return f"sim-{spec.name}-{machine.serial}"

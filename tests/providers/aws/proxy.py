@@ -31,12 +31,14 @@ class Proxy(Witness):
         """Actions whose answer is withheld for as long as they are in this set."""
         self.before = {}
         """By action: a function that runs once, just before its next request is served."""
-        self.replies = {}
+        self.replies = {"GetProducts": '{"PriceList": []}'}
         """By action: the body of its answer, for calls that moto does not have."""
         self.stages = {}
         """By instance: the lifecycle state to show."""
         self.zones = {}
         """By instance: the zone to show."""
+        self.versions = {}
+        """By instance: the launch template version to show."""
         self.activities = []
         self._unfilled = {}
         self._upstream = upstream
@@ -69,7 +71,8 @@ class Proxy(Witness):
 
     def answer(self, method, path, headers, body):
         arguments = dict(parse_qsl(body.decode()))
-        action = arguments.get("Action") or ("DescribeNodegroup" if "/node-groups/" in path else path)
+        action = arguments.get("Action") or headers.get("X-Amz-Target", "").partition(".")[2]
+        action = action or ("DescribeNodegroup" if "/node-groups/" in path else path)
         self.calls.append(Call(time.time(), action, arguments))
         while self.misbehaving is Fault.HANG or action in self.silent:
             time.sleep(0.02)
@@ -96,7 +99,7 @@ class Proxy(Witness):
         if (
             action == "DescribeAutoScalingGroups"
             and reply.status == 200
-            and (self._unfilled or self.stages or self.zones)
+            and (self._unfilled or self.stages or self.zones or self.versions)
         ):
             return 200, self._amended(reply.data)
         return reply.status, reply.data
@@ -123,6 +126,8 @@ class Proxy(Witness):
                 stage.text = self.stages.get(instance.findtext("InstanceId"), stage.text)
                 zone = instance.find("AvailabilityZone")
                 zone.text = self.zones.get(instance.findtext("InstanceId"), zone.text)
+                if version := self.versions.get(instance.findtext("InstanceId")):
+                    instance.find("LaunchTemplate/Version").text = version
         return ElementTree.tostring(root)
 
     def _activities(self, arguments):
@@ -142,7 +147,7 @@ class Proxy(Witness):
 def _error(headers, status, code):
     error = f"<Error><Code>{code}</Code><Message>simulated</Message></Error>"
     signed_for = headers.get("Authorization", "")
-    if "/eks/" in signed_for:
+    if "/eks/" in signed_for or "/pricing/" in signed_for:
         return status, f'{{"__type": "{code}", "message": "simulated"}}'.encode()
     if "/ec2/" in signed_for:
         return status, f"<Response><Errors>{error}</Errors></Response>".encode()

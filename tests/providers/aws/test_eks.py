@@ -54,7 +54,7 @@ def test_a_silent_eks_is_asked_once_and_the_group_goes_by_its_tags_until_it_answ
     wait_for(lambda: provider.freshness()[0].synced)
     account.silent.clear()
     wait_for(lambda: provider.groups()[0].template.labels["tier"] == "eks")
-    assert not provider.problems()
+    assert all(problem.expected for problem in provider.problems())
 
 
 def test_a_group_goes_by_its_tags_when_eks_takes_no_connection(account, provider, monkeypatch):

@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[3]
 
 def test_the_documented_policy_allows_exactly_the_calls_that_the_provider_makes():
     source = "".join(path.read_text() for path in (ROOT / "providers/aws").glob("*.py"))
-    models = map(botocore.session.Session().get_service_model, ("autoscaling", "ec2", "eks"))
+    models = map(botocore.session.Session().get_service_model, ("autoscaling", "ec2", "eks", "pricing"))
     called = {
         f"{model.service_name}:{operation}"
         for model in models

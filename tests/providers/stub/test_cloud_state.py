@@ -159,3 +159,22 @@ def test_stock_and_quota_hold_and_every_request_is_filled_or_explained(flavour, 
     for group in map(sim.group, "ab"):
         assert len(group.instances) <= group.target
         assert (len(group.instances) < group.target) == bool(group.launch_failure)
+
+
+def test_an_interrupted_machine_gets_its_notice_vanishes_and_is_launched_again():
+    sim = Simulation(interruptEvery=2, interruptAfter="60s", noticePeriod="30s")
+    sim.resize(2)
+    sim.wait(70)
+    assert [machine.has_notice(sim.now) for _, machine in joined(sim.cloud, sim.state, sim.now)] == [False, True]
+    sim.wait(30)
+    assert (sim.group().target, sim.states(), sim.nodes()) == (2, ["running", "creating"], [1])
+
+
+@pytest.mark.parametrize(("edit", "drifts"), [({"image": "v2"}, True), ({"cpu": 8}, True), ({"price": 1}, False)])
+def test_machines_from_before_an_edit_have_drifted(edit, drifts):
+    sim = Simulation()
+    sim.resize(1)
+    sim.cloud = Simulation(**edit).cloud
+    sim.resize(2)
+    sim.wait(10)
+    assert [bool(one.drift) for one in sim.group().instances] == [drifts, False]
