@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from operator import itemgetter
 
 from autoscaler.model.plan import Evict
@@ -57,7 +57,10 @@ class DrainRules:
 
     def blocker(self, info: NodeInfo) -> Reason | None:
         """Why a pod blocks the node's drain until somebody changes something."""
-        return next(filter(None, map(self._blocks, movable_pods(info.pods))), None)
+        return next(self.blockers(info), None)
+
+    def blockers(self, info: NodeInfo) -> Iterator[Reason]:
+        return (reason for pod in movable_pods(info.pods) for reason in self._pod_blockers(pod))
 
     def obstacle(self, pods: Sequence[Pod]) -> Reason | None:
         """Why a drain cannot start for now: a used-up disruption budget, or a workload's last ready pod."""
@@ -86,22 +89,27 @@ class DrainRules:
     def _grace(self, pod: Pod) -> int:
         return int(min(pod.traits.grace_seconds, self._longest_grace(pod)))
 
-    def _blocks(self, pod: Pod) -> Reason | None:
+    def _pod_blockers(self, pod: Pod) -> Iterator[Reason]:
         context, traits = self._context, pod.traits
         if pod.ends_at:
-            outlasts_drain = pod.ends_at > context.now + self._longest_grace(pod) + TERMINATION_MARGIN
-            return Reason(ReasonCode.UNTIL_COMPLETION, pod.key) if outlasts_drain else None
+            if pod.ends_at > context.now + self._longest_grace(pod) + TERMINATION_MARGIN:
+                yield Reason(ReasonCode.UNTIL_COMPLETION, pod.key)
+            return
         if traits.safe_to_evict == "on-completion":
-            return Reason(ReasonCode.UNTIL_COMPLETION, pod.key)
+            yield Reason(ReasonCode.UNTIL_COMPLETION, pod.key)
+            return
         if traits.protected:
-            return Reason(ReasonCode.NOT_SAFE_TO_EVICT, pod.key)
+            yield Reason(ReasonCode.NOT_SAFE_TO_EVICT, pod.key)
         if traits.bad_annotation:
-            return Reason(ReasonCode.BAD_ANNOTATION, f"{pod.key} {traits.bad_annotation}")
+            yield Reason(ReasonCode.BAD_ANNOTATION, f"{pod.key} {traits.bad_annotation}")
         if len(self.workloads.budgets(pod)) > 1:
-            return Reason(ReasonCode.TWO_BUDGETS, pod.key)
+            yield Reason(ReasonCode.TWO_BUDGETS, pod.key)
         if context.is_expendable(pod):
-            return None
-        return self._controller_blocker(pod) or (None if traits.safe_to_evict else self._waivable_blocker(pod))
+            return
+        if reason := self._controller_blocker(pod):
+            yield reason
+        if not traits.safe_to_evict:
+            yield from self._waivable_blockers(pod)
 
     def _controller_blocker(self, pod: Pod) -> Reason | None:
         owner = pod.owner
@@ -114,15 +122,15 @@ class DrainRules:
             return Reason(ReasonCode.FEW_REPLICAS, pod.key, have=controller.replicas)
         return None
 
-    def _waivable_blocker(self, pod: Pod) -> Reason | None:
+    def _waivable_blockers(self, pod: Pod) -> Iterator[Reason]:
         """The rules that `safe-to-evict: "true"` waives."""
         settings, owner = self._settings, pod.owner
         is_custom = owner and not (owner.builtin and owner.kind in _REPLACED_BY)
         if owner is None or (is_custom and settings.skip_nodes_with_custom_controller_pods):
-            return Reason(ReasonCode.NOT_REPLICATED, pod.key)
+            yield Reason(ReasonCode.NOT_REPLICATED, pod.key)
         if settings.skip_nodes_with_local_storage and pod.traits.local_volume:
-            return Reason(ReasonCode.LOCAL_STORAGE, pod.key)
+            yield Reason(ReasonCode.LOCAL_STORAGE, pod.key, detail=pod.traits.local_volume)
         if settings.skip_nodes_with_system_pods and pod.namespace == "kube-system" and not self.workloads.budgets(pod):
             until = pod.created + settings.blocking_system_pod_distruption_timeout
-            return Reason(ReasonCode.SYSTEM_POD, pod.key, until=until) if self._context.now < until else None
-        return None
+            if self._context.now < until:
+                yield Reason(ReasonCode.SYSTEM_POD, pod.key, until=until)

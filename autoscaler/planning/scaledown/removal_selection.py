@@ -116,7 +116,10 @@ class _RemovalSelection:
     def _begin(self, info: NodeInfo, state: GroupState) -> None:
         context, node = self._context, info.node
         pods = self._rules.pods_to_drain(info)
-        cause = "unready" if node.name in state.unready else "underutilized" if pods else "empty"
+        if node.name in state.unready:
+            cause = "suspended" if node.suspended else "unready"
+        else:
+            cause = "underutilized" if pods else "empty"
         self._floors.take(state, node)
         self._budgets_in_use.update(self._budgets(info))
         self._eligibility.eviction_limiter.reserve(self._rules.evictions(pods))

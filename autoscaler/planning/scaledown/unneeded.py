@@ -12,6 +12,7 @@ from autoscaler.model.snapshot import NodeInfo
 from autoscaler.planning.context import PlanningContext
 from autoscaler.planning.decisions import Decisions
 from autoscaler.planning.scaledown.eligibility import Eligibility
+from autoscaler.planning.scaledown.obstacles import with_other_obstacles
 from autoscaler.planning.scaledown.taint_updates import parse_timestamp
 
 MAX_INTERRUPTED_SCANS = 2
@@ -132,7 +133,10 @@ def _simulate_removals(
             return eligibility.rules.obstacle(eligibility.rules.pods_to_drain(info))
         return eligibility.obstacle(info, state)
 
-    holds = {info.node.name: held(info) for info in takewhile(lambda _: not stops_after(0), node_infos)}
+    holds = {
+        info.node.name: with_other_obstacles(held(info), info, eligibility)
+        for info in takewhile(lambda _: not stops_after(0), node_infos)
+    }
     if len(holds) < len(node_infos):
         return {}, 0
     if all(holds.values()):
