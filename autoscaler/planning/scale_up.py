@@ -10,10 +10,11 @@ from autoscaler.model.pods import Pod
 from autoscaler.planning.capacity.admission import Admission
 from autoscaler.planning.capacity.buffers import Buffers
 from autoscaler.planning.capacity.gangs import Gangs
+from autoscaler.planning.capacity.interruptions import explain_interruptions, interrupted_pods
+from autoscaler.planning.capacity.minimums import to_reach_minimums
 from autoscaler.planning.capacity.provisioning_requests import ProvisioningRequests
 from autoscaler.planning.context import PlanningContext
 from autoscaler.planning.decisions import Decisions
-from autoscaler.planning.groups.limits import SizeLimits
 from autoscaler.planning.placement.existing_nodes import movable_pods
 from autoscaler.planning.placement.pending_pods import PendingPods, sort_pending
 from autoscaler.planning.scaleup.demand_trend import expected_pods
@@ -38,8 +39,10 @@ def plan_scale_up(context: PlanningContext, purchasing: Purchasing) -> tuple[Dec
     pending = pending.with_wanted(requests.crowded_out).with_room_held(requests.bookings)
     decisions.verdicts += pending.passed_over
     headroom = [*buffers.pods(), *expected_pods(context, decisions)]
+    decisions.wake_at(buffers.next_change)
+    doomed = interrupted_pods(context)
     ineffective = IneffectiveScaleUps(context, decisions)
-    ineffective.forget([*pending.wanted, *(pods[0] for _, pods in requests.gangs), *headroom])
+    ineffective.forget([*pending.wanted, *doomed, *(pods[0] for _, pods in requests.gangs), *headroom])
     if context.halted:
         if pending.wanted:
             decisions.verdicts.append(Verdict(tuple(pending.wanted), context.halted))
@@ -48,13 +51,16 @@ def plan_scale_up(context: PlanningContext, purchasing: Purchasing) -> tuple[Dec
 
     # 2. Estimate the nodes that they need.
     gangs = Gangs(context, requests, decisions)
+    minimums = to_reach_minimums(context, decisions)
     draining = _draining_nodes(context)
-    estimator = cache(lambda: purchasing.estimator(context, pending, ineffective, draining))
+    estimator = cache(lambda: purchasing.estimator(context, pending, ineffective, {*draining, *context.interrupted}))
 
     def estimate_all() -> Estimate:
         # Pods on draining nodes need room elsewhere. They are included so that new pods do not count on that room.
-        displaced = _displaced_pods(context, draining) if pending.wanted or requests.gangs or headroom else []
-        return _estimate(context, estimator, [*pending.wanted, *displaced], requests, gangs, headroom)
+        has_demand = pending.wanted or doomed or requests.gangs or headroom
+        displaced = _displaced_pods(context, draining - context.interrupted.keys()) if has_demand else []
+        real_pods = [*pending.wanted, *doomed, *displaced]
+        return _estimate(context, estimator, real_pods, requests, gangs, headroom, minimums)
 
     if pending.wanted or requests.gangs or requests.bookings or not headroom:
         estimate = estimate_all()
@@ -71,6 +77,7 @@ def plan_scale_up(context: PlanningContext, purchasing: Purchasing) -> tuple[Dec
             decisions.remember(group, loads=loads)
     plan_nominations(context, estimate, decisions)
     gangs.conclude(estimate)
+    decisions.node_reasons |= explain_interruptions(context, estimate)
     decisions.writes += requests.conclude() + buffers.conclude(estimate.unserved)
     return decisions, _with_virtual_pods(context, pending, estimate)
 
@@ -82,9 +89,9 @@ def _estimate(
     requests: ProvisioningRequests,
     gangs: Gangs,
     headroom: Sequence[Pod],
+    minimums: Mapping[str, int],
 ) -> Estimate:
     """Estimate for real pods, then gangs, then buffers. A later kind may not take room from an earlier one."""
-    minimums = _to_reach_minimums(context)
 
     def size(pods: Sequence[Pod]) -> Estimate:
         return estimator().size(pods, minimums, learn=True) if pods else Estimate(minimums, (), ())
@@ -106,16 +113,6 @@ def _draining_nodes(context: PlanningContext) -> set[str]:
 def _displaced_pods(context: PlanningContext, nodes: set[str]) -> list[Pod]:
     pods = (pod for name in nodes for pod in movable_pods(context.cluster.node_infos[name].pods))
     return [pod for pod in pods if not pod.ends_at and not context.is_expendable(pod)]
-
-
-def _to_reach_minimums(context: PlanningContext) -> Mapping[str, int]:
-    small = [state for state in context.groups.values() if state.target < state.group.min]
-    if not (small and context.settings.enforce_node_group_min_size):
-        return {}
-    limits = SizeLimits(context)
-    for state in small:
-        limits.add(state.id, min(state.group.min - state.target, limits.headroom(state)))
-    return +limits.added
 
 
 def _with_virtual_pods(context: PlanningContext, pending: PendingPods, estimate: Estimate) -> PendingPods:

@@ -201,7 +201,7 @@ class Estimator:
 
         Only that placement counts, because a new node may open a zone, or attract other pods than it was added for.
         """
-        selector = GroupSelector(self._planned_nodes, self._ranking, self._barred_for)
+        selector = GroupSelector(self._planned_nodes, self._ranking, self._barred_for, self._context.avoided_groups)
         keeper = LoadKeeper(self._context, self.simulation, pod_groups)
         first = len(self.simulation.placed)
 

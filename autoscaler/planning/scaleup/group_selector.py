@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence, Set
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import groupby
@@ -43,13 +43,16 @@ class Unserved:
 class GroupSelector:
     """Each round chooses one group, or one mix, and adds its nodes for the pods that it can take."""
 
-    def __init__(self, planned_nodes: PlannedNodes, ranking: Ranking, barred: Callable[[PodGroup], Mask]) -> None:
+    def __init__(
+        self, planned_nodes: PlannedNodes, ranking: Ranking, barred: Callable[[PodGroup], Mask], avoided: Set[str]
+    ) -> None:
         self._planned_nodes = planned_nodes
         self._simulation, self._options = planned_nodes.simulation, planned_nodes.options
         self._expanders, self._ranking, self._barred = planned_nodes.settings.expander, ranking, barred
         self._random = random.Random()
         self._trial_steps, self._budget = TRIAL_STEPS, StepBudget()
         self._gpu_groups = mask_of(i for i, option in enumerate(self._options) if option.has_gpus)
+        self._avoided = mask_of(i for i, option in enumerate(self._options) if option.state.id in avoided)
         self.expected: Sequence[PodGroup] = ()
         """Pods that are likely to come next. They make the mix choose nodes that have room for them too."""
 
@@ -74,6 +77,7 @@ class GroupSelector:
                 for unserved in tier:
                     fit = self._use_free_room(unserved)
                     choices = self._planned_nodes.open & ~self._barred(unserved.pod_group)
+                    choices &= ~self._to_avoid(fit.allowed & choices)
                     unserved.groups = fit.allowed_in_turn & choices if fit.allowed & choices else 0
                 for tenant in _by_tenant(self._servable(tier)):
                     for related in _related(self._servable(tenant)):
@@ -83,6 +87,13 @@ class GroupSelector:
             if count_pods(left) == before:
                 break
         return left
+
+    def _to_avoid(self, takers: Mask) -> Mask:
+        """The recently interrupted groups, if another can take the pods. GPUs are not bought only to avoid a group."""
+        avoided = takers & self._avoided
+        if avoided & ~self._gpu_groups:
+            avoided |= self._gpu_groups
+        return avoided if takers & ~avoided else 0
 
     def _tiers(self, unserved_groups: list[Unserved], pods: int) -> list[list[Unserved]]:
         """Split the pods into tiers that are served in order: by rank, and by priority if the limits may run out."""
