@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from api.cli.logs import one_line
 from api.http import schema
+from autoscaler.clock import rfc3339
 from autoscaler.model.units import format_duration
 
 DRY_RUN = "Dry run: nothing is written, and decisions are what would have been done."
@@ -80,12 +81,22 @@ def groups(views: Sequence[schema.GroupView]) -> Iterator[str]:
     def row(group: schema.GroupView) -> Sequence[object]:
         price = f"{group.hourly_price:.4g}" + _estimate(group.price_is_estimate)
         state = f"{group.state}: {group.cannot_grow.text}" if group.cannot_grow else group.state
+        state = "; ".join((state, *_group_outlook(group)))
         costs = f"{group.cost.hourly:.2f}", f"{group.cost.unused_hourly:.2f}"
         return group.id, group.min, group.max, group.target, group.ready, price, *costs, state
 
     return table(
         ("GROUP", "MIN", "MAX", "TARGET", "READY", "NODE/HOUR", "COST/HOUR", "UNUSED", "STATE"), map(row, views)
     )
+
+
+def _group_outlook(group: schema.GroupView) -> Iterator[str]:
+    if current := group.scheduled_min:
+        yield f"scheduled minimum {current.nodes} until {rfc3339(current.closes)}"
+    if coming := group.next_scheduled_min:
+        yield f"minimum rises to {coming.nodes} at {rfc3339(coming.raised_at)} for {coming.window}"
+    if group.avoided_until:
+        yield f"avoided after an interruption until {rfc3339(group.avoided_until)}"
 
 
 def pod(view: schema.PodExplanation) -> Iterator[str]:
@@ -133,7 +144,7 @@ def obstacles(reasons: Iterable[schema.ReasonView], now: float) -> Iterator[str]
 
 
 def namespaces(view: schema.Overview) -> Iterator[str]:
-    rows = ((one.namespace, f"{one.hourly:.2f}{_estimate(one.is_estimate)}") for one in view.namespaces)
+    rows = ((one.namespace, f"{one.hourly:.3f}{_estimate(one.is_estimate)}") for one in view.namespaces)
     yield "Each namespace is charged for what its pods request on the groups' nodes."
     yield from table(("NAMESPACE", "COST/HOUR"), rows)
 

@@ -86,7 +86,7 @@ def overview(report: Report, dry_run: bool, most: int | None = None, most_named:
 
 def namespace_costs(report: Report) -> list[schema.NamespaceCost]:
     """The most expensive namespace first."""
-    costs = cost_by_namespace(report.plan.groups, report.snapshot.cluster.node_infos)
+    costs = cost_by_namespace(report.plan.groups, report.snapshot.cluster)
     views = (schema.NamespaceCost(name, round(cost.hourly, 6), cost.is_estimate) for name, cost in costs.items())
     return sorted(views, key=lambda view: (-view.hourly, view.namespace))
 

@@ -15,6 +15,7 @@ from autoscaler.model.units import CPU, GIB, MEMORY
 from autoscaler.planning.groups.taints import is_startup
 from autoscaler.reporting.costs import group_cost
 from autoscaler.reporting.node_counts import count_cluster
+from autoscaler.reporting.node_states import state_of
 from autoscaler.reporting.report import Report
 from autoscaler.settings import Settings
 
@@ -99,7 +100,7 @@ def of_cluster(report: Report, settings: Settings) -> Iterator[Metric]:
     kept = Counter(
         reason.code
         for name, reason in plan.nodes.items()
-        if name not in plan.unneeded and reason.why is not ReasonCode.LEAVING
+        if name not in plan.unneeded and state_of(reason) != "leaving"
     )
     yield gauges(UPSTREAM + "unremovable_nodes_count", "Nodes that stay, by what keeps them.", "reason", kept)
     yield gauge("nodetide_unserved_pods", "Pending pods that no node group can take.", unserved_pods(plan))
@@ -134,6 +135,8 @@ def of_groups(report: Report, settings: Settings) -> Iterator[Metric]:
     )
     backoffs = {state.id: state.backoff is not None for state in groups}
     yield gauges("nodetide_group_backoff", "1 while a group is passed over after a failure.", "node_group", backoffs)
+    scheduled = {state.id: state.peak.nodes if state.peak else 0 for state in groups if state.peak or state.next_peak}
+    yield gauges("nodetide_scheduled_min_nodes", "The scheduled minimum that holds now, or 0.", "node_group", scheduled)
     if not settings.emit_per_nodegroup_metrics:
         return
     for kind in ("min", "max", "target"):
@@ -150,7 +153,7 @@ def of_groups(report: Report, settings: Settings) -> Iterator[Metric]:
 
 def of_costs(report: Report) -> Iterator[Metric]:
     costs = {
-        (state.id, str(state.price_is_estimate).lower()): group_cost(state, report.snapshot.cluster.node_infos)
+        (state.id, str(state.price_is_estimate).lower()): group_cost(state, report.snapshot.cluster)
         for state in report.plan.groups
     }
     labels = "node_group", "estimate"

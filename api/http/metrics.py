@@ -66,6 +66,10 @@ class Metrics:
         self._gpu_failed = counter("failed_gpu_scale_ups_total", "Failed scale-ups of GPU nodes.", "reason", *_GPU)
         self._evicted = counter("evicted_pods_total", "Evictions.", "eviction_result", known=("succeeded", "failed"))
         self._errors = counter("errors_total", "Errors.", "type", known=(*_CALL_FAILURES, "internalError"))
+        self._interruptions = Counter(
+            "nodetide_interruptions", "Nodes that got an interruption notice.", ("node_group",), registry=self._registry
+        )
+        self._groups_seen: set[str] = set()
         self._withdrawn = 0
         self._skipped = {(direction, reason): 0 for direction in ("up", "down") for reason in _LIMITS.values()}
         self._durations = Durations()
@@ -84,6 +88,7 @@ class Metrics:
         self._durations.observe_newest(report.loops)
         ran = [FUNCTIONS[phase] for phase in ("scale_up", "scale_down") if phase in loop.phases]
         self._activity = self._activity | dict.fromkeys(("autoscaling", *ran), loop.started_at)
+        self._follow_groups({state.id for state in report.plan.groups})
         if loop.events:
             groups = {state.id: state for state in report.plan.groups}
             for event in loop.events:
@@ -121,6 +126,14 @@ class Metrics:
             yield from of_groups(report, settings)
             yield from of_costs(report)
 
+    def _follow_groups(self, groups: set[str]) -> None:
+        """Starts a new group's counters at zero, and drops those of a group that is gone."""
+        for group in groups - self._groups_seen:
+            self._interruptions.labels(group)
+        for group in self._groups_seen - groups:
+            self._interruptions.remove(group)
+        self._groups_seen = groups
+
     def _start_at_zero(self, gpu: tuple[str, str]) -> None:
         """Makes the series for one kind of GPU, so that its first scale-up shows as an increase."""
         self._up.labels(*gpu)
@@ -150,6 +163,8 @@ class Metrics:
                 self._failed_nodes.labels(reason).inc(event.count)
             case EventKind.EVICTED | EventKind.EVICTION_FAILED:
                 self._evicted.labels("succeeded" if event.kind is EventKind.EVICTED else "failed").inc()
+            case EventKind.INTERRUPTED:
+                self._interruptions.labels(event.group).inc()
             case EventKind.WITHDREW:
                 self._withdrawn += event.count
         if event.kind in _ERRORS:

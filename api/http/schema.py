@@ -70,6 +70,16 @@ class LimiterView(Struct):
     dropped_writes: int
 
 
+class ScheduledMinimum(Struct):
+    """The minimum rises at `raised_at`, so that `nodes` are ready when the window opens."""
+
+    nodes: int
+    window: str
+    raised_at: float
+    opens: float
+    closes: float
+
+
 class GroupView(NodeCounts, frozen=True):
     id: str
     min: int
@@ -81,6 +91,9 @@ class GroupView(NodeCounts, frozen=True):
     price_is_estimate: bool
     cost: CostView
     cannot_grow: ReasonView | None
+    scheduled_min: ScheduledMinimum | None
+    next_scheduled_min: ScheduledMinimum | None
+    avoided_until: float | None
 
 
 class CacheView(Struct):

@@ -11,9 +11,9 @@ from api.http.quota import quota
 from autoscaler.client.limiter import Limiter
 from autoscaler.model.events import Event, EventKind
 from autoscaler.model.groups import Pause
-from autoscaler.model.plan import GroupState, Plan
+from autoscaler.model.plan import GroupState, Peak, Plan
 from autoscaler.model.reasons import Reason, ReasonCode
-from autoscaler.reporting.costs import HourlyCost, cluster_cost, group_cost
+from autoscaler.reporting.costs import HourlyCost, group_cost, total_cost
 from autoscaler.reporting.node_counts import count_cluster, count_group
 from autoscaler.reporting.report import Report
 from autoscaler.settings import Settings
@@ -86,7 +86,7 @@ def status(
         ],
         problems=[schema.ProblemView(problem.subject, problem.message) for problem in report.problems],
         quota=quota(report.plan.quotas, reason_view),
-        cost=_cost_view(cluster_cost(report.plan.groups, report.snapshot.cluster.node_infos)),
+        cost=_cost_view(total_cost(report.plan.groups, report.snapshot.cluster)),
         outage=outage,
     )
 
@@ -102,8 +102,11 @@ def groups(report: Report) -> list[schema.GroupView]:
             pause=state.group.pause.value,
             hourly_price=state.price,
             price_is_estimate=state.price_is_estimate,
-            cost=_cost_view(group_cost(state, report.snapshot.cluster.node_infos)),
+            cost=_cost_view(group_cost(state, report.snapshot.cluster)),
             cannot_grow=_public_reason(state.cannot_grow),
+            scheduled_min=_scheduled_minimum(state.peak),
+            next_scheduled_min=_scheduled_minimum(state.next_peak),
+            avoided_until=state.avoided_until or None,
             **asdict(count_group(state, report)),
         )
         for state in report.plan.groups
@@ -153,6 +156,10 @@ def reason_view(reason: Reason) -> schema.ReasonView:
 
 def unserved_pods(plan: Plan) -> int:
     return sum(len(verdict.pods) for verdict in plan.pods if verdict.reason.why is ReasonCode.NO_GROUP)
+
+
+def _scheduled_minimum(peak: Peak | None) -> schema.ScheduledMinimum | None:
+    return schema.ScheduledMinimum(peak.nodes, peak.window, peak.raised_at, peak.opens, peak.closes) if peak else None
 
 
 def _cost_view(cost: HourlyCost) -> schema.CostView:

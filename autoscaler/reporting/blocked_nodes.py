@@ -15,7 +15,7 @@ _UNREPORTED = frozenset(
         ReasonCode.CLUSTER_UNHEALTHY,
         ReasonCode.BUDGET_BUSY,
         ReasonCode.REPLACEMENT,
-        ReasonCode.GROUP_HOLD,
+        ReasonCode.DISRUPTION_LIMIT,
     }
 )
 
@@ -31,7 +31,8 @@ class BlockedNodes:
         node_infos = report.snapshot.cluster.node_infos
         self._told = {uid: told for info in node_infos.values() if (told := self._told.get(uid := info.node.uid))}
         for name, reason in report.plan.nodes.items():
-            if not _is_reported(reason):
+            # An unneeded node is on hold only while a write to its group is under way.
+            if not _is_reported(reason) or (reason.why is ReasonCode.GROUP_HOLD and name in report.plan.unneeded):
                 continue
             uid, obstacles = node_infos[name].node.uid, frozenset((one.why, one.subject) for one in reason.obstacles)
             if self._told.get(uid) != obstacles:

@@ -7,7 +7,7 @@ from autoscaler.model.events import Event, EventKind
 from autoscaler.model.memory import Memory
 from autoscaler.model.plan import Grow, Plan
 from autoscaler.model.snapshot import Snapshot
-from autoscaler.reporting.costs import HOURS_PER_MONTH, cluster_cost
+from autoscaler.reporting.costs import HOURS_PER_MONTH, total_cost
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class CostSummary:
             return
         self._logged_at = now
         self._has_logged_change |= is_first_change
-        cost = cluster_cost(plan.groups, snapshot.cluster.node_infos)
+        cost = total_cost(plan.groups, snapshot.cluster)
         line = (
             f"dry run: the groups' nodes cost {cost.hourly:.2f} an hour, of which {cost.unused_hourly:.2f} is unused; "
             f"Nodetide would add {added:.2f} and remove {saved:.2f} an hour, "

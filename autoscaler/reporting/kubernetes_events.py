@@ -53,6 +53,7 @@ _ON_STATUS = {
     EventKind.WITHDREW: ("DeleteUnregistered", "Removed unregistered nodes: {0}", False),
     EventKind.WITHDRAW_FAILED: ("DeleteUnregisteredFailed", "Failed to remove unregistered nodes: {0}", True),
     EventKind.REMOVED: ("ScaleDown", "Scale-down: {0}", False),
+    EventKind.MINIMUM_SCHEDULED: ("ScheduledMinimum", "{0}", False),
 }
 _ON_NODES = {
     EventKind.REMOVAL_STARTED: ("ScaleDown", "marked the node as toBeDeleted/unschedulable", False),
@@ -60,6 +61,7 @@ _ON_NODES = {
     EventKind.REMOVE_FAILED: ("ScaleDownFailed", "{0}", True),
     EventKind.MARK_FAILED: ("ClusterAutoscalerCleanup", "{0}", True),
     EventKind.RELEASED: ("ClusterAutoscalerCleanup", "marking the node as schedulable", False),
+    EventKind.INTERRUPTED: ("InterruptionNotice", "{0}", True),
 }
 _ON_PODS = {
     EventKind.EVICTED: ("ScaleDown", "deleting pod for node scale down", False),

@@ -23,7 +23,7 @@ const namespaces = new List("namespaces", {
   words: (one) => [one.namespace],
   columns: [
     ["Namespace", "", (one) => one.namespace],
-    ["An hour", "number", (one) => [estimate(one.is_estimate), money(one.hourly)]],
+    ["An hour", "number", (one) => [estimate(one.is_estimate), money(one.hourly, 3)]],
     ["Share", "number", (one) => one.share],
   ],
 });

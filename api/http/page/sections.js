@@ -34,7 +34,15 @@ function groupNotes(group) {
     [group.unneeded, "unneeded"],
     [group.deleting, "leaving"],
   ]);
-  const remarks = [nodes, group.target >= group.max && "at its maximum", group.pause === "scale-down" && "scale-down paused"];
+  const { scheduled_min: current, next_scheduled_min: coming } = group;
+  const remarks = [
+    nodes,
+    group.target >= group.max && "at its maximum",
+    group.pause === "scale-down" && "scale-down paused",
+    current && `scheduled minimum ${current.nodes} until ${clock(current.closes)}`,
+    coming && `minimum rises to ${coming.nodes} at ${clock(coming.raised_at)} for ${coming.window}`,
+    group.avoided_until && `avoided after an interruption until ${clock(group.avoided_until)}`,
+  ];
   return [html("div", "quiet", remarks.filter(Boolean).join(", ")), because(group.cannot_grow)];
 }
 

@@ -49,7 +49,7 @@ def test_status_on_a_standby_names_the_leader(run):
         (("pod", "shop/db-0"), "it is bound to batch-0"),
         (("pod", "db-0", "-n", "shop"), "it is bound to batch-0"),
         (("pods/db-0", "--namespace=shop"), "it is bound to batch-0"),
-        (("cost",), "NAMESPACE  COST/HOUR\nshop       0.02 (estimate)"),
+        (("cost",), "NAMESPACE  COST/HOUR\nshop       0.016 (estimate)"),
         (("node/batch-1",), "The wait ends in "),
         (("node", "batch-0"), "blocked: disruption budget shop/db allows no disruption"),
         (("node", "batch-1"), "The wait ends in "),

@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 from autoscaler.model.events import Event, EventKind
 from autoscaler.model.health import Freshness, Problem
+from autoscaler.model.plan import Peak
 from autoscaler.model.pods import identity_of
 from autoscaler.model.reasons import Reason, ReasonCode
 from tests.api.http.serving import Served
@@ -212,7 +213,7 @@ def test_costs_show_by_group_and_namespace_and_long_ids_do_not_widen_the_page(vi
     page, _ = visit(shop(), width=width)
     expect(page.locator("#tiles")).to_contain_text("280 a month, estimate")
     expect(page.locator("#groups tbody tr").first.locator("[data-label=Unused]")).to_have_text("0.37")
-    expect(page.locator("#namespaces tbody td")).to_have_text(["shop", "estimate 0.02", "4%"])
+    expect(page.locator("#namespaces tbody td")).to_have_text(["shop", "estimate 0.016", "4%"])
     page.locator("#pending summary").click()
     assert page.locator("html").evaluate("root => root.scrollWidth") <= width
 
@@ -222,3 +223,16 @@ def test_a_utilization_never_reads_as_equal_to_the_threshold_that_it_exceeds(vis
     nodes = {"a-0": Reason(ReasonCode.UTILIZED, "cpu", 0.5, share)}
     page, _ = visit(report([group("a", ready=1)], plan={"nodes": nodes}), address="#node/a-0")
     expect(page.locator("#found-nodes")).to_contain_text(f"{text} its cpu is requested, over the threshold of 50%")
+
+
+def test_scheduled_minimums_and_interruptions_show_on_the_page_and_in_the_metrics(visit):
+    now = time.time()
+    peaks = {"peak": Peak(2, "Mon-Sun", now, now, now + 60), "next_peak": Peak(5, "Mon-Fri 08:00-18:00", now, now, now)}
+    notice = Event(EventKind.INTERRUPTED, now, "spot", ("spot-0",), cause="spot-itn")
+    nodes = {"spot-0": Reason(ReasonCode.INTERRUPTED_ROOM_COMING, "spot-itn", have=3)}
+    page, served = visit(report([group("spot", 1, avoided_until=now, **peaks)], (), [notice], plan={"nodes": nodes}))
+    for text in ("scheduled minimum 2 until", "minimum rises to 5 at", "avoided after an interruption"):
+        expect(page.locator("#groups")).to_contain_text(text)
+    expect(page.locator("#nodes .badge")).to_have_text("leaving")
+    found = served.metrics()
+    assert [found[f"nodetide_{name}", "spot"] for name in ("scheduled_min_nodes", "interruptions_total")] == [2, 1]

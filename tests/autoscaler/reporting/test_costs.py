@@ -4,14 +4,14 @@ import random
 
 import pytest
 
-from autoscaler.reporting.costs import HourlyCost, cluster_cost, cost_by_namespace
-from tests.rig import builders
+from autoscaler.reporting.costs import HourlyCost, cost_by_namespace, total_cost
+from tests.rig import builders, devices
 from tests.world import World
 
 
 def costs_of(world):
-    given = world.plan().plan.groups, world.snapshot().cluster.node_infos
-    return cluster_cost(*given), cost_by_namespace(*given)
+    given = world.plan().plan.groups, world.snapshot().cluster
+    return total_cost(*given), cost_by_namespace(*given)
 
 
 def test_a_half_full_node_is_half_unused_and_an_empty_or_upcoming_one_wholly():
@@ -50,3 +50,15 @@ def test_the_namespaces_and_the_unused_part_add_up_even_on_overcommitted_nodes(s
     total, namespaces = costs_of(world)
     assert 0 <= total.unused_hourly <= total.hourly
     assert total.unused_hourly + sum(one.hourly for one in namespaces.values()) == pytest.approx(total.hourly)
+
+
+def test_a_gpu_that_a_resource_claim_holds_is_charged_to_the_pod_with_the_claim():
+    world = World()
+    (node,) = world.group("gpu", size=1, price=1.0)
+    world.add(devices.device_class(), devices.resource_slice(node, devices.gpus(1)))
+    world.pods("web", node=node, namespace="shop", cpu=1)
+    assert costs_of(world)[0].unused_hourly > 0.9
+    world.pods("train", node=node, **devices.sharing("gpu"))
+    world.add(devices.claim("gpu") | devices.allocated(node, ["gpu-0"]))
+    total, namespaces = costs_of(world)
+    assert total.unused_hourly < 0.2 < 0.8 < namespaces["default"].hourly
