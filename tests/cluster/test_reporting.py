@@ -3,9 +3,10 @@
 import json
 import subprocess
 
+import pytest
 import yaml
 
-from tests.rig import stays, tool, wait_for
+from tests.rig import builders, stays, tool, wait_for
 from tests.rig.service import COMMAND, clean_environment
 
 CA = "cluster_autoscaler_"
@@ -63,6 +64,11 @@ def test_a_scale_up_and_a_pod_that_fits_nowhere_show_in_every_view(cluster, tmp_
     assert f"{workers.id}\n  Insufficient cpu: needs 12" in nodetide("explain", "pod", f"default/{giant}")
     assert json.loads(nodetide("explain", "node", web["spec"]["nodeName"], "-o", "json"))["node"]["group"] == workers.id
 
+    assert 0 < service.status()["cost"]["unused_hourly"] < service.status()["cost"]["hourly"]
+    assert service.metric("nodetide_hourly_cost") == pytest.approx(shown["hourly_price"])
+    assert service.metric("nodetide_pod_wait_seconds_count") == 1
+    assert "\ndefault " in nodetide("explain", "cost")
+
     sent = len(cluster.audit.requests(resource="events"))
     stays(lambda: len(cluster.audit.requests(resource="events")) == sent, 3)
 
@@ -83,6 +89,20 @@ def test_a_removal_shows_in_events_and_metrics(cluster):
     assert "ERROR" not in service.log
 
 
+def test_kubectl_shows_every_obstacle_of_a_blocked_node(cluster, tmp_path):
+    cluster.add_group("workers", 1)
+    [node] = wait_for(lambda: cluster.nodes("workers"))
+    name = node["metadata"]["name"]
+    cluster.create(builders.pod("debug", node=name, volumes=[{"name": one, "emptyDir": {}} for one in ("tmp", "logs")]))
+    service = cluster.run_service("--scan-interval=200ms")
+    wait_for(lambda: cluster.events("ScaleDownBlocked"))
+    service.wait_for_loops(8)
+    assert len(cluster.events("ScaleDownBlocked")) == 1
+    described = run(tmp_path, tool("kubectl"), f"--kubeconfig={cluster.plane.kubeconfig()}", "describe", "node", name)
+    assert "pod default/debug has no controller" in described
+    assert "List tmp,logs in the pod's annotation" in described
+
+
 def test_a_standby_names_the_leader_and_a_dry_run_says_what_it_would_do(cluster, tmp_path):
     workers = cluster.add_group("workers", cpu=4, max=5)
     [web] = cluster.add_pods("web", 1, cpu=3)
@@ -92,6 +112,7 @@ def test_a_standby_names_the_leader_and_a_dry_run_says_what_it_would_do(cluster,
     assert (dry.metric(f"dry_run_{CA}scaled_up_nodes_total"), dry.metric(CA + "scaled_up_nodes_total")) == (1, 0)
     said = run(tmp_path, COMMAND, "explain", "pod", f"default/{web}", "--url", dry.url)
     assert said.startswith("Dry run")
+    assert "an hour (estimate)" in dry.log
     assert f"a new node of {workers.id}" in said
 
     leader = cluster.run_service("--scan-interval=1s")

@@ -14,7 +14,6 @@ from autoscaler.planning.scaleup.expansion_options import ExpansionOption
 from autoscaler.planning.scaleup.ineffective import TOLERATED_MISSES
 from autoscaler.scheduling.fit import Fit, ResourceRule
 from autoscaler.scheduling.masks import Mask, members, union
-from autoscaler.scheduling.rule import FixedRule
 
 
 class Refusals:
@@ -54,31 +53,22 @@ class Refusals:
     def _misfits(self, fit: Fit) -> Iterator[tuple[Reason, Mask]]:
         """Why the pod does not fit the groups' nodes.
 
-        A toleration or another selector helps only if the node is large enough too, so such groups get all their
+        A toleration or another selector helps only if the node is large enough too, so such groups get both
         reasons. That work is saved for the groups that the selector passes over, if it selects any other.
         """
         found = list(fit.obstacles(self._template_nodes))
         unselected = union(groups for reason, groups in found if reason.why is ReasonCode.NODE_AFFINITY)
+        unchecked = union(groups for reason, groups in found if reason.why is ReasonCode.TAINT)
+        if unselected == self._template_nodes:
+            unchecked = unselected
+        rule = next(rule for rule in fit.rules if isinstance(rule, ResourceRule))
+        too_small = unchecked & ~rule.allowed
+        sizes = list(rule.explain(too_small)) if too_small else []
         for reason, groups in found:
-            if reason.why is ReasonCode.TAINT or (groups & unselected and unselected == self._template_nodes):
-                yield from _with_other_misfits(fit, groups)
-            else:
-                yield reason, groups
-
-
-def _with_other_misfits(fit: Fit, groups: Mask) -> Iterator[tuple[Reason, Mask]]:
-    """Splits the groups by all that their labels, taints and size have against the pod."""
-    parts: dict[tuple[Reason, ...], Mask] = {(): groups}
-    for rule in fit.rules:
-        if isinstance(rule, FixedRule | ResourceRule) and (refused := groups & ~rule.allowed):
-            passing = {reasons: part & ~refused for reasons, part in parts.items() if part & ~refused}
-            parts = passing | {
-                (*reasons, reason): part & failing
-                for reason, failing in rule.explain(refused)
-                for reasons, part in parts.items()
-                if part & failing
-            }
-    for reasons, part in parts.items():
-        # A taint is the easiest to get past, so it comes last.
-        first, *others = sorted(reasons, key=lambda reason: reason.why is ReasonCode.TAINT)
-        yield replace(first, others=tuple(others)), part
+            if large_enough := groups & ~too_small:
+                yield reason, large_enough
+            for size, part in sizes if groups & too_small else ():
+                if part & groups:
+                    # The size is harder to get past than a taint, so it leads.
+                    first, other = (size, reason) if reason.why is ReasonCode.TAINT else (reason, size)
+                    yield replace(first, others=(other,)), part & groups
