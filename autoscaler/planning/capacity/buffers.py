@@ -106,7 +106,8 @@ class Buffers:
         except ValueError as error:
             raise ValueError(f"annotation {ACTIVE_ANNOTATION}: {error}") from error
         # The measured boot time changes as the buffer's nodes come, which must not stop a buffer that has begun.
-        has_begun = buffer.status.holds("Provisioning") and opens - 2 * self._lead_time <= self._context.now
+        longest_lead = max(UNMEASURED_LEAD_TIME, 2 * self._lead_time)
+        has_begun = buffer.status.holds("Provisioning") and opens - longest_lead <= self._context.now
         is_active = has_begun or opens - self._lead_time <= self._context.now
         change = closes if is_active else opens - self._lead_time
         self.next_change = min(change, self.next_change or change)

@@ -103,3 +103,12 @@ def test_a_group_that_may_not_grow_does_not_and_the_node_says_so(obstacle):
     taint(world, "spot-0")
     outcome = world.step()
     assert (outcome.grown, outcome.plan.nodes["spot-0"].why) == ({}, ReasonCode.INTERRUPTED_NO_ROOM)
+
+
+@pytest.mark.parametrize(("kind", "grown"), [("PreemptionScheduled", {"spot": 1}), ("VMEventScheduled", {})])
+def test_aks_gives_notice_by_a_condition_and_the_node_takes_no_more_pods(kind, grown):
+    world = World()
+    world.group("spot", size=1)
+    world.pods("web", cpu=1)
+    world.edit("Node", "spot-0", lambda node: node["status"]["conditions"].append({"type": kind, "status": "True"}))
+    assert world.step().grown == grown

@@ -4,6 +4,8 @@ from autoscaler.model.events import EventKind
 from autoscaler.model.groups import Pause
 from autoscaler.model.lifecycle import SCHEDULED_MIN, read_lifecycle
 from autoscaler.model.reasons import ReasonCode
+from autoscaler.planning.groups.peaks import UNMEASURED_LEAD_TIME
+from tests.batch import BatchWorld, buffer, template
 from tests.world import START, World
 
 OPENS, CLOSES = START + 3600, START + 7200
@@ -71,3 +73,40 @@ def test_what_keeps_a_group_from_its_scheduled_minimum_is_reported():
         [problem] = outcome.plan.problems
         assert outcome.grown == grown
         assert complaint in problem.message
+
+
+def with_buffer(active):
+    world = BatchWorld(scale_down_unneeded_time=20, scale_down_delay_after_add=0)
+    world.group("work")
+    spare = buffer("spare", "chunk", replicas=2)
+    spare["metadata"]["annotations"] = {"nodetide.io/active": active}
+    world.add(template("chunk", cpu=3), spare)
+    return world
+
+
+def test_a_buffer_keeps_room_from_ahead_of_its_window_until_that_closes():
+    world = with_buffer("Fri 09:00-10:00 UTC")
+    before = world.step()
+    assert (before.grown, before.plan.wake_at) == ({}, OPENS - UNMEASURED_LEAD_TIME)
+    assert "Provisioning=False" in world.conditions("spare", kind="CapacityBuffer")
+    world.now = before.plan.wake_at
+    assert world.step().grown == {"work": 2}
+    # The nodes come at once, so that the measured boot time no longer calls for such an early start.
+    world.launch("work")
+    world.step()
+    world.wait(5)
+    world.join("work")
+    world.step()
+    world.restart()
+    world.run(400)
+    assert (world.targets, sorted(world.step().group("work").ready)) == ({"work": 2}, ["work-0", "work-1"])
+    assert world.memory.durable.groups["work"].removed_at == 0
+    world.now = CLOSES
+    world.run(100)
+    assert world.targets == {"work": 0}
+
+
+def test_a_buffer_with_a_bad_window_keeps_no_room_and_says_why():
+    world = with_buffer("Fri 09:00-10:00 Berlin")
+    assert world.step().grown == {}
+    assert "'Berlin' is not a time zone" in str(world.objects["CapacityBuffer", "default/spare"]["status"])
