@@ -88,7 +88,7 @@ def idle(size: Size) -> dict[str, float]:
     bench = Bench(size)
     rested = replace(
         bench.memory.durable,
-        replacement=None,
+        replacements=(),
         groups={name: replace(known, grown_at=0) for name, known in bench.memory.durable.groups.items()},
     )
     bench.memory = replace(bench.memory, durable=rested)

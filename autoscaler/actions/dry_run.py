@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from autoscaler.model.events import Event, EventKind
 from autoscaler.model.memory import GroupMemory, Memory
 from autoscaler.model.plan import Action, Grow, Withdraw
+from autoscaler.model.replacement import Cause
 from autoscaler.model.snapshot import Activity
 
 RETELL_AFTER = 3600.0
@@ -70,7 +71,10 @@ class DryRunExecutor:
             if event.kind is EventKind.GREW:
                 groups[event.group] = replace(groups.get(event.group, GroupMemory()), grown_at=event.at)
         scan = replace(scan, unneeded=timers)
-        durable = replace(after.durable, groups=groups, replacement=None)
+        # No node was added, so each replacement goes back to where it was just before its start.
+        planned = (one for one in after.durable.replacements if one.cause is Cause.CONSOLIDATED)
+        queued = tuple(one if one.queued else replace(one, queued=True, since=0.0) for one in planned)
+        durable = replace(after.durable, groups=groups, replacements=queued)
         return replace(after, durable=durable, progress=replace(after.progress, removals={}, scan=scan))
 
     def close(self, memory: Memory, deadline: float) -> None:

@@ -12,6 +12,7 @@ from autoscaler.model.nodes import Node, NodeTemplate
 from autoscaler.model.pods import Pod, Shape
 from autoscaler.model.quota import NodePool, Reverts
 from autoscaler.model.reasons import Reason
+from autoscaler.model.replacement import Cause, Due, Replacement, Review
 from autoscaler.model.value import Value
 
 NO_ANSWER = "noAnswer"
@@ -102,18 +103,12 @@ class GroupMemory(Value, frozen=True):
     """The scheduled minimum that holds now."""
     prepared_until: float = 0.0
     """The group has been raised early for its windows that open up to this time."""
+    replace_backoff: Backoff | None = None
+    """After a replacement of one of its nodes has failed. The failure's message is that node's name."""
 
     def expects(self, instance: str) -> bool:
         """Whether we were waiting for this instance to become a usable Node, and had not given it up."""
         return instance in self.awaited and instance not in self.given_up
-
-
-class Replacement(Value, frozen=True):
-    """A consolidation under way: `nodes` go once the nodes added to `groups` are ready."""
-
-    nodes: tuple[str, ...]
-    groups: tuple[str, ...]
-    since: float
 
 
 class RemovalStep(StrEnum):
@@ -201,16 +196,23 @@ class DurableMemory(Value, frozen=True):
     """The memory that is stored in the cluster, and so survives a restart."""
 
     groups: Mapping[str, GroupMemory] = {}
-    replacement: Replacement | None = None
-    replace_after: float = 0.0
-    replace_backoff: Backoff | None = None
-    """The back-off after the last consolidation that did not remove all its nodes."""
+    replacements: tuple[Replacement, ...] = ()
     gangs: Mapping[str, Mapping[str, Reservation]] = {}
     """By the UID of each ProvisioningRequest that has upcoming nodes, and then by group."""
     rollbacks: Mapping[str, Reservation] = field(default={}, name="refunds")
     """By group: the reservations of withdrawn gangs whose nodes have yet to be given back."""
     notices: frozenset[str] = frozenset()
     """The UIDs of the Nodes whose interruption notice has been reported."""
+
+    @property
+    def replaced_nodes(self) -> dict[str, Cause]:
+        """The nodes that go, given the nodes added so far. A queued replacement that needs new nodes is left out."""
+        certain = (one for one in self.replacements if not (one.queued and one.groups))
+        return {name: one.cause for one in certain for name in one.nodes}
+
+    @property
+    def replacement(self) -> Replacement:
+        return Replacement(tuple(self.replaced_nodes), (), 0.0)
 
 
 class ScaleDownProgress(Value, frozen=True):
@@ -224,7 +226,14 @@ class ScaleDownProgress(Value, frozen=True):
     avoided: tuple[str, ...] = ()
     """The nodes that new pods are steered away from, so that they empty by themselves. The first should go first."""
     steered_at: float = 0.0
-    replacements_weighed_at: float = 0.0
+    due: Mapping[str, Due] = {}
+    """The nodes that are due for replacement. During a roll, also those that are about to expire."""
+    expires_at: Mapping[str, float] = {}
+    """By node: when it reaches its maximum age."""
+    replacements_review: Review = Review()
+    consolidation: Review = Review()
+    evicted_at: Mapping[str, frozenset[float]] = {}
+    """By workload: the times of its recent evictions."""
 
 
 class TransientMemory(Value, frozen=True):

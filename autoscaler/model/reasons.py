@@ -187,7 +187,7 @@ class ReasonCode(Enum):
     ALLOWANCE_SPENT = ("it takes {need} evictions from {subject}, and this window has {have} left", "")
     NO_ROOM = ("pod {subject} fits on no other node", "")
     RECEIVES = ("it is to take pod {subject}", "")
-    REPLACEMENT = ("its group is part of a consolidation under way", "")
+    REPLACEMENT = ("it was added for a replacement that is under way", "")
     NOT_EXAMINED = ("it has not been examined yet", "")
     UNNEEDED = ("it is unneeded, and may go once that has lasted {wait}", "")
     COOLDOWN = ("it is unneeded, but --{subject} holds removals for {wait}", "")
@@ -211,6 +211,7 @@ class ReasonCode(Enum):
         "Repair the group's image or launch template. The roll then goes on by itself.",
     )
     REPLACEMENT_BACKED_OFF = ("replacements in its group are in back-off, after that of node {subject} failed", "")
+    NOT_SETTLED = ("it is new, or a scale-down delay is running, so it is not consolidated yet", "")
     SMALL_SAVING = (
         "replacing it would save {have:.0%} of its price, and its evictions call for {need:.0%}",
         "Lower --consolidate-min-saving.",

@@ -1,11 +1,14 @@
 """What every step of a plan reads. No step changes it: each returns its `Decisions`, and the planner applies them."""
 
 import copy
+import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 from statistics import median
+
+from msgspec.structs import replace
 
 from autoscaler.model.groups import NodeGroup
 from autoscaler.model.memory import GroupMemory, Memory
@@ -51,6 +54,18 @@ class PlanningContext:
         following = copy.copy(self)
         vars(following).update(memory=memory, busy_groups=busy, growing_groups=growing)
         return following
+
+    def without_room(self) -> "PlanningContext":
+        """A context in which no existing or upcoming node takes pods, to estimate new nodes for some pods alone."""
+        groups = {group: replace(state, awaited=0, starting=()) for group, state in self.groups.items()}
+        closed = dataclasses.replace(self, groups=groups)
+        vars(closed).update(usable=set())
+        return closed
+
+    def is_growing(self, group: str) -> bool:
+        """Whether the group has upcoming nodes, or a scale-up that is planned or in flight."""
+        state = self.groups.get(group)
+        return group in self.growing_groups or bool(state and (state.awaited or state.starting))
 
     def recall(self, group: str) -> GroupMemory:
         return self.memory.durable.groups[group]

@@ -15,8 +15,9 @@ from autoscaler.planning.decisions import Decisions
 from autoscaler.planning.groups.assessment import assess
 from autoscaler.planning.kueue.quotas import plan_quotas
 from autoscaler.planning.scale_up import plan_scale_up
-from autoscaler.planning.scaledown import consolidation, drains, removal_selection, steering, unneeded
+from autoscaler.planning.scaledown import drains, removal_selection, steering, unneeded
 from autoscaler.planning.scaledown.eligibility import Eligibility
+from autoscaler.planning.scaledown.replacement import consolidation, due, moved_pods, progress, starting
 from autoscaler.planning.scaledown.taint_updates import plan_taint_updates
 from autoscaler.planning.scaleup.purchasing import Purchasing
 from autoscaler.settings import Settings
@@ -52,23 +53,26 @@ class Planner:
 
         # 1. Removals that are under way go on, whatever else holds.
         run(drains.take_in_results)
+        run(lambda current: moved_pods.note_evictions(current.context))
+        run(due.find_due)
         run(drains.advance)
         if reason := eligibility.why_all_stay:
             self._apply(unneeded.keep_all(self._context, reason))
             self._apply(steering.stop(self._context))
         else:
-            # 2. Find the unneeded nodes, and start to remove those whose time has come.
+            # 2. Find the unneeded nodes, and start to remove them and the replaced ones once their time has come.
+            run(progress.follow_replacements)
             run(lambda current: unneeded.scan_if_due(current, give_way))
             cooldowns = removal_selection.cooldowns(self._context)
             self._in_cooldown = bool(cooldowns)
             run(lambda current: removal_selection.start_removals(current, cooldowns))
-            # 3. Replace nodes with cheaper ones.
-            run(consolidation.follow_replacement)
-            if self._context.settings.consolidate and not cooldowns:
-                run(lambda current: consolidation.consolidate(current, self._purchasing, self._pending, give_way))
-            # Let the other nodes that the cluster could do without empty by themselves.
+            # 3. Let the other nodes that the cluster could do without empty by themselves.
             run(lambda current: steering.steer(current, give_way))
-        # 4. Bring the taints on the Nodes into line with all that.
+            # 4. Choose nodes to consolidate, and add room for the due nodes whose turn has come.
+            run(lambda current: consolidation.consolidate(current, self._purchasing, self._pending, give_way))
+            run(lambda current: starting.start_replacements(current, self._purchasing, self._pending))
+            run(due.steer_away)
+        # 5. Bring the taints on the Nodes into line with all that.
         self._apply(steering.plan_deletion_costs(self._context))
         self._apply(plan_taint_updates(self._context))
         return [action for step in self._steps[first_step:] for action in step.actions]

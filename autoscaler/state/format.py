@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import msgspec
 from msgspec.structs import asdict, replace
 
-from autoscaler.model.memory import DurableMemory, GroupMemory, Memory
+from autoscaler.model.memory import Backoff, DurableMemory, GroupMemory, Memory
+from autoscaler.model.replacement import Replacement
 from autoscaler.model.snapshot import EvictionRecord
 from autoscaler.model.unconfirmed_resize import UnconfirmedResize
 from autoscaler.model.value import Value
@@ -22,6 +23,13 @@ class UnreadableState(ValueError):
 
 class _Versioned(Value, frozen=True):
     version: int
+
+
+class _SingleConsolidation(Value, frozen=True):
+    """The keys of the releases that ran one consolidation at a time, with one back-off for all groups."""
+
+    replacement: Replacement | None = None
+    replace_backoff: Backoff | None = None
 
 
 class StoredState(DurableMemory, frozen=True, kw_only=True):
@@ -64,9 +72,19 @@ def decode(text: str) -> StoredState:
         version = msgspec.json.decode(text, type=_Versioned).version
         if version != VERSION:
             raise UnreadableState(f"it has format {version}, and this release reads format {VERSION}")
-        return msgspec.json.decode(text, type=StoredState)
+        stored = msgspec.json.decode(text, type=StoredState)
+        return _migrated(stored, msgspec.json.decode(text, type=_SingleConsolidation))
     except (msgspec.MsgspecError, RecursionError) as error:
         raise UnreadableState(str(error)) from error
+
+
+def _migrated(stored: StoredState, old: _SingleConsolidation) -> StoredState:
+    if old.replacement:
+        stored = replace(stored, replacements=(*stored.replacements, old.replacement))
+    if old.replace_backoff:
+        groups = {name: replace(known, replace_backoff=old.replace_backoff) for name, known in stored.groups.items()}
+        stored = replace(stored, groups=groups)
+    return stored
 
 
 def _without_relearnable(known: GroupMemory) -> GroupMemory:

@@ -1,21 +1,26 @@
 """Simulates moving the pods of one node after another, so that no room is counted twice."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from msgspec.structs import replace
 
 from autoscaler.model.memory import RemovalStep
-from autoscaler.model.pods import Owner, Pod
+from autoscaler.model.nodes import Node, capacity_with_gpus
+from autoscaler.model.pods import Pod, Rank
 from autoscaler.model.reasons import Reason, ReasonCode
+from autoscaler.model.replacement import LIFECYCLE_CAUSES, Cause, Replacement
 from autoscaler.model.snapshot import NodeInfo
-from autoscaler.model.units import CPU, MEMORY
+from autoscaler.model.units import CPU, MEMORY, gpu_count
 from autoscaler.planning.context import PlanningContext
 from autoscaler.planning.placement.existing_nodes import movable_pods, simulated_node_of
-from autoscaler.planning.placement.packing import first_fit, hardest_first
+from autoscaler.planning.placement.packing import first_fit, hardest_first, pod_size
 from autoscaler.planning.placement.pending_pods import PendingPods
+from autoscaler.planning.placement.unreplaced import unreplaced_pods
+from autoscaler.scheduling.fit import Fit
 from autoscaler.scheduling.masks import Mask, mask_of
-from autoscaler.scheduling.pod_groups import group_pods
+from autoscaler.scheduling.pod_groups import PodGroup, group_pods
+from autoscaler.scheduling.preferences import no_worse_than
 from autoscaler.scheduling.simulated_cluster import SimulatedCluster
 
 SCHEDULER_PATIENCE = 600.0
@@ -23,53 +28,167 @@ SCHEDULER_PATIENCE = 600.0
 
 
 class Relocation:
-    """A scale-down simulation. Pending and draining pods are placed first, and fuller nodes are filled first."""
+    """A scale-down simulation. The nodes that are most worth keeping are filled first.
+
+    It begins with the pods that already need room: pending ones, and those of nodes that are being drained or replaced.
+    A move is `choosy` if it is voluntary. It then makes no pod's preferences worse, and ties up no GPU node.
+    """
 
     def __init__(self, context: PlanningContext, pending: PendingPods) -> None:
-        node_infos = sorted(context.cluster.node_infos.values(), key=lambda info: (-_fullness(info), info.node.name))
+        self._context, self._nominated = context, pending.nominated
+        node_infos = sorted(context.cluster.node_infos.values(), key=self._worth_removing)
         self.simulation = SimulatedCluster(
             context.cluster, [simulated_node_of(context, info, pending.nominated) for info in node_infos]
         )
-        self._index = {info.node.name: index for index, info in enumerate(node_infos)}
+        self.index = {info.node.name: index for index, info in enumerate(node_infos)}
+        progress = context.memory.progress
+        self.due = self.mask(progress.due)
+        """The nodes that are due for replacement. A pod that is put on one would have to move again."""
         self._spared: Mask = 0
-        self.spare(list(context.memory.progress.scan.unneeded))
-        removals = context.memory.progress.removals
-        draining = [name for name, one in removals.items() if one.step is RemovalStep.DRAINING and name in self._index]
-        unreplaced = _unreplaced(context, draining)
-        displaced = [pod for name in draining for pod in self._vacate(name)]
-        self._place([*displaced, *unreplaced, *pending.wanted, *_not_yet_wanted(context, pending)])
-        settling = [name for name, one in removals.items() if one.step in (RemovalStep.TAINTING, RemovalStep.SETTLING)]
-        self.stranded = {name: self.move(name) for name in settling}
-        """For each removal that has yet to evict: why its pods no longer have room, if so."""
+        self.spare((*progress.scan.unneeded, *progress.avoided))
 
-    def spare(self, nodes: Sequence[str]) -> None:
+        removals = {name: one for name, one in progress.removals.items() if name in self.index}
+        draining = [name for name, one in removals.items() if one.step is RemovalStep.DRAINING]
+        needing_room = [*self.vacate(draining), *unreplaced_pods(context, draining), *pending.wanted]
+        self.waiting = self.place([*needing_room, *_not_yet_wanted(context, pending)])
+        """The pods that have no room on the ready nodes."""
+        self.stranded: dict[str, Reason | None] = {}
+        """For each node that is about to be drained, or is being replaced: why its pods have no room, if so."""
+        for name, one in removals.items():
+            if one.step in (RemovalStep.TAINTING, RemovalStep.SETTLING):
+                self.stranded[name] = self._move(name, -1, one.cause not in (*LIFECYCLE_CAUSES, Cause.INTERRUPTED))
+        interrupted = [name for name in context.interrupted if name not in removals]
+        self._note_stranded(interrupted, self.place(self.vacate(interrupted)))
+        for replacement in context.memory.durable.replacements:
+            if not replacement.queued:
+                self._keep_room_for(replacement)
+
+    def mask(self, nodes: Iterable[str]) -> Mask:
+        return mask_of(self.index[name] for name in nodes if name in self.index)
+
+    def spare(self, nodes: Iterable[str]) -> None:
         """Give these nodes pods only when no other node has room, since they may be removed themselves."""
-        self._spared = mask_of(self._index[name] for name in nodes if name in self._index)
+        self._spared = self.mask(nodes)
 
     def prefer(self, node: str) -> None:
         """Stop sparing a node, because it stays after all."""
-        self._spared &= ~(1 << self._index[node])
+        self._spared &= ~(1 << self.index[node])
+
+    def guest(self, node: str) -> Pod | None:
+        """A pod that is to move to this node, or to start there."""
+        return next((pod for pod in reversed(self.simulation.pods[self.index[node]]) if pod.node != node), None)
+
+    def promised(self, node: str) -> Reason | None:
+        """Why the node cannot be replaced: the scheduler or a ProvisioningRequest has promised its room to a pod."""
+        pods = (pod for pod in self._nominated.get(node, ()) if pod.traits.rank is not Rank.BUFFER)
+        return next((Reason(ReasonCode.RECEIVES, pod.key) for pod in pods), None)
 
     def move(self, node: str) -> Reason | None:
         """Move a node's pods elsewhere, or leave all as it was and say why not."""
-        simulation, index = self.simulation, self._index[node]
-        if guest := next((pod for pod in reversed(simulation.pods[index]) if pod.node != node), None):
+        # While nothing can be replaced, due nodes may shrink among themselves. A group at its maximum can then surge.
+        is_stalled = node in self._context.memory.progress.due and not self._context.memory.durable.replacements
+        return self._move(node, -1 if is_stalled else ~self.due, choosy=True)
+
+    def _move(self, node: str, within: Mask, choosy: bool) -> Reason | None:
+        if guest := self.guest(node):
             return Reason(ReasonCode.RECEIVES, guest.key)
-        with simulation.trial() as trial:
-            left = self._place(self._vacate(node))
+        with self.simulation.trial() as trial:
+            pods = self.vacate([node])
+            is_voluntary = choosy and self._context.cluster.node_infos[node].node.ready
+            left = self.place_choosily(pods, within) if is_voluntary else self.place(pods)
             trial.kept = not left
-        return Reason(ReasonCode.NO_ROOM, left[0].key) if left else None
+            return self.why_left(left[0], within) if left else None
 
-    def _vacate(self, node: str) -> list[Pod]:
-        """Close the node, and return its pods that need room elsewhere."""
-        index = self._index[node]
-        pods = movable_pods(self.simulation.pods[index])
-        self.simulation.vacate(index, pods)
-        return [pod for pod in pods if not pod.ends_at]
+    def vacate(self, nodes: Iterable[str]) -> list[Pod]:
+        """Close the nodes, and return the pods that need room elsewhere. Each pod names the node that it leaves."""
+        displaced: list[Pod] = []
+        for node in nodes:
+            pods = movable_pods(self.simulation.pods[self.index[node]])
+            self.simulation.vacate(self.index[node], pods)
+            displaced += (pod if pod.node == node else replace(pod, node=node) for pod in pods if not pod.ends_at)
+        return displaced
 
-    def _place(self, pods: Sequence[Pod]) -> list[Pod]:
-        pod_groups = sorted(group_pods(self.simulation, pods), key=hardest_first) if pods else []
-        return [pod for pod_group in first_fit(self.simulation, pod_groups, ~self._spared) for pod in pod_group.pods]
+    def place(self, pods: Sequence[Pod], within: Mask = -1) -> list[Pod]:
+        """Put the pods on the nodes of `within`, by their hard rules alone. Returns the pods left over."""
+        if not pods:
+            return []
+        simulation, leaving = self.simulation, self.simulation.leaving
+        pod_groups = sorted(group_pods(simulation, pods), key=hardest_first)
+        simulation.leaving |= simulation.nodes.everything & ~within
+        left = first_fit(simulation, pod_groups, ~(self._spared | self.due))
+        simulation.leaving = leaving
+        return [pod for pod_group in left for pod in pod_group.pods]
+
+    def place_choosily(self, pods: Sequence[Pod], within: Mask = -1) -> list[Pod]:
+        """Like `place`, for a voluntary move of pods that `vacate` has returned."""
+        with_preferences = [pod for pod in pods if pod.shape.preferences]
+        with_preferences.sort(key=lambda pod: -pod_size(PodGroup((pod,))))
+        unplaced = self._place_by_preferences(with_preferences, within)
+        by_mask: dict[Mask, list[Pod]] = {}
+        for pod in pods:
+            if not pod.shape.preferences:
+                by_mask.setdefault(self._open_to(pod) & within, []).append(pod)
+        left = [pod for mask, some in by_mask.items() for pod in self.place(some, mask)]
+        # A pod that wants to be near one of the others can follow it only now.
+        return left + (self._place_by_preferences(unplaced, within) if by_mask else unplaced)
+
+    def why_left(self, pod: Pod, within: Mask = -1) -> Reason:
+        """Why `place_choosily` has just found no room for this pod."""
+        (pod_group,) = group_pods(self.simulation, [pod])
+        roomy = Fit(self.simulation, pod_group).allowed & self.simulation.destinations & within
+        if not roomy:
+            return Reason(ReasonCode.NO_ROOM, pod.key)
+        return Reason(ReasonCode.PREFERENCE if roomy & self._open_to(pod) else ReasonCode.KEEPS_GPU_NODE, pod.key)
+
+    def _keep_room_for(self, replacement: Replacement) -> None:
+        context = self._context
+        removals = context.memory.progress.removals
+        nodes = [name for name in replacement.nodes if name in self.index and name not in removals]
+        left = self.place_choosily(self.vacate(nodes), ~self.due)
+        # A successor from the node's own group suits its pods as well as any node can.
+        if replacement.cause in LIFECYCLE_CAUSES and not any(map(context.is_growing, replacement.groups)):
+            left = self.place(left, ~self.due)
+        self._note_stranded(nodes, left)
+        self.waiting += left
+
+    def _note_stranded(self, nodes: Iterable[str], left: Sequence[Pod]) -> None:
+        self.stranded |= dict.fromkeys(nodes)
+        self.stranded |= {pod.node: Reason(ReasonCode.NO_ROOM, pod.key) for pod in left}
+
+    def _place_by_preferences(self, pods: Sequence[Pod], within: Mask) -> list[Pod]:
+        """Move one pod at a time, to a node that suits it as well as its own did with the neighbours it had there."""
+        simulation, left = self.simulation, list[Pod]()
+        for position, pod in enumerate(pods):
+            origin, preferences = self.index[pod.node], pod.shape.preferences
+            with simulation.trial():
+                if preferences and (preferences.pods or preferences.spread):
+                    at_home = movable_pods(self._context.cluster.node_infos[pod.node].pods)
+                    plain = (other for other in at_home if not other.shape.preferences)
+                    for other in (*plain, *left, *pods[position + 1 :]):
+                        simulation.bind([(self.index[other.node], (other,))])
+                suitable = no_worse_than(simulation, pod, origin)
+            left += self.place([pod], suitable & self._open_to(pod) & within)
+        return left
+
+    def _open_to(self, pod: Pod) -> Mask:
+        """A pod from a node without GPUs must not go to a GPU node, which it would keep once the GPUs fall idle."""
+        return -1 if has_gpus(self._context.cluster.node_infos[pod.node].node) else ~self._removable_gpu_nodes
+
+    @cached_property
+    def _removable_gpu_nodes(self) -> Mask:
+        node_infos = self._context.cluster.node_infos
+        shrinkable = (state for state in self._context.groups.values() if state.target > state.group.min)
+        return self.mask(name for state in shrinkable for name in state.ready if has_gpus(node_infos[name].node))
+
+    def _worth_removing(self, info: NodeInfo) -> tuple[bool, float, float, str]:
+        """A sort key. Last come the empty nodes, and before them those that save most for each pod that must move."""
+        state = self._context.group_of.get(info.node.name)
+        saving = state.price / max(1, len(info.pods)) if state else 0.0
+        return not info.occupied, saving, -_fullness(info), info.node.name
+
+
+def has_gpus(node: Node) -> bool:
+    return gpu_count(capacity_with_gpus(node)) > 0
 
 
 def _not_yet_wanted(context: PlanningContext, pending: PendingPods) -> list[Pod]:
@@ -81,23 +200,6 @@ def _not_yet_wanted(context: PlanningContext, pending: PendingPods) -> list[Pod]
         elif verdict.reason.why is ReasonCode.NOT_MARKED:
             recent = (pod for pod in verdict.pods if context.now < pod.created + SCHEDULER_PATIENCE)
             pods += (pod for pod in recent if not pod.stays_with_node and not context.is_expendable(pod))
-    return pods
-
-
-def _unreplaced(context: PlanningContext, nodes: Sequence[str]) -> list[Pod]:
-    """Terminating pods on these nodes whose replacements do not exist yet, and for which room must be kept.
-
-    A StatefulSet makes the new pod only once the old one is gone, and any controller can be behind.
-    """
-    cluster = context.cluster
-    counted: Counter[Owner] = Counter()
-    pods = []
-    for pod in (pod for name in nodes for pod in movable_pods(cluster.node_infos[name].pods)):
-        if pod.ends_at and pod.owner and pod.owner in cluster.controllers and not context.is_expendable(pod):
-            pod_count = cluster.pod_counts.get(pod.owner)
-            counted[pod.owner] += 1
-            if (pod_count.live if pod_count else 0) + counted[pod.owner] <= cluster.controllers[pod.owner].replicas:
-                pods.append(replace(pod, ends_at=0.0))
     return pods
 
 

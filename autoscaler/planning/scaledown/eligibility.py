@@ -4,9 +4,10 @@ import copy
 from collections.abc import Sequence
 from functools import cached_property
 
+from autoscaler.model.devices import is_gpu
 from autoscaler.model.groups import InstanceState
 from autoscaler.model.memory import RemovalStep
-from autoscaler.model.nodes import DELETION_TAINT, UPSTREAM
+from autoscaler.model.nodes import AVOID_TAINT, CANDIDATE_TAINT, DELETION_TAINT, UPSTREAM
 from autoscaler.model.plan import GroupState
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Reason, ReasonCode
@@ -18,6 +19,7 @@ from autoscaler.planning.placement.pending_pods import PendingPods
 from autoscaler.planning.placement.relocation import Relocation
 from autoscaler.planning.scaledown.drain_rules import DrainRules
 from autoscaler.planning.scaledown.eviction_limiter import EvictionLimiter
+from autoscaler.scheduling.devices.usage import device_utilization
 
 DISABLED = f"{UPSTREAM}scale-down-disabled"
 _KINDS_THAT_HOLD_ROOM = ("CapacityBuffer", "ProvisioningRequest", "PodTemplate", "Deployment", "ResourceQuota")
@@ -60,14 +62,36 @@ class Eligibility:
                 eviction_limiter.reserve(self.rules.evictions(pods))
         return eviction_limiter
 
-    def floors(self) -> SizeLimits:
-        """The size limits, with the nodes that are being removed already subtracted."""
+    @property
+    def being_replaced(self) -> set[str]:
+        """The nodes whose replacement has started."""
+        return {name for one in self.context.memory.durable.replacements if not one.queued for name in one.nodes}
+
+    def lacks_soft_taints(self, node: str) -> bool:
+        """Whether the soft taints would not yet steer this node's pods past the due nodes, to those meant for them."""
+        context, progress = self.context, self.context.memory.progress
+        if not (context.settings.max_bulk_soft_taint_count and context.cluster.node_infos[node].occupied):
+            return False
+        for name in context.usable - progress.removals.keys() - {node}:
+            other = context.cluster.node_infos[name].node
+            is_avoided = bool(other.taints and (other.taint(AVOID_TAINT) or other.taint(CANDIDATE_TAINT)))
+            if name in progress.due and not is_avoided:
+                return True
+            if name not in progress.due and is_avoided and self.relocation.guest(name):
+                return True
+        return False
+
+    def floors(self, with_replacements: bool = True) -> SizeLimits:
+        """The size limits, with the nodes that are being removed or replaced already subtracted."""
         context, limits = self.context, SizeLimits(self.context)
         node_infos = context.cluster.node_infos
         limits.discount(node_infos[name].node for state in context.groups.values() for name in state.deleting)
         for name, removal in context.memory.progress.removals.items():
             state = context.group_of.get(name)
             if state and removal.step is not RemovalStep.RELEASING and name not in state.deleting:
+                limits.take(state, node_infos[name].node)
+        for name in self.being_replaced - context.memory.progress.removals.keys() if with_replacements else ():
+            if state := context.group_of.get(name):
                 limits.take(state, node_infos[name].node)
         return limits
 
@@ -103,6 +127,10 @@ class Eligibility:
             node_pods = (p for p in info.pods if (no_daemons and p.traits.daemon) or (no_mirrors and p.traits.mirror))
             ignored = total_requests(pod for pod in node_pods if not self._is_uncounted(pod))
         gpus = [name for name in GPU_RESOURCES if allocatable.get(name)]
+        if info.node.devices and not gpus:
+            by_driver = device_utilization(info.node, context.cluster.dynamic_resources)
+            if claimed := [(by_driver[one.driver], one.driver) for one in info.node.devices if is_gpu(one)]:
+                return *max(claimed), context.option(state.group, "scale_down_gpu_utilization_threshold")
         share, resource = max(
             (
                 (info.requested.get(name, 0) - ignored.get(name, 0) - uncounted.get(name, 0))
@@ -119,10 +147,9 @@ class Eligibility:
         return self.rules.is_stuck(pod) or self.context.is_expendable(pod)
 
     def in_use(self, info: NodeInfo, state: GroupState) -> Reason | None:
-        """Keeps a node whose utilization is over the threshold, unless consolidation is replacing the node."""
+        """Keeps a node whose utilization is over the threshold."""
         share, resource, threshold = self.utilization(info, state)
-        replacement = self.context.memory.durable.replacement
-        if share <= threshold or (replacement and info.node.name in replacement.nodes):
+        if share <= threshold:
             return None
         return Reason(ReasonCode.UTILIZED, resource, threshold, round(share, 3))
 

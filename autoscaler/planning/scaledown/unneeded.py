@@ -1,5 +1,6 @@
 """Finds the unneeded nodes: a set of nodes that could all be removed together."""
 
+import math
 from collections.abc import Callable, Mapping
 from itertools import takewhile
 
@@ -11,6 +12,8 @@ from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.model.snapshot import NodeInfo
 from autoscaler.planning.context import PlanningContext
 from autoscaler.planning.decisions import Decisions
+from autoscaler.planning.placement.existing_nodes import movable_pods
+from autoscaler.planning.placement.relocation import has_gpus
 from autoscaler.planning.scaledown.eligibility import Eligibility
 from autoscaler.planning.scaledown.obstacles import with_other_obstacles
 from autoscaler.planning.scaledown.taint_updates import parse_timestamp
@@ -55,12 +58,14 @@ def _scan(eligibility: Eligibility, give_way: Callable[[], bool]) -> UnneededSca
     last, now = context.memory.progress.scan, context.now
     timers = last.unneeded if last.at else _timers_on_nodes(context)
     kept: dict[str, Reason] = {}
-    candidates = []
+    candidates, replaced = [], eligibility.being_replaced | context.interrupted.keys()
     for name, info in context.cluster.node_infos.items():
         if reason := eligibility.exclusion(info) or eligibility.in_use(info, context.group_of[name]):
             kept[name] = reason
         elif eligibility.is_marked_for_removal(info):
             kept[name] = Reason(ReasonCode.LEAVING, "it has the deletion taint")
+        elif name in replaced:
+            kept[name] = _NOT_EXAMINED
         else:
             candidates.append(info)
     found = UnneededScan(
@@ -69,15 +74,19 @@ def _scan(eligibility: Eligibility, give_way: Callable[[], bool]) -> UnneededSca
     if not candidates:
         return found
 
-    replaced = _being_replaced(context)
     rank = {name: position for position, name in enumerate(timers)}
 
-    def scan_order(info: NodeInfo) -> tuple[bool, bool, int, float, float, str]:
-        """Nodes being replaced go first, then empty ones, the longest unneeded, the longest unchecked, the emptiest."""
-        name = info.node.name
-        share = eligibility.utilization(info, context.group_of[name])[0]
+    def scan_order(info: NodeInfo) -> tuple[bool, bool, int, float, float, float, str]:
+        """Idle GPU nodes go first, even at the cost of keeping an empty node for their pods.
+
+        Then come empty nodes, the longest unneeded, the longest unchecked, and those that save most for each eviction.
+        """
+        name, state = info.node.name, context.group_of[info.node.name]
+        share = eligibility.utilization(info, state)[0]
+        is_idle_gpu_node = not share and has_gpus(info.node)
+        saving = state.price / max(1, len(movable_pods(info.pods)))
         examined_at = last.examined_at.get(name, 0)
-        return name not in replaced, info.occupied, rank.get(name, len(rank)), examined_at, share, name
+        return not is_idle_gpu_node, info.occupied, rank.get(name, len(rank)), examined_at, -saving, share, name
 
     candidates.sort(key=scan_order)
     least = MIN_DRAINS if last.put_off >= MAX_INTERRUPTED_SCANS else 0
@@ -98,12 +107,8 @@ def _scan(eligibility: Eligibility, give_way: Callable[[], bool]) -> UnneededSca
 
 
 def _under_way(context: PlanningContext) -> frozenset[str]:
-    return frozenset((*context.memory.progress.removals, *_being_replaced(context)))
-
-
-def _being_replaced(context: PlanningContext) -> tuple[str, ...]:
-    replacement = context.memory.durable.replacement
-    return replacement.nodes if replacement else ()
+    replaced = (name for one in context.memory.durable.replacements if not one.queued for name in one.nodes)
+    return frozenset((*context.memory.progress.removals, *replaced))
 
 
 def _simulate_removals(
@@ -117,13 +122,14 @@ def _simulate_removals(
     `stops_after` may end this early. Only drains count as progress: empty nodes come first each time, and may never go.
     """
     context, floors = eligibility.context, eligibility.floors()
-    replacement = context.memory.durable.replacement
+    started = (one for one in reversed(context.memory.durable.replacements) if not one.queued)
+    first_added = {group: one.since // 1 for one in started for group in one.groups}
     last_removal = max(context.recall(group).removed_at for group in context.groups)
     excused = timers if context.memory.progress.removals or context.now - last_removal < AFTERMATH else {}
 
     def held(info: NodeInfo) -> Reason | None:
         name, state = info.node.name, context.group_of[info.node.name]
-        if replacement and name not in replacement.nodes and state.id in replacement.groups:
+        if not info.occupied and info.node.created >= first_added.get(state.id, math.inf):
             return Reason(ReasonCode.REPLACEMENT)
         reason = floors.why_needed(state, info.node) or eligibility.blocker(info)
         if reason or name in excused:

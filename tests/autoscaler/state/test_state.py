@@ -44,12 +44,18 @@ def keys_in(value):
 def test_each_sample_is_loaded_and_stored_again_whole(sample):
     server = holding(sample)
     write(*opened(server))
-    assert json.loads(server.objects["ConfigMap"][NAME]["data"][format.KEY]) == json.loads(sample)
+    expected = json.loads(sample)
+    if "replacement" in expected:
+        expected["replacements"] = [expected.pop("replacement")]
+        backoff = expected.pop("replace_backoff")
+        assert expected.pop("replace_after") == backoff["until"]
+        expected["groups"] = {name: known | {"replace_backoff": backoff} for name, known in expected["groups"].items()}
+    assert json.loads(server.objects["ConfigMap"][NAME]["data"][format.KEY]) == expected
 
 
 def test_the_samples_use_every_stored_field():
     definitions = msgspec.json.schema(format.StoredState)["$defs"].values()
-    assert {field for one in definitions for field in one["properties"]} <= keys_in([*map(json.loads, SAMPLES)])
+    assert {field for one in definitions for field in one.get("properties", ())} <= keys_in([*map(json.loads, SAMPLES)])
 
 
 def test_fields_that_a_later_release_adds_are_passed_over():
@@ -93,6 +99,6 @@ def test_a_write_follows_what_others_did_to_the_config_map(deleted):
     found = server.update(server.objects["ConfigMap"][NAME], metadata={"annotations": brake})
     if deleted:
         server.delete(found)
-    write(store, replace(memory, durable=replace(memory.durable, replace_after=1.0)))
-    assert opened(server)[1] == replace(memory, durable=replace(memory.durable, replace_after=1.0))
+    write(store, replace(memory, durable=replace(memory.durable, rollbacks={})))
+    assert opened(server)[1] == replace(memory, durable=replace(memory.durable, rollbacks={}))
     assert server.objects["ConfigMap"][NAME]["metadata"].get("annotations") == (None if deleted else brake)

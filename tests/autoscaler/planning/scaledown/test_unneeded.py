@@ -143,7 +143,7 @@ def test_a_spell_of_use_lifts_the_soft_taint_and_starts_the_timer_anew():
     world.run(500)
     (pod,) = world.pods("web", node="pool-0", cpu=3)
     world.run(10)
-    assert not world.taints()
+    assert CANDIDATE_TAINT not in world.taints()
     world.delete("Pod", f"default/{pod}")
     world.run(590)
     assert not world.tainted
