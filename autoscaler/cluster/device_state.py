@@ -78,13 +78,15 @@ class DeviceState:
     def snapshot(self, copy: Callable[[str], dict[str, Any]], unreadable: str) -> DynamicResources:
         if self._allocated_copy is None:
             self._allocated_copy = dict(self._allocated)
+        classes = copy("DeviceClass")
         return DynamicResources(
-            copy("DeviceClass"),
+            classes,
             copy("ResourceClaim"),
             copy("ResourceClaimTemplate"),
             self._network,
             self._allocated_copy,
             unreadable,
+            {one.extended_resource: name for name, one in classes.items() if one.extended_resource},
         )
 
 

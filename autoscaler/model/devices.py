@@ -167,6 +167,8 @@ class DynamicResources(Value, frozen=True):
     """By device id: the allocations that hold it."""
     unreadable: str = ""
     """Names a kind that cannot be listed, without which no claim can be simulated."""
+    extended_resources: Mapping[str, str] = {}
+    """The DeviceClass that provides each, by the resource's name."""
 
 
 def qualified(name: str, driver: str) -> str:

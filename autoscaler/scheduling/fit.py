@@ -170,7 +170,7 @@ class Fit:
             holders = (where for other, where in simulation.ports.where.items() if _clash(port, other))
             reason = Reason(ReasonCode.HOST_PORT, f"{port.port}/{port.protocol}")
             yield ExclusionRule(union(map(mask_of, holders)), reason, itself)
-        if pod.resource_claims:
+        if simulation.needs_devices(pod):
             yield DeviceRule(simulation, simulation.devices.resolver.needs(pod))
         yield from volume_rules(simulation, pod, volumes)
         yield from topology_rules(simulation, pod)

@@ -32,10 +32,8 @@ class PodGroup(Value, frozen=True):
     @property
     def plain(self) -> bool:
         """Whether resources alone decide how many of these pods a node takes. Devices count as resources."""
-        shares_claim = any(need.name for need in self.devices.claims)
-        return not (
-            self.topology_keys or self.shape.ports or self.shape.disks or self.volumes.exclusive or shares_claim
-        )
+        odd_claims = len(self.devices.own_claims) < len(self.devices.claims)
+        return not (self.topology_keys or self.shape.ports or self.shape.disks or self.volumes.exclusive or odd_claims)
 
     @property
     def local(self) -> bool:
@@ -73,6 +71,7 @@ def group_pods(simulation: SimulatedCluster, pods: Sequence[Pod]) -> list[PodGro
     def shares_volume(volume: VolumeId) -> bool:
         return volume_users[volume] > 1 or bool(simulation.attached.where.get(volume))
 
+    extended = simulation.cluster.dynamic_resources.extended_resources
     visible: dict[Identity, Hashable] = {}
     classes: dict[tuple[Shape, Hashable, VolumeNeeds, DeviceNeeds | None, int], list[Pod]] = {}
     for pod in pods:
@@ -83,7 +82,11 @@ def group_pods(simulation: SimulatedCluster, pods: Sequence[Pod]) -> list[PodGro
         volumes = (
             simulation.claims.needs(pod, shares_claim, shares_volume) if pod.claims or pod.shape.disks else _NO_VOLUMES
         )
-        devices = simulation.devices.resolver.needs(pod) if pod.resource_claims else None
+        devices = (
+            simulation.devices.resolver.needs(pod)
+            if pod.resource_claims or (extended and simulation.needs_devices(pod))
+            else None
+        )
         classes.setdefault((pod.shape, visible[identity], volumes, devices, pod.traits.rank), []).append(pod)
     return [
         PodGroup(tuple(alike), volumes, devices or NO_DEVICES) for (_, _, volumes, devices, _), alike in classes.items()

@@ -15,6 +15,7 @@ from autoscaler.model.snapshot import ClusterSnapshot, total_requests
 from autoscaler.model.storage import VolumeId
 from autoscaler.scheduling.claims import ClaimResolver
 from autoscaler.scheduling.devices.allocations import DeviceAllocations
+from autoscaler.scheduling.devices.needs import needs_devices
 from autoscaler.scheduling.masks import Mask
 from autoscaler.scheduling.pod_index import (
     AntiAffinityIndex,
@@ -33,6 +34,8 @@ Column = NDArray[np.float64]
 """One number for each node. Floats hold every real amount exactly, and cannot overflow on an absurd one."""
 FEW_NODES = 8
 """Pods on no more nodes than this are counted from scratch each time, which is cheaper than keeping a counter."""
+_AMPLE = 2.0**40
+"""The free amount of an extended resource that DRA provides on a node. Its devices are the limit."""
 
 
 @dataclass
@@ -67,7 +70,14 @@ class SimulatedCluster:
     def free(self, resource: str) -> Column:
         """The free amount of a resource on each node. The array may be longer than the list of nodes."""
         column = self._columns.get(resource)
-        return self.column(resource, lambda node: node.room(resource)) if column is None else column
+        if column is not None:
+            return column
+        if resource in self.cluster.dynamic_resources.extended_resources:
+            return self.column(resource, lambda node: node.room(resource) if node.allocatable.get(resource) else _AMPLE)
+        return self.column(resource, lambda node: node.room(resource))
+
+    def needs_devices(self, pod: Pod) -> bool:
+        return needs_devices(pod, self.cluster.dynamic_resources)
 
     def column(self, name: str, first_value: Callable[[SimulatedNode], float]) -> Column:
         if name not in self._columns:

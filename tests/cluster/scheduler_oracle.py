@@ -36,7 +36,7 @@ def create(admin, cluster):
     return [obj | {"kind": kind} for kind in kinds for obj in _settled(admin, kind)]
 
 
-def feasible_nodes(plane, folder):
+def feasible_nodes(plane, folder, *flags):
     """By the name of each pending pod."""
     feasible = {}
 
@@ -48,7 +48,7 @@ def feasible_nodes(plane, folder):
     with _extender(feasible) as address:
         config = folder / "scheduler.json"
         config.write_text(json.dumps(_configuration(plane, address)))
-        command = [control_plane_program("kube-scheduler"), f"--config={config}", "--secure-port=0"]
+        command = [control_plane_program("kube-scheduler"), f"--config={config}", "--secure-port=0", *flags]
         scheduler = Child(command, folder / "scheduler.log", env={})
         try:
             pods = wait_for(judged, seconds=180, step=0.4)

@@ -3,10 +3,12 @@
 import math
 import os
 from collections import Counter
+from functools import partial
 
 import msgspec
 import pytest
 
+from api.sandbox.control_plane import ControlPlane
 from autoscaler.cluster import wire
 from autoscaler.cluster.pods import pod_from_template
 from autoscaler.model.pods import Owner
@@ -15,9 +17,12 @@ from autoscaler.model.units import parse_quantity
 from autoscaler.scheduling.fit import Fit
 from autoscaler.scheduling.pod_groups import group_pods
 from tests.autoscaler.scheduling.random_cluster import RandomCluster
+from tests.autoscaler.scheduling.random_devices import CAPACITY, EXTENDED_RESOURCE, PARTITIONS, TAINTS, RandomDevices
 from tests.autoscaler.scheduling.simulations import read, reasons, simulation_of
 from tests.cluster.scheduler_oracle import create, feasible_nodes
 from tests.rig import node
+from tests.rig.control_plane import RigControlPlane
+from tests.rig.reusable_plane import ReusablePlane
 
 NODES, RESIDENTS, PENDING = 24, 70, 150
 CLUSTERS = math.ceil(int(os.environ.get("DIFFERENTIAL_VERDICTS", 25_000)) / (NODES * PENDING))
@@ -38,6 +43,23 @@ RULES = [
     ReasonCode.VOLUME_IN_USE,
     ReasonCode.ATTACH_LIMIT,
 ]
+DEVICE_RULES = [
+    ReasonCode.INSUFFICIENT_DEVICES,
+    ReasonCode.DEVICE_CONSTRAINT,
+    ReasonCode.DEVICES_TOGETHER,
+    ReasonCode.RESOURCE_CLAIM_ELSEWHERE,
+    ReasonCode.RESOURCE_CLAIM_UNUSABLE,
+]
+
+
+class AlphaControlPlane(RigControlPlane):
+    def __init__(self, flag):
+        super().__init__(controllers=False)
+        self._flag = flag
+
+    def start_api_server(self):
+        # With device taints, the scheduler waits for a list of DeviceTaintRules.
+        ControlPlane.start_api_server(self, self._flag, "--runtime-config=resource.k8s.io/v1alpha3=true")
 
 
 @pytest.fixture
@@ -64,19 +86,41 @@ def compare(objects, feasible):
     return tally, disagreements
 
 
-@pytest.mark.timeout(60 * CLUSTERS)
-def test_every_verdict_is_the_schedulers(shared_management_plane, plane, capi_version, tmp_path):
+def check_clusters(reusable, capi_version, folder, make_cluster, rules, *flags):
+    plane = reusable.plane
     total = Counter()
     for seed in range(FIRST_SEED, FIRST_SEED + CLUSTERS):
-        shared_management_plane.reset(capi_version)
-        objects = create(plane.admin, RandomCluster(seed, NODES, RESIDENTS, PENDING))
-        tally, disagreements = compare(objects, feasible_nodes(plane, tmp_path))
+        reusable.reset(capi_version)
+        objects = create(plane.admin, make_cluster(seed))
+        tally, disagreements = compare(objects, feasible_nodes(plane, folder, *flags))
         assert not disagreements, "\n".join([f"seed {seed}", *disagreements[:20]])
         total += tally
     print(f"{total.total()} verdicts:", dict(total.most_common()))
     assert total.total() == CLUSTERS * NODES * PENDING
     assert 0.2 < total["fits"] / total.total() < 0.8
-    assert [rule for rule in RULES if total[rule.name] < CLUSTERS] == []
+    assert [rule for rule in rules if total[rule.name] < CLUSTERS] == []
+
+
+@pytest.mark.timeout(60 * CLUSTERS)
+def test_every_verdict_is_the_schedulers(shared_management_plane, capi_version, tmp_path):
+    make_cluster = partial(RandomCluster, nodes=NODES, residents=RESIDENTS, pending=PENDING)
+    check_clusters(shared_management_plane, capi_version, tmp_path, make_cluster, RULES)
+
+
+@pytest.mark.timeout(60 * CLUSTERS)
+def test_every_verdict_on_resource_claims_is_the_schedulers(shared_management_plane, capi_version, tmp_path):
+    make_cluster = partial(RandomDevices, nodes=NODES, pending=PENDING)
+    check_clusters(shared_management_plane, capi_version, tmp_path, make_cluster, DEVICE_RULES)
+
+
+@pytest.mark.timeout(60 * CLUSTERS)
+@pytest.mark.parametrize("gates", [(PARTITIONS, TAINTS, EXTENDED_RESOURCE), (CAPACITY,)], ids=",".join)
+def test_every_verdict_on_alpha_device_features_is_the_schedulers(gates, capi_version, tmp_path):
+    make_cluster = partial(RandomDevices, nodes=NODES, pending=PENDING, gates=gates)
+    flag = "--feature-gates=" + ",".join(f"{gate}=true" for gate in gates)
+    with AlphaControlPlane(flag) as plane:
+        reusable = ReusablePlane(plane, capi_version)
+        check_clusters(reusable, capi_version, tmp_path, make_cluster, DEVICE_RULES, flag)
 
 
 def test_a_template_asks_for_what_the_pod_made_from_it_does(plane):

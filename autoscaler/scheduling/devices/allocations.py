@@ -22,7 +22,7 @@ from autoscaler.scheduling.devices.allocator import (
     count_copies,
 )
 from autoscaler.scheduling.devices.matching import Devices, Matcher
-from autoscaler.scheduling.devices.needs import ClaimNeed, NeedsResolver
+from autoscaler.scheduling.devices.needs import ClaimNeed, NeedsResolver, needs_devices
 from autoscaler.scheduling.devices.usage import real_usage
 from autoscaler.scheduling.masks import Mask, lowest, mask_of, members
 from autoscaler.scheduling.pod_index import Placement
@@ -73,7 +73,7 @@ class DeviceAllocations:
         for index, pods in placements:
             self._changed.append(index)
             for pod in pods:
-                if pod.resource_claims:
+                if needs_devices(pod, self._resources):
                     (self._allocate if step > 0 else self._free)(index, pod)
 
     def feasible(self, claims: Claims) -> Mask:
@@ -151,7 +151,7 @@ class DeviceAllocations:
         """A pod that is put where its claims cannot be allocated holds nothing."""
         if pod.node == self._nodes[index].name and all(entry.claim for entry in pod.resource_claims):
             return
-        needs = self.resolver.needs(pod).claims
+        needs = [need for need in self.resolver.needs(pod).claims if need.applies_on(self._nodes[index].allocatable)]
         for need in needs:
             if need.node_terms is not None:
                 self.shared.setdefault(need.name, Allocation(index, need.name))

@@ -52,12 +52,12 @@ def charge(usage: Usage, charges: Sequence[Charge], step: int) -> None:
 
 
 def is_available(request: DeviceRequest, device: Device, usage: Mapping[str, int]) -> bool:
-    """Admin access works on a device that is in use."""
+    """Admin access works on a device that is in use, but needs its share of a shareable one."""
     if device.taints and not all(any(one.tolerates(taint) for one in request.tolerations) for taint in device.taints):
         return False
     if not (device.shareable or device.counters):
         return request.admin_access or not usage.get(device.id)
-    charges = counter_charges(device) if request.admin_access else charges_of(request, device)
+    charges = counter_charges(device) if request.admin_access and not device.shareable else charges_of(request, device)
     return all(usage.get(name, 0) + amount <= total for name, amount, total in charges)
 
 

@@ -34,7 +34,7 @@ def device_columns(pod_groups: Sequence[PodGroup], nodes: Sequence[SimulatedNode
     shareable = {id(device) for node in nodes for device in node.devices if device.shareable}
     demands = []
     for row, pod_group in enumerate(pod_groups):
-        for alternatives in (one for need in pod_group.devices.claims if not need.name for one in need.spec.requests):
+        for alternatives in (one for spec in pod_group.devices.own_claims for one in spec.requests):
             devices = frozenset().union(*map(selected, alternatives))
             if devices and not alternatives[0].admin_access and shareable.isdisjoint(one for _, one in devices):
                 demands.append((row, devices, min(one.count or 1 for one in alternatives)))
@@ -51,7 +51,7 @@ def device_seats(pod_groups: Sequence[PodGroup], nodes: Sequence[SimulatedNode])
     """By pod group and node: how many such pods the node's own devices serve. Infinite where they serve none."""
     matcher, seats = Matcher(), np.full((len(pod_groups), len(nodes)), np.inf)
     for row, pod_group in enumerate(pod_groups):
-        if claims := [need.spec for need in pod_group.devices.claims if not need.name]:
+        if claims := pod_group.devices.own_claims:
             for column, node in enumerate(nodes):
                 seats[row, column] = _copies(matcher, claims, node) or np.inf
     return seats

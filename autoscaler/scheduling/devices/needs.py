@@ -2,11 +2,12 @@
 
 from msgspec.structs import replace
 
-from autoscaler.model.devices import ClaimSpec, PodClaim, ResourceClaim
+from autoscaler.model.devices import ClaimSpec, DeviceRequest, DynamicResources, PodClaim, ResourceClaim
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.model.selectors import NODE_NAME, NodeTerms
 from autoscaler.model.snapshot import ClusterSnapshot
+from autoscaler.model.units import Resources
 from autoscaler.model.value import Value
 
 MAX_CONSUMERS = 256
@@ -23,6 +24,11 @@ class ClaimNeed(Value, frozen=True, cache_hash=True):
     node_terms: NodeTerms | None = None
     """Set for a claim that is allocated already."""
     consumers: int = 0
+    extended_resource: str = ""
+    """Set for the claim that the scheduler makes for such a request, on a node where no device plugin offers it."""
+
+    def applies_on(self, allocatable: Resources) -> bool:
+        return not (self.extended_resource and allocatable.get(self.extended_resource))
 
 
 class DeviceNeeds(Value, frozen=True, cache_hash=True):
@@ -31,13 +37,23 @@ class DeviceNeeds(Value, frozen=True, cache_hash=True):
     """Why no node would help."""
 
     @property
+    def own_claims(self) -> list[ClaimSpec]:
+        """Those that each such pod has for itself, on any node."""
+        return [need.spec for need in self.claims if not (need.name or need.extended_resource)]
+
+    @property
     def least_devices(self) -> int:
         """The fewest devices that each such pod takes for itself."""
-        own = (alternatives for need in self.claims if not need.name for alternatives in need.spec.requests)
+        own = (alternatives for spec in self.own_claims for alternatives in spec.requests)
         return sum(min(one.count or 1 for one in some) for some in own if not some[0].admin_access)
 
 
 NO_DEVICES = DeviceNeeds()
+
+
+def needs_devices(pod: Pod, resources: DynamicResources) -> bool:
+    extended = resources.extended_resources
+    return bool(pod.resource_claims or (extended and any(name in extended for name, _ in pod.shape.requests)))
 
 
 class NeedsResolver:
@@ -64,6 +80,10 @@ class NeedsResolver:
                 return DeviceNeeds(unusable=need)
             if not (need.name and need in claims):
                 claims.append(need)
+        for resource, count in pod.shape.requests if self._resources.extended_resources else ():
+            if device_class := self._resources.extended_resources.get(resource):
+                request = DeviceRequest(resource, device_class, self._resources.classes[device_class].selectors, count)
+                claims.append(ClaimNeed(ClaimSpec(((request,),)), extended_resource=resource))
         if sum(len(one.spec.requests) for one in claims) > MAX_REQUESTS:
             return DeviceNeeds(unusable=Reason(ReasonCode.UNMODELLED, f"over {MAX_REQUESTS} device requests"))
         return DeviceNeeds(tuple(claims))

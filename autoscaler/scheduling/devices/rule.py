@@ -2,15 +2,16 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 
 from autoscaler.model.devices import DeviceRequest
 from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.model.selectors import describe_terms
 from autoscaler.model.units import PODS
-from autoscaler.scheduling.devices.allocations import requests_of
+from autoscaler.scheduling.devices.allocations import Claims, requests_of
 from autoscaler.scheduling.devices.allocator import SearchTooLong, allocate, is_available
 from autoscaler.scheduling.devices.needs import MAX_CONSUMERS, DeviceNeeds
-from autoscaler.scheduling.masks import Mask, members
+from autoscaler.scheduling.masks import Mask, members, union
 from autoscaler.scheduling.rule import CapacityRule, Obstacles
 from autoscaler.scheduling.simulated_cluster import SimulatedCluster
 
@@ -39,19 +40,36 @@ class DeviceRule(CapacityRule):
                     (Reason(ReasonCode.RESOURCE_CLAIM_ELSEWHERE, need.name), allocations.reach(simulated))
                 )
             elif need.spec.requests:
-                unallocated.append(need.spec)
+                unallocated.append(need)
             if need.consumers + (simulated.consumers if simulated else 0) >= MAX_CONSUMERS:
                 full = f"{need.name} has {MAX_CONSUMERS} consumers already"
                 self._limits.append((Reason(ReasonCode.RESOURCE_CLAIM_UNUSABLE, full), 0))
-        self._claims = tuple(unallocated)
-        self.allowed = allocations.feasible(self._claims) if unallocated else -1
+        self._unallocated = unallocated
+        self.allowed = union(
+            part & allocations.feasible(claims) if claims else part for claims, part in self._variants()
+        )
         for _, reach in self._limits:
             self.allowed &= reach
-        self.one_at_a_time = any(need.name for need in self._needs.claims) or bool(allocations.networks(self._claims))
+        self.one_at_a_time = any(need.name for need in self._needs.claims) or bool(
+            allocations.networks(tuple(need.spec for need in unallocated))
+        )
+
+    def _claims_on(self, index: int) -> Claims:
+        allocatable = self._simulation.nodes[index].allocatable
+        return tuple(need.spec for need in self._unallocated if need.applies_on(allocatable))
+
+    def _variants(self) -> Iterable[tuple[Claims, Mask]]:
+        """The claims to allocate, with the nodes on which they are. Only extended resources make nodes differ."""
+        if not any(need.extended_resource for need in self._unallocated):
+            return [(tuple(need.spec for need in self._unallocated), -1)]
+        variants: defaultdict[Claims, Mask] = defaultdict(int)
+        for index in range(len(self._simulation.nodes)):
+            variants[self._claims_on(index)] |= 1 << index
+        return variants.items()
 
     def capacity(self, index: int) -> float:
         most = 1 if self.one_at_a_time else max(1, int(self._simulation.free(PODS)[index]))
-        return self._allocations.copies(self._claims, index, most)
+        return self._allocations.copies(self._claims_on(index), index, most)
 
     def explain(self, refused: Mask) -> Obstacles:
         for reason, reach in self._limits:
@@ -64,7 +82,7 @@ class DeviceRule(CapacityRule):
         yield from by_reason.items()
 
     def _why_not(self, index: int) -> Reason:
-        allocations, claims = self._allocations, self._claims
+        allocations, claims = self._allocations, self._claims_on(index)
         for request in requests_of(claims):
             for devices in allocations.visible(claims, index):
                 if error := allocations.matcher.select(request, devices).error:
