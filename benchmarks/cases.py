@@ -20,6 +20,7 @@ from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.planner import Planner
 from autoscaler.settings import Settings
 from benchmarks.clusters import NOW, Generator, Json
+from benchmarks.devices import DeviceGenerator
 from benchmarks.stream import events_per_second
 
 SETTINGS = Settings(
@@ -46,13 +47,13 @@ class Size:
 
 
 class Bench:
-    def __init__(self, size: Size, underused: int = 0) -> None:
+    def __init__(self, size: Size, underused: int = 0, other: DeviceGenerator | None = None) -> None:
         self.generator = Generator(size.nodes, size.pods_per_node, size.groups, underused, size.seed)
         self.state, self.memory, self.now = ClusterState(), Memory(), NOW
         self._readers = {one.kind: (msgspec.json.Decoder(one.wire).decode, one.read) for one in sources(SETTINGS)}
-        self.load(self.generator.objects())
-        self._groups = self.generator.groups()
-        self.load(self.generator.batch_objects())
+        self.load((other or self.generator).objects())
+        self._groups = (other or self.generator).groups()
+        self.load(() if other else self.generator.batch_objects())
         self.loop()
 
     def load(self, objects: Iterable[Json]) -> None:
@@ -110,6 +111,10 @@ def idle(size: Size) -> dict[str, float]:
 def scale_up(size: Size, topology: bool = False) -> dict[str, float]:
     bench = Bench(size)
     bench.load(bench.generator.pending(size.pending, size.shapes, topology))
+    return _planned(bench)
+
+
+def _planned(bench: Bench) -> dict[str, float]:
     took, _, plan = bench.loop()
     return {
         "plan, s": took,
@@ -121,6 +126,14 @@ def scale_up(size: Size, topology: bool = False) -> dict[str, float]:
 
 def scale_up_with_topology(size: Size) -> dict[str, float]:
     return scale_up(size, topology=True)
+
+
+def scale_up_with_claims(size: Size) -> dict[str, float]:
+    """A fifth as many nodes, of 8 devices each, and five pending claims for each node."""
+    generator = DeviceGenerator(size.nodes // 5, size.seed)
+    bench = Bench(size, other=generator)
+    bench.load(generator.pending(size.nodes))
+    return _planned(bench)
 
 
 def scale_down(size: Size, one_large: bool = False) -> dict[str, float]:
@@ -162,4 +175,4 @@ def churn(size: Size) -> dict[str, float]:
     }
 
 
-CASES = (idle, scale_up, scale_up_with_topology, scale_down, scale_down_large_spread, churn)
+CASES = (idle, scale_up, scale_up_with_topology, scale_up_with_claims, scale_down, scale_down_large_spread, churn)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from api.demo.fixtures import NAMESPACE, OWN_NODES, cloud
+from api.demo.fixtures import DEVICE_CLASS, NAMESPACE, OWN_NODES, cloud
 from api.http.server import HttpServer
 from api.sandbox.admin import Admin, AdminError
 from api.sandbox.control_plane import ControlPlane
@@ -92,6 +92,8 @@ class DemoCluster:
     def _delete_demo_objects(self) -> None:
         admin = self.admin
         admin.delete("Namespace", NAMESPACE)
+        if self.report.snapshot.cluster.dynamic_resources.classes:
+            admin.delete("DeviceClass", DEVICE_CLASS)
         for node in admin.items("Node", labels=",".join(map("=".join, OWN_NODES.items()))):
             self._nodes_seen.add(node["metadata"]["name"])
             admin.delete("Node", node["metadata"]["name"])

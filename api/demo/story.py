@@ -10,7 +10,7 @@ import click
 
 from api.cli import text
 from api.demo.demo_cluster import DemoCluster
-from api.demo.fixtures import BATCH, BURST, GIANT, NAMESPACE
+from api.demo.fixtures import BATCH, BURST, CLAIM_SETUP, GIANT, INFERENCE, NAMESPACE
 from api.http import explain, schema, views
 from api.sandbox.admin import Object
 from api.sandbox.processes import LOOPBACK
@@ -40,7 +40,7 @@ class Story:
     def tell(self, pause: float) -> None:
         """Runs every step, with `pause` seconds of reading time before each. Raises `StepTimedOut`."""
         self._await("the service to start on its first node", lambda: self._has_nodes({"general": 1}))
-        for part in (self._burst, self._stock_out, self._unschedulable_pod, self._scale_down):
+        for part in (self._burst, self._stock_out, self._resource_claims, self._unschedulable_pod, self._scale_down):
             self._idle(pause)
             part()
 
@@ -73,18 +73,27 @@ class Story:
         self._await("a launch to fail", lambda: any(event.kind is EventKind.LAUNCH_FAILED for event in self._events))
         self._show_groups()
 
+    def _resource_claims(self) -> None:
+        _heading("3. Resource claims: 3 pods each claim a GPU of over 40Gi. Only the empty group that has those grows.")
+        if self._demo.report.snapshot.cluster.dynamic_resources.unreadable:
+            self._note("skipped: this cluster does not serve resource.k8s.io/v1")
+            return
+        for one in CLAIM_SETUP:
+            self._admin.create(one)
+        self._run(INFERENCE)
+
     def _unschedulable_pod(self) -> None:
-        _heading("3. A pod that fits nowhere: it asks for 12 CPUs. Nothing is bought, and the service says why.")
+        _heading("4. A pod that fits nowhere: it asks for 12 CPUs. Nothing is bought, and the service says why.")
         self._admin.create(GIANT)
         view = self._await("the pod to be explained", self._explain_giant)
         _say([f"$ nodetide explain pod {view.pod} --url {self._demo.url}", *text.pod(view)])
 
     def _scale_down(self) -> None:
-        _heading("4. A scale-down: batch and train end, and web shrinks to 3 pods. Timers are cut to seconds.")
-        for name in ("batch", "train"):
+        _heading("5. A scale-down: batch and the GPU pods end, and web shrinks to 3 pods. Timers are cut to seconds.")
+        for name in ("batch", "train", "inference"):
             self._admin.delete("Deployment", name, NAMESPACE)
         self._admin.patch("Deployment", "web", {"spec": {"replicas": 3}}, NAMESPACE)
-        needed = {"general": 1, "gpu": 0, "batch-spot": 0, "batch-on-demand": 0}
+        needed = {"general": 1, "gpu": 0, "gpu-large": 0, "batch-spot": 0, "batch-on-demand": 0}
         self._await("the unneeded nodes to go", lambda: self._has_nodes(needed) and self._running("web") == 3)
         self._show_groups()
 

@@ -132,7 +132,8 @@ class _Search:
     def _is_allowed(self, claim: int, request: DeviceRequest, device: Device) -> bool:
         if device.counters and not is_available(request, device, self._usage):
             return False
-        if request.admin_access and any(one.claim == claim and one.device is device for one in self.chosen):
+        is_exclusive_admin = request.admin_access and not device.shareable
+        if is_exclusive_admin and any(one.claim == claim and one.device is device for one in self.chosen):
             return False
         for constraint in self._claims[claim].constraints:
             if constraint.covers(request):
