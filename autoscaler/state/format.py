@@ -53,7 +53,7 @@ class StoredState(DurableMemory, frozen=True, kw_only=True):
 _NOTHING = GroupMemory()
 _CUTS: tuple[dict[str, object], ...] = (
     {"learned_template": None},
-    {"awaited": {}, "given_up": frozenset(), "misses": {}, "loads": ()},
+    {"awaited": {}, "given_up": frozenset(), "misses": {}, "replace_backoff": None, "loads": ()},
 )
 
 
