@@ -27,6 +27,8 @@ class _Duration(click.ParamType):  # type: ignore[type-arg]  # It is generic onl
         return seconds
 
 
+UNREADY_SHARE = 0.2
+"""The part of a simulated boot in which the Node has registered but is not ready, by default."""
 DURATION = _Duration()
 boot_time_option = click.option(
     "--boot-time",

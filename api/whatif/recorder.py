@@ -26,7 +26,6 @@ from autoscaler.settings import Settings
 
 HEARTBEAT = 60.0
 """Seconds between entries in a quiet cluster, which is the most that a crash takes off the recorded span."""
-_PASSED_ON = ("Namespace", "ConfigMap", "DaemonSet")
 _DEPLOYMENTS = Kind("deployments", "apps", optional=True)
 
 
@@ -131,7 +130,7 @@ def _start_watches(
             watches.append(start(name, kind, wire.Pod, _pod))
         elif name == "PodDisruptionBudget":
             watches.append(start(name, kind, manifests.Budget, partial(_slim, name)))
-        elif name in _PASSED_ON:
+        elif name in recording.PLAIN_KINDS:
             watches.append(start(name, kind, source.wire, partial(_passed_on, name, source.read)))
         elif name in recording.SIMULATED_OWNERS:
             watches.append(start(name, kind, msgspec.Raw, partial(_workload, name, not deployments.absent)))

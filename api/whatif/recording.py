@@ -18,6 +18,8 @@ VERSION = 1
 MAGIC = b'{"kind":"%s"' % KIND.encode()
 SIMULATED_OWNERS = ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet")
 """A replay creates the pods of these itself."""
+PLAIN_KINDS = ("Namespace", "ConfigMap", "DaemonSet", "DeviceClass", "ResourceClaimTemplate")
+"""These are recorded with the fields that the service reads."""
 
 
 class Header(msgspec.Struct, frozen=True):

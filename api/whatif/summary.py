@@ -6,11 +6,13 @@ from typing import Literal
 from msgspec import Struct
 
 from api.http import explain, schema, views
+from api.whatif.blockers import Blocker, blockers
 from api.whatif.planner_input import PlannerInput
 from autoscaler.model.events import EventKind
 from autoscaler.model.memory import Memory
 from autoscaler.model.plan import Grow, Plan, Withdraw
 from autoscaler.model.reasons import ReasonCode
+from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.planner import plan
 from autoscaler.reporting.report import Report
 
@@ -64,17 +66,24 @@ class PlanSummary(Struct):
     pending: list[schema.PendingWorkload]
     kept: list[schema.NodeView]
     """The groups' nodes that stay, each with its reason."""
+    blockers: list[Blocker]
     problems: list[schema.ProblemView]
     notes: list[str]
 
 
 def summarize_plan(given: PlannerInput) -> PlanSummary:
     made, memory = plan(given.snapshot, given.memory, given.settings, given.now)
+    return summarize(made, memory, given.snapshot, given)
+
+
+def summarize(made: Plan, memory: Memory, snapshot: Snapshot, given: PlannerInput) -> PlanSummary:
+    """`made` is the plan for `snapshot`. The notes and problems of the files come from `given`."""
     unserved = tuple(verdict for verdict in made.pods if verdict.reason.why not in _SERVED)
     shown = Plan(made.groups, pods=unserved, nodes=made.nodes, halted=made.halted)
-    overview = explain.overview(Report(snapshot=given.snapshot, plan=shown), dry_run=False)
+    overview = explain.overview(Report(snapshot=snapshot, plan=shown), dry_run=False)
     added, removed = list(_additions(made)), list(_removals(made, memory))
     going = {one.node for one in removed}
+    kept = [node for node in overview.nodes if node.name not in going]
     waiting, pending = (sum(len(verdict.pods) for verdict in verdicts) for verdicts in (made.pods, unserved))
     return PlanSummary(
         halted=views.reason_view(made.halted) if made.halted else None,
@@ -83,7 +92,8 @@ def summarize_plan(given: PlannerInput) -> PlanSummary:
         cost=_cost(made, added, removed),
         pods=Pods(waiting - pending, pending),
         pending=overview.pending,
-        kept=[node for node in overview.nodes if node.name not in going],
+        kept=kept,
+        blockers=blockers(kept, made, snapshot.cluster),
         problems=[schema.ProblemView(one.subject, one.message) for one in (*given.problems, *made.problems)],
         notes=list(given.notes),
     )

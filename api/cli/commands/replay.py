@@ -13,7 +13,7 @@ import msgspec
 from api.cli import text
 from api.cli.flags import ServiceCommand
 from api.cli.service_client import output_option
-from api.cli.whatif_options import DURATION, boot_time_option, reading_files, scope_of
+from api.cli.whatif_options import DURATION, UNREADY_SHARE, boot_time_option, reading_files, scope_of
 from autoscaler.settings import Settings
 
 PROGRESS_EVERY = 5.0
@@ -30,6 +30,7 @@ PROGRESS_EVERY = 5.0
 @click.option("--warm-up", type=DURATION, default="0s", help="Leave this much of the start out of the figures.")
 @click.option("--duration", type=DURATION, help="The span.  [default: the recording's, or to 1h after the last change]")
 @click.option("--seed", type=int, default=0, help="Settles the ties that Kubernetes settles at random.")
+@click.option("--every-loop", is_flag=True, help="Skip and delay no loop, however long the replay then takes.")
 @output_option
 @click.pass_context
 def command(
@@ -45,6 +46,7 @@ def command(
     warm_up: float,
     duration: float | None,
     seed: int,
+    every_loop: bool,
     output: str,
 ) -> None:
     """Show what a span of demand would cost, how long pods would wait and how many would be evicted.
@@ -56,7 +58,7 @@ def command(
     nodetide replay examples/stub.yaml examples/day.yaml --html report.html
     nodetide replay week.jsonl --compare '--consolidate --scale-down-unneeded-time=2m'
     """
-    unready_time = boot_time / 5 if unready_time is None else unready_time
+    unready_time = boot_time * UNREADY_SHARE if unready_time is None else unready_time
     if unready_time > boot_time:
         raise click.UsageError("--unready-time is part of --boot-time, and cannot be longer")
     if html and not html.parent.is_dir():
@@ -69,7 +71,7 @@ def command(
         from api.whatif.replay.timeline import read_timeline
         from api.whatif.simulation.demand import Timings
 
-        timings = Timings(boot_time, unready_time, pod_start_time, pod_stop_time)
+        timings = Timings(boot_time, unready_time, pod_start_time, pod_stop_time, every_loop)
         documents = [documents_in(path) for path in files]
         results: list[Replay] = []
         for flags, chosen in variants:

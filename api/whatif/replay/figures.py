@@ -10,7 +10,7 @@ from api.whatif.replay.timeline import Timeline
 from api.whatif.simulation.demand import Timings
 from api.whatif.simulation.run import Simulation
 from autoscaler.clock import rfc3339
-from autoscaler.reporting.costs import cluster_cost
+from autoscaler.reporting.costs import total_cost
 
 INTERVALS = 240
 HOUR = 3600.0
@@ -109,7 +109,7 @@ def play(
         for column, gauge, earlier in zip(columns, gauges, before, strict=True):
             column.append(_rounded((gauge.integral - earlier) / interval))
         loop = simulation.loop
-        unused += cluster_cost(loop.plan.groups, loop.snapshot.cluster.node_infos).unused_hourly * interval / HOUR
+        unused += total_cost(loop.plan.groups, loop.snapshot.cluster).unused_hourly * interval / HOUR
         progress(number / INTERVALS)
     groups, waits = _groups(simulation), sorted(meter.waits)
     return Replay(
@@ -139,7 +139,7 @@ def play(
             int(meter.pods_waiting.value),
         ),
         groups=groups,
-        notes=list(timeline.start.notes),
+        notes=[*_note_on_delays(simulation), *timeline.start.notes],
         series=Series(*columns),
     )
 
@@ -160,6 +160,15 @@ def _groups(simulation: Simulation) -> list[GroupFigures]:
         )
         for name, nodes in meter.nodes_in.items()
     ]
+
+
+def _note_on_delays(simulation: Simulation) -> list[str]:
+    loop = simulation.loop
+    note = (
+        f"To finish soon, {loop.delayed:,} of {loop.count:,} loops ran late, up to {loop.longest_gap:.0f}s apart, "
+        "so waits and drains come out longer than they would be. --every-loop runs them all."
+    )
+    return [note] if loop.delayed else []
 
 
 def _quantile(ordered: Sequence[float], share: float) -> float:

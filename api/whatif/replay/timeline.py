@@ -170,7 +170,7 @@ class _ChangeReader:
                 yield Change(moment, kind, entry.key, None)
             elif entry.key:
                 keys[kind].add(entry.key)
-                if kind not in _TIMED_KINDS and kind not in ("Namespace", "ConfigMap"):
+                if kind not in _TIMED_KINDS and kind not in recording.PLAIN_KINDS:
                     raise BadFile(place, f"kind: a recording holds no {kind}")
                 line = Document(kind, "", "", entry.object, place)
                 obj = named(line, line.read(self._wire_type(kind)))

@@ -37,11 +37,12 @@ class Debounced:
     def __init__(self, clock: Clock, delay: float, call: Callable[[], None]) -> None:
         self._clock, self._delay, self._call = clock, delay, call
         self._is_set = False
+        self.not_before = 0.0
 
     def request(self) -> None:
         if not self._is_set:
             self._is_set = True
-            self._clock.after(self._delay, self._fire)
+            self._clock.at(max(self._clock.now + self._delay, self.not_before), self._fire)
 
     def _fire(self) -> None:
         self._is_set = False

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from api.whatif.simulation.cluster import Cluster
 from api.whatif.simulation.demand import Timings
+from api.whatif.simulation.devices import Devices
 from autoscaler.model.groups import Instance, InstanceState, NodeGroup
 from autoscaler.model.nodes import DELETION_TAINT, HOSTNAME, ZONE, Node, Taint
 from autoscaler.model.plan import GroupState
@@ -27,6 +28,7 @@ class Cloud:
         self, cluster: Cluster, states: Mapping[str, GroupState], timings: Timings, resized: Callable[[str, int], None]
     ) -> None:
         self._cluster, self._states, self._timings, self._resized = cluster, states, timings, resized
+        self._devices = Devices(cluster)
         self.changed: Callable[[], None] = lambda: None
         self._instances: dict[str, dict[str, Instance]] = {name: {} for name in states}
         self._groups = {
@@ -101,6 +103,7 @@ class Cloud:
         node = Node(name, template.capacity, template.allocatable, labels, taints, uid=name, ready=False)
         cluster.put("Node", name, replace(node, created=cluster.clock.now))
         cluster.put("CSINode", name, template.attach_limits or None)
+        self._devices.publish(name, template.devices)
         self._set(group, Instance(name, node_name=name))
         self.changed()
         cluster.clock.after(self._timings.unready, partial(self._become_ready, group, name))

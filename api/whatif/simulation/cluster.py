@@ -69,6 +69,7 @@ class Cluster:
             nominated="",
             ready=False,
             ends_at=0.0,
+            resource_claims=tuple(replace(one, claim="") if one.template else one for one in pod.resource_claims),
         )
         self.put("Pod", fresh.key, fresh)
         return fresh

@@ -9,7 +9,7 @@ from autoscaler.model.selectors import Selector
 
 
 class Timings(Struct, frozen=True):
-    """In seconds."""
+    """Times are in seconds."""
 
     boot: float = 90.0
     """From the request for a machine until its Node is ready."""
@@ -19,6 +19,8 @@ class Timings(Struct, frozen=True):
     """From a pod's binding until it is ready."""
     pod_stop: float = 1.0
     """From a pod's deletion until it is gone, unless its grace period is shorter."""
+    every_loop: bool = False
+    """Whether to run even the loops of an idle cluster, and all those of a large and busy one."""
 
 
 class Workload(Struct, frozen=True):

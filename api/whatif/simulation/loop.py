@@ -15,6 +15,11 @@ from autoscaler.wakeup import Bursts
 
 FIRST_IDLE_GAP, LONGEST_IDLE_GAP = 60.0, 3600.0
 """While nothing changes, loops repeat their plan. So they are run at doubling gaps, and for the plan's own timers."""
+WORK_PER_SECOND, WORK_IN_RESERVE = 60.0, 1_000_000.0
+"""A loop's work is its nodes plus its pending pods. A token bucket of these sizes bounds the time that a replay takes.
+
+Small clusters and short spans never empty it. A cluster of 1,000 nodes that is busy all day gets a loop every 17 s.
+"""
 
 
 class SimulatedLoop:
@@ -26,20 +31,34 @@ class SimulatedLoop:
         settings: Settings,
         memory: Memory,
         own_pod: str,
+        every_loop: bool,
     ) -> None:
         self._cluster, self._cloud, self._executor, self._settings = cluster, cloud, executor, settings
         self._clock, self._own_pod = cluster.clock, own_pod
         self.memory, self.plan, self.snapshot = memory, Plan(), Snapshot()
         self.count = 0
-        self.acted_at = self._ran_at = self._clock.now
+        self._ran_at = self._clock.now
         self._bursts = Bursts()
         self._next_scan = self._clock.now + 0.5
         self._idle_gap = FIRST_IDLE_GAP
+        self._every_loop = every_loop
+        self._paid_until = -math.inf
+        """The token bucket: when it will have refilled by the work done so far."""
+        self.delayed, self.longest_gap = 0, 0.0
+        """How many loops had to wait for the bucket, and the longest gap before one of them."""
         cluster.changed = self._see_change
         cloud.changed = lambda: self._bursts.nudge(self._clock.now)
 
     @property
     def due_at(self) -> float:
+        return max(self._called_at, self._affordable_at)
+
+    @property
+    def _affordable_at(self) -> float:
+        return -math.inf if self._every_loop else self._paid_until - WORK_IN_RESERVE / WORK_PER_SECOND
+
+    @property
+    def _called_at(self) -> float:
         is_eager = self._settings.frequent_loops_enabled or self.memory.progress.removals
         called = self._bursts.over_at if is_eager else math.inf
         return max(self._clock.now, min(called, self._next_scan, self.plan.wake_at or math.inf))
@@ -49,11 +68,15 @@ class SimulatedLoop:
         cluster = self._cluster.state.snapshot()
         self.snapshot = Snapshot(cluster, self._cloud.groups(), executor.activity(), own_pod=self._own_pod)
         self.plan, self.memory = plan(self.snapshot, self.memory, self._settings, now)
+        if now <= self._affordable_at:
+            self.delayed, self.longest_gap = self.delayed + 1, max(self.longest_gap, now - self._ran_at)
+        work = len(cluster.node_infos) + len(cluster.pending)
+        self._paid_until = max(self._paid_until, now) + work / WORK_PER_SECOND
         self.count, self._ran_at = self.count + 1, now
         self._bursts.clear()
         scan = self.memory.progress.scan
         # With scale-down switched off or paused, no scan ever sees the cluster, and its revision stays negative.
-        if scan.revision < 0 or scan.revision == cluster.revision:
+        if not self._every_loop and (scan.revision < 0 or scan.revision == cluster.revision):
             self._next_scan = now + math.ceil(self._idle_gap / interval) * interval
             self._idle_gap = min(2 * self._idle_gap, LONGEST_IDLE_GAP)
         else:
@@ -61,7 +84,6 @@ class SimulatedLoop:
         for action in self.plan.actions:
             executor.carry_out(action)
             self._bursts.poke(now)
-            self.acted_at = now
         for hint in self.plan.hints:
             executor.give_hint(hint)
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from api.whatif.simulation.clock import Clock
 from api.whatif.simulation.cluster import Cluster
+from autoscaler.model.nodes import capacity_with_gpus
 from autoscaler.model.plan import GroupState
 from autoscaler.model.pods import Pod, SchedulingStage
 from autoscaler.model.units import CPU
@@ -44,9 +45,10 @@ class Meter:
         self.nodes_in = {group: Gauge(clock) for group in states}
         self.added: Counter[str] = Counter()
         self.removed: Counter[str] = Counter()
+        self.resized_at = clock.now
         self._waits: list[float] = []
         self._waiting_since: dict[str, float] = {}
-        sizes = ((one.price, size_of(one.template.capacity)) for one in states.values() if one.template)
+        sizes = ((one.price, size_of(capacity_with_gpus(one.template))) for one in states.values() if one.template)
         self._best_rate = min((price / size for price, size in sizes if price and size), default=0.0)
         cluster.watchers["Pod"].append(self._see_pod)
 
@@ -63,7 +65,7 @@ class Meter:
         return [*self._waits, *(self._cluster.clock.now - since for since in self._waiting_since.values())]
 
     def resized(self, group: str, change: int) -> None:
-        state = self._states[group]
+        state, self.resized_at = self._states[group], self._cluster.clock.now
         self.nodes.add(change)
         self.nodes_in[group].add(change)
         self.hourly_cost.add(change * state.price)

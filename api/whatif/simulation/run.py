@@ -47,7 +47,9 @@ class Simulation:
         self.meter.reset()
         records = given.snapshot.activity.eviction_records
         self.executor = SimulatedExecutor(cluster, cloud, self._budgets, given.settings, records)
-        self.loop = SimulatedLoop(cluster, cloud, self.executor, given.settings, given.memory, given.snapshot.own_pod)
+        self.loop = SimulatedLoop(
+            cluster, cloud, self.executor, given.settings, given.memory, given.snapshot.own_pod, timings.every_loop
+        )
         self._changes = iter(changes)
         self._await_next_change()
 

@@ -18,10 +18,13 @@ from autoscaler.scheduling.masks import Mask, to_flags
 
 LATENCY = 0.02
 """Seconds from a change until the scheduler has acted on it."""
+ATTEMPT_TIME = 0.001
+"""Seconds that the scheduler is busy for each pod that it tries. The next round waits for that."""
 LEAST_NODES_SCORED = 100
 REBUILD_AFTER = 50_000
 """The cache's indexes remember pods that are gone, so it is rebuilt after this many changes."""
 _CACHED_KINDS = ("PersistentVolumeClaim", "PersistentVolume", "CSINode", "Namespace")
+_DEVICE_KINDS = ("ResourceSlice", "ResourceClaim", "ResourceClaimTemplate", "DeviceClass")
 
 
 class Scheduler:
@@ -46,7 +49,7 @@ class Scheduler:
         self._run = Debounced(cluster.clock, LATENCY, self._schedule_queue)
         cluster.watchers["Pod"].append(self._see_pod)
         cluster.watchers["Node"].append(self._see_node)
-        for kind in _CACHED_KINDS:
+        for kind in (*_CACHED_KINDS, *_DEVICE_KINDS):
             cluster.watchers[kind].append(self._drop_cache)
 
     def _see_pod(self, old: Pod | None, new: Pod | None) -> None:
@@ -77,7 +80,10 @@ class Scheduler:
             self._has_bound = True
 
     def _see_node(self, old: Node | None, new: Node | None) -> None:
-        if self._cached and new:
+        # Only a snapshot joins a node with its devices.
+        if self._cluster.tables["ResourceSlice"]:
+            self._cached = None
+        elif self._cached and new:
             self._cached.put_node(new)
         elif self._cached and old:
             self._cached.remove_node(old.name)
@@ -101,6 +107,7 @@ class Scheduler:
         if self._cached is None or self._changes > REBUILD_AFTER:
             self._cached, self._changes = SchedulerCache(self._cluster.state.snapshot()), 0
         cache = self._cached
+        self._run.not_before = self._cluster.clock.now + ATTEMPT_TIME * len(queue)
         queue.sort(key=lambda pod: (-priority_of(pod), pod.created, pod.key))
         nominees = sorted((self._pending[key] for key in self._nominated), key=lambda pod: (priority_of(pod), pod.key))
         for priority, pods in groupby(queue, priority_of):
@@ -119,7 +126,7 @@ class Scheduler:
     def _schedule_in_turn(self, cache: SchedulerCache, pods: Iterable[Pod]) -> None:
         failed: set[Hashable] = set()
         for pod in pods:
-            kind = pod.shape, pod.identity, pod.claims, self.pinned.get(pod.key)
+            kind = pod.shape, pod.identity, pod.claims, pod.resource_claims, self.pinned.get(pod.key)
             if pod.nominated:
                 self._release_room(cache, pod)
                 self._schedule(cache, pod)

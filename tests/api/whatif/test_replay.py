@@ -1,0 +1,128 @@
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+from msgspec.structs import replace
+
+from api.cli.main import main
+from tests.api.whatif.timelines import PROTECTED, TIMINGS, group, pod, replay, workload
+
+EXAMPLES = Path(__file__).parents[3] / "examples"
+DAY = [str(EXAMPLES / "stub.yaml"), str(EXAMPLES / "day.yaml")]
+
+
+@pytest.fixture
+def run(tmp_path, capsys):
+    def answer(command, groups, objects, *flags):
+        path = tmp_path / "input.yaml"
+        path.write_text(yaml.safe_dump_all([{"groups": groups}, *objects]))
+        return main([command, str(path), *flags]), *capsys.readouterr()
+
+    return answer
+
+
+def test_one_pod_costs_its_life_and_the_unneeded_time_and_waits_for_one_boot():
+    result = replay([group(price=2.0)], [pod("job", 0, 3600, cpu=2)], scale_down_unneeded_time=600)
+    assert result.cost == pytest.approx(2 * 4210 / 3600, abs=0.01)
+    assert result.floor == pytest.approx(1)
+    assert result.cost_over_floor == pytest.approx(result.cost)
+    assert result.unused_cost == pytest.approx(result.cost - 1, abs=0.05)
+    assert result.wait_seconds.p50 == pytest.approx(60, abs=1)
+    assert result.pending_percent == pytest.approx(100 / 60, abs=0.05)
+    assert (result.nodes_added, result.evictions, result.final.nodes) == (1, 0, 0)
+
+
+def test_a_warm_up_is_left_out_of_the_figures():
+    result = replay([group()], [workload("web", 4)], duration=4200, warm_up=600)
+    assert (result.hours, result.cost, result.cost_over_floor, result.pending_percent) == (1, 1, 1, 0)
+    assert result.nodes_added == 0
+
+
+@pytest.mark.parametrize(("annotations", "evictions", "nodes"), [({}, 1, 1), (PROTECTED, 0, 2)])
+def test_an_evicted_pod_is_replaced_and_a_protected_one_keeps_its_node(annotations, evictions, nodes):
+    owner = {"ownerReferences": [{"apiVersion": "batch/v1", "kind": "Job", "name": "job", "controller": True}]}
+    stayers = [pod(f"stays{at}", at + 1, annotations=annotations) for at in (0, 200)]
+    objects = [pod(f"goes{at}", at, 1000, cpu=3) for at in (0, 200)]
+    objects += [one | {"metadata": one["metadata"] | owner} for one in stayers]
+    result = replay([group()], objects)
+    assert (result.evictions, result.final.nodes, result.final.pods_pending) == (evictions, nodes, 0)
+    assert result.pods == 4 + evictions
+
+
+def test_a_pod_that_no_group_can_take_counts_as_waiting_to_the_end():
+    result = replay([group()], [pod("huge", cpu=64)], duration=600)
+    assert (result.cost, result.pending_percent, result.final.pods_pending, result.wait_seconds.max) == (0, 100, 1, 600)
+
+
+def test_skipping_the_loops_of_an_idle_cluster_changes_no_figure():
+    objects = [workload("web", count, at) for at, count in ((0, 4), (900, 14), (2500, 3), (5000, 9))]
+    quick, exact = (replay([group()], objects, timings=replace(TIMINGS, every_loop=every)) for every in (False, True))
+    assert quick.loops < exact.loops / 4
+    assert quick.cost == pytest.approx(exact.cost, rel=0.005)
+    assert (quick.evictions, quick.nodes_added, quick.pods) == (exact.evictions, exact.nodes_added, exact.pods)
+
+
+def test_the_example_repeats_exactly_and_compare_adds_flags_to_the_first_run(capsys):
+    flags = ["--scale-down-enabled=false", "--compare=--scale-down-enabled", "--compare=--v=0", "--output=json"]
+    assert main(["replay", *DAY, *flags]) == 0
+    first = json.loads(capsys.readouterr().out)
+    shrinking, same = first["compared"]
+    assert {"cost", "cost_over_floor", "pending_percent", "evictions", "nodes_added", "wait_seconds"} <= first.keys()
+    assert shrinking["cost"] < first["cost"] == same["cost"]
+    assert first["series"] == same["series"]
+    assert first["cost"] == pytest.approx(sum(one["cost"] for one in first["groups"]))
+    assert first["cost"] == pytest.approx(sum(first["series"]["hourly_cost"]) * first["hours"] / 240)
+
+
+def test_the_report_loads_nothing_and_keeps_users_text_as_text(run, tmp_path):
+    report, markup = tmp_path / "report.html", "<img src=x>"
+    objects = [pod("app", priorityClassName=markup)]
+    assert (
+        run("replay", [group()], objects, f"--html={report}", f"--compare=--namespace=a --status-taint='{markup}'")[0]
+        == 0
+    )
+    page = report.read_text()
+    assert page.count("<svg") == 4
+    assert "&lt;img src=x&gt;" in page
+    assert not any(text in page for text in ("<img", "<script", "href=", "url(", "//"))
+
+
+@pytest.mark.parametrize(
+    ("objects", "flags", "message"),
+    [
+        ([], ["--compare=--no-such-flag"], "--compare takes the service's flags: unknown flag --no-such-flag"),
+        ([], ["--compare='"], "--compare takes the service's flags"),
+        ([], ["--warm-up=2h"], "longer than --warm-up"),
+        ([], ["--boot-time=-1s"], "cannot be negative"),
+        ([], ["--boot-time=5s", "--unready-time=6s"], "cannot be longer"),
+        ([pod("old", -(10**9)), pod("new")], [], "limit of 5 years"),
+        ([pod("a"), workload("web", 10**6, begins=5)], [], "limit of 150,000 pods"),
+        ([pod("a"), pod("b", 5, nodeSelecter={})], [], "nodeSelector"),
+    ],
+)
+def test_bad_input_gets_one_line_that_names_the_cause(run, objects, flags, message):
+    code, out, err = run("replay", [group()], objects, *flags)
+    assert (code, out, len(err.splitlines())) == (2, "", 1)
+    assert message in err
+
+
+def test_until_settled_gives_the_saving_and_ranks_what_blocks_the_rest_by_money(run):
+    groups = [group("small", size=3), group("large", 16, 5.0, size=1, min=1)]
+    held = pod("held", annotations=PROTECTED, nodeName="small#1")
+    code, out, _ = run("plan", groups, [held], "--until-settled", "--output=json")
+    result = json.loads(out)
+    assert (code, result["settled"], result["evictions"], result["nodes_removed"]) == (0, True, 0, 2)
+    assert result["before"] == {"nodes": 4, "hourly": 8, "monthly": 5840}
+    assert result["after"] == {"nodes": 2, "hourly": 6, "monthly": 4380}
+    assert [(one["nodes"], one["unused_hourly"]) for one in result["blockers"]] == [
+        (["large#1"], 5),
+        (["small#1"], 0.75),
+    ]
+
+
+@pytest.mark.parametrize("flags", [[], ["--until-settled"]])
+def test_a_plan_that_changes_nothing_says_why(run, flags):
+    out = run("plan", [group(size=1, min=1)], [], *flags)[1]
+    assert out.startswith("Nothing changes: no pod needs a new node")
+    assert "its group is at its minimum of 1" in out
