@@ -35,7 +35,8 @@ def take_snapshot(
     ]
     list_once(provider, watches)
     groups, taken_at = tuple(provider.groups()), clock.now()
-    problems = (*filter(None, (watch.problem() for watch in watches)), *provider.problems())
+    refused = (watch.problem() for source, watch in zip(found, watches, strict=True) if not source.quiet)
+    problems = (*filter(None, refused), *provider.problems())
     store = Store(client, settings, clock.now)
     state = StoredState.of(store.load(), store.eviction_records)
     leader = _leader_pod(client, settings)

@@ -16,7 +16,7 @@ from autoscaler.model.units import format_duration
 from autoscaler.reporting.costs import HOURS_PER_MONTH
 
 QUIET_FOR = 3600.0
-"""Seconds without a node added or removed after which the cluster has settled, unless a node is still waiting for its timer."""
+"""The cluster has settled once no node has come or gone for this long, and none is waiting for a timer."""
 LONGEST = 7 * 86400.0
 _STEP = 300.0
 
@@ -39,7 +39,7 @@ class SettledSummary(Struct):
     settled: bool
     """False if it was still changing after a simulated week."""
     seconds: float
-    """Until the last change."""
+    """Until the last node was ready or removed."""
     before: Bill
     after: Bill
     is_estimate: bool

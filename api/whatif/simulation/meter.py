@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from api.whatif.simulation.clock import Clock
 from api.whatif.simulation.cluster import Cluster
-from autoscaler.model.nodes import capacity_with_gpus
+from autoscaler.model.nodes import Node, capacity_with_gpus
 from autoscaler.model.plan import GroupState
 from autoscaler.model.pods import Pod, SchedulingStage
 from autoscaler.model.units import CPU
@@ -46,11 +46,13 @@ class Meter:
         self.added: Counter[str] = Counter()
         self.removed: Counter[str] = Counter()
         self.resized_at = clock.now
+        """When a machine was last asked for, turned ready or was removed."""
         self._waits: list[float] = []
         self._waiting_since: dict[str, float] = {}
         sizes = ((one.price, size_of(capacity_with_gpus(one.template))) for one in states.values() if one.template)
         self._best_rate = min((price / size for price, size in sizes if price and size), default=0.0)
         cluster.watchers["Pod"].append(self._see_pod)
+        cluster.watchers["Node"].append(self._see_node)
 
     def reset(self) -> None:
         """Forget what has happened so far."""
@@ -77,6 +79,10 @@ class Meter:
             self.pods_wanted.add(count)
             self.cores_wanted.add(count * pod.shape.request(CPU) / 1000)
             self.hourly_floor.add(count * self._best_rate * size_of(dict(pod.shape.requests)))
+
+    def _see_node(self, old: Node | None, new: Node | None) -> None:
+        if old and new and new.ready and not old.ready:
+            self.resized_at = self._cluster.clock.now
 
     def _see_pod(self, old: Pod | None, new: Pod | None) -> None:
         if new and not new.node:

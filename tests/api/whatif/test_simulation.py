@@ -12,7 +12,7 @@ from autoscaler.model.pods import Pod, Shape, identity_of
 from autoscaler.model.snapshot import total_requests
 from tests.api.whatif.timelines import Stepped, group, metadata, pod, workload
 
-FIXED = {"scale_down_enabled": False, "steer_new_pods": False, "nominate_pods": False}
+FIXED = {"scale_down_enabled": False, "nominate_pods": False}
 
 
 def fixed(name="pool", size=2, **fields):
