@@ -103,5 +103,15 @@ def _node(report: Report, name: str, group: str, dry_run: bool, most: int | None
     if dry_run and name in report.memory.progress.removals:
         reason = Reason(ReasonCode.REHEARSED)
     others = [reason_view(other) for other in reason.others[:most]]
-    since, left_out = report.plan.unneeded.get(name), len(reason.others) - len(others)
-    return schema.NodeView(name, group, state_of(reason), reason_view(reason), since, others, left_out)
+    due = report.memory.progress.due.get(name)
+    return schema.NodeView(
+        name=name,
+        group=group,
+        state=state_of(reason),
+        reason=reason_view(reason),
+        unneeded_since=report.plan.unneeded.get(name),
+        others=others,
+        others_left_out=len(reason.others) - len(others),
+        due=schema.DueView(due.cause.value, due.detail) if due else None,
+        expires_at=report.memory.progress.expires_at.get(name),
+    )

@@ -137,6 +137,11 @@ def of_groups(report: Report, settings: Settings) -> Iterator[Metric]:
     yield gauges("nodetide_group_backoff", "1 while a group is passed over after a failure.", "node_group", backoffs)
     scheduled = {state.id: state.peak.nodes if state.peak else 0 for state in groups if state.peak or state.next_peak}
     yield gauges("nodetide_scheduled_min_nodes", "The scheduled minimum that holds now, or 0.", "node_group", scheduled)
+    due = report.memory.progress.due
+    causes = Counter((state.id, due[name].cause.value) for state in groups for name in state.members if name in due)
+    yield _gauges_by(
+        "nodetide_nodes_to_replace", "Nodes that are due for replacement.", ("node_group", "cause"), causes
+    )
     if not settings.emit_per_nodegroup_metrics:
         return
     for kind in ("min", "max", "target"):

@@ -1,6 +1,7 @@
 """/metrics, under the Cluster Autoscaler's names. Counters are fed once per loop; gauges come from the last report."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import product
 
 from prometheus_client import CollectorRegistry, Counter, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, Metric
@@ -13,6 +14,7 @@ from autoscaler.client.limiter import Limiter
 from autoscaler.model.events import Event, EventKind
 from autoscaler.model.plan import GroupState
 from autoscaler.model.reasons import ReasonCode
+from autoscaler.model.replacement import Cause
 from autoscaler.model.units import GPU_RESOURCES
 from autoscaler.reporting.report import Report
 from autoscaler.settings import Settings
@@ -29,6 +31,7 @@ _GPU = ("gpu_resource_name", "gpu_name")
 _NO_GPU = ("", "")
 _REMOVAL_CAUSES = ("empty", "underutilized", "unready")
 _UPSTREAM_CAUSES = {"suspended": "unready"}
+_REPLACEMENT_OUTCOMES = {EventKind.REPLACING: "started", EventKind.REPLACEMENT_ABANDONED: "abandoned"}
 _CALL_FAILURES = ("cloudProviderError", "apiCallError")
 _SCALE_UP_FAILURES = (*_CALL_FAILURES, "timeout")
 
@@ -69,6 +72,14 @@ class Metrics:
         self._interruptions = Counter(
             "nodetide_interruptions", "Nodes that got an interruption notice.", ("node_group",), registry=self._registry
         )
+        self._replacements = Counter(
+            "nodetide_replacements",
+            "Nodes whose replacement was started or abandoned.",
+            ("cause", "outcome"),
+            registry=self._registry,
+        )
+        for cause, outcome in product(Cause, _REPLACEMENT_OUTCOMES.values()):
+            self._replacements.labels(cause.value, outcome)
         self._groups_seen: set[str] = set()
         self._withdrawn = 0
         self._skipped = {(direction, reason): 0 for direction in ("up", "down") for reason in _LIMITS.values()}
@@ -165,6 +176,8 @@ class Metrics:
                 self._evicted.labels("succeeded" if event.kind is EventKind.EVICTED else "failed").inc()
             case EventKind.INTERRUPTED:
                 self._interruptions.labels(event.group).inc()
+            case EventKind.REPLACING | EventKind.REPLACEMENT_ABANDONED:
+                self._replacements.labels(event.cause, _REPLACEMENT_OUTCOMES[event.kind]).inc(len(event.nodes))
             case EventKind.WITHDREW:
                 self._withdrawn += event.count
         if event.kind in _ERRORS:

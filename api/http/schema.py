@@ -235,6 +235,13 @@ class PendingWorkload(Struct):
     ruled_out: list[RuledOut]
 
 
+class DueView(Struct):
+    """Why a node is due for replacement. The node's `reason` says what holds that up."""
+
+    cause: str
+    detail: str
+
+
 class NodeView(Struct):
     """`others` would hold the node once `reason` is gone."""
 
@@ -245,6 +252,8 @@ class NodeView(Struct):
     unneeded_since: float | None
     others: list[ReasonView] = []
     others_left_out: int = 0
+    due: DueView | None = None
+    expires_at: float | None = None
 
 
 class Overview(Struct):

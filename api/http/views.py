@@ -15,7 +15,7 @@ from autoscaler.model.plan import GroupState, Peak, Plan
 from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.reporting.costs import HourlyCost, group_cost, total_cost
 from autoscaler.reporting.node_counts import count_cluster, count_group
-from autoscaler.reporting.report import Report
+from autoscaler.reporting.report import Report, dry_run_prefix
 from autoscaler.settings import Settings
 
 STALE_AFTER_SCANS = 3
@@ -41,6 +41,7 @@ _FAILURES = frozenset(
         EventKind.TIMED_OUT,
         EventKind.WITHDRAW_FAILED,
         EventKind.REMOVAL_ABORTED,
+        EventKind.REPLACEMENT_ABANDONED,
         EventKind.REMOVE_FAILED,
         EventKind.MARK_FAILED,
         EventKind.EVICTION_FAILED,
@@ -146,7 +147,7 @@ def loops(report: Report, dry_run: bool) -> schema.Loops:
 
 
 def decision(event: Event, text: str, dry_run: bool) -> schema.Decision:
-    text = f"dry run, not done: {text}" if dry_run else text
+    text = dry_run_prefix(event) + text if dry_run else text
     return schema.Decision(event.at, event.kind.name.lower(), event.group, text, event.kind in _FAILURES)
 
 

@@ -14,7 +14,6 @@ _UNREPORTED = frozenset(
         ReasonCode.OUT_OF_REACH,
         ReasonCode.CLUSTER_UNHEALTHY,
         ReasonCode.BUDGET_BUSY,
-        ReasonCode.REPLACEMENT,
         ReasonCode.DISRUPTION_LIMIT,
     }
 )

@@ -39,8 +39,7 @@ class CostSummary:
             return
         states = {state.id: state for state in plan.groups}
         grown = [(states[action.group.id], action.target) for action in plan.actions if isinstance(action, Grow)]
-        replacement = memory.durable.replacement
-        going = {*plan.unneeded, *memory.progress.removals, *(replacement.nodes if replacement else ())}
+        going = {*plan.unneeded, *memory.progress.removals, *memory.durable.replaced_nodes}
         added = sum((state.price * (target - state.target) for state, target in grown), 0.0)
         saved = sum((state.price * len(going.intersection(state.members)) for state in plan.groups), 0.0)
         # The unused part moves with every pod, so only the first saving or scale-up may cut the interval short.

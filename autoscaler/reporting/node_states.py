@@ -37,6 +37,8 @@ _WANTED = frozenset(
         ReasonCode.CHEAPER_UNAVAILABLE,
         ReasonCode.PRICES_DIFFER,
         ReasonCode.MOVED_RECENTLY,
+        ReasonCode.NOT_SETTLED,
+        ReasonCode.REPLACEMENT,
     }
 )
 

@@ -2,12 +2,19 @@
 
 from collections.abc import Mapping
 
-from autoscaler.model.events import Event
+from autoscaler.model.events import Event, EventKind
 from autoscaler.model.health import Freshness, Problem
 from autoscaler.model.memory import Memory
 from autoscaler.model.plan import Plan
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.model.value import Value
+
+_OBSERVATIONS = (EventKind.LAUNCH_FAILED, EventKind.TIMED_OUT, EventKind.INTERRUPTED, EventKind.MINIMUM_SCHEDULED)
+
+
+def dry_run_prefix(event: Event) -> str:
+    """Marks a decision that a dry run did not carry out. What a dry run only observes has really happened."""
+    return "" if event.kind in _OBSERVATIONS else "dry run, not done: "
 
 
 class LoopRecord(Value, frozen=True):

@@ -18,7 +18,7 @@ from autoscaler.model.memory import Memory
 from autoscaler.model.plan import Plan
 from autoscaler.model.snapshot import ClusterSnapshot, Snapshot
 from autoscaler.reporting.dry_run_costs import CostSummary, price_tag
-from autoscaler.reporting.report import LoopRecord, Report
+from autoscaler.reporting.report import LoopRecord, Report, dry_run_prefix
 from autoscaler.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -75,7 +75,7 @@ class Reporter:
         events = tuple(_with_workloads(event, snapshot.cluster) for event in events)
         for event in events:
             level = logging.WARNING if event.failure else logging.INFO
-            line = f"dry run, not done: {event}{price_tag(event, plan)}" if self._settings.dry_run else event
+            line = f"{dry_run_prefix(event)}{event}{price_tag(event, plan)}" if self._settings.dry_run else event
             log.log(logging.DEBUG if event.kind in _ROUTINE else level, "%s", line)
         if self._settings.dry_run:
             self._cost_summary.observe(snapshot, plan, memory, watch.started_at)

@@ -80,7 +80,7 @@ const groups = new List("groups", {
 
 const nodes = new List("nodes", {
   key: (node) => node.name,
-  words: (node) => [node.name, node.group, node.state, ...[node.reason, ...node.others].map((reason) => reason.text)],
+  words: (node) => [node.name, node.group, node.state, node.due?.cause, ...[node.reason, ...node.others].map((reason) => reason.text)],
   columns: NODE_COLUMNS,
 });
 
@@ -196,6 +196,6 @@ export function showLists({ status, loops, overview, withheld }, terms, results)
   const leftOut = listed([[overview.pending_left_out, "smaller workloads are left out; search finds every pod."]]);
   pending.show(overview.pending, terms, "No pod is pending.", leftOut);
   const found = new Set(results?.nodes.map((node) => node.name));
-  const notable = overview.nodes.filter((node) => (terms.length ? !found.has(node.name) : node.state !== "staying"));
+  const notable = overview.nodes.filter((node) => (terms.length ? !found.has(node.name) : node.due || node.state !== "staying"));
   nodes.show(inOrder(notable, NODE_TONES), terms, "No node is leaving or blocked. Search for a node to see why it stays.");
 }

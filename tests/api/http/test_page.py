@@ -7,11 +7,14 @@ import pytest
 from msgspec.structs import replace
 from playwright.sync_api import expect
 
+from api.cli.main import main
 from autoscaler.model.events import Event, EventKind
 from autoscaler.model.health import Freshness, Problem
+from autoscaler.model.memory import Memory
 from autoscaler.model.plan import Peak
 from autoscaler.model.pods import identity_of
 from autoscaler.model.reasons import Reason, ReasonCode
+from autoscaler.model.replacement import Cause, Due
 from tests.api.http.serving import Served
 from tests.batch import BatchWorld, flavor, queue
 from tests.reports import busy, cut_off, grew, group, large, pods, refused, report, standby
@@ -236,3 +239,20 @@ def test_scheduled_minimums_and_interruptions_show_on_the_page_and_in_the_metric
     expect(page.locator("#nodes .badge")).to_have_text("leaving")
     found = served.metrics()
     assert [found[f"nodetide_{name}", "spot"] for name in ("scheduled_min_nodes", "interruptions_total")] == [2, 1]
+
+
+def test_a_node_that_is_due_shows_why_and_what_holds_it_up_in_every_view(visit, capsys):
+    now = time.time()
+    progress = replace(Memory().progress, due={"a-0": Due(Cause.DRIFTED, "version 3")}, expires_at={"a-0": now + 900})
+    nodes = {"a-0": Reason(ReasonCode.WINDOW_CLOSED, "Sat 02:00-06:00", until=now + 600)}
+    started = Event(EventKind.REPLACING, now, "a", ("a-1",), cause="expired")
+    page, served = visit(
+        report([group("a", 2)], (), [started], plan={"nodes": nodes}, memory=Memory(progress=progress))
+    )
+    for text in ("replace: drifted version 3", "disruption window (Sat 02:00-06:00)Until", "Maximum age at"):
+        expect(page.locator("#nodes")).to_contain_text(text)
+    main(["explain", "node", "a-0", "--url", served.url])
+    assert "due for replacement: drifted (version 3).\nIt reaches its maximum age in 1" in capsys.readouterr().out
+    found = served.metrics()
+    assert found["nodetide_nodes_to_replace", "drifted", "a"] == 1
+    assert found["nodetide_replacements_total", "expired", "started"] == 1

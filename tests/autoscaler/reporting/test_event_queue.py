@@ -48,6 +48,10 @@ def test_every_kind_of_event_is_worded_and_goes_to_the_right_object():
         for notice in sent(EventQueue(Settings()), report(events=[Event(kind, 0, "a", ("n",), pods("web"))]))
     }
     assert found >= {
+        ("Node", "Replacing", False),
+        ("Node", "ReplacementAbandoned", True),
+        ("Node", "InterruptionNotice", True),
+        ("ConfigMap", "ScheduledMinimum", False),
         ("Node", "ScaleDown", False),
         ("Node", "ScaleDownFailed", True),
         ("Pod", "ScaleDown", False),

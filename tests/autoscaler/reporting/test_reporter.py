@@ -54,10 +54,12 @@ def test_a_dry_run_logs_the_price_of_each_decision_and_the_cost_once(caplog):
     world.group("big", cpu=16, price=2.0)
     world.pods("web", cpu=10)
     plan, kept = world.plan().plan, Reporter(Settings(dry_run=True), Limiter(), Leadership(None, None, None), [])
+    notice = Event(EventKind.INTERRUPTED, 0, "idle", ("idle-1",), cause="spot")
     removal = Event(EventKind.REMOVAL_STARTED, 0, "idle", ("idle-0",), cause="empty")
-    for events in ((grew("big", 0, 1), removal), ()):
+    for events in ((notice, grew("big", 0, 1), removal), ()):
         kept.planned((), (), world.snapshot(), plan, world.memory, events, Stopwatch())
     assert caplog.messages == [
+        "node idle-1 has an interruption notice (spot)",
         "dry run, not done: raised big from 0 to 1; +2.000 an hour",
         "dry run, not done: removing empty node idle-0 from idle; -0.500 an hour",
         "dry run: the groups' nodes cost 1.00 an hour, of which 1.00 is unused; "
