@@ -5,7 +5,7 @@ for what it requests, DaemonSet pods included, and the rest is unused. Nodes out
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cache
 
 from autoscaler.model.devices import DynamicResources
@@ -49,10 +49,6 @@ def total_cost(groups: Iterable[GroupState], cluster: ClusterSnapshot) -> Hourly
         sum((cost.unused_hourly for cost in costs), 0.0),
         any(cost.is_estimate for cost in costs),
     )
-
-
-def cluster_cost(groups: Iterable[GroupState], node_infos: Mapping[str, NodeInfo]) -> HourlyCost:
-    return total_cost(groups, ClusterSnapshot(node_infos))
 
 
 def cost_by_namespace(groups: Iterable[GroupState], cluster: ClusterSnapshot) -> dict[str, HourlyCost]:
