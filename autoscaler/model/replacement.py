@@ -22,6 +22,14 @@ class Cause(StrEnum):
 LIFECYCLE_CAUSES = frozenset({Cause.REQUESTED, Cause.DRIFTED, Cause.EXPIRED})
 """The causes for which a node gets a successor from its own group, whatever that costs."""
 
+_PHRASES = {
+    Cause.INTERRUPTED: "because its cloud is about to end it",
+    Cause.REQUESTED: f"on request, by its annotation {REPLACE_ANNOTATION}",
+    Cause.DRIFTED: "because it differs from its group",
+    Cause.EXPIRED: "at its maximum age",
+    Cause.CONSOLIDATED: "to save money",
+}
+
 
 class Due(Value, frozen=True):
     """Why a node is due for replacement."""
@@ -31,6 +39,10 @@ class Due(Value, frozen=True):
     """How a drifted node differs from its group, or an interrupted node's notice."""
     at: float = 0.0
     """When the node reaches, or reached, its maximum age. Zero for other causes."""
+
+    def __str__(self) -> str:
+        """Completes "due for replacement"."""
+        return f"{_PHRASES[self.cause]} ({self.detail})" if self.detail else _PHRASES[self.cause]
 
 
 class Replacement(Value, frozen=True):
