@@ -25,15 +25,19 @@ class Cloud:
     """`resized(group, change)` is called when a group gains or loses machines, and `changed` after any change."""
 
     def __init__(
-        self, cluster: Cluster, states: Mapping[str, GroupState], timings: Timings, resized: Callable[[str, int], None]
+        self,
+        cluster: Cluster,
+        groups: Iterable[NodeGroup],
+        states: Mapping[str, GroupState],
+        timings: Timings,
+        resized: Callable[[str, int], None],
     ) -> None:
         self._cluster, self._states, self._timings, self._resized = cluster, states, timings, resized
         self._devices = Devices(cluster)
         self.changed: Callable[[], None] = lambda: None
         self._instances: dict[str, dict[str, Instance]] = {name: {} for name in states}
-        self._groups = {
-            name: replace(state.group, removal_hold="", launch_failure=None) for name, state in states.items()
-        }
+        # These are the groups as listed. A state's group includes any scheduled minimum that holds at the start.
+        self._groups = {group.id: replace(group, removal_hold="", launch_failure=None) for group in groups}
         self._group_of: dict[str, str] = {}
         self._stale = set(states)
         self._listed: tuple[NodeGroup, ...] = ()

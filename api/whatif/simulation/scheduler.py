@@ -18,7 +18,7 @@ from autoscaler.scheduling.masks import Mask, to_flags
 
 LATENCY = 0.02
 """Seconds from a change until the scheduler has acted on it."""
-ATTEMPT_TIME = 0.001
+ATTEMPT_TIME = 0.01
 """Seconds that the scheduler is busy for each pod that it tries. The next round waits for that."""
 LEAST_NODES_SCORED = 100
 REBUILD_AFTER = 50_000

@@ -126,3 +126,9 @@ def test_a_plan_that_changes_nothing_says_why(run, flags):
     out = run("plan", [group(size=1, min=1)], [], *flags)[1]
     assert out.startswith("Nothing changes: no pod needs a new node")
     assert "its group is at its minimum of 1" in out
+
+
+def test_a_scheduled_minimum_that_holds_at_the_start_ends_on_time():
+    result = replay([group(scheduledMin="5 00:00-02:00")], [pod("app", 0, 60)], duration=86400)
+    assert (result.peak_nodes, result.final.nodes) == (5, 0)
+    assert 10 < result.cost < 12

@@ -29,7 +29,7 @@ def test_a_pod_goes_to_the_least_allocated_node():
 
 
 def test_a_controllers_pods_are_spread_even_onto_a_fuller_node():
-    objects = [pod("ballast", cpu=2), workload("web", 2, begins=5, cpu=0.25)]
+    objects = [pod("ballast"), workload("web", 2, begins=5, cpu=0.25)]
     assert len({one.node for one in Stepped([fixed()], objects, **FIXED).at(10).pods("web")}) == 2
 
 
