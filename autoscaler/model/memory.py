@@ -103,6 +103,8 @@ class GroupMemory(Value, frozen=True):
     """The scheduled minimum that holds now."""
     prepared_until: float = 0.0
     """The group has been raised early for its windows that open up to this time."""
+    grown_before_surge: float | None = None
+    """Set while the last scale-up was for a replacement, and so delays no scale-down: when the last other one was."""
     replace_backoff: Backoff | None = None
     """After a replacement of one of its nodes has failed. The failure's message is that node's name."""
 

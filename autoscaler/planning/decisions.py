@@ -44,6 +44,7 @@ class Decisions:
         self.actions.append(action)
         if isinstance(action, Grow):
             self.growing_groups.add(action.group.id)
+            self.remember(action.group.id, grown_before_surge=None)
         if isinstance(action, Grow | Withdraw | Remove):
             self.busy_groups.add(action.group.id)
             self.remember(action.group.id, raised_to=0)

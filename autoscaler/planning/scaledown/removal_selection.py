@@ -18,23 +18,32 @@ from autoscaler.planning.scaledown.disruption import DisruptionLimits, why_close
 from autoscaler.planning.scaledown.eligibility import Eligibility
 from autoscaler.planning.scaledown.replacement.progress import why_not_ready
 
-_COOLDOWNS = (("add", "grown_at"), ("delete", "removed_at"), ("failure", "removal_failed_at"))
-
 
 def cooldowns(context: PlanningContext, after_add: bool = True) -> dict[str, Reason]:
-    """The scale-down delay that is in force, by group. A scale-up counts from the moment that it is planned."""
+    """The scale-down delay that is in force, by group."""
     holding: dict[str, Reason] = {}
-    growing = context.growing_groups
     for group in context.groups:
-        for cause, field in _COOLDOWNS if after_add else _COOLDOWNS[1:]:
+        known = context.recall(group)
+        starts = {"add": last_scale_up(context, group)} if after_add else {}
+        for cause, since in (starts | {"delete": known.removed_at, "failure": known.removal_failed_at}).items():
             delay = getattr(context.settings, f"scale_down_delay_after_{cause}")
-            since = context.now if cause == "add" and group in growing else getattr(context.recall(group), field)
             until = since + delay
             if until > max(context.now, holding[group].until if group in holding else 0.0):
                 holding[group] = Reason(ReasonCode.COOLDOWN, f"scale-down-delay-after-{cause}", delay, until=until)
     if context.settings.scale_down_delay_type_local or not holding:
         return holding
     return dict.fromkeys(context.groups, max(holding.values(), key=lambda reason: reason.until))
+
+
+def last_scale_up(context: PlanningContext, group: str) -> float:
+    """When the group last grew, from the moment that this was planned.
+
+    A replacement's new nodes do not count. They are no sign of demand, and a long roll would stop all scale-down.
+    """
+    known = context.recall(group)
+    if known.grown_before_surge is not None:
+        return known.grown_before_surge
+    return context.now if group in context.growing_groups else known.grown_at
 
 
 def start_removals(eligibility: Eligibility, cooling: dict[str, Reason]) -> Decisions:
@@ -96,7 +105,7 @@ class _RemovalSelection:
 
     @cached_property
     def _cooling_for_replaced(self) -> dict[str, Reason]:
-        """The delay after a scale-up does not apply, because a replacement's own scale-up would start it."""
+        """The delay after a scale-up does not apply, because the room for a replacement has been set aside."""
         return cooldowns(self._context, after_add=False)
 
     @cached_property

@@ -102,7 +102,7 @@ class _Search:
 
         # 1. Nodes that cost too much even when full. No pod moves to one, or it would soon have to move again.
         overpriced = [name for name in candidates if self._is_overpriced(context.group_of[name])]
-        self._try_sets(overpriced, closed | relocation.mask(overpriced))
+        closed |= relocation.mask(self._try_sets(overpriced, closed | relocation.mask(overpriced), takes_first=True))
         # 2. Nodes whose pods fit on the others, those first that save most for each eviction.
         # The nodes that new pods are steered away from come before all, so that the two choices agree.
         avoided = set(context.memory.progress.avoided)
@@ -113,7 +113,7 @@ class _Search:
             if not self._gives_way():
                 self._take(self._savings.weigh([name], closed, may_add=False, keep=True))
         # 3. Nodes whose pods would fit on fewer or smaller new ones.
-        self._try_sets([name for name in candidates if name not in self._chosen], closed)
+        self._try_sets([name for name in candidates if name not in self._chosen], closed, takes_first=False)
         return self._found
 
     def review(self) -> Review:
@@ -155,22 +155,29 @@ class _Search:
         until = max(info.node.created + wait, cooldown.until if cooldown else 0.0)
         return Reason(ReasonCode.NOT_SETTLED, until=until) if self._context.now < until else None
 
-    def _try_sets(self, candidates: Sequence[str], closed: Mask) -> None:
-        """Takes the best of the sets that begin with the first node, or gives that node up, and so on down the list."""
+    def _try_sets(self, candidates: Sequence[str], closed: Mask, takes_first: bool) -> list[str]:
+        """Takes the best of the sets that begin with the first node, or gives that node up, and so on down the list.
+
+        With `takes_first`, the largest set that pays is good enough. Returns the nodes that it did not get to.
+        """
         most = self._savings.estimates_made + MAX_ESTIMATES
         left = [name for name in candidates if not self._receives(name)]
         while left and not self._gives_way():
             if self._savings.estimates_made >= most:
                 self._is_complete = False
-                return
-            sizes = sorted({min(size, len(left)) for size in SET_SIZES})
-            verdicts = [self._savings.weigh(left[:size], closed) for size in sizes]
+                break
+            verdicts = []
+            for size in sorted({min(size, len(left)) for size in SET_SIZES}, reverse=True):
+                verdicts.append(self._savings.weigh(left[:size], closed))
+                if takes_first and isinstance(verdicts[-1], Saving):
+                    break
             if savings := [one for one in verdicts if isinstance(one, Saving)]:
                 best = max(savings, key=lambda one: one.surplus)
                 self._take(self._savings.weigh(best.nodes, closed, keep=True))
-            if left[0] not in self._chosen and isinstance(verdicts[0], Reason):
-                self._reasons[left[0]] = self._explain(left[0], verdicts[0])
+            if left[0] not in self._chosen and isinstance(verdicts[-1], Reason):
+                self._reasons[left[0]] = self._explain(left[0], verdicts[-1])
             left = [name for name in left[1:] if name not in self._chosen and not self._receives(name)]
+        return left
 
     def _take(self, verdict: Saving | Reason) -> None:
         if isinstance(verdict, Saving):

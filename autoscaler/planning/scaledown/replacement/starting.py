@@ -17,7 +17,7 @@ from autoscaler.planning.placement.pending_pods import PendingPods
 from autoscaler.planning.scaledown.disruption import DisruptionLimits, why_closed
 from autoscaler.planning.scaledown.eligibility import Eligibility
 from autoscaler.planning.scaledown.obstacles import with_other_obstacles
-from autoscaler.planning.scaledown.removal_selection import cooldowns
+from autoscaler.planning.scaledown.removal_selection import cooldowns, last_scale_up
 from autoscaler.planning.scaledown.replacement.room import Room
 from autoscaler.planning.scaledown.replacement.savings import Savings
 from autoscaler.planning.scaleup.estimator import Estimate
@@ -93,6 +93,8 @@ class _Starter:
                 self._start_consolidation(replacement)
         if self._added:
             self._purchasing.buy(Estimate(self._added, (), ()), decisions)
+            for group in self._added:
+                decisions.remember(group, grown_before_surge=last_scale_up(context, group))
         decisions.durable = replace(decisions.durable, replacements=tuple(self._replacements))
         return self._reasons
 
