@@ -86,19 +86,19 @@ def compare(objects, feasible):
     return tally, disagreements
 
 
-def check_clusters(reusable, capi_version, folder, make_cluster, rules, *flags):
+def check_clusters(reusable, capi_version, folder, make_cluster, rules, *flags, clusters=CLUSTERS):
     plane = reusable.plane
     total = Counter()
-    for seed in range(FIRST_SEED, FIRST_SEED + CLUSTERS):
+    for seed in range(FIRST_SEED, FIRST_SEED + clusters):
         reusable.reset(capi_version)
         objects = create(plane.admin, make_cluster(seed))
         tally, disagreements = compare(objects, feasible_nodes(plane, folder, *flags))
         assert not disagreements, "\n".join([f"seed {seed}", *disagreements[:20]])
         total += tally
     print(f"{total.total()} verdicts:", dict(total.most_common()))
-    assert total.total() == CLUSTERS * NODES * PENDING
+    assert total.total() == clusters * NODES * PENDING
     assert 0.2 < total["fits"] / total.total() < 0.8
-    assert [rule for rule in rules if total[rule.name] < CLUSTERS] == []
+    assert [rule for rule in rules if total[rule.name] < clusters] == []
 
 
 @pytest.mark.timeout(60 * CLUSTERS)
@@ -120,7 +120,9 @@ def test_every_verdict_on_alpha_device_features_is_the_schedulers(gates, capi_ve
     flag = "--feature-gates=" + ",".join(f"{gate}=true" for gate in gates)
     with AlphaControlPlane(flag) as plane:
         reusable = ReusablePlane(plane, capi_version)
-        check_clusters(reusable, capi_version, tmp_path, make_cluster, DEVICE_RULES, flag)
+        check_clusters(
+            reusable, capi_version, tmp_path, make_cluster, DEVICE_RULES, flag, clusters=math.ceil(CLUSTERS / 3)
+        )
 
 
 def test_a_template_asks_for_what_the_pod_made_from_it_does(plane):

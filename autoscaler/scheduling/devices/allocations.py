@@ -4,8 +4,8 @@ A real allocation holds its devices throughout, as the scheduler preempts no pod
 pods that the simulation places are allocated and freed with those pods.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -13,9 +13,10 @@ from autoscaler.model.devices import ClaimSpec, DeviceRequest, NetworkDevices
 from autoscaler.model.pods import Pod
 from autoscaler.model.snapshot import ClusterSnapshot
 from autoscaler.scheduling.devices.allocator import (
+    Budget,
+    Candidates,
     Charge,
     Choice,
-    SearchTooLong,
     Usage,
     allocate,
     charge,
@@ -53,6 +54,15 @@ class _Feasible:
     position: int
 
 
+@dataclass
+class _NodeState:
+    """Some devices and their usage. The new nodes of a group are in few different states, and share the answers."""
+
+    devices: Devices
+    is_full: bool
+    copies: dict[tuple[Claims, int], int] = field(default_factory=dict)
+
+
 class DeviceAllocations:
     def __init__(self, cluster: ClusterSnapshot, nodes: SimulatedNodes) -> None:
         self.resolver, self.matcher = NeedsResolver(cluster), Matcher()
@@ -64,7 +74,10 @@ class DeviceAllocations:
         self._usage: dict[int, tuple[SimulatedNode, Usage]] = {}
         self._held: dict[tuple[int, int], list[list[Allocation]]] = {}
         """By node index and pod identity. A simulation may put one pod object on a node several times."""
+        self.budgets: defaultdict[Claims, Budget] = defaultdict(Budget)
         self._changed: list[int] = []
+        self._states: dict[int, _NodeState] = {}
+        self._unique_states: dict[tuple[int, frozenset[tuple[str, int]]], _NodeState] = {}
         self._feasible: dict[Claims, _Feasible] = {}
         self._networks: dict[Claims, list[NetworkDevices]] = {}
 
@@ -72,24 +85,44 @@ class DeviceAllocations:
         """Follows the simulation, which also calls it for each node that it adds or takes away."""
         for index, pods in placements:
             self._changed.append(index)
+            self._states.pop(index, None)
             for pod in pods:
                 if needs_devices(pod, self._resources):
                     (self._allocate if step > 0 else self._free)(index, pod)
 
     def feasible(self, claims: Claims) -> Mask:
         """The nodes on which all these claims can be allocated together."""
-        if self.networks(claims):
-            return self._feasible_with_networks(claims)
-        size = len(self._nodes)
+        nodes = self._feasible_with_networks(claims) if self.networks(claims) else self._feasible_locally(claims)
+        return 0 if self.budgets[claims].is_spent else nodes
+
+    def _feasible_locally(self, claims: Claims) -> Mask:
+        size, needs_free = len(self._nodes), not all(one.admin_access for one in requests_of(claims))
         known = self._feasible.get(claims)
         stale = {index for index in self._changed[known.position :] if index < size} if known else range(size)
-        fitting = mask_of(index for index in stale if self._nodes[index].devices and self.copies(claims, index, 1))
+        equipped = (index for index in stale if self._nodes[index].devices)
+        roomy = (index for index in equipped if not (needs_free and self._state(index).is_full))
+        fitting = mask_of(index for index in roomy if self.copies(claims, index, 1))
         nodes = (known.nodes & ~mask_of(stale) & self._nodes.everything if known else 0) | fitting
         self._feasible[claims] = _Feasible(nodes, len(self._changed))
         return nodes
 
     def copies(self, claims: Claims, index: int, most: int) -> int:
-        return count_copies(claims, self.candidates(claims, index), self.usage(claims, index), most)
+        """How many pods with these claims the node takes, up to `most`."""
+        known, key = {} if self.networks(claims) else self._state(index).copies, (claims, most)
+        if (copies := known.get(key)) is None:
+            candidates, usage = self.candidates(claims, index), self.usage(claims, index)
+            copies = known[key] = count_copies(claims, candidates, usage, self.budgets[claims], most)
+        return copies
+
+    def _state(self, index: int) -> _NodeState:
+        if (state := self._states.get(index)) is None:
+            devices, usage = self._nodes[index].devices, self._local_usage(index)
+            key = id(devices), frozenset(item for item in usage.items() if item[1])
+            if (state := self._unique_states.get(key)) is None:
+                is_full = all(usage.get(device.id) and not device.shareable for device in devices)
+                state = self._unique_states[key] = _NodeState(devices, is_full)
+            self._states[index] = state
+        return state
 
     def reach(self, allocation: Allocation) -> Mask:
         nodes = 1 << allocation.index if allocation.is_local else -1
@@ -113,7 +146,7 @@ class DeviceAllocations:
         networks = (one for one in self.networks(claims) if self._nodes.matching(one.node_terms) >> index & 1)
         return [self._nodes[index].devices, *(one.devices for one in networks)]
 
-    def candidates(self, claims: Claims, index: int) -> Callable[[DeviceRequest], Devices]:
+    def candidates(self, claims: Claims, index: int) -> Candidates:
         visible, select = self.visible(claims, index), self.matcher.select
 
         def selected(request: DeviceRequest) -> Devices:
@@ -158,9 +191,8 @@ class DeviceAllocations:
         held = [self.shared[need.name] for need in needs if need.name in self.shared]
         if wanted := [need for need in needs if need.name not in self.shared]:
             claims = tuple(need.spec for need in wanted)
-            with suppress(SearchTooLong):
-                chosen = allocate(claims, self.candidates(claims, index), self.usage(claims, index))
-                held += self._record(index, wanted, chosen) if chosen is not None else ()
+            chosen = allocate(claims, self.candidates(claims, index), self.usage(claims, index), self.budgets[claims])
+            held += self._record(index, wanted, chosen) if chosen is not None else ()
         for allocation in held:
             allocation.consumers += 1
         self._held.setdefault((index, id(pod)), []).append(held)
@@ -193,6 +225,8 @@ class DeviceAllocations:
     def _charge(self, allocation: Allocation, step: int) -> None:
         if allocation.local:
             charge(self._local_usage(allocation.index), allocation.local, step)
+            self._changed.append(allocation.index)
+            self._states.pop(allocation.index, None)
         charge(self._network_usage, allocation.remote, step)
 
 

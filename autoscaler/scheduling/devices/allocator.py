@@ -4,6 +4,7 @@ It takes the first solution in the order of the claims, their requests and alter
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from autoscaler.model.devices import ClaimSpec, Device, DeviceRequest
@@ -11,13 +12,17 @@ from autoscaler.scheduling.devices.matching import Devices, consumption
 
 MAX_DEVICES_PER_CLAIM = 32
 """The API server's limit."""
-MAX_STEPS = 20_000
-"""Devices that one search may try. The scheduler has a timeout for the same purpose."""
+MAX_STEPS = 30_000
+"""Devices that the searches for one pod's claims may look at on all nodes together. The scheduler has a timeout."""
+_ORDINARY_STEPS = {False: 256, True: 4096}
+"""What one search may take without that counting, by whether it succeeds. Large clusters need many searches."""
 
 Charge = tuple[str, int, int]
 """The name of something limited, the amount that is taken of it, and its total."""
 Usage = dict[str, int]
 """The amounts that are taken, by those names."""
+Candidates = Callable[[DeviceRequest], Devices]
+"""Gives the devices that a request selects, whether or not they are in use."""
 
 
 class Choice(NamedTuple):
@@ -28,7 +33,18 @@ class Choice(NamedTuple):
     charges: Sequence[Charge]
 
 
-class SearchTooLong(Exception):
+class Budget:
+    """The steps that are left for some claims. Once it is spent, they are not simulated any further."""
+
+    def __init__(self) -> None:
+        self.steps = MAX_STEPS
+
+    @property
+    def is_spent(self) -> bool:
+        return self.steps <= 0
+
+
+class _OutOfSteps(Exception):
     pass
 
 
@@ -61,28 +77,26 @@ def is_available(request: DeviceRequest, device: Device, usage: Mapping[str, int
     return all(usage.get(name, 0) + amount <= total for name, amount, total in charges)
 
 
-def allocate(
-    claims: Sequence[ClaimSpec], candidates: Callable[[DeviceRequest], Devices], usage: Usage
-) -> list[Choice] | None:
-    """`candidates` gives the devices that a request selects, used or not. Raises SearchTooLong."""
-    search = _Search(claims, candidates, dict(usage))
-    return search.chosen if search.satisfy(0) else None
+def allocate(claims: Sequence[ClaimSpec], candidates: Candidates, usage: Usage, budget: Budget) -> list[Choice] | None:
+    search, found = _Search(claims, candidates, dict(usage), budget.steps + _ORDINARY_STEPS[False]), False
+    with suppress(_OutOfSteps):
+        found = not budget.is_spent and search.satisfy(0)
+    budget.steps -= max(0, search.steps - _ORDINARY_STEPS[found])
+    return search.chosen if found else None
 
 
 class _Search:
-    def __init__(
-        self, claims: Sequence[ClaimSpec], candidates: Callable[[DeviceRequest], Devices], usage: Usage
-    ) -> None:
+    def __init__(self, claims: Sequence[ClaimSpec], candidates: Candidates, usage: Usage, max_steps: int) -> None:
         self._claims, self._candidates, self._usage = claims, candidates, usage
         self._requests = [(number, one) for number, claim in enumerate(claims) for one in claim.requests]
-        self._steps = 0
+        self.steps, self._max_steps = 0, max_steps
         self.chosen: list[Choice] = []
 
     def satisfy(self, position: int) -> bool:
         """Allocates the requests from this one on."""
         if position == len(self._requests):
             return True
-        if self._steps and not self._may_succeed(position):
+        if self.chosen and not self._may_succeed(position):
             return False
         claim, alternatives = self._requests[position]
         for request in alternatives:
@@ -104,6 +118,7 @@ class _Search:
                 [device for device in self._candidates(request) if is_available(request, device, self._usage)]
                 for request in alternatives
             ]
+            self._step(sum(map(len, usable)))
             counts = [one.count or 1 for one, some in zip(alternatives, usable, strict=True) if some]
             if not counts:
                 return False
@@ -117,17 +132,19 @@ class _Search:
         if not count:
             yield
             return
-        for position in range(len(devices) - count + 1):
-            self._steps += 1
-            if self._steps > MAX_STEPS:
-                raise SearchTooLong
-            device = devices[position]
-            if self._is_allowed(claim, request, device):
-                charges = charges_of(request, device)
-                self.chosen.append(Choice(claim, request, device, charges))
-                charge(self._usage, charges, 1)
-                yield from self._combinations(claim, request, devices[position + 1 :], count - 1)
-                charge(self._usage, self.chosen.pop().charges, -1)
+        self._step(len(devices))
+        allowed = [device for device in devices if self._is_allowed(claim, request, device)]
+        for position in range(len(allowed) - count + 1):
+            charges = charges_of(request, allowed[position])
+            self.chosen.append(Choice(claim, request, allowed[position], charges))
+            charge(self._usage, charges, 1)
+            yield from self._combinations(claim, request, allowed[position + 1 :], count - 1)
+            charge(self._usage, self.chosen.pop().charges, -1)
+
+    def _step(self, devices: int) -> None:
+        self.steps += devices + 1
+        if self.steps > self._max_steps:
+            raise _OutOfSteps
 
     def _is_allowed(self, claim: int, request: DeviceRequest, device: Device) -> bool:
         if device.counters and not is_available(request, device, self._usage):
@@ -147,9 +164,7 @@ class _Search:
         return True
 
 
-def count_copies(
-    claims: Sequence[ClaimSpec], candidates: Callable[[DeviceRequest], Devices], usage: Usage, most: int
-) -> int:
+def count_copies(claims: Sequence[ClaimSpec], candidates: Candidates, usage: Usage, budget: Budget, most: int) -> int:
     """How many pods that each have these claims can be allocated one after another, up to `most`."""
     if len(claims) == 1 and len(claims[0].requests) == 1 and not claims[0].constraints:
         # Nearly all claims are for some whole devices, which need only be counted.
@@ -160,11 +175,7 @@ def count_copies(
             return min(most, sum(is_available(request, one, usage) for one in devices) // request.count)
     usage = dict(usage)
     for copies in range(most):
-        try:
-            chosen = allocate(claims, candidates, usage)
-        except SearchTooLong:
-            chosen = None
-        if chosen is None:
+        if (chosen := allocate(claims, candidates, usage, budget)) is None:
             return copies
         if all(one.request.admin_access for one in chosen):
             break

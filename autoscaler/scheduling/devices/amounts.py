@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from autoscaler.model.devices import ClaimSpec, DeviceRequest
 from autoscaler.model.units import PODS
-from autoscaler.scheduling.devices.allocator import count_copies
+from autoscaler.scheduling.devices.allocator import Budget, count_copies
 from autoscaler.scheduling.devices.matching import Matcher
 from autoscaler.scheduling.pod_groups import PodGroup
 from autoscaler.scheduling.simulated_nodes import SimulatedNode
@@ -52,10 +52,13 @@ def device_seats(pod_groups: Sequence[PodGroup], nodes: Sequence[SimulatedNode])
     matcher, seats = Matcher(), np.full((len(pod_groups), len(nodes)), np.inf)
     for row, pod_group in enumerate(pod_groups):
         if claims := pod_group.devices.own_claims:
+            budget = Budget()
             for column, node in enumerate(nodes):
-                seats[row, column] = _copies(matcher, claims, node) or np.inf
+                seats[row, column] = _copies(matcher, claims, node, budget) or np.inf
     return seats
 
 
-def _copies(matcher: Matcher, claims: Sequence[ClaimSpec], node: SimulatedNode) -> int:
-    return count_copies(claims, lambda request: matcher.select(request, node.devices).devices, {}, node.room(PODS))
+def _copies(matcher: Matcher, claims: Sequence[ClaimSpec], node: SimulatedNode, budget: Budget) -> int:
+    return count_copies(
+        claims, lambda request: matcher.select(request, node.devices).devices, {}, budget, node.room(PODS)
+    )

@@ -9,7 +9,7 @@ from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.model.selectors import describe_terms
 from autoscaler.model.units import PODS
 from autoscaler.scheduling.devices.allocations import Claims, requests_of
-from autoscaler.scheduling.devices.allocator import SearchTooLong, allocate, is_available
+from autoscaler.scheduling.devices.allocator import is_available
 from autoscaler.scheduling.devices.needs import MAX_CONSUMERS, DeviceNeeds
 from autoscaler.scheduling.masks import Mask, members, union
 from autoscaler.scheduling.rule import CapacityRule, Obstacles
@@ -69,7 +69,7 @@ class DeviceRule(CapacityRule):
 
     def capacity(self, index: int) -> float:
         most = 1 if self.one_at_a_time else max(1, int(self._simulation.free(PODS)[index]))
-        return self._allocations.copies(self._claims_on(index), index, most)
+        return max(1, self._allocations.copies(self._claims_on(index), index, most))
 
     def explain(self, refused: Mask) -> Obstacles:
         for reason, reach in self._limits:
@@ -83,6 +83,8 @@ class DeviceRule(CapacityRule):
 
     def _why_not(self, index: int) -> Reason:
         allocations, claims = self._allocations, self._claims_on(index)
+        if allocations.budgets[claims].is_spent:
+            return Reason(ReasonCode.UNMODELLED, "claims with too many combinations of devices")
         for request in requests_of(claims):
             for devices in allocations.visible(claims, index):
                 if error := allocations.matcher.select(request, devices).error:
@@ -99,10 +101,6 @@ class DeviceRule(CapacityRule):
             shortages = [reason for request in alternatives if (reason := shortage(request))]
             if len(shortages) == len(alternatives):
                 return shortages[-1]
-        try:
-            allocate(claims, candidates, usage)
-        except SearchTooLong:
-            return Reason(ReasonCode.UNMODELLED, "claims with too many combinations of devices")
         attributes = sorted({one.attribute for claim in claims for one in claim.constraints})
         if attributes:
             return Reason(ReasonCode.DEVICE_CONSTRAINT, ", ".join(attributes))
