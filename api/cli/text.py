@@ -129,7 +129,7 @@ def node(view: schema.NodeExplanation) -> Iterator[str]:
     yield f"Node {one.name} is {one.state}: {one.reason.text}."
     yield f"It holds {view.pods} pod(s)" + (f", and is in group {one.group}." if one.group else ".")
     if one.due:
-        yield f"It is due for replacement: {one.due.cause}" + (f" ({one.due.detail})." if one.due.detail else ".")
+        yield f"It is due for replacement {one.due.text}."
     if one.expires_at and one.expires_at > view.now:
         yield f"It reaches its maximum age in {_span(one.expires_at - view.now)}."
     if one.unneeded_since:

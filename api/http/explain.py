@@ -112,6 +112,6 @@ def _node(report: Report, name: str, group: str, dry_run: bool, most: int | None
         unneeded_since=report.plan.unneeded.get(name),
         others=others,
         others_left_out=len(reason.others) - len(others),
-        due=schema.DueView(due.cause.value, due.detail) if due else None,
+        due=schema.DueView(due.cause.value, str(due)) if due else None,
         expires_at=report.memory.progress.expires_at.get(name),
     )

@@ -137,11 +137,6 @@ def of_groups(report: Report, settings: Settings) -> Iterator[Metric]:
     yield gauges("nodetide_group_backoff", "1 while a group is passed over after a failure.", "node_group", backoffs)
     scheduled = {state.id: state.peak.nodes if state.peak else 0 for state in groups if state.peak or state.next_peak}
     yield gauges("nodetide_scheduled_min_nodes", "The scheduled minimum that holds now, or 0.", "node_group", scheduled)
-    due = report.memory.progress.due
-    causes = Counter((state.id, due[name].cause.value) for state in groups for name in state.members if name in due)
-    yield _gauges_by(
-        "nodetide_nodes_to_replace", "Nodes that are due for replacement.", ("node_group", "cause"), causes
-    )
     if not settings.emit_per_nodegroup_metrics:
         return
     for kind in ("min", "max", "target"):
@@ -154,6 +149,18 @@ def of_groups(report: Report, settings: Settings) -> Iterator[Metric]:
         ("node_group", "reason"),
         {(state.id, state.backoff.failure.code if state.backoff else ""): backoffs[state.id] for state in groups},
     )
+
+
+def of_replacements(report: Report) -> Iterator[Metric]:
+    progress, reasons, now = report.memory.progress, report.plan.nodes, report.at
+    due = Counter(
+        (one.cause.value, reasons[name].code) for name, one in progress.due.items() if name in reasons and one.at <= now
+    )
+    text = "Nodes that are due for replacement, by cause and by what they wait for."
+    yield _gauges_by("nodetide_nodes_due_for_replacement", text, ("cause", "reason"), due)
+    if next_expiry := min((at for at in progress.expires_at.values() if at > now), default=None):
+        text = "When the next node reaches its maximum age, in Unix seconds."
+        yield gauge("nodetide_next_node_expiry_timestamp_seconds", text, next_expiry)
 
 
 def of_costs(report: Report) -> Iterator[Metric]:

@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, Counter, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, Metric
 
 from api.http.durations import FUNCTIONS, Durations
-from api.http.gauges import UPSTREAM, gauge, gauges, of_cluster, of_costs, of_groups, of_replica
+from api.http.gauges import UPSTREAM, gauge, gauges, of_cluster, of_costs, of_groups, of_replacements, of_replica
 from api.http.pod_waits import PodWaits
 from autoscaler import clock
 from autoscaler.client.limiter import Limiter
@@ -29,7 +29,7 @@ _ERRORS = {
 }
 _GPU = ("gpu_resource_name", "gpu_name")
 _NO_GPU = ("", "")
-_REMOVAL_CAUSES = ("empty", "underutilized", "unready")
+_REMOVAL_CAUSES = ("empty", "underutilized", "unready", *(cause.value for cause in Cause))
 _UPSTREAM_CAUSES = {"suspended": "unready"}
 _REPLACEMENT_OUTCOMES = {EventKind.REPLACING: "started", EventKind.REPLACEMENT_ABANDONED: "abandoned"}
 _CALL_FAILURES = ("cloudProviderError", "apiCallError")
@@ -136,6 +136,7 @@ class Metrics:
             yield from of_cluster(report, settings)
             yield from of_groups(report, settings)
             yield from of_costs(report)
+            yield from of_replacements(report)
 
     def _follow_groups(self, groups: set[str]) -> None:
         """Starts a new group's counters at zero, and drops those of a group that is gone."""

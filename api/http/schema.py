@@ -239,7 +239,7 @@ class DueView(Struct):
     """Why a node is due for replacement. The node's `reason` says what holds that up."""
 
     cause: str
-    detail: str
+    text: str
 
 
 class NodeView(Struct):

@@ -36,7 +36,12 @@ class BlockedNodes:
             uid, obstacles = node_infos[name].node.uid, frozenset((one.why, one.subject) for one in reason.obstacles)
             if self._told.get(uid) != obstacles:
                 self._told[uid] = obstacles
-                yield KubernetesEvent(Subject("v1", "Node", "", name, uid), "ScaleDownBlocked", _message(reason))
+                subject = Subject("v1", "Node", "", name, uid)
+                if due := report.memory.progress.due.get(name):
+                    text = _message(f"node is due for replacement {due}, but", reason)
+                    yield KubernetesEvent(subject, "ReplacementBlocked", text, True)
+                else:
+                    yield KubernetesEvent(subject, "ScaleDownBlocked", _message("node cannot be removed:", reason))
 
 
 def _is_reported(reason: Reason) -> bool:
@@ -44,7 +49,7 @@ def _is_reported(reason: Reason) -> bool:
     return state_of(reason) == "blocked" and reason.why not in _UNREPORTED and not is_flag
 
 
-def _message(reason: Reason) -> str:
+def _message(opening: str, reason: Reason) -> str:
     """The obstacles come before the remedies, since a long message is cut off."""
     remedies = dict.fromkeys(one.remedy for one in reason.obstacles if one.remedy)
-    return " ".join((f"node cannot be removed: {'; '.join(map(str, reason.obstacles))}.", *remedies))
+    return " ".join((f"{opening} {'; '.join(map(str, reason.obstacles))}.", *remedies))

@@ -62,8 +62,8 @@ _ON_NODES = {
     EventKind.MARK_FAILED: ("ClusterAutoscalerCleanup", "{0}", True),
     EventKind.RELEASED: ("ClusterAutoscalerCleanup", "marking the node as schedulable", False),
     EventKind.INTERRUPTED: ("InterruptionNotice", "{0}", True),
-    EventKind.REPLACING: ("Replacing", "{0}", False),
-    EventKind.REPLACEMENT_ABANDONED: ("ReplacementAbandoned", "{0}", True),
+    EventKind.REPLACING: ("ReplacementStarted", "{0}", False),
+    EventKind.REPLACEMENT_ABANDONED: ("ReplacementFailed", "{0}", True),
 }
 _ON_PODS = {
     EventKind.EVICTED: ("ScaleDown", "deleting pod for node scale down", False),

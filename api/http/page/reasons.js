@@ -40,7 +40,7 @@ export const NODE_COLUMNS = [
   ["Node", "name", (node) => [linkTo("node", node.name), note(node.group)]],
   ["State", "short", (node) => badge(node.state, NODE_TONES[node.state])],
   ["Why", "", (node) => [
-    node.due && html("div", "reason", badge(`replace: ${node.due.cause}`, "info"), " ", node.due.detail),
+    node.due && html("div", "reason", `Due for replacement ${node.due.text}.`),
     ...[node.reason, ...node.others].map(because),
     note(node.expires_at && `Maximum age at ${clock(node.expires_at)}.`),
     note(node.others_left_out > 0 ? `And ${count(node.others_left_out)} more, which the node's link shows.` : ""),

@@ -249,10 +249,15 @@ def test_a_node_that_is_due_shows_why_and_what_holds_it_up_in_every_view(visit, 
     page, served = visit(
         report([group("a", 2)], (), [started], plan={"nodes": nodes}, memory=Memory(progress=progress))
     )
-    for text in ("replace: drifted version 3", "disruption window (Sat 02:00-06:00)Until", "Maximum age at"):
+    for text in (
+        f"Due for replacement {progress.due['a-0']}.",
+        "disruption window (Sat 02:00-06:00)Until",
+        "Maximum age at",
+    ):
         expect(page.locator("#nodes")).to_contain_text(text)
     main(["explain", "node", "a-0", "--url", served.url])
-    assert "due for replacement: drifted (version 3).\nIt reaches its maximum age in 1" in capsys.readouterr().out
+    assert "(version 3).\nIt reaches its maximum age in 1" in capsys.readouterr().out
     found = served.metrics()
-    assert found["nodetide_nodes_to_replace", "drifted", "a"] == 1
+    assert found["nodetide_nodes_due_for_replacement", "drifted", "WindowClosed"] == 1
+    assert found["nodetide_next_node_expiry_timestamp_seconds",] == pytest.approx(now + 900, abs=1)
     assert found["nodetide_replacements_total", "expired", "started"] == 1

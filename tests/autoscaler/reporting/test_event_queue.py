@@ -7,9 +7,11 @@ from msgspec.structs import replace
 from autoscaler.actions.resizes import Resizer
 from autoscaler.model.events import Event, EventKind
 from autoscaler.model.health import Problem
+from autoscaler.model.memory import Memory
 from autoscaler.model.plan import Withdraw
 from autoscaler.model.pods import Rank, Traits
 from autoscaler.model.reasons import Reason, ReasonCode
+from autoscaler.model.replacement import Cause, Due
 from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP, ClusterSnapshot, Snapshot
 from autoscaler.provider import Refused
 from autoscaler.reporting.event_queue import QUIET_FOR, ROOM, EventQueue
@@ -48,8 +50,8 @@ def test_every_kind_of_event_is_worded_and_goes_to_the_right_object():
         for notice in sent(EventQueue(Settings()), report(events=[Event(kind, 0, "a", ("n",), pods("web"))]))
     }
     assert found >= {
-        ("Node", "Replacing", False),
-        ("Node", "ReplacementAbandoned", True),
+        ("Node", "ReplacementStarted", False),
+        ("Node", "ReplacementFailed", True),
         ("Node", "InterruptionNotice", True),
         ("ConfigMap", "ScheduledMinimum", False),
         ("Node", "ScaleDown", False),
@@ -171,3 +173,11 @@ def test_a_blocked_node_gets_one_event_and_another_when_its_obstacles_change():
     assert events(busy, 10) == events(replace(bare, others=(budget,)), 2 * QUIET_FOR) == []
     assert len(events(bare, 2 * QUIET_FOR + 10)) == 1
     assert events(Reason(ReasonCode.SCALE_DOWN_OFF, "--scale-down-enabled=false"), 3 * QUIET_FOR) == []
+
+
+def test_a_replacement_that_is_held_up_is_a_warning():
+    memory = Memory(progress=replace(Memory().progress, due={"a-0": Due(Cause.DRIFTED, "version 3")}))
+    shown = report([group("a", ready=1)], plan={"nodes": {"a-0": Reason(ReasonCode.CANNOT_SURGE, "a")}}, memory=memory)
+    [event] = sent(EventQueue(Settings()), shown)
+    assert (event.reason, event.warning) == ("ReplacementBlocked", True)
+    assert "(version 3), but its replacement needs a new node first" in event.message
