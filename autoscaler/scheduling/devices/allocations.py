@@ -182,7 +182,8 @@ class DeviceAllocations:
 
     def _allocate(self, index: int, pod: Pod) -> None:
         """A pod that is put where its claims cannot be allocated holds nothing."""
-        if pod.node == self._nodes[index].name and all(entry.claim for entry in pod.resource_claims):
+        real = (self._resources.claims.get(entry.claim) for entry in pod.resource_claims)
+        if pod.node == self._nodes[index].name and all(one and one.node_terms is not None for one in real):
             return
         needs = [need for need in self.resolver.needs(pod).claims if need.applies_on(self._nodes[index].allocatable)]
         for need in needs:
