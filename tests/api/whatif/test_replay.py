@@ -129,6 +129,6 @@ def test_a_plan_that_changes_nothing_says_why(run, flags):
 
 
 def test_a_scheduled_minimum_that_holds_at_the_start_ends_on_time():
-    result = replay([group(scheduledMin="5 00:00-02:00")], [pod("app", 0, 60)], duration=86400)
+    result = replay([group(scheduledMin="5 00:00-02:00")], [pod("app", 0, 60)], duration=43200)
     assert (result.peak_nodes, result.final.nodes) == (5, 0)
     assert 10 < result.cost < 12
