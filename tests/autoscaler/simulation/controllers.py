@@ -1,11 +1,14 @@
 """The rest of a simulated cluster: Cluster API's controllers, the ReplicaSet controller, the scheduler and kubelets.
 
-Each acts only when it is called, so any of them can be slow.
+Each acts only when it is called, so any of them can be slow. The choice of a node, and of the pods that a
+shrinking ReplicaSet deletes, are those of `nodetide replay`.
 """
 
 import itertools
 from datetime import datetime
 
+from api.whatif.simulation.replica_sets import scale_in_order
+from tests.autoscaler.simulation.scheduling import placements, pod_model
 from tests.rig import CAPACITY, CAPI, builders
 from tests.rig.machines import victim_order
 
@@ -103,20 +106,16 @@ class Controllers:
             pods = [pod for pod in self.children("Pod", name_of(workload)) if not is_ending(pod)]
             for _ in range(workload["spec"]["replicas"] - len(pods)):
                 self.add_pod(workload)
-            for pod in self._rng.sample(pods, max(0, len(pods) - workload["spec"]["replicas"])):
-                self._server.delete(pod)
+            if (surplus := len(pods) - workload["spec"]["replicas"]) > 0:
+                models = list(map(pod_model, pods))
+                for pod in scale_in_order(models, models, {}, self._server.now)[:surplus]:
+                    self._server.delete(self._server.objects["Pod"][pod.name])
 
     def scheduler(self):
-        for pod in self.pods_on(""):
-            nodes = [
-                name_of(node)
-                for node in self._server.all("Node")
-                if not node["spec"].get("unschedulable")
-                and all(taint["effect"] != "NoSchedule" for taint in node["spec"].get("taints", ()))
-                and len(self.pods_on(name_of(node))) < PODS_PER_NODE
-            ]
-            if nodes:
-                self._server.update(pod, spec={"nodeName": self._rng.choice(nodes)}, status={"conditions": []})
+        for name, node in placements(self._server, self._rng).items() if self.pods_on("") else ():
+            pod = self._server.objects["Pod"][name]
+            if node:
+                self._server.update(pod, spec={"nodeName": node}, status={"conditions": []})
             elif "conditions" not in pod["status"]:
                 conditions = [builders.condition("PodScheduled", False, "Unschedulable")]
                 self._server.update(pod, status={"conditions": conditions})
