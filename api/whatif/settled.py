@@ -70,7 +70,8 @@ def settle(given: PlannerInput, timings: Timings) -> SettledSummary:
     settled = False
     while not settled and clock.now < given.now + LONGEST:
         simulation.run_until(clock.now + _STEP)
-        is_waiting = loop.plan.unneeded or loop.memory.progress.removals or meter.nodes.value > _registered(simulation)
+        is_leaving = loop.plan.unneeded or loop.memory.progress.removals or loop.memory.durable.replacements
+        is_waiting = is_leaving or any(state.awaited for state in loop.plan.groups)
         settled = not is_waiting and clock.now > meter.resized_at + QUIET_FOR
     last = summarize(loop.plan, loop.memory, loop.snapshot, given)
     return SettledSummary(
@@ -93,10 +94,6 @@ def settle(given: PlannerInput, timings: Timings) -> SettledSummary:
         problems=last.problems,
         notes=last.notes,
     )
-
-
-def _registered(simulation: Simulation) -> int:
-    return sum(len(state.members) for state in simulation.loop.plan.groups)
 
 
 def describe(view: SettledSummary) -> Iterator[str]:

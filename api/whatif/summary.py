@@ -122,9 +122,9 @@ def _removals(made: Plan, memory: Memory) -> Iterator[RemovedNode]:
     for event in made.events:
         if event.kind is EventKind.REMOVAL_STARTED:
             yield removal(event.nodes[0], event.group, "now", f"it is {event.cause}")
-    replaced = memory.durable.replacement.nodes if memory.durable.replacement else ()
+    replaced = memory.durable.replaced_nodes.keys() - memory.progress.removals.keys()
     later: Mapping[str, str] = {
-        **{name: "cheaper nodes replace it" for name in replaced if name not in memory.progress.removals},
+        **{name: f"it is replaced {memory.progress.due.get(name, 'later')}" for name in sorted(replaced)},
         **{name: str(made.nodes[name]) for name in made.unneeded},
     }
     yield from (removal(name, group_of[name], "later", why) for name, why in later.items() if name in group_of)

@@ -72,7 +72,9 @@ def read_timeline(
         life = lives.get(id(document))
         if not life or document.kind == "Node" or life.spec.node_name in nodes:
             return False
-        return life.begins > start or (document.kind == "Pod" and bool(life.ends or life.spec.node_name))
+        # The planner's input would leave these out, as being deleted or as bound to a node that is missing.
+        is_left_out = document.kind in ("Pod", "DaemonSet") and bool(life.ends or life.spec.node_name)
+        return life.begins > start or is_left_out
 
     present = [[one for one in found if one.kind != recording.KIND and not comes_later(one)] for found in files]
     inputs = Inputs(present, settings, scope.group)
@@ -185,7 +187,8 @@ class _ChangeReader:
     def _item(self, kind: str, obj: Any, rolls_out: bool) -> Any:
         """The object as the simulation takes it. Raises ValueError."""
         if isinstance(obj, manifests.Pod):
-            return self._admission.admit(obj, f"Pod {key_of(obj.metadata)}")
+            pod = self._admission.admit(obj, f"Pod {key_of(obj.metadata)}")
+            return None if pod and pod.stays_with_node else pod
         if isinstance(obj, manifests.Workload):
             return replace(self._workload(kind, obj), rolls_out=rolls_out)
         if isinstance(obj, manifests.Budget):

@@ -57,7 +57,7 @@ class Cluster:
             watcher(old, item)
 
     def create_pod(self, pod: Pod, name: str, owner: Owner | None) -> Pod:
-        """Create an unscheduled pod like `pod`."""
+        """Create an unscheduled pod like `pod`, in place of any that has the name."""
         fresh = replace(
             pod,
             name=name,
@@ -71,6 +71,7 @@ class Cluster:
             ends_at=0.0,
             resource_claims=tuple(replace(one, claim="") if one.template else one for one in pod.resource_claims),
         )
+        self.put("Pod", fresh.key, None)
         self.put("Pod", fresh.key, fresh)
         return fresh
 

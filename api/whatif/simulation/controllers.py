@@ -81,7 +81,6 @@ class Controllers:
         self._standalone[key] = pod
         self._demanded(pod, 1)
         if not current or current.stage is SchedulingStage.GATED or current.shape != pod.shape:
-            cluster.put("Pod", key, None)
             cluster.create_pod(pod, pod.name, pod.owner)
         else:
             cluster.put("Pod", key, replace(current, traits=pod.traits))

@@ -87,7 +87,7 @@ class Deployment(WorkloadController):
     def reconcile(self) -> None:
         *old, new = self._sets
         if not (old and self._spec):
-            new.replicas = self.replicas - sum(one.replicas for one in old)
+            new.replicas = max(0, self.replicas - sum(one.replicas for one in old))
         elif self._spec.recreates:
             for one in old:
                 one.replicas = 0

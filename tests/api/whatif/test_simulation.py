@@ -150,3 +150,8 @@ def test_under_random_demand_no_node_is_overfull_and_all_pods_and_nodes_go_in_th
     meter = run.at(4000).simulation.meter
     assert meter.added.total() == meter.removed.total() > 0
     assert (run.cluster.pods, meter.pods_wanted.value, meter.pods_waiting.value) == ({}, 0, 0)
+
+
+def test_a_daemon_set_that_exists_at_the_start_lives_until_its_deletion():
+    run = Stepped([fixed()], [workload("agent", None, ends=100, kind="DaemonSet")], **FIXED)
+    assert [len(run.at(at).pods()) for at in (90, 110)] == [2, 0]
