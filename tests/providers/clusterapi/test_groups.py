@@ -180,6 +180,13 @@ def test_price_and_options_are_read_and_a_bad_one_leaves_the_default():
     assert (group.options.scale_down_utilization_threshold, "'nan'" in problem.message) == (None, True)
 
 
+def test_lifecycle_annotations_are_read_and_a_bad_window_never_opens():
+    given = {"nodetide.io/max-node-age": "24h", "nodetide.io/disruption-window": "Sat 01:00-05:00 Berlin"}
+    (group,), (problem,) = read(scalable(SIZED | given))
+    assert (group.lifecycle.max_node_age, group.lifecycle.disruption_window.windows) == (86400, ())
+    assert "nodetide.io/disruption-window: 'Berlin' is not a time zone" in problem.message
+
+
 def test_another_api_group_changes_the_prefix_of_the_bounds():
     renamed = scalable(SIZED | {"x.example/cluster-api-autoscaler-node-group-max-size": "3"}, group="x.example")
     assert group_of(renamed, CAPI_GROUP="x.example").max == 3

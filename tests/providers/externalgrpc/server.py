@@ -70,6 +70,7 @@ class Group:
     """By id: the state and the error code."""
     resources: dict = field(default_factory=lambda: {"cpu": "2", "memory": "8Gi", "pods": "110"})
     taints: list = field(default_factory=list)
+    annotations: tuple = ()
     price: float = 0.0
     options: dict | None = None
     out_of_stock: bool = False
@@ -198,7 +199,12 @@ class Server(Witness):
         labels = [{1: "pool", 2: name}, {1: "kubernetes.io/os", 2: "linux"}]
         labels.append({1: "kubernetes.io/hostname", 2: f"template-{len(self.calls)}"})
         taints = [dict(enumerate(taint, 1)) for taint in group.taints]
-        node = {1: {1: "template", 11: labels}, 2: {5: taints}, 3: {1: amounts, 2: amounts, 4: {1: "Ready", 2: "True"}}}
+        annotations = [{1: key, 2: value} for key, value in group.annotations]
+        node = {
+            1: {1: "template", 11: labels, 12: annotations},
+            2: {5: taints},
+            3: {1: amounts, 2: amounts, 4: {1: "Ready", 2: "True"}},
+        }
         return {1 if self.old else 2: node}
 
     def NodeGroupGetOptions(self, name, request):

@@ -120,3 +120,11 @@ def test_options_that_a_group_had_outlast_an_error(server, monkeypatch):
     listing = provider.list_groups()
     assert listing.groups[0].options.scale_down_unneeded_time == 7200
     assert "its options cannot be read" in listing.problems[0].message
+
+
+def test_lifecycle_settings_come_from_the_annotations_of_the_template(serve):
+    server = serve()
+    server.add_group(annotations=[("nodetide.io/max-node-age", "1h"), ("nodetide.io/scheduled-min", "many")])
+    listing = server.create().list_groups()
+    assert listing.groups[0].lifecycle.max_node_age == 3600
+    assert "nodetide.io/scheduled-min" in listing.problems[0].message
