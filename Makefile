@@ -19,6 +19,7 @@ test: .venv/installed-dev
 bench: .venv/installed-dev
 	.venv/bin/python -m benchmarks
 	.venv/bin/python -m benchmarks.what_if
+	.venv/bin/python -m benchmarks.replay
 
 # Long runs through injected faults, and half an hour of churn. docs/faults.md describes both.
 RUNS ?= 50

@@ -23,6 +23,7 @@ th, td { padding: 3px 0 3px 28px; text-align: right; border-bottom: 1px solid #8
 th { overflow-wrap: break-word } tr > :first-child { text-align: left; padding-left: 0; overflow-wrap: anywhere }
 .charts { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(100%, 420px), 1fr)); gap: 0 24px }
 svg { width: 100% } svg text { font-size: 11px; fill: currentColor; opacity: .75 } svg line { stroke: #8883 }
+svg polyline { fill: none; stroke-linejoin: round }
 .legend { font-size: .85em; overflow-wrap: anywhere } .legend span { margin-right: 14px }
 """
 
@@ -95,14 +96,16 @@ def _chart(title: str, lines: Sequence[Line], replay: Replay) -> str:
         parts.append(f'<text x="{LEFT - 6}" y="{level}" dy="4" text-anchor="end">{tick * step:,g}</text>')
         moment = start + (end - start) * tick / 4
         parts.append(f'<text x="{x(tick / 4)}" y="{HEIGHT - 5}" text-anchor="middle">{moment:{pattern}}</text>')
-    for line in lines:
+    for number, line in enumerate(lines):
         count = len(line.values)
         points = " ".join(f"{x((index + 0.5) / count)},{y(value)}" for index, value in enumerate(line.values))
         if line.colour == DEMAND_COLOUR:
             corners = f"{x(1 - 0.5 / count)},{y(0)} {x(0.5 / count)},{y(0)}"
             parts.append(f'<polygon points="{points} {corners}" fill="{line.colour}" opacity=".35"/>')
         else:
-            parts.append(f'<polyline points="{points}" fill="none" stroke="{line.colour}" stroke-width="1.6"/>')
+            # Runs often agree, so a line that others are drawn over is wider.
+            width = 1.5 if number == len(lines) - 1 else 3.5
+            parts.append(f'<polyline points="{points}" stroke="{line.colour}" stroke-width="{width}"/>')
     legend = "".join(f'<span><b style="color:{line.colour}">&#9632;</b> {escape(line.label)}</span>' for line in lines)
     return (
         f'<section><h2>{escape(title)}</h2><p class="legend">{legend}</p>'

@@ -14,7 +14,9 @@ from api.whatif.simulation.devices import Devices
 from autoscaler.model.groups import Instance, InstanceState, NodeGroup
 from autoscaler.model.nodes import DELETION_TAINT, HOSTNAME, ZONE, Node, Taint
 from autoscaler.model.plan import GroupState
+from autoscaler.model.units import DISK
 from autoscaler.planning.groups.templates import names_zone
+from autoscaler.planning.scaleup.storage_guesses import PLENTY
 
 NOT_READY = Taint("node.kubernetes.io/not-ready")
 LAUNCHES_TOGETHER, LAUNCH_PAUSE = 5, 0.25
@@ -104,7 +106,9 @@ class Cloud:
             return
         labels = {**template.labels, **self._emptiest_zone(group), HOSTNAME: name}
         taints = (*template.taints, NOT_READY)
-        node = Node(name, template.capacity, template.allocatable, labels, taints, uid=name, ready=False)
+        # Few groups declare their disk, and the planner then expects it to be large enough.
+        capacity, allocatable = ({DISK: PLENTY, **amounts} for amounts in (template.capacity, template.allocatable))
+        node = Node(name, capacity, allocatable, labels, taints, uid=name, ready=False)
         cluster.put("Node", name, replace(node, created=cluster.clock.now))
         cluster.put("CSINode", name, template.attach_limits or None)
         self._devices.publish(name, template.devices)

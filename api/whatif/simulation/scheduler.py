@@ -23,7 +23,7 @@ ATTEMPT_TIME = 0.01
 LEAST_NODES_SCORED = 100
 REBUILD_AFTER = 50_000
 """The cache's indexes remember pods that are gone, so it is rebuilt after this many changes."""
-_CACHED_KINDS = ("PersistentVolumeClaim", "PersistentVolume", "CSINode", "Namespace")
+_CACHED_KINDS = ("PersistentVolumeClaim", "PersistentVolume", "CSINode", "CSIStorageCapacity", "Namespace")
 _DEVICE_KINDS = ("ResourceSlice", "ResourceClaim", "ResourceClaimTemplate", "DeviceClass")
 
 

@@ -132,3 +132,10 @@ def test_a_scheduled_minimum_that_holds_at_the_start_ends_on_time():
     result = replay([group(scheduledMin="5 00:00-02:00")], [pod("app", 0, 60)], duration=43200)
     assert (result.peak_nodes, result.final.nodes) == (5, 0)
     assert 10 < result.cost < 12
+
+
+def test_a_simulated_node_has_the_disk_that_its_group_does_not_declare():
+    hungry = pod("hungry")
+    hungry["spec"]["containers"][0]["resources"]["requests"]["ephemeral-storage"] = "20Gi"
+    result = replay([group()], [hungry])
+    assert (result.nodes_added, result.final.pods_pending) == (1, 0)
