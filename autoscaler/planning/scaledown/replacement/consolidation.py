@@ -158,7 +158,8 @@ class _Search:
     def _try_sets(self, candidates: Sequence[str], closed: Mask, takes_first: bool) -> list[str]:
         """Takes the best of the sets that begin with the first node, or gives that node up, and so on down the list.
 
-        With `takes_first`, the largest set that pays is good enough. Returns the nodes that it did not get to.
+        With `takes_first`, a set is of one group, and the largest that pays is good enough. Returns the nodes that
+        there was no time for.
         """
         most = self._savings.estimates_made + MAX_ESTIMATES
         left = [name for name in candidates if not self._receives(name)]
@@ -167,8 +168,10 @@ class _Search:
                 self._is_complete = False
                 break
             verdicts = []
-            for size in sorted({min(size, len(left)) for size in SET_SIZES}, reverse=True):
-                verdicts.append(self._savings.weigh(left[:size], closed))
+            group_of = self._context.group_of
+            peers = [name for name in left if not takes_first or group_of[name].id == group_of[left[0]].id]
+            for size in sorted({min(size, len(peers)) for size in SET_SIZES}, reverse=True):
+                verdicts.append(self._savings.weigh(peers[:size], closed))
                 if takes_first and isinstance(verdicts[-1], Saving):
                     break
             if savings := [one for one in verdicts if isinstance(one, Saving)]:
@@ -198,14 +201,14 @@ class _Search:
     def _explain(self, node: str, refusal: Reason) -> Reason:
         """If a cheaper group cannot grow just now, such as a sold-out spot group, that is the reason to give."""
         context, state = self._context, self._context.group_of[node]
-        if refusal.why not in (ReasonCode.NOTHING_CHEAPER, ReasonCode.NO_ROOM):
+        if refusal.why not in (ReasonCode.NOTHING_CHEAPER, ReasonCode.NO_ROOM, ReasonCode.SMALL_SAVING):
             return refusal
         for other in self._cheaper_than(state):
             if other.cannot_grow or other.id in context.avoided_groups:
                 until = other.cannot_grow.until if other.cannot_grow else other.avoided_until
                 detail = str(other.cannot_grow or "its nodes were interrupted a short while ago")
                 return Reason(ReasonCode.CHEAPER_UNAVAILABLE, other.id, until=until, detail=detail)
-        return Reason(ReasonCode.NOTHING_CHEAPER)
+        return Reason(ReasonCode.NOTHING_CHEAPER) if refusal.why is ReasonCode.NO_ROOM else refusal
 
     def _is_overpriced(self, state: GroupState) -> bool:
         return any(not other.cannot_grow for other in self._cheaper_than(state))
