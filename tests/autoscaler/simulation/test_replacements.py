@@ -58,8 +58,10 @@ class ReplacingRun(LifecycleRun):
             self.replica.provider.groups = lambda: [self._with_drift(group) for group in listed()]
 
     def _with_drift(self, group):
-        drift = {name: "another image" for name in self._drifted}
-        return replace(group, instances=tuple(replace(one, drift=drift.get(one.node_name, "")) for one in group.instances))
+        drift = dict.fromkeys(self._drifted, "another image")
+        return replace(
+            group, instances=tuple(replace(one, drift=drift.get(one.node_name, "")) for one in group.instances)
+        )
 
     def _turn(self):
         if not (replica := self.replica):

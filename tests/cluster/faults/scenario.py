@@ -18,6 +18,7 @@ from tests.cluster.faults import workload
 from tests.cluster.faults.mishaps import Mishaps
 from tests.cluster.faults.notice_and_peak import NoticeAndPeak
 from tests.cluster.faults.proxy import FaultyProxy
+from tests.cluster.faults.rolls import Rolls
 from tests.cluster.faults.workload import EVICTION_WINDOW, EVICTIONS, Workload
 from tests.rig import overshoot, wait_for
 
@@ -58,12 +59,14 @@ class Run:
         self.proxy.spared = () if length.waits_out else ("eviction",)
         self.workload = Workload(cluster, self._random)
         self._notice_and_peak = NoticeAndPeak(cluster)
+        self._rolls = Rolls(cluster)
         self._mishaps = Mishaps(cluster, self.proxy, folder, FLAGS, length.longest_mishap, self._note)
         cluster.callback(self._write_down, folder / "requests.log")
 
     def play(self):
         self._mishaps.service.wait_until_ready()
         self._notice_and_peak.send_notice()
+        self._rolls.request()
         with ThreadPoolExecutor() as threads:
             lanes = [threads.submit(self._strike, number, lane) for number, lane in enumerate(self._lanes())]
             while self.cycles < self._length.cycles or not all(lane.done() for lane in lanes):
@@ -73,6 +76,9 @@ class Run:
         if not self._length.waits_out:
             self._mishaps.sigkill(self._random)
         self._settle(self._notice_and_peak.unsettled)
+        self._settle(self._rolls.unfinished)
+        self._settle(self._rolls.end)
+        self._settle(self._rolls.unsettled)
         self._settle(lambda: self.workload.unsettled() or self.workload.leftovers() or self._wrong_quota())
         self._check()
 
@@ -143,6 +149,7 @@ class Run:
     def _check(self):
         self.workload.check_unharmed()
         self._notice_and_peak.check_unharmed()
+        self._rolls.check_unharmed()
         lives, evictions = defaultdict(list), defaultdict(dict)
         for one in self.proxy.passages:
             lives[one.sender].append(one)

@@ -96,7 +96,7 @@ def _expiry_times(context: PlanningContext, state: GroupState) -> dict[str, floa
 
 def _nearly_expired(context: PlanningContext, states: list[GroupState], expires_at: dict[str, float]) -> dict[str, Due]:
     """Nodes that were made together expire within moments of each other, and must not take each other's pods."""
-    nearly = {}
+    nearly: dict[str, Due] = {}
     for state in states:
         if notice := min(NEARLY_EXPIRED * _max_age(context, state), LONGEST_NOTICE):
             soon = (name for name in state.ready if 0 < expires_at.get(name, 0.0) - context.now <= notice)

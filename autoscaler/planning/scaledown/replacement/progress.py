@@ -106,5 +106,6 @@ def _backed_off(context: PlanningContext, group: str, node: str) -> Backoff:
     """The back-off doubles until a replacement succeeds, because we may not see what makes them fail."""
     before = context.recall(group).replace_backoff
     previous = before.duration if before and context.now < before.until + LONGEST_BACKOFF else None
-    duration = next_backoff(previous, context.settings.initial_node_group_backoff_duration, LONGEST_BACKOFF)
+    first = max(context.settings.scale_down_delay_after_failure, context.settings.scan_interval)
+    duration = next_backoff(previous, first, LONGEST_BACKOFF)
     return Backoff(Failure(_FAILURE_CODE, node), context.now, context.now + duration, duration)

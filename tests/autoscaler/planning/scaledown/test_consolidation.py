@@ -73,7 +73,7 @@ def test_a_replacement_whose_drain_always_fails_is_tried_ever_more_rarely_even_a
         world.run(4 * 3600, every=120)
         world.restart()
     pauses = [later - earlier for earlier, later in pairwise(starts(world))]
-    assert [pause // 3600 for pause in pauses if pause > 3600] == [1, 2, 5]
+    assert [pause // 3600 for pause in pauses if pause > 3600] == [1, 3, 6]
     assert len(pauses) < 10
     assert (world.nodes, world.bill) == (["pool-0"], 2)
 

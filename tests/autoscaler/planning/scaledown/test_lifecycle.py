@@ -131,7 +131,7 @@ def test_a_bad_image_stops_the_roll_and_costs_no_old_node(failure):
             world.join("pool", cpu=2)
         world.run(60, every=60)
         reasons.add(world.why("pool-4"))
-        assert world.groups["pool"].target <= 7
+        assert world.groups["pool"].target <= 8
     assert old <= world.uids
     assert not world.moves
     assert reasons & {ReasonCode.ROLL_STOPPED, ReasonCode.REPLACEMENT_BACKED_OFF}

@@ -1,0 +1,52 @@
+"""Three groups for a fault run: one is replaced on request, one keeps expiring, and one is outside its window."""
+
+from datetime import UTC, datetime, timedelta
+
+from autoscaler.model.lifecycle import DISRUPTION_WINDOW, MAX_DISRUPTED_NODES, MAX_NODE_AGE
+from autoscaler.model.replacement import REPLACE_ANNOTATION
+from tests.cluster.shrinking import was_harmless
+from tests.rig import deployment, wait_for
+
+
+class Rolls:
+    def __init__(self, cluster):
+        self._cluster = cluster
+        opens, closes = (datetime.now(UTC) + timedelta(hours=hours) for hours in (6, 7))
+        one_at_a_time = {MAX_DISRUPTED_NODES: "1"}
+        self._asked = cluster.add_group("asked", 2, annotations=one_at_a_time | {DISRUPTION_WINDOW: "00:00-24:00"})
+        self._aged = cluster.add_group("aged", 1, annotations=one_at_a_time | {MAX_NODE_AGE: "20s"})
+        self._closed = cluster.add_group("closed", 1, annotations={DISRUPTION_WINDOW: f"{opens:%H:%M}-{closes:%H:%M}"})
+        self._groups = (self._asked, self._aged, self._closed)
+        for group in self._groups:
+            cluster.create(deployment(group.name, group.size, cpu="3500m", pool=group.name))
+        wait_for(lambda: all(len(cluster.running(group.name)) == group.size for group in self._groups))
+        self._old = {*self._nodes(self._asked), *self._nodes(self._aged)}
+
+    def request(self):
+        for name in (*self._nodes(self._asked), *self._nodes(self._closed)):
+            self._annotate(name, "true")
+
+    def unfinished(self):
+        """The first nodes that are still there."""
+        return self._old - {*self._asked.victims, *self._aged.victims}
+
+    def end(self):
+        """Withdraws what would keep nodes due for ever."""
+        self._cluster.capi.patch(self._aged, {"metadata": {"annotations": {MAX_NODE_AGE: None}}})
+        self._annotate(*self._nodes(self._closed), None)
+
+    def unsettled(self):
+        sizes = {one.name: {one.size, one.replicas, len(self._cluster.running(one.name))} for one in self._groups}
+        return {name: found for name, found in sizes.items() if len(found) > 1}
+
+    def check_unharmed(self):
+        for group in self._groups:
+            assert was_harmless(group), group.name
+            assert group.size <= min(group.history) <= max(group.history) <= group.size + 1, group.history
+        assert self._closed.history == [1]
+
+    def _nodes(self, group):
+        return [node["metadata"]["name"] for node in self._cluster.nodes(group.name)]
+
+    def _annotate(self, node, request):
+        self._cluster.admin.patch("Node", node, {"metadata": {"annotations": {REPLACE_ANNOTATION: request}}})
