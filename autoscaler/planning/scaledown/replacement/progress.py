@@ -44,11 +44,11 @@ def why_not_ready(eligibility: Eligibility, replacement: Replacement, node: str)
     """What the drain of one of a replacement's nodes is waiting for, besides the rules of every drain."""
     context, state = eligibility.context, eligibility.context.group_of[node]
     stranded = eligibility.relocation.stranded.get(node)
-    if growing := [group for group in replacement.groups if context.is_growing(group)]:
-        staying = [name for name in state.ready if name != node and name not in context.memory.progress.removals]
-        if stranded or (state.id in growing and len(staying) < state.group.min):
-            expected = replacement.since + max(map(context.boot_time, growing))
-            return Reason(ReasonCode.AWAITS_ROOM, ", ".join(growing), until=expected if expected > context.now else 0)
+    staying = [name for name in state.ready if name != node and name not in context.memory.progress.removals]
+    needed = {*(replacement.groups if stranded else ()), *([state.id] if len(staying) < state.group.min else ())}
+    if growing := sorted(filter(context.is_growing, needed)):
+        expected = replacement.since + max(map(context.boot_time, growing))
+        return Reason(ReasonCode.AWAITS_ROOM, ", ".join(growing), until=expected if expected > context.now else 0.0)
     patience_ends = replacement.since + TAINT_PATIENCE
     if not stranded and context.now < patience_ends and eligibility.lacks_soft_taints(node):
         return Reason(ReasonCode.AWAITS_TAINTS, until=patience_ends)
