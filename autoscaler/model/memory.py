@@ -212,10 +212,6 @@ class DurableMemory(Value, frozen=True):
         certain = (one for one in self.replacements if not (one.queued and one.groups))
         return {name: one.cause for one in certain for name in one.nodes}
 
-    @property
-    def replacement(self) -> Replacement:
-        return Replacement(tuple(self.replaced_nodes), (), 0.0)
-
 
 class ScaleDownProgress(Value, frozen=True):
     """How far scale-down has got. After a restart it is rebuilt from the taints and annotations on the Nodes."""
