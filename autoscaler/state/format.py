@@ -25,19 +25,15 @@ class _Versioned(Value, frozen=True):
     version: int
 
 
-class _SingleConsolidation(Value, frozen=True):
-    """The keys of the releases that ran one consolidation at a time, with one back-off for all groups."""
-
-    replacement: Replacement | None = None
-    replace_backoff: Backoff | None = None
-
-
 class StoredState(DurableMemory, frozen=True, kw_only=True):
     """Planning's durable memory, plus the eviction records and the unconfirmed resizes."""
 
     version: int
     eviction_records: tuple[EvictionRecord, ...] = msgspec.field(default=(), name="charges")
     unconfirmed_resizes: Mapping[str, UnconfirmedResize] = msgspec.field(default={}, name="doubts")
+    # Earlier releases ran one consolidation at a time, with one back-off for all groups. These are read, never written.
+    replacement: Replacement | None = None
+    replace_backoff: Backoff | None = None
 
     @classmethod
     def of(cls, memory: Memory, eviction_records: tuple[EvictionRecord, ...]) -> "StoredState":
@@ -47,7 +43,13 @@ class StoredState(DurableMemory, frozen=True, kw_only=True):
 
     @property
     def memory(self) -> Memory:
-        return Memory(DurableMemory(**{name: getattr(self, name) for name in DurableMemory.__struct_fields__}))
+        durable = DurableMemory(**{name: getattr(self, name) for name in DurableMemory.__struct_fields__})
+        if self.replacement:
+            durable = replace(durable, replacements=(*self.replacements, self.replacement))
+        if self.replace_backoff:
+            groups = {name: replace(known, replace_backoff=self.replace_backoff) for name, known in self.groups.items()}
+            durable = replace(durable, groups=groups)
+        return Memory(durable)
 
 
 _NOTHING = GroupMemory()
@@ -72,19 +74,9 @@ def decode(text: str) -> StoredState:
         version = msgspec.json.decode(text, type=_Versioned).version
         if version != VERSION:
             raise UnreadableState(f"it has format {version}, and this release reads format {VERSION}")
-        stored = msgspec.json.decode(text, type=StoredState)
-        return _migrated(stored, msgspec.json.decode(text, type=_SingleConsolidation))
+        return msgspec.json.decode(text, type=StoredState)
     except (msgspec.MsgspecError, RecursionError) as error:
         raise UnreadableState(str(error)) from error
-
-
-def _migrated(stored: StoredState, old: _SingleConsolidation) -> StoredState:
-    if old.replacement:
-        stored = replace(stored, replacements=(*stored.replacements, old.replacement))
-    if old.replace_backoff:
-        groups = {name: replace(known, replace_backoff=old.replace_backoff) for name, known in stored.groups.items()}
-        stored = replace(stored, groups=groups)
-    return stored
 
 
 def _without_relearnable(known: GroupMemory) -> GroupMemory:
