@@ -105,7 +105,13 @@ def test_it_may_read_each_config_map_that_gets_events(name):
         ({"capacityBuffers": True}, {"update capacitybuffers/status"}),
         (
             {"cloudProvider": "stub"},
-            {"create nodes", "delete nodes", "patch nodes/status", f"update configmaps {STUB_LEDGER} kube-system"},
+            {
+                "create nodes",
+                "create resourceslices",
+                "delete nodes",
+                "patch nodes/status",
+                f"update configmaps {STUB_LEDGER} kube-system",
+            },
         ),
         ({"cloudProvider": "aws"}, set()),
         (
