@@ -118,6 +118,11 @@ class ClaimSpec(Value, frozen=True, cache_hash=True, weakref=True, gc=True):
     unmodelled: str = ""
     """Names something in it that Nodetide cannot simulate."""
 
+    @property
+    def least_devices(self) -> int:
+        """The fewest devices that such a claim takes away from others."""
+        return sum(min(one.count or 1 for one in some) for some in self.requests if some and not some[0].admin_access)
+
 
 class AllocatedDevice(Value, frozen=True):
     id: str

@@ -44,8 +44,7 @@ class DeviceNeeds(Value, frozen=True, cache_hash=True):
     @property
     def least_devices(self) -> int:
         """The fewest devices that each such pod takes for itself."""
-        own = (alternatives for spec in self.own_claims for alternatives in spec.requests)
-        return sum(min(one.count or 1 for one in some) for some in own if not some[0].admin_access)
+        return sum(spec.least_devices for spec in self.own_claims)
 
 
 NO_DEVICES = DeviceNeeds()

@@ -6,6 +6,7 @@ import pytest
 
 from autoscaler.model.reasons import ReasonCode
 from autoscaler.scheduling.devices import cel, matching
+from autoscaler.scheduling.devices.usage import device_utilization
 from autoscaler.scheduling.fit import Fit
 from autoscaler.scheduling.pod_groups import group_pods
 from autoscaler.scheduling.simulated_cluster import SimulatedCluster
@@ -112,3 +113,26 @@ def test_an_undone_trial_leaves_every_verdict_as_it_was(seed):
             afresh.bind([placement])
         assert before != verdicts(simulation) == verdicts(afresh)
     assert verdicts(simulation) == before
+
+
+def test_utilization_counts_whole_devices_counters_shares_and_pods_without_claim_objects():
+    def counters(value):
+        return {"counters": {"slices": {"value": value}}}
+
+    parts = [devices.device(f"p{n}", consumesCounters=[{"counterSet": "a", **counters(n)}]) for n in "124"]
+    cluster = simulation_of(
+        [
+            builders.node("a"),
+            devices.resource_slice("a", devices.gpus(4)),
+            devices.resource_slice("a", parts, "parts", "parts", sharedCounters=[{"name": "a", **counters("4")}]),
+            devices.resource_slice("a", [devices.device("n", "10", allowMultipleAllocations=True)], "nic", "nic"),
+            devices.claim("whole") | devices.allocated("a", ["gpu-0"]),
+            devices.claim("part") | devices.allocated("a", ["p2"], driver="parts"),
+            devices.claim("share") | devices.allocated("a", ["n"], driver="nic", consumedCapacity={"memory": "1"}),
+            devices.claim_template("pair", wanted(2)),
+            builders.pod("replayed", node="a", **devices.from_template("pair")),
+        ]
+    ).cluster
+    info = cluster.node_infos["a"]
+    shares = device_utilization(info.node, cluster.dynamic_resources, info.pods)
+    assert shares == {DRIVER: 0.75, "parts": 0.5, "nic": 0.1}
