@@ -96,7 +96,9 @@ class _Search:
         candidates = self._candidates()
         # Plain scale-down has the first claim on spare room.
         unneeded = [name for name in context.memory.progress.scan.unneeded if name in relocation.index]
-        for name in unneeded:
+        for name in unneeded if candidates else ():
+            if self._gives_way():
+                return []
             relocation.move(name)
         closed = relocation.due | relocation.mask(unneeded)
 
