@@ -28,6 +28,7 @@ from autoscaler.planning.scaledown.replacement.starting import why_cannot_start
 from autoscaler.planning.scaleup.purchasing import Purchasing
 from autoscaler.scheduling.devices.usage import requested_with_gpus
 from autoscaler.scheduling.masks import Mask
+from autoscaler.scheduling.simulated_nodes import Role
 
 SET_SIZES = (8, 4, 3, 2, 1)
 MAX_CANDIDATES = 100
@@ -68,13 +69,13 @@ def _inputs(context: PlanningContext) -> object:
 
 
 def _is_due(context: PlanningContext) -> bool:
-    """A search needs a cluster at rest: no consolidation under way, and no node on its way in."""
+    """No search runs until the consolidations that add nodes have ended, since their pods' places are unknown."""
     progress, settings = context.memory.progress, context.settings
-    if any(one.cause is Cause.CONSOLIDATED for one in context.memory.durable.replacements):
+    if any(one.cause is Cause.CONSOLIDATED and one.groups for one in context.memory.durable.replacements):
         return False
     last, age = progress.consolidation, context.now - progress.consolidation.at
     pause = max(settings.scale_down_unneeded_time / SEARCHES_PER_UNNEEDED_TIME, 0.9 * settings.scan_interval)
-    if age < pause or not progress.scan.complete or any(map(context.is_growing, context.groups)):
+    if age < pause or not progress.scan.complete:
         return False
     has_lapsed = any(last.at < reason.until <= context.now for reason in last.reasons.values())
     return has_lapsed or last.inputs != _inputs(context) or age >= settings.unremovable_node_recheck_timeout
@@ -94,13 +95,14 @@ class _Search:
     def run(self) -> list[Saving]:
         context, relocation = self._context, self._relocation
         candidates = self._candidates()
-        # Plain scale-down has the first claim on spare room.
+        # Plain scale-down and the queue have the first claim on spare room, and scale-up on upcoming nodes.
         unneeded = [name for name in context.memory.progress.scan.unneeded if name in relocation.index]
+        unneeded += (name for one in context.memory.durable.replacements if one.queued for name in one.nodes)
         for name in unneeded if candidates else ():
             if self._gives_way():
                 return []
             relocation.move(name)
-        closed = relocation.due | relocation.mask(unneeded)
+        closed = relocation.due | relocation.mask(unneeded) | relocation.simulation.nodes.roles[Role.UPCOMING]
 
         # 1. Nodes that cost too much even when full. No pod moves to one, or it would soon have to move again.
         overpriced = [name for name in candidates if self._is_overpriced(context.group_of[name])]
@@ -163,6 +165,9 @@ class _Search:
         With `takes_first`, a set is of one group, and the largest that pays is good enough. Returns the nodes that
         there was no time for.
         """
+        if any(map(self._context.is_growing, self._context.groups)):
+            # While demand is rising, the room that new nodes would save is about to be used.
+            return list(candidates)
         most = self._savings.estimates_made + MAX_ESTIMATES
         left = [name for name in candidates if not self._receives(name)]
         while left and not self._gives_way():

@@ -16,6 +16,7 @@ from autoscaler.planning.scaledown.eligibility import Eligibility
 LONGEST_BACKOFF = 86400.0
 TAINT_PATIENCE = 30.0
 """Seconds for which a drain waits for the soft taints. They are only a hint, and their writes may keep failing."""
+NEXT_LOOP = 0.5
 _FAILURE_CODE = "replacementIncomplete"
 
 
@@ -31,6 +32,10 @@ def follow_replacements(eligibility: Eligibility) -> Decisions:
             going_on.append(replacement)
             continue
         node, reason, is_failure = found
+        # The other nodes of a set go on, since its new nodes are paid for. Each is checked in the next loop.
+        if others := tuple(name for name in replacement.nodes if name != node):
+            going_on.append(replace(replacement, nodes=others))
+            decisions.wake_at(context.now + NEXT_LOOP)
         group, uid = context.group_of[node].id, context.cluster.node_infos[node].node.uid
         kind, cause = EventKind.REPLACEMENT_ABANDONED, replacement.cause
         decisions.record(Event(kind, context.now, group, (node,), cause=cause, reason=reason, node_uid=uid))
@@ -56,7 +61,7 @@ def why_not_ready(eligibility: Eligibility, replacement: Replacement, node: str)
 
 
 def _why_abandon(eligibility: Eligibility, replacement: Replacement) -> tuple[str, Reason, bool] | None:
-    """The node that ends the replacement, the reason, and whether it is a failure that calls for a back-off."""
+    """A node that cannot be replaced after all, the reason, and whether it is a failure that calls for a back-off."""
     context, removals = eligibility.context, eligibility.context.memory.progress.removals
     for name in replacement.nodes:
         if name in removals and removals[name].step is RemovalStep.RELEASING:

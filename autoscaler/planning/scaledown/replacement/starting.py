@@ -18,6 +18,7 @@ from autoscaler.planning.scaledown.disruption import DisruptionLimits, why_close
 from autoscaler.planning.scaledown.eligibility import Eligibility
 from autoscaler.planning.scaledown.obstacles import with_other_obstacles
 from autoscaler.planning.scaledown.removal_selection import cooldowns, last_scale_up
+from autoscaler.planning.scaledown.replacement.progress import NEXT_LOOP
 from autoscaler.planning.scaledown.replacement.room import Room
 from autoscaler.planning.scaledown.replacement.savings import Savings
 from autoscaler.planning.scaleup.estimator import Estimate
@@ -25,7 +26,6 @@ from autoscaler.planning.scaleup.purchasing import Purchasing
 
 MAX_REFUSALS = 20
 """After this many of a group's nodes have found no room, its other nodes are not simulated in the same loop."""
-NEXT_LOOP = 0.5
 _BUSY = Reason(ReasonCode.GROUP_HOLD, "a write is under way")
 
 
