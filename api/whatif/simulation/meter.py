@@ -5,11 +5,13 @@ from collections.abc import Mapping
 
 from api.whatif.simulation.clock import Clock
 from api.whatif.simulation.cluster import Cluster
+from autoscaler.model.devices import DynamicResources
 from autoscaler.model.nodes import Node, capacity_with_gpus
 from autoscaler.model.plan import GroupState
 from autoscaler.model.pods import Pod, SchedulingStage
-from autoscaler.model.units import CPU
+from autoscaler.model.units import CPU, GPU_RESOURCES
 from autoscaler.planning.groups.prices import size_of
+from autoscaler.scheduling.devices.usage import templated_devices
 
 
 class Gauge:
@@ -78,7 +80,9 @@ class Meter:
         if pod.stage is not SchedulingStage.GATED:
             self.pods_wanted.add(count)
             self.cores_wanted.add(count * pod.shape.request(CPU) / 1000)
-            self.hourly_floor.add(count * self._best_rate * size_of(dict(pod.shape.requests)))
+            claimed = templated_devices(pod, DynamicResources(templates=self._cluster.tables["ResourceClaimTemplate"]))
+            size = size_of(dict(pod.shape.requests)) + size_of({GPU_RESOURCES[0]: claimed})
+            self.hourly_floor.add(count * self._best_rate * size)
 
     def _see_node(self, old: Node | None, new: Node | None) -> None:
         if old and new and new.ready and not old.ready:
