@@ -12,7 +12,7 @@ from autoscaler.model.nodes import Node, NodeTemplate
 from autoscaler.model.pods import Pod, Shape
 from autoscaler.model.quota import NodePool, Reverts
 from autoscaler.model.reasons import Reason
-from autoscaler.model.replacement import Cause, Due, Replacement, Review
+from autoscaler.model.replacement import Cause, Due, Occupancy, Replacement, Review
 from autoscaler.model.value import Value
 
 NO_ANSWER = "noAnswer"
@@ -230,6 +230,7 @@ class ScaleDownProgress(Value, frozen=True):
     """By node: when it reaches its maximum age."""
     replacements_review: Review = Review()
     consolidation: Review = Review()
+    occupancy: Mapping[str, Occupancy] = {}
     evicted_at: Mapping[str, frozenset[float]] = {}
     """By workload: the times of its recent evictions."""
 

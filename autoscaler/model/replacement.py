@@ -56,6 +56,13 @@ class Replacement(Value, frozen=True):
     """The consolidation is planned and waits for its turn. `groups` are those that it expects to grow."""
 
 
+class Occupancy(Value, frozen=True):
+    """How many pods a node has, and when that was last seen to change."""
+
+    pods: int
+    changed_at: float = 0.0
+
+
 class Review(Value, frozen=True):
     """The last run of a search that is too slow for every loop, and the reasons that it gave."""
 

@@ -4,7 +4,7 @@ One search plans many replacements, and they then take turns. All their nodes ar
 early replacement are not put on the nodes of a later one.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -21,6 +21,7 @@ from autoscaler.planning.placement.pending_pods import PendingPods
 from autoscaler.planning.scaledown.disruption import DisruptionLimits
 from autoscaler.planning.scaledown.eligibility import Eligibility
 from autoscaler.planning.scaledown.removal_selection import cooldowns
+from autoscaler.planning.scaledown.replacement import steadiness
 from autoscaler.planning.scaledown.replacement.moved_pods import why_resting
 from autoscaler.planning.scaledown.replacement.room import Room
 from autoscaler.planning.scaledown.replacement.savings import Saving, Savings
@@ -46,14 +47,19 @@ def consolidate(
     if not context.settings.consolidate:
         return decisions
     if _is_due(context) and not give_way():
+        occupancy = steadiness.observe(context)
+        unsteady = steadiness.unsteady_nodes(context, occupancy)
         with eligibility.relocation.simulation.trial():
-            search = _Search(eligibility, Room(eligibility, purchasing.options), pending, give_way)
+            search = _Search(eligibility, Room(eligibility, purchasing.options), pending, unsteady, give_way)
             savings = search.run()
         queued = [Replacement(one.nodes, tuple(sorted(one.added)), context.now, queued=True) for one in savings]
         due = {name: Due(Cause.CONSOLIDATED) for one in queued for name in one.nodes}
         decisions.durable = replace(decisions.durable, replacements=(*decisions.durable.replacements, *queued))
         decisions.progress = replace(
-            decisions.progress, due={**decisions.progress.due, **due}, consolidation=search.review()
+            decisions.progress,
+            due={**decisions.progress.due, **due},
+            consolidation=search.review(),
+            occupancy=occupancy,
         )
     # Where plain scale-down stops at the threshold, it is this search that knows why the node stays.
     kept = context.memory.progress.scan.kept
@@ -83,10 +89,18 @@ def _is_due(context: PlanningContext) -> bool:
 
 class _Search:
     def __init__(
-        self, eligibility: Eligibility, room: Room, pending: PendingPods, give_way: Callable[[], bool]
+        self,
+        eligibility: Eligibility,
+        room: Room,
+        pending: PendingPods,
+        unsteady: Set[str],
+        give_way: Callable[[], bool],
     ) -> None:
         self._eligibility, self._context, self._give_way = eligibility, eligibility.context, give_way
-        self._relocation, self._savings = room.relocation, Savings(eligibility, room, pending)
+        self._overpriced = {state.id for state in self._context.groups.values() if self._is_overpriced(state)}
+        # A lower price saves money however the pods change.
+        unsteady = {name for name in unsteady if self._context.group_of[name].id not in self._overpriced}
+        self._relocation, self._savings = room.relocation, Savings(eligibility, room, pending, unsteady)
         self._found: list[Saving] = []
         self._chosen: set[str] = set()
         self._reasons: dict[str, Reason] = {}
@@ -105,7 +119,7 @@ class _Search:
         closed = relocation.due | relocation.mask(unneeded) | relocation.simulation.nodes.roles[Role.UPCOMING]
 
         # 1. Nodes that cost too much even when full. No pod moves to one, or it would soon have to move again.
-        overpriced = [name for name in candidates if self._is_overpriced(context.group_of[name])]
+        overpriced = [name for name in candidates if context.group_of[name].id in self._overpriced]
         closed |= relocation.mask(self._try_sets(overpriced, closed | relocation.mask(overpriced), takes_first=True))
         # 2. Nodes whose pods fit on the others, those first that save most for each eviction.
         # The nodes that new pods are steered away from come before all, so that the two choices agree.

@@ -120,6 +120,19 @@ def test_a_small_saving_does_not_pay_for_many_evictions():
     assert world.why() is ReasonCode.SMALL_SAVING
 
 
+def test_a_modest_saving_waits_until_the_nodes_pods_have_stopped_changing():
+    world = Living(group={"price": 4.0, "cpu": 16}, consolidate=True)
+    world.group("smaller", cpu=12, price=3.0)
+    pods = world.pods("web", 13, node="pool-0", cpu=1)
+    world.step()
+    for pod in pods[:2]:
+        world.delete("Pod", f"default/{pod}")
+    world.run(3000, every=60)
+    assert (world.why(), world.moves) == (ReasonCode.SMALL_SAVING, {})
+    world.run(1800, every=60)
+    assert world.nodes == ["smaller-0"]
+
+
 def test_a_pod_that_was_moved_is_left_alone_for_an_hour():
     world = dear_node()
     world.run(120)
