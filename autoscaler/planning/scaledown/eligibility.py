@@ -67,19 +67,18 @@ class Eligibility:
         """The nodes whose replacement has started."""
         return {name for one in self.context.memory.durable.replacements if not one.queued for name in one.nodes}
 
-    def lacks_soft_taints(self, node: str) -> bool:
-        """Whether the soft taints would not yet steer this node's pods past the due nodes, to those meant for them."""
+    @cached_property
+    def wrongly_tainted(self) -> set[str]:
+        """The due nodes that have yet to get their soft taint, and those meant for their pods that still have one."""
         context, progress = self.context, self.context.memory.progress
-        if not (context.settings.max_bulk_soft_taint_count and context.cluster.node_infos[node].occupied):
-            return False
-        for name in context.usable - progress.removals.keys() - {node}:
-            other = context.cluster.node_infos[name].node
-            is_avoided = bool(other.taints and (other.taint(AVOID_TAINT) or other.taint(CANDIDATE_TAINT)))
-            if name in progress.due and not is_avoided:
-                return True
-            if name not in progress.due and is_avoided and self.relocation.guest(name):
-                return True
-        return False
+        found = set()
+        for name in context.usable - progress.removals.keys() if context.settings.max_bulk_soft_taint_count else ():
+            node = context.cluster.node_infos[name].node
+            is_avoided = bool(node.taint(AVOID_TAINT) or node.taint(CANDIDATE_TAINT))
+            is_due = name in progress.due
+            if (is_due and not is_avoided) or (is_avoided and not is_due and self.relocation.guest(name)):
+                found.add(name)
+        return found
 
     def floors(self, with_replacements: bool = True) -> SizeLimits:
         """The size limits, with the nodes that are being removed or replaced already subtracted."""

@@ -56,13 +56,14 @@ class _RemovalSelection:
         self._eligibility, self._context, self._rules = eligibility, eligibility.context, eligibility.rules
         self._cooling, self._decisions = cooling, Decisions(eligibility.context)
         self._removals = dict(eligibility.context.memory.progress.removals)
+        self._being_replaced = eligibility.being_replaced
 
     def start(self) -> Decisions:
         context, last = self._context, self._context.memory.progress.scan
         waiting: dict[str, Reason] = {}
         needed: dict[str, Reason] = {}
         replaced = {name: self._drain_interrupted(name) for name in self._interrupted()}
-        being_replaced = self._eligibility.being_replaced | replaced.keys()
+        being_replaced = self._being_replaced | replaced.keys()
         for name, since in last.unneeded.items():
             info, state = context.cluster.node_infos.get(name), context.group_of.get(name)
             if not info or not state or name in self._removals or name in being_replaced:
@@ -199,7 +200,7 @@ class _RemovalSelection:
         context, node = self._context, info.node
         pods = self._rules.pods_to_drain(info)
         self._floors_for_replaced.take(state, node)
-        if node.name not in self._eligibility.being_replaced:
+        if node.name not in self._being_replaced:
             self._floors.take(state, node)
         if pods and cause != Cause.INTERRUPTED:
             self._disruption.take([node.name])

@@ -68,3 +68,11 @@ def test_a_consolidation_is_told_once():
     dry.world.group("cheap", price=0.2)
     dry.world.pods("web", 2, node="dear-0", cpu=1)
     assert [event.kind for event in dry.run(3000)] == [EventKind.GREW, EventKind.REPLACING]
+
+
+def test_a_replacement_by_age_is_told_once():
+    dry = DryRun(max_node_age=3600)
+    dry.world.group("a", size=3)
+    for node in ("a-0", "a-1", "a-2"):
+        dry.world.pods("web", node=node, cpu=3)
+    assert summaries(dry.run(3000)) == ["raised a from 3 to 4", "replacing expired node a-0 of a"]

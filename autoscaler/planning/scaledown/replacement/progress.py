@@ -1,5 +1,8 @@
 """Follows each replacement that has started: it waits for room, may be drained, or is abandoned."""
 
+from collections.abc import Callable
+from functools import cache
+
 from msgspec.structs import replace
 
 from autoscaler.model.backoff import next_backoff
@@ -10,6 +13,7 @@ from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.model.replacement import Cause, Replacement
 from autoscaler.planning.context import PlanningContext
 from autoscaler.planning.decisions import Decisions
+from autoscaler.planning.groups.limits import SizeLimits
 from autoscaler.planning.scaledown.disruption import why_closed
 from autoscaler.planning.scaledown.eligibility import Eligibility
 
@@ -26,9 +30,9 @@ def follow_replacements(eligibility: Eligibility) -> Decisions:
     for event in context.snapshot.activity.events:
         if event.kind is EventKind.REMOVED and event.cause in tuple(Cause) and event.group in context.groups:
             decisions.remember(event.group, replace_backoff=None)
-    going_on = []
+    going_on, floors = [], cache(lambda: eligibility.floors(with_replacements=False))
     for replacement in context.memory.durable.replacements:
-        if replacement.queued or not (found := _why_abandon(eligibility, replacement)):
+        if replacement.queued or not (found := _why_abandon(eligibility, replacement, floors)):
             going_on.append(replacement)
             continue
         node, reason, is_failure = found
@@ -55,12 +59,15 @@ def why_not_ready(eligibility: Eligibility, replacement: Replacement, node: str)
         expected = replacement.since + max(map(context.boot_time, growing))
         return Reason(ReasonCode.AWAITS_ROOM, ", ".join(growing), until=expected if expected > context.now else 0.0)
     patience_ends = replacement.since + TAINT_PATIENCE
-    if not stranded and context.now < patience_ends and eligibility.lacks_soft_taints(node):
+    has_pods_to_steer = context.cluster.node_infos[node].occupied and not stranded
+    if has_pods_to_steer and context.now < patience_ends and eligibility.wrongly_tainted - {node}:
         return Reason(ReasonCode.AWAITS_TAINTS, until=patience_ends)
     return stranded
 
 
-def _why_abandon(eligibility: Eligibility, replacement: Replacement) -> tuple[str, Reason, bool] | None:
+def _why_abandon(
+    eligibility: Eligibility, replacement: Replacement, floors: Callable[[], SizeLimits]
+) -> tuple[str, Reason, bool] | None:
     """A node that cannot be replaced after all, the reason, and whether it is a failure that calls for a back-off."""
     context, removals = eligibility.context, eligibility.context.memory.progress.removals
     for name in replacement.nodes:
@@ -77,7 +84,7 @@ def _why_abandon(eligibility: Eligibility, replacement: Replacement) -> tuple[st
             return name, reason, False
         if not is_settled:
             continue
-        if reason := eligibility.floors(with_replacements=False).why_needed(state, info.node):
+        if reason := floors().why_needed(state, info.node):
             return name, _failed_launch(context, replacement) or reason, False
         last_progress = max(replacement.since, *(context.recall(group).removed_at for group in context.groups))
         booting = max(map(context.boot_time, replacement.groups), default=0.0)

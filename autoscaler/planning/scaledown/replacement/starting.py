@@ -26,6 +26,8 @@ from autoscaler.planning.scaleup.purchasing import Purchasing
 
 MAX_REFUSALS = 20
 """After this many of a group's nodes have found no room, its other nodes are not simulated in the same loop."""
+MAX_EXAMINED = 200
+"""Past this many due nodes, a used-up limit or a closed window is reason enough, and their pods are not looked at."""
 _BUSY = Reason(ReasonCode.GROUP_HOLD, "a write is under way")
 
 
@@ -115,6 +117,9 @@ class _Starter:
     def _start_for_lifecycle(self, info: NodeInfo, state: GroupState, cause: Cause) -> Reason | None:
         name, refusals = info.node.name, self._refusals.setdefault(state.id, [])
         over_limit = self._limits.why_not([name], is_replacement=True)
+        is_far_back = len(self._reasons) >= MAX_EXAMINED and info.occupied
+        if is_far_back and (reason := why_closed(self._context, state) or over_limit):
+            return reason
         if reason := why_cannot_start(self._eligibility, info) or (over_limit if info.occupied else None):
             return reason
         if len(refusals) >= MAX_REFUSALS:
