@@ -127,7 +127,7 @@ class Eligibility:
             ignored = total_requests(pod for pod in node_pods if not self._is_uncounted(pod))
         gpus = [name for name in GPU_RESOURCES if allocatable.get(name)]
         if info.node.devices and not gpus:
-            by_driver = device_utilization(info.node, context.cluster.dynamic_resources)
+            by_driver = device_utilization(info.node, context.cluster.dynamic_resources, info.pods)
             if claimed := [(by_driver[one.driver], one.driver) for one in info.node.devices if is_gpu(one)]:
                 return *max(claimed), context.option(state.group, "scale_down_gpu_utilization_threshold")
         share, resource = max(
