@@ -42,6 +42,8 @@ class PackingProblem:
     """How many nodes of each kind there can be."""
     most_per_node: Numbers
     """By class and kind. Zero where the pods may not run."""
+    penalties: Numbers
+    """By class: the cost of leaving one pod out."""
 
 
 @dataclass(frozen=True)
@@ -139,9 +141,7 @@ class _Program:
         most = np.concatenate((np.full(self._classes, np.inf), self._available))
         no_entries = np.zeros(0, np.int32)
         self._highs.addRows(len(least), least, most, 0, no_entries, no_entries, np.zeros(0))
-        # Leaving a pod out costs more than any node, and more for a large pod.
-        sizes = (problem.need / np.maximum(problem.room.max(axis=0), 1)).max(axis=1)
-        self._add_columns(4 * max(problem.prices.max(), 1e-6) * (1 + sizes), np.eye(self._classes, len(least)))
+        self._add_columns(problem.penalties, np.eye(self._classes, len(least)))
 
         known = self._kinds, np.minimum(self._patterns, self.unplaced)
         self._kinds, self._patterns, self._known = self._kinds[:0], self._patterns[:0], set()
@@ -152,7 +152,7 @@ class _Program:
     def _single_class_patterns(self) -> tuple[Indexes, Numbers]:
         """Each class alone, on the three kinds of node where a pod then costs least."""
         most = np.minimum(self._problem.most_per_node, self.unplaced[:, None]) * (self._available > 0)
-        pod_prices = np.where(most > 0, self._problem.prices / np.maximum(most, 1), np.inf)
+        pod_prices = np.where(most > 0, (self._problem.prices + 1e-9) / np.maximum(most, 1), np.inf)
         cheapest = np.argsort(pod_prices, axis=1, kind="stable")[:, :3]
         classes, kinds = np.repeat(np.arange(self._classes), cheapest.shape[1]), cheapest.ravel()
         return kinds, np.eye(self._classes)[classes] * most[classes, kinds][:, None]

@@ -18,7 +18,7 @@ from autoscaler.scheduling.pod_groups import PodGroup
 
 INTERVALS = 6
 SHORTEST_INTERVAL = 5.0
-BOOT_TIMES_AHEAD = 1.0
+BOOT_TIMES_AHEAD = 0.5
 MOST_AHEAD = 0.1
 """The expected pods are never more than this share of present demand. It bounds what a wrong guess costs."""
 

@@ -18,6 +18,7 @@ from autoscaler.planning.context import PlanningContext
 from autoscaler.planning.groups.limits import SizeLimits
 from autoscaler.planning.placement.existing_nodes import expected_node_info, movable_pods, simulated_node_of
 from autoscaler.planning.placement.packing import count_pods, hardest_first, pack
+from autoscaler.planning.scaleup.backlog import repack_backlog
 from autoscaler.planning.scaleup.expanders import CHEAPEST, Ranking
 from autoscaler.planning.scaleup.expansion_options import ExpansionOption, least_price
 from autoscaler.planning.scaleup.group_selector import GroupSelector
@@ -35,7 +36,7 @@ from autoscaler.scheduling.simulated_nodes import Role, SimulatedNode
 
 MAX_ROUNDS = 8
 MAX_TRIMS = 3
-EXPECTED_SHARE = 0.15
+EXPECTED_SHARE = 0.2
 """While pods wait for booting nodes and more keep coming, this share of their number is expected to follow soon."""
 MOST_OWED = 100
 """Of the pods that one controller has yet to create, at most this many are expected."""
@@ -210,6 +211,12 @@ class Estimator:
             return pack(self.simulation, keeper.place(loads, pod_groups), could_do_better, selector.growable)
 
         chosen = proposed = Counter(at_least)
+        if loads and learn and self._minimizes_cost and len(pod_groups) > 1:
+            with self._packed(place, pod_groups, chosen, at_least) as (_, left):
+                if left and (
+                    changed := repack_backlog(self._context, self.simulation, self._options, pod_groups, left)
+                ):
+                    loads = keeper.loads_since(first, loads, changed)
         chosen_loads = loads
         waiting: set[int] = set()
         for number in range(MAX_ROUNDS + 1):
@@ -272,6 +279,9 @@ class Estimator:
         expected, carried, owners = [], 0.0, set()
         for pod_group in pod_groups:
             pod = pod_group.pods[0]
+            # A rise in demand that is planned for ahead of time is likely to go on for as long again.
+            if pod.traits.rank and not pod.owner:
+                expected.append(pod_group)
             if not pod_group.plain or pod.traits.rank or pod.claims:
                 continue
             # Fractions of a pod are carried over, so that many small workloads add up.

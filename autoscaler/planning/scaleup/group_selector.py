@@ -18,9 +18,10 @@ from autoscaler.planning.placement.packing import count_pods, needs_gpus, preced
 from autoscaler.planning.scaleup.bin_packing import StepBudget
 from autoscaler.planning.scaleup.expanders import CHEAPEST, OptionEstimates, Ranking, narrow
 from autoscaler.planning.scaleup.fit_matrix import FitMatrix, Numbers
-from autoscaler.planning.scaleup.mix import cheapest_mix
+from autoscaler.planning.scaleup.mix import Purchase, cheapest_mix
 from autoscaler.planning.scaleup.mix_buyer import MixBuyer
 from autoscaler.planning.scaleup.planned_nodes import PlannedNodes
+from autoscaler.planning.scaleup.streams import nodes_for_stream
 from autoscaler.scheduling.fit import Fit
 from autoscaler.scheduling.masks import Mask, lowest, mask_of, members, to_flags, union
 from autoscaler.scheduling.pod_groups import PodGroup
@@ -251,26 +252,35 @@ class GroupSelector:
         before = count_pods([unserved.pod_group for unserved in unserved_groups])
         if waiting := [one for one in self._still_unserved(unserved_groups) if one.groups & groups]:
             indexes = list(members(groups))
-            pod_groups = [one.pod_group for one in waiting]
-            expected = self._expected_beside(waiting, groups)
-            matrix = self._matrix([*waiting, *expected], indexes)
-            pending = np.array([*(len(one.pods) for one in pod_groups), *(0 for _ in expected)], np.float64)
-            buyer = MixBuyer(self._planned_nodes, matrix, indexes, pod_groups)
+            matrix, purchases = self._choose_mix(waiting, indexes)
+            buyer = MixBuyer(self._planned_nodes, matrix, indexes, [one.pod_group for one in waiting])
             with self._simulation.trial() as trial:
                 # The mix knows each group's maximum, but not the cluster's limits. Under those, one group is chosen.
-                trial.kept = buyer.buy(cheapest_mix(matrix, pending, self._budget))
+                trial.kept = buyer.buy(purchases)
             if trial.kept:
                 for unserved, pod_group in zip(waiting, buyer.left, strict=True):
                     unserved.pod_group = pod_group
             self._planned_nodes.reopen()
         return count_pods([unserved.pod_group for unserved in unserved_groups]) < before
 
-    def _expected_beside(self, waiting: Sequence[Unserved], groups: Mask) -> list[Unserved]:
-        """The pods that are likely to come next and could share nodes with these."""
-        if waiting[0].pod_group.pods[0].traits.rank or groups.bit_count() == 1:
-            return []
-        choices = ((one, Fit(self._simulation, one).allowed & groups & ~self._gpu_groups) for one in self.expected)
-        return [Unserved(pod_group, allowed) for pod_group, allowed in choices if allowed]
+    def _choose_mix(self, waiting: list[Unserved], indexes: list[int]) -> tuple[FitMatrix, list[Purchase]]:
+        """The matrix's first rows are the waiting pods."""
+        groups = mask_of(indexes) & ~self._gpu_groups
+        choices = ((one, Fit(self._simulation, one).allowed & groups) for one in self.expected)
+        if expected := [Unserved(pod_group, allowed) for pod_group, allowed in choices if allowed]:
+            matrix = self._matrix([*waiting, *expected], indexes)
+            pending = matrix.counts * (np.arange(len(matrix.counts)) < len(waiting))
+            if 2 * pending @ matrix.sizes <= matrix.counts @ matrix.sizes:
+                return matrix, nodes_for_stream(matrix, pending, self._room_on_booting_nodes(matrix, groups))
+        matrix = self._matrix(waiting, indexes)
+        return matrix, cheapest_mix(matrix, self._budget)
+
+    def _room_on_booting_nodes(self, matrix: FitMatrix, groups: Mask) -> Numbers:
+        simulation, names = self._simulation, {self._options[group].state.id for group in members(groups)}
+        booting = [i for i in members(simulation.nodes.roles[Role.UPCOMING]) if simulation.nodes[i].group in names]
+        room = np.zeros(matrix.need.shape[1])
+        room[: len(matrix.resources)] = [simulation.free(name)[booting].sum() for name in matrix.resources]
+        return room
 
     def _still_unserved(self, unserved_groups: Sequence[Unserved]) -> list[Unserved]:
         for unserved in unserved_groups:

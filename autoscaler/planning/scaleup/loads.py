@@ -13,6 +13,7 @@ from autoscaler.model.memory import Load
 from autoscaler.model.pods import Pod, Rank, Shape
 from autoscaler.planning.context import PlanningContext
 from autoscaler.planning.placement.packing import precedence
+from autoscaler.planning.scaleup.backlog import Contents
 from autoscaler.scheduling.fit import Fit
 from autoscaler.scheduling.masks import members
 from autoscaler.scheduling.pod_groups import PodGroup
@@ -51,14 +52,19 @@ class LoadKeeper:
                 left[position] = self._place_group(pod_group, wanted[self._keys[pod_group.shape]])
         return [one for one in left if one.pods]
 
-    def loads_since(self, first: int, before: Loads) -> dict[str, tuple[Load, ...]]:
-        """The loads that the simulation's placements from number `first` on come to."""
+    def loads_since(self, first: int, before: Loads, changed: Contents | None = None) -> dict[str, tuple[Load, ...]]:
+        """The loads that the simulation's placements from number `first` on come to, but for the `changed` nodes."""
         simulation, registered = self._simulation, self._context.cluster.node_infos
         loaded = {load.node for loads in before.values() for load in loads}
         contents: defaultdict[int, Counter[str]] = defaultdict(Counter)
         for index, pods in simulation.placed[first:]:
             if (key := self._key_of(pods[0])) and self._is_new(simulation.nodes[index], loaded):
                 contents[index][key] += len(pods)
+        for index, changed_pods in (changed or {}).items():
+            contents[index] = Counter()
+            for pod, count in changed_pods:
+                if key := self._key_of(pod):
+                    contents[index][key] += count
         by_group: defaultdict[str, list[Load]] = defaultdict(list)
         for index, counts in sorted(contents.items()):
             node = simulation.nodes[index]

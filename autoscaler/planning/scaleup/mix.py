@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from autoscaler.planning.scaleup.bin_packing import Indexes, PackingProblem, Pattern, StepBudget, pack_cheaply
-from autoscaler.planning.scaleup.fit_matrix import FitMatrix, Flags, Numbers
+from autoscaler.planning.scaleup.fit_matrix import FitMatrix, Numbers
 
 MAX_KINDS = 32
 """The solver weighs at most this many different node groups."""
@@ -31,14 +31,11 @@ class Purchase:
     nodes: int
 
 
-def cheapest_mix(matrix: FitMatrix, pending: Numbers, budget: StepBudget) -> list[Purchase]:
-    """The nodes for the `pending` pods of each row. The matrix's other pods are only expected to come.
-
-    Those shape the choice, so that a stream of pods gets large nodes that suit it. No node is bought for them alone.
-    """
+def cheapest_mix(matrix: FitMatrix, budget: StepBudget) -> list[Purchase]:
     kinds = _shortlist(matrix)
     columns = [twins[0] for twins in kinds]
     classes = _classes(matrix)
+    sizes = np.array([matrix.sizes[rows].max() for rows in classes])
     problem = PackingProblem(
         need=np.array([matrix.need[rows].max(axis=0) for rows in classes]),
         counts=np.array([matrix.counts[rows].sum() for rows in classes]),
@@ -46,12 +43,12 @@ def cheapest_mix(matrix: FitMatrix, pending: Numbers, budget: StepBudget) -> lis
         prices=matrix.prices[columns] + NODE_SURCHARGE * matrix.prices[columns].min(),
         available=np.array([matrix.headroom[twins].sum() for twins in kinds]),
         most_per_node=np.array([(matrix.per_node * matrix.fits)[rows].min(axis=0)[columns] for rows in classes]),
+        # Leaving a pod out costs more than any node, and more for a large pod.
+        penalties=4 * max(matrix.prices.max(), 1e-6) * (1 + sizes / sizes.max()),
     )
     patterns = pack_cheaply(problem, budget)
-    if len(classes) < len(pending):
+    if len(classes) < len(matrix.counts):
         patterns = _unmerged(patterns, classes, matrix.counts)
-    if (pending < matrix.counts).any():
-        patterns = _for_pending_pods(patterns, matrix, columns, pending)
     # The fullest nodes come first, so that the one with room left stays open to new pods for longest.
     patterns.sort(key=lambda one: -(one.pods @ matrix.sizes) / max(problem.prices[one.kind], 1e-9))
     return [Purchase(kinds[one.kind], one.pods, one.nodes) for one in patterns]
@@ -100,33 +97,3 @@ def _unmerged(patterns: list[Pattern], classes: list[list[int]], counts: Numbers
                 taken.append(rows)
             single.append(Pattern(pattern.kind, np.bincount(np.concatenate(taken), minlength=len(counts)), 1))
     return single[: max(1, int(len(single) * MERGED_SHARE))]
-
-
-def _for_pending_pods(
-    patterns: list[Pattern], matrix: FitMatrix, columns: list[int], pending: Numbers
-) -> list[Pattern]:
-    """The nodes that pending pods fill alone, and then as few of the others as hold the remaining pending pods."""
-    left, chosen, others = pending.astype(np.intp), [], []
-    for pattern in patterns:
-        wanted: Flags = pattern.pods > 0
-        nodes = min(pattern.nodes, int((left[wanted] // pattern.pods[wanted]).min()))
-        if nodes:
-            chosen.append(Pattern(pattern.kind, pattern.pods, nodes))
-            left = left - nodes * pattern.pods
-        others += [pattern.kind] * (pattern.nodes - nodes)
-    for kind in sorted(others, key=lambda kind: -matrix.prices[columns[kind]]):
-        if (pods := _greedy_load(matrix, columns[kind], left)).any():
-            chosen.append(Pattern(kind, pods, 1))
-            left = left - pods
-    return chosen
-
-
-def _greedy_load(matrix: FitMatrix, column: int, counts: Indexes) -> Indexes:
-    """As many of these pods as one node holds, largest first."""
-    free, pods = matrix.room[column].copy(), np.zeros(len(counts), np.intp)
-    for row in np.argsort(-matrix.sizes, kind="stable").tolist():
-        if counts[row] and matrix.fits[row, column]:
-            need = matrix.need[row]
-            pods[row] = min(counts[row], matrix.per_node[row, column], (free[need > 0] // need[need > 0]).min())
-            free -= pods[row] * need
-    return pods
