@@ -37,6 +37,8 @@ def repack_backlog(
     left: Sequence[PodGroup],
 ) -> Contents:
     """New contents for some upcoming nodes, which together hold more than now. Empty if there are none."""
+    if not left:
+        return {}
     row_of = {id(pod): row for row, one in enumerate(pod_groups) if _can_move(one) for pod in one.pods}
     contents = _open_to_change(context, simulation, row_of)
     placed = sum(contents.values(), Counter[int]())

@@ -213,9 +213,7 @@ class Estimator:
         chosen = proposed = Counter(at_least)
         if loads and learn and self._minimizes_cost and len(pod_groups) > 1:
             with self._packed(place, pod_groups, chosen, at_least) as (_, left):
-                if left and (
-                    changed := repack_backlog(self._context, self.simulation, self._options, pod_groups, left)
-                ):
+                if changed := repack_backlog(self._context, self.simulation, self._options, pod_groups, left):
                     loads = keeper.loads_since(first, loads, changed)
         chosen_loads = loads
         waiting: set[int] = set()
