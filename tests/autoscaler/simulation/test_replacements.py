@@ -69,7 +69,10 @@ class ReplacingRun(LifecycleRun):
         for event in replica.turn():
             self.tally.update((event.kind, (event.kind, event.cause)))
             if event.kind is EventKind.REMOVAL_STARTED and event.pods and event.cause != Cause.INTERRUPTED:
-                self._see_drain(event, replica.memory.progress.removals.values())
+                members = {name for state in replica.plan.groups for name in state.members}
+                self._see_drain(
+                    event, [one for one in replica.memory.progress.removals.values() if one.node in members]
+                )
 
     def _see_drain(self, event, removals):
         node = {"metadata": {"name": event.nodes[0]}}
