@@ -63,11 +63,11 @@ class ReplacingRun(LifecycleRun):
             group, instances=tuple(replace(one, drift=drift.get(one.node_name, "")) for one in group.instances)
         )
 
-    def _turn(self):
-        if not (replica := self.replica):
-            return
-        for event in replica.turn():
-            self.tally.update((event.kind, (event.kind, event.cause)))
+    def _see_turn(self, events):
+        super()._see_turn(events)
+        replica = self.replica
+        for event in events:
+            self.tally[event.kind, event.cause] += 1
             if event.kind is EventKind.REMOVAL_STARTED and event.pods and event.cause != Cause.INTERRUPTED:
                 members = {name for state in replica.plan.groups for name in state.members}
                 self._see_drain(
