@@ -14,6 +14,7 @@ from autoscaler.model.pods import Pod, Rank, Shape
 from autoscaler.planning.context import PlanningContext
 from autoscaler.planning.placement.packing import precedence
 from autoscaler.planning.scaleup.backlog import Contents
+from autoscaler.planning.scaleup.expanders import CHEAPEST
 from autoscaler.scheduling.fit import Fit
 from autoscaler.scheduling.masks import members
 from autoscaler.scheduling.pod_groups import PodGroup
@@ -36,6 +37,10 @@ class LoadKeeper:
             for one in pod_groups
             if _can_be_planned(one) and precedence(one) <= min(unplanned, default=precedence(one))
         }
+        # Other expanders check their purchase by packing all pods afresh. Placing loads first would change that order,
+        # and could leave the pods that have no load without their room.
+        if CHEAPEST not in context.settings.expander and any(rank == Rank.REAL for rank, _ in unplanned):
+            self._keys = {}
 
     def place(self, loads: Loads, pod_groups: Sequence[PodGroup]) -> list[PodGroup]:
         """Put pods on the new nodes as their loads say, as far as they still fit. Returns the other pods."""

@@ -1,4 +1,4 @@
-"""The search of the `cheapest` expander, and its forecast of the scheduler."""
+"""The mix of nodes that the `cheapest` expander buys."""
 
 import pytest
 
@@ -16,7 +16,7 @@ def test_it_pays_for_the_larger_node_where_the_scheduler_would_strand_a_pod_on_t
     assert world.step().grown == {"large": 1}
 
 
-def test_it_takes_the_cheaper_nodes_where_any_order_works():
+def test_two_small_nodes_are_bought_where_they_cost_less_than_a_large_one():
     world = World()
     world.group("small", cpu=4, price=1.0)
     world.group("large", cpu=8, price=2.1)
@@ -32,7 +32,7 @@ def test_the_last_few_pods_get_a_small_node():
     assert world.step().grown == {"large": 2, "small": 1}
 
 
-def test_a_job_too_large_to_search_whole_still_ends_on_a_small_node():
+def test_a_job_of_thousands_of_pods_still_ends_on_a_small_node():
     world = World()
     world.group("small", cpu=4, price=1.2, max=1000)
     world.group("large", cpu=32, price=8.0, max=1000)
@@ -99,7 +99,7 @@ def test_the_expander_chooses_among_like_groups_in_every_zone(expander):
     assert world.step().grown == {"spot-a": 2, "spot-b": 2, "spot-c": 2}
 
 
-def test_the_dear_node_that_a_few_pods_of_a_large_job_need_is_not_multiplied_with_the_sample():
+def test_the_dear_node_that_a_few_pods_of_a_large_job_need_is_bought_only_for_them():
     world = World(max_nodes_per_scaleup=0)
     world.group("cheap", cpu=2, price=2.0, max=5000)
     world.group("dear", cpu=8, price=100.0, max=5000)

@@ -88,7 +88,8 @@ def test_a_notice_of_interruption_on_every_node_is_not_expected_on_the_next(worl
     for _ in range(2):
         add_full_node(world, "spot", taints=[taint("aws-node-termination-handler/spot-itn")], unschedulable=True)
     world.pods("web", cpu=3)
-    assert world.step().grown == {"spot": 1}
+    # One node for the new pod, and one for the pod of each interrupted node.
+    assert world.step().grown == {"spot": 3}
 
 
 def test_a_young_node_that_dies_under_its_pods_is_not_waited_for(world):
