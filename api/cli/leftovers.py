@@ -19,9 +19,21 @@ from autoscaler.client.limiter import Priority
 from autoscaler.client.watch import Kind, Watch
 from autoscaler.cluster import wire
 from autoscaler.cluster.objects import read_node
+from autoscaler.cluster.pods import read_pod
 from autoscaler.model.groups import InstanceState
-from autoscaler.model.nodes import CANDIDATE_TAINT, CORDONED, DELETION_TAINT, MARKED_BY, REMOVING, UNNEEDED_SINCE, Node
+from autoscaler.model.nodes import (
+    AVOID_TAINT,
+    CANDIDATE_TAINT,
+    CORDONED,
+    DELETION_TAINT,
+    MARKED_BY,
+    REMOVING,
+    UNNEEDED_SINCE,
+    Node,
+)
 from autoscaler.model.plan import TaintUpdate
+from autoscaler.model.pods import DELETION_COST, Pod
+from autoscaler.planning.scaledown.steering import OUR_COSTS
 from autoscaler.provider import Cleanable, Conflict, Provider, ProviderError
 from autoscaler.settings import Settings
 from autoscaler.state import format
@@ -44,10 +56,11 @@ class Leftovers:
     def __init__(self, client: ApiClient, provider: Provider, settings: Settings) -> None:
         self._client, self._provider, self._settings = client, provider, settings
         self._config_map_path = resource_path("v1", "configmaps", settings.namespace, settings.status_config_map_name)
-        nodes = ListSink[Node]()
-        list_once(provider, [Watch(client, Kind("nodes"), wire.Node, read_node, nodes)])
+        nodes, pods = ListSink[Node](), ListSink[Pod]()
+        node_watch = Watch(client, Kind("nodes"), wire.Node, read_node, nodes)
+        list_once(provider, [node_watch, Watch(client, Kind("pods"), wire.Pod, _pod_with_our_cost, pods)])
         # Delete marks go first: while a machine has one, its node must keep the taint that keeps pods off.
-        self.found = [*self._of_provider(), *self._on_nodes(nodes), *self._in_config_map()]
+        self.found = [*self._of_provider(), *self._on_nodes(nodes), *self._on_pods(pods, nodes), *self._in_config_map()]
 
     def remove(self) -> dict[str, str]:
         """Returns the reason for each leftover that stays. Raises `click.ClickException` while a replica leads."""
@@ -133,6 +146,22 @@ class Leftovers:
 
         self._client.edit(resource_path("v1", "nodes", name=node.name), Priority.ACTION, change)
 
+    def _on_pods(self, pods: ListSink[Pod], nodes: ListSink[Node]) -> Iterator[Leftover]:
+        """A deletion cost does not name its installation, so those on nodes that another one has marked stay."""
+        instance = self._settings.instance
+        for key, pod in sorted(pods.items.items()):
+            if isinstance(pod, Pod):
+                node = nodes.items.get(pod.node)
+                if not isinstance(node, Node) or node.annotations.get(MARKED_BY, instance) == instance:
+                    yield Leftover(f"Pod/{key}", "deletion cost", partial(self._remove_deletion_cost, pod))
+
+    def _remove_deletion_cost(self, pod: Pod) -> None:
+        """Fails if the cost has changed since the preview, so that a user's new value is never removed."""
+        field = "/metadata/annotations/" + DELETION_COST.replace("/", "~1")
+        patch = [{"op": "test", "path": field, "value": str(pod.deletion_cost)}, {"op": "remove", "path": field}]
+        path = resource_path("v1", "pods", pod.namespace, pod.name)
+        self._client.request("PATCH", path, Priority.ACTION, patch, content_type="application/json-patch+json")
+
     def _in_config_map(self) -> Iterator[Leftover]:
         """Our keys in the ConfigMap. The object stays: the Cluster Autoscaler shares it, and it may hold a pause."""
         found = read_if_there(self._client, self._config_map_path)
@@ -152,4 +181,10 @@ class Leftovers:
 
 
 def _is_ours(key: str, value: str | None, annotations: Mapping[str, str]) -> bool:
-    return key in _ANNOTATION_OF and annotations.get(_ANNOTATION_OF[key], "-") == value
+    """For a taint of a node that this installation has marked."""
+    return key == AVOID_TAINT or (key in _ANNOTATION_OF and annotations.get(_ANNOTATION_OF[key], "-") == value)
+
+
+def _pod_with_our_cost(listed: wire.Pod) -> Pod | None:
+    pod = read_pod(listed) if DELETION_COST in (listed.metadata.annotations or {}) else None
+    return pod if pod and pod.deletion_cost is not None and pod.deletion_cost in OUR_COSTS else None

@@ -8,7 +8,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from api.http.views import unserved_pods
 from autoscaler.model.groups import Pause
-from autoscaler.model.nodes import CANDIDATE_TAINT, CORDON_TAINT, DELETION_TAINT, Taint
+from autoscaler.model.nodes import AVOID_TAINT, CANDIDATE_TAINT, CORDON_TAINT, DELETION_TAINT, Taint
 from autoscaler.model.pods import SchedulingStage
 from autoscaler.model.reasons import ReasonCode
 from autoscaler.model.units import CPU, GIB, MEMORY
@@ -177,7 +177,7 @@ def of_costs(report: Report) -> Iterator[Metric]:
 
 def _taint_type(taint: Taint, settings: Settings) -> str:
     key = taint.key
-    if key in (DELETION_TAINT, CANDIDATE_TAINT, CORDON_TAINT) or key.startswith(_KUBERNETES_TAINTS):
+    if key in (DELETION_TAINT, CANDIDATE_TAINT, AVOID_TAINT, CORDON_TAINT) or key.startswith(_KUBERNETES_TAINTS):
         return key
     if is_startup(taint, settings):
         return "startup-taint"

@@ -5,9 +5,20 @@ import pty
 import subprocess
 
 from autoscaler.client.configmap_lock import ANNOTATION as LOCK
-from autoscaler.model.nodes import CANDIDATE_TAINT, CORDONED, DELETION_TAINT, MARKED_BY, REMOVING, UNNEEDED_SINCE
+from autoscaler.model.nodes import (
+    AVOID_TAINT,
+    CANDIDATE_TAINT,
+    CORDONED,
+    DELETION_TAINT,
+    MARKED_BY,
+    REMOVING,
+    UNNEEDED_SINCE,
+)
+from autoscaler.model.pods import DELETION_COST
+from autoscaler.planning.scaledown.steering import OUR_COSTS
 from providers.clusterapi.delete_marks import DeleteMark
-from tests.rig import DELETE_MARK, node, taint, wait_for
+from tests.rig import DELETE_MARK, node, pod, taint, wait_for
+from tests.rig.rbac import rule
 from tests.rig.service import COMMAND, clean_environment
 
 OURS = "kube-system/cluster-autoscaler-status"
@@ -127,6 +138,35 @@ def test_it_previews_asks_and_then_takes_off_only_what_is_its_own(cluster, tmp_p
     machines = {one["metadata"]["name"]: one["metadata"].get("annotations", {}) for one in cluster.capi.machines(group)}
     assert {name: notes.get(DELETE_MARK) for name, notes in machines.items()} == {ours: None, admins: "yes"}
     assert (state_keys(cluster), group.history) == (["status"], [2])
+
+
+def test_it_removes_its_avoid_taints_and_deletion_costs_and_no_others(cluster, tmp_path):
+    avoid, users = taint(AVOID_TAINT, "", "PreferNoSchedule"), taint("spare", "", "PreferNoSchedule")
+    cluster.create(
+        node("ours", annotations={MARKED_BY: OURS}, taints=[avoid, users]),
+        node("neighbours", annotations={MARKED_BY: "other/status"}, taints=[avoid]),
+        node("unmarked", taints=[avoid]),
+    )
+    ours = {"first": ("ours", OUR_COSTS[0]), "last": ("ours", OUR_COSTS[-1]), "stale": ("unmarked", OUR_COSTS[1])}
+    others = {"users": ("ours", -5), "near": ("ours", OUR_COSTS.stop), "neighbours": ("neighbours", OUR_COSTS[0])}
+    for name, (on, cost) in (ours | others).items():
+        cluster.create(pod(name, node=on, annotations={DELETION_COST: str(cost), "team": "shop"}))
+
+    def annotations():
+        return {one["metadata"]["name"]: one["metadata"]["annotations"] for one in cluster.pods()}
+
+    before, nodes_before = annotations(), marks(cluster)
+    refused = cleanup(cluster, tmp_path, "--yes")
+    assert refused.returncode == 1 and "Pod/default/first" in refused.stdout and "cannot patch" in refused.stdout
+    assert f"taint {AVOID_TAINT}" in refused.stdout
+    assert annotations() == before
+    assert marks(cluster) == nodes_before | {"ours": (["spare"], False, [])}
+
+    cluster.grant(rule("", "pods", "patch"))
+    done = cleanup(cluster, tmp_path, "--yes")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert annotations() == before | {name: {"team": "shop"} for name in ours}
+    assert "nothing behind" in cleanup(cluster, tmp_path).stdout
 
 
 def test_a_node_whose_machine_is_ending_keeps_its_taint(cluster, tmp_path):

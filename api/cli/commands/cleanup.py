@@ -12,7 +12,7 @@ from autoscaler.settings import Settings
 @click.command(cls=ServiceCommand)
 @click.option("--yes", "-y", is_flag=True, help="Remove without asking.")
 def command(settings: Settings, yes: bool) -> None:
-    """Preview, then remove, Nodetide's own taints, marks and state.
+    """Preview, then remove, Nodetide's own taints, marks, pod deletion costs and state.
 
     Stop the service first, and give this the flags that it ran with. Without --yes it asks on a terminal, and
     otherwise only previews.

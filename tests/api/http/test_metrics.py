@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from autoscaler.model.events import Event, EventKind
 from autoscaler.model.groups import Failure
-from autoscaler.model.nodes import UPSTREAM, Node, NodeTemplate, Taint
+from autoscaler.model.nodes import AVOID_TAINT, UPSTREAM, Node, NodeTemplate, Taint
 from autoscaler.model.plan import Verdict
 from autoscaler.model.pods import SchedulingStage
 from autoscaler.model.reasons import Reason, ReasonCode
@@ -169,6 +169,12 @@ def test_taints_count_as_startup_or_status_by_upstreams_prefixes_too():
     with Served(report(snapshot=Snapshot(cluster))) as served:
         found = served.metrics()
     assert [found[CA + "node_taints_count", kind] for kind in ("startup-taint", "status-taint")] == [1, 1]
+
+
+def test_the_avoid_taint_counts_under_its_own_key():
+    avoided = Node("a", {}, {}, taints=(Taint(AVOID_TAINT, effect="PreferNoSchedule"),))
+    with Served(report(snapshot=Snapshot(ClusterSnapshot({"a": NodeInfo.of(avoided, ())})))) as served:
+        assert served.metrics()[CA + "node_taints_count", AVOID_TAINT] == 1
 
 
 def test_a_wait_counts_once_when_the_pod_is_bound_and_leaves_out_gates_and_deleted_pods():
