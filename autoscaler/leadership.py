@@ -46,7 +46,7 @@ class Term:
         self.store = Store(client, settings, clock.now, provider.doubts if isinstance(provider, Relative) else None)
         self._status = StatusText(settings)
         self.status_writer = StatusWriter(client, finished)
-        self.hint_writer = HintWriter(client)
+        self.hint_writer = HintWriter(client, costs_are_optional=not settings.steer_scale_in)
         self._unremembered: tuple[Event, ...] = ()
         self.executor: Executor | DryRunExecutor
         if settings.dry_run:

@@ -35,8 +35,10 @@ _Key = tuple[type[Hint], str]
 class HintWriter:
     """For one term of leadership."""
 
-    def __init__(self, client: ApiClient) -> None:
+    def __init__(self, client: ApiClient, costs_are_optional: bool = False) -> None:
+        """With `costs_are_optional`, deletion costs are written where permitted, and a refusal is no problem."""
         self._client = client
+        self._optional = {DeletionCost} if costs_are_optional else set()
         qps = client.limiter.qps * SHARE_OF_LIMIT
         burst = max(1, int(client.limiter.burst * SHARE_OF_LIMIT))
         self._pace = Bucket(qps, burst, time.monotonic()) if qps > 0 else None
@@ -68,7 +70,7 @@ class HintWriter:
 
     def problems(self) -> list[Problem]:
         with self._lock:
-            missing = [_PERMISSIONS[kind] for kind in self._forbidden_at]
+            missing = [_PERMISSIONS[kind] for kind in self._forbidden_at if kind not in self._optional]
         return [
             Problem("hints to pods", f"none are sent without the permission to {one}", expected=True) for one in missing
         ]

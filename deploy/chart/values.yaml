@@ -56,6 +56,10 @@ dryRun: false
 kueueQuota: false
 provisioningRequests: false
 capacityBuffers: false
+# Tell the scheduler which new node each pending pod was planned for. Grants patch on pods/status.
+nominatePods: true
+# Have shrinking Deployments empty whole nodes, by pod deletion costs. Grants patch on all pods.
+steerScaleIn: false
 
 # Where the Lease and the ConfigMaps are. Defaults to the release's namespace, or kube-system with workloadKubeconfig.
 stateNamespace: ""

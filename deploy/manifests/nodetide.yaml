@@ -64,6 +64,9 @@ rules:
   - apiGroups: [""]
     resources: [events, pods/eviction]
     verbs: [create]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
 ---
 # Source: nodetide/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -266,6 +269,7 @@ spec:
             - --kube-api-qps=-1
             - --leader-elect-resource-name=cluster-autoscaler
             - --namespace=kube-system
+            - --nominate-pods=true
             - --status-config-map-name=cluster-autoscaler-status
           env:
             - name: POD_NAME

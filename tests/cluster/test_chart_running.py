@@ -3,12 +3,14 @@
 import re
 import subprocess
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from autoscaler.model.pods import DELETION_COST
 from tests import batch
 from tests.deploy.chart import CHART, helm
 from tests.deploy.queries import PANELS, RULES
-from tests.rig import crd, deployment, stays, wait_for
+from tests.rig import crd, deployment, stays, taint, wait_for
 from tests.rig.container import add_upstream_account, in_pod
 from tests.rig.tools import on_path
 
@@ -33,9 +35,8 @@ UPSTREAM_ARGS = [
 def scale_up_drain_and_scale_down(cluster, group):
     cluster.create(deployment("web", 2, cpu=3, pool=group.name))
     wait_for(lambda: len(cluster.running("web")) == 2)
-    apart = {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway"}
-    spread = [apart | {"labelSelector": {"matchLabels": {"app": "small"}}}]
-    cluster.create(deployment("small", 2, pool=group.name, topologySpreadConstraints=spread))
+    # Only one of these fits beside each pod of web, so one of them has to be evicted later.
+    cluster.create(deployment("small", 2, cpu="600m", pool=group.name))
     wait_for(lambda: len(cluster.running("small")) == 2)
     cluster.admin.delete("Deployment", "web")
     wait_for(lambda: len(cluster.nodes(group.name)) == 1 and len(cluster.running("small")) == 2)
@@ -71,6 +72,35 @@ def test_the_installed_chart_scales_up_and_down_and_is_never_refused(cluster, tm
     assert service.terminate() == 0
     assert {request.user for request in cluster.audit.requests()} == {"system:serviceaccount:scaling:nodetide"}
     assert not cluster.audit.requests(code=403)
+    assert "WARNING" not in service.log
+
+
+def test_the_charts_role_is_enough_for_nominations(cluster, tmp_path):
+    cluster.add_group("workers", startup_taint=taint("node.cilium.io/agent-not-ready"))
+    service, _ = install_chart(cluster, tmp_path)
+    cluster.create(deployment("large", 2, cpu=2.5, pool="workers"), deployment("small", 2, cpu=1, pool="workers"))
+
+    wait_for(lambda: cluster.audit.requests(resource="pods/status", code=200))
+    assert not cluster.audit.requests(code=403)
+    assert not service.status()["problems"]
+
+
+@pytest.mark.parametrize("is_permitted", [True, False])
+def test_consolidate_sets_deletion_costs_with_steer_scale_in_and_is_quiet_without(cluster, tmp_path, is_permitted):
+    cluster.add_group("workers", size=2)
+    for number, one in enumerate(cluster.nodes()):
+        cluster.create(deployment(f"web-{number}", 1, node=one["metadata"]["name"]))
+    flags = {"consolidate": True, "scale-down-unneeded-time": "1h"}
+    service, _ = install_chart(cluster, tmp_path, steerScaleIn=is_permitted, extraArgs=flags)
+
+    if is_permitted:
+        wait_for(lambda: any(DELETION_COST in one["metadata"].get("annotations", {}) for one in cluster.pods()))
+    else:
+        wait_for(lambda: cluster.audit.requests(resource="pods", code=403))
+    loops = service.status()["loop"]["count"]
+    wait_for(lambda: service.status()["loop"]["count"] > loops + 1)
+    assert len(cluster.audit.requests(code=403)) == (0 if is_permitted else 1)
+    assert not service.status()["problems"]
     assert "WARNING" not in service.log
 
 
@@ -116,7 +146,8 @@ def test_upstreams_roles_and_arguments_are_enough_and_a_restart_keeps_the_state(
     stays(lambda: scarce.history == [0, 1, 0])
     assert {request.user for request in cluster.audit.requests()} == {user}
     refused = {request.resource for request in cluster.audit.requests(code=403)}
-    assert {resource for resource in refused if not resource.endswith("machinetemplates")} == {"clusters"}
+    optional = {"clusters", "resourceclaimtemplates"}
+    assert {resource for resource in refused if not resource.endswith("machinetemplates")} == optional
 
 
 def metrics_after_a_scale_up(cluster, *flags):

@@ -11,7 +11,7 @@ from providers.stub.state_configmap import NAME as STUB_LEDGER
 from tests.deploy.chart import CHART, DEPLOY, HelmError, only, pod_spec, render, settings_of
 from tests.rig import tool
 
-FEATURES = {"kueueQuota": True, "provisioningRequests": True, "capacityBuffers": True}
+FEATURES = {"kueueQuota": True, "provisioningRequests": True, "capacityBuffers": True, "steerScaleIn": True}
 
 
 def grants(objects):
@@ -41,6 +41,7 @@ def test_values_become_flags():
         autoDiscovery=["clusterapi:clusterName=a,team=b", "clusterapi:namespace=c"],
         extraArgs={"max-nodes-total": 2_000_000, "startup-taint": ["a", "b: #c"], "scale_down_enabled": False, "v": 0},
         port=9000,
+        nominatePods=False,
         **FEATURES,
     )
     assert settings_of(objects) == Settings(
@@ -53,6 +54,8 @@ def test_values_become_flags():
         startup_taint=("a", "b: #c"),
         scale_down_enabled=False,
         address=":9000",
+        nominate_pods=False,
+        steer_scale_in=True,
         kueue_quota=True,
         enable_provisioning_requests=True,
         capacity_buffer_controller_enabled=True,
@@ -67,6 +70,7 @@ def test_values_become_flags():
         ({"dryrun": True}, "dryrun"),
         ({"kubeAPI": {"qps": "fast"}}, "qps"),
         ({"extraArgs": {"dry_run": True}}, "extraArgs.dry-run: this flag has a value of its own"),
+        ({"extraArgs": {"steer-scale-in": True}}, "extraArgs.steer-scale-in: this flag has a value of its own"),
         ({"extraArgs": {"leader-elect": False}}, "set replicas to 1"),
         ({"cloudConfig": "a", "managementKubeconfig": {"secret": "b"}}, "give one"),
     ],
@@ -81,6 +85,7 @@ def test_by_default_it_may_write_only_what_scaling_needs():
         "update nodes",
         "create events",
         "create pods/eviction",
+        "patch pods/status",
         "create configmaps kube-system",
         "update configmaps cluster-autoscaler-status kube-system",
         "create leases kube-system",
@@ -113,6 +118,8 @@ def test_it_may_read_each_config_map_that_gets_events(name):
                 f"update configmaps {STUB_LEDGER} kube-system",
             },
         ),
+        ({"steerScaleIn": True}, {"patch pods"}),
+        ({"extraArgs": {"consolidate": True}}, set()),
         ({"cloudProvider": "aws"}, set()),
         (
             {"leaseName": "ours", "statusConfigMapName": "our-status"},
@@ -122,6 +129,10 @@ def test_it_may_read_each_config_map_that_gets_events(name):
 )
 def test_a_feature_brings_its_own_permissions(values, added):
     assert writes(render(**values)) - writes(render()) == added
+
+
+def test_without_nominations_it_may_not_write_a_pods_status():
+    assert writes(render()) - writes(render(nominatePods=False)) == {"patch pods/status"}
 
 
 @pytest.mark.parametrize("provider", ["clusterapi", "stub"])

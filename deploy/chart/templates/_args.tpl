@@ -22,9 +22,11 @@ balancing-ignore-label_1 or startup-taint_cni. In a key without dashes, such as 
   "cluster-api-burst" $v.clusterAPI.burst
   "node-group-auto-discovery" $v.autoDiscovery
   "nodes" $v.nodes
+  "nominate-pods" $v.nominatePods
 }}
 {{- $switches := dict
   "dry-run" $v.dryRun
+  "steer-scale-in" $v.steerScaleIn
   "kueue-quota" $v.kueueQuota
   "enable-provisioning-requests" $v.provisioningRequests
   "capacity-buffer-controller-enabled" $v.capacityBuffers

@@ -55,6 +55,16 @@
 - apiGroups: [""]
   resources: [events, pods/eviction]
   verbs: [create]
+{{- if .Values.nominatePods }}
+- apiGroups: [""]
+  resources: [pods/status]
+  verbs: [patch]
+{{- end }}
+{{- if .Values.steerScaleIn }}
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [patch]
+{{- end }}
 {{- if .Values.kueueQuota }}
 - apiGroups: [kueue.x-k8s.io]
   resources: [clusterqueues, cohorts]
