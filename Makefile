@@ -18,6 +18,7 @@ test: .venv/installed-dev
 
 bench: .venv/installed-dev
 	.venv/bin/python -m benchmarks
+	.venv/bin/python -m benchmarks.everyday
 	.venv/bin/python -m benchmarks.what_if
 	.venv/bin/python -m benchmarks.replay
 

@@ -22,6 +22,7 @@ from autoscaler.settings import Settings
 from benchmarks.clusters import NOW, Generator, Json
 from benchmarks.devices import DeviceGenerator
 from benchmarks.stream import events_per_second
+from benchmarks.workloads import Fleet
 
 SETTINGS = Settings(
     balance_similar_node_groups=True,
@@ -47,7 +48,7 @@ class Size:
 
 
 class Bench:
-    def __init__(self, size: Size, underused: int = 0, other: DeviceGenerator | None = None) -> None:
+    def __init__(self, size: Size, underused: int = 0, other: DeviceGenerator | Fleet | None = None) -> None:
         self.generator = Generator(size.nodes, size.pods_per_node, size.groups, underused, size.seed)
         self.state, self.memory, self.now = ClusterState(), Memory(), NOW
         self._readers = {one.kind: (msgspec.json.Decoder(one.wire).decode, one.read) for one in sources(SETTINGS)}

@@ -57,10 +57,10 @@ class Generator:
         return tuple(found)
 
     def objects(self) -> Iterator[Json]:
-        yield _object("StorageClass", "disk", provisioner=DRIVER, volumeBindingMode="WaitForFirstConsumer")
+        yield api_object("StorageClass", "disk", provisioner=DRIVER, volumeBindingMode="WaitForFirstConsumer")
         for number in range(DAEMON_SETS):
             template = {"metadata": {"labels": {"app": f"agent-{number}"}}, "spec": _daemon_spec(number)}
-            yield _object("DaemonSet", f"agent-{number}", "kube-system", spec={"template": template})
+            yield api_object("DaemonSet", f"agent-{number}", "kube-system", spec={"template": template})
         pools: dict[tuple[str, int], list[int]] = {}
         for index, team in enumerate(self._teams):
             pools.setdefault((team, MACHINES[index // 3 % len(MACHINES)][0]), []).append(index)
@@ -76,7 +76,7 @@ class Generator:
         for number in range(len(pools) * 2 // 5):
             flavors = batch.resource_group(self._random.sample(pools, 8), ("cpu", "memory"))
             yield batch.queue(f"queue-{number}", "5%", flavors)
-        yield _object("PodTemplate", "spare", "default", template={"spec": _spec("1", "2Gi")})
+        yield api_object("PodTemplate", "spare", "default", template={"spec": pod_spec("1", "2Gi")})
         yield batch.buffer("spare", "spare", replicas=50)
 
     def pending(self, pods: int, shapes: int, topology: bool) -> Iterator[Json]:
@@ -123,8 +123,8 @@ class Generator:
         taints = [{"key": "team", "value": team, "effect": "NoSchedule"}] if team else []
         status = {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
         spec = {"providerID": f"simulated://{name}", "taints": taints}
-        yield _object("Node", name, labels=self._labels[index] | {HOSTNAME: name}, spec=spec, status=status)
-        yield _object("CSINode", name, spec={"drivers": [{"name": DRIVER, "allocatable": {"count": 25}}]})
+        yield api_object("Node", name, labels=self._labels[index] | {HOSTNAME: name}, spec=spec, status=status)
+        yield api_object("CSINode", name, spec={"drivers": [{"name": DRIVER, "allocatable": {"count": 25}}]})
         by_name = {"key": "metadata.name", "operator": "In", "values": [name]}
         only_here = {"nodeSelectorTerms": [{"matchFields": [by_name]}]}
         pinned = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": only_here}}
@@ -161,11 +161,11 @@ class Generator:
             if self._random.random() < 0.2:
                 selector = {"selector": {"matchLabels": {"app": workload.name}}}
                 status = {"disruptionsAllowed": 1}
-                yield _object("PodDisruptionBudget", workload.name, workload.namespace, spec=selector, status=status)
+                yield api_object("PodDisruptionBudget", workload.name, workload.namespace, spec=selector, status=status)
 
     def _workload(self, team: str, millis: int, kind: str, spread: bool, apart: bool) -> Workload:
         name = f"app-{next(self._serial)}"
-        spec = _spec(f"{millis}m", f"{round(millis * self._random.uniform(0.5, 2.2))}Mi")
+        spec = pod_spec(f"{millis}m", f"{round(millis * self._random.uniform(0.5, 2.2))}Mi")
         own = {"labelSelector": {"matchLabels": {"app": name}}}
         if team:
             spec |= {"nodeSelector": {"team": team}, "tolerations": [{"key": "team", "value": team}]}
@@ -185,7 +185,7 @@ class Generator:
             volumes.append({"name": "data", "persistentVolumeClaim": {"claimName": f"data-{name}"}})
         workload.pods += 1
         spec = workload.spec | {"nodeName": node, "volumes": volumes}
-        pod = _object("Pod", name, workload.namespace, labels, spec=spec, status=_status(bool(node)))
+        pod = api_object("Pod", name, workload.namespace, labels, spec=spec, status=pod_status(bool(node)))
         owner = {"apiVersion": "apps/v1", "kind": workload.kind, "name": workload.name, "controller": True}
         pod["metadata"]["ownerReferences"] = [owner | {"uid": _uid(workload.name)}]
         pod["metadata"]["managedFields"] = [{"manager": "kubelet", "fieldsV1": _MANAGED}]
@@ -201,7 +201,7 @@ def _allows(workload: Workload, node: str, zone: str) -> bool:
     return not workload.spread or workload.by_zone[zone] == min(workload.by_zone.values())
 
 
-def _spec(cpu: str, memory: str) -> Json:
+def pod_spec(cpu: str, memory: str) -> Json:
     template_node = {"httpGet": {"path": "/live", "port": 8080}, "periodSeconds": 10, "failureThreshold": 3}
     container = {
         "name": "main",
@@ -216,10 +216,10 @@ def _spec(cpu: str, memory: str) -> Json:
 
 
 def _daemon_spec(number: int) -> Json:
-    return _spec(f"{20 + 5 * number}m", "64Mi") | {"tolerations": [{"operator": "Exists"}]}
+    return pod_spec(f"{20 + 5 * number}m", "64Mi") | {"tolerations": [{"operator": "Exists"}]}
 
 
-def _status(running: bool) -> Json:
+def pod_status(running: bool) -> Json:
     if not running:
         return {
             "phase": "Pending",
@@ -236,25 +236,27 @@ def _status(running: bool) -> Json:
 
 
 def _controller(workload: Workload) -> Json:
-    return _object(workload.kind, workload.name, workload.namespace, spec={"replicas": workload.pods})
+    return api_object(workload.kind, workload.name, workload.namespace, spec={"replicas": workload.pods})
 
 
 def _claim_and_volume(workload: Workload, zone: str) -> Iterator[Json]:
     name = f"data-{workload.name}-{workload.pods}"
-    claim = _object(
+    claim = api_object(
         "PersistentVolumeClaim", name, workload.namespace, spec={"volumeName": name, "storageClassName": "disk"}
     )
     claim["metadata"]["annotations"] = {"pv.kubernetes.io/bind-completed": "yes"}
     yield claim
     terms = [{"matchExpressions": [{"key": ZONE, "operator": "In", "values": [zone]}]}]
     spec = {"csi": {"driver": DRIVER, "volumeHandle": name}, "nodeAffinity": {"required": {"nodeSelectorTerms": terms}}}
-    yield _object("PersistentVolume", name, spec=spec | {"claimRef": {"namespace": workload.namespace, "name": name}})
+    yield api_object(
+        "PersistentVolume", name, spec=spec | {"claimRef": {"namespace": workload.namespace, "name": name}}
+    )
 
 
 def _uid(name: str) -> str:
     return name.rjust(36, "0")
 
 
-def _object(kind: str, name: str, namespace: str = "", labels: dict[str, str] | None = None, **rest: object) -> Json:
+def api_object(kind: str, name: str, namespace: str = "", labels: dict[str, str] | None = None, **rest: object) -> Json:
     meta = {"name": name, "namespace": namespace, "uid": _uid(name), "labels": labels or {}, "creationTimestamp": BORN}
     return {"kind": kind, "metadata": meta, **rest}
