@@ -15,6 +15,9 @@ NODE_NAME = "field metadata.name"
 _INTEGER = re.compile(r"[+-]?[0-9]{1,63}")
 _SIGNS = {"Gt": ">", "Lt": "<", "In": "=", "NotIn": "!="}
 
+_Heading = tuple[str, str] | str | None
+"""What a pod must have: a label with this value, a label with this key, or nothing."""
+
 
 class Requirement(Value, frozen=True):
     key: str
@@ -59,22 +62,32 @@ def matches(selector: Selector | None, labels: Mapping[str, str]) -> bool:
 
 
 class SelectorIndex(Generic[T]):
-    """An index of objects that select pods, by a namespace and a label that a pod must have to be selected."""
+    """An index of objects that select pods, by a namespace and a label that a pod must have to be selected.
+
+    Each object is filed under the rule that the fewest others are filed under. Many selectors share a rule, such as
+    Helm's `component`, and a pod with that label would otherwise have to be matched against them all.
+    """
 
     def __init__(self) -> None:
-        self._index: dict[str | None, dict[tuple[str, str] | None, list[T]]] = {}
+        self._index: dict[str | None, dict[_Heading, list[T]]] = {}
 
     def add(self, item: T, selector: Selector | None, namespaces: Iterable[str] | None) -> None:
-        needed = next((rule for rule in selector or () if rule.operator == "In"), None)
+        rules = selector or ()
+        choices: list[set[_Heading]] = [
+            {(rule.key, value) for value in rule.values} for rule in rules if rule.operator == "In"
+        ]
+        choices = choices or [{rule.key} for rule in rules if rule.operator == "Exists"] or [{None}]
         for namespace in [None] if namespaces is None else set(namespaces):
-            for label in {(needed.key, value) for value in needed.values} if needed else [None]:
-                self._index.setdefault(namespace, {}).setdefault(label, []).append(item)
+            filed = self._index.setdefault(namespace, {})
+            crowding = [sum(len(filed.get(heading, ())) for heading in headings) for headings in choices]
+            for heading in choices[crowding.index(min(crowding))]:
+                filed.setdefault(heading, []).append(item)
 
     def candidates(self, namespace: str, labels: Mapping[str, str]) -> Iterator[T]:
         """Every object that selects such a pod, and perhaps others. The caller still has to match each one."""
-        for by_label in filter(None, (self._index.get(namespace), self._index.get(None))):
-            for label in (None, *labels.items()):
-                yield from by_label.get(label, ())
+        for filed in filter(None, (self._index.get(namespace), self._index.get(None))):
+            for heading in (None, *labels, *labels.items()):
+                yield from filed.get(heading, ())
 
 
 def equal_to(labels: Mapping[str, str]) -> Selector:

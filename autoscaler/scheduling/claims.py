@@ -16,7 +16,7 @@ _ZONE_KEYS = {key: stable for stable in (ZONE, REGION) for key in (stable, BETA_
 _WITHOUT_ZONE = tuple(Requirement(key, "DoesNotExist") for key in _ZONE_KEYS)
 
 
-class UnboundClaim(Value, frozen=True):
+class UnboundClaim(Value, frozen=True, cache_hash=True):
     """A claim that is bound when its pod is scheduled: to one of `volumes`, or else to a new one."""
 
     storage_class: str
@@ -49,6 +49,7 @@ class ClaimResolver:
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
         self._unbound: dict[tuple[Claim, tuple[str, ...]], UnboundClaim] = {}
+        self._by_affinity: dict[UnboundClaim, dict[NodeTerms, list[int]]] = {}
 
     def needs(
         self, pod: Pod, shares_claim: Callable[[str], bool], shares_volume: Callable[[VolumeId], bool]
@@ -86,6 +87,14 @@ class ClaimResolver:
         """The volumes that the pod attaches, as an ordered set."""
         found = (*map(self._attachment, pod.claims), *(disk.attachment for disk in pod.shape.disks))
         return dict.fromkeys(filter(None, found))
+
+    def by_affinity(self, claim: UnboundClaim) -> dict[NodeTerms, list[int]]:
+        """The positions in `claim.volumes`, in order, by the volumes' node affinity."""
+        if claim not in self._by_affinity:
+            positions = self._by_affinity[claim] = {}
+            for position, name in enumerate(claim.volumes):
+                positions.setdefault(self._storage.volumes[name].node_terms, []).append(position)
+        return self._by_affinity[claim]
 
     def lingering(self, node: str, driver: str) -> Set[str]:
         """Volumes with a VolumeAttachment. They count against the node's attach limit even if no pod uses them."""

@@ -13,7 +13,7 @@ from autoscaler.model.pods import HostPort, Pod, Shape, repels
 from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.model.selectors import describe_terms
 from autoscaler.scheduling.devices.rule import DeviceRule
-from autoscaler.scheduling.masks import Mask, from_flags, lowest, mask_of, to_flags, union
+from autoscaler.scheduling.masks import Mask, from_flags, lowest, to_flags
 from autoscaler.scheduling.pod_groups import PodGroup
 from autoscaler.scheduling.pod_index import Placement
 from autoscaler.scheduling.rule import CapacityRule, ExclusionRule, FixedRule, Obstacles, Rule, itself
@@ -167,9 +167,8 @@ class Fit:
         yield FixedRule(nodes.tolerated(shape.tolerations), self._untolerated)
         yield ResourceRule(simulation, shape)
         for port in shape.ports:
-            holders = (where for other, where in simulation.ports.where.items() if _clash(port, other))
             reason = Reason(ReasonCode.HOST_PORT, f"{port.port}/{port.protocol}")
-            yield ExclusionRule(union(map(mask_of, holders)), reason, itself)
+            yield ExclusionRule(simulation.ports.nodes_in_conflict(port, _addresses_overlap), reason, itself)
         if simulation.needs_devices(pod):
             yield DeviceRule(simulation, simulation.devices.resolver.needs(pod))
         yield from volume_rules(simulation, pod, volumes)
@@ -216,6 +215,5 @@ class ResourceRule(CapacityRule):
         self.allowed = from_flags(reduce(and_, (free >= need for _, need, free in self._needs)))
 
 
-def _clash(one: HostPort, other: HostPort) -> bool:
-    same_port = (one.port, one.protocol) == (other.port, other.protocol)
-    return same_port and (one.ip == other.ip or "0.0.0.0" in (one.ip, other.ip))
+def _addresses_overlap(one: HostPort, other: HostPort) -> bool:
+    return one.ip == other.ip or "0.0.0.0" in (one.ip, other.ip)

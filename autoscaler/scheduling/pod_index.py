@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from itertools import chain
-from operator import attrgetter
 from typing import Generic, Protocol, TypeVar
 
 from autoscaler.model.pods import AffinityTerm, Identity, Pod
 from autoscaler.model.selectors import Requirement, SelectorIndex, matches
+from autoscaler.scheduling.masks import Mask, mask_of, union
 
 K = TypeVar("K", bound=Hashable)
 PodsPerNode = dict[int, int]
@@ -31,7 +31,7 @@ def shift(where: PodsPerNode, index: int, step: int) -> None:
 
 
 class PodsByKey(Generic[K]):
-    """Pod counts for each node, by something that the pods hold: a port, disk, claim or affinity term."""
+    """Pod counts for each node, by something that the pods hold: a port, disk or claim."""
 
     def __init__(self, held: Callable[[Pod], Iterable[K]]) -> None:
         self.where: dict[K, PodsPerNode] = {}
@@ -50,17 +50,21 @@ class PodsByKey(Generic[K]):
         """Called when a key is first seen."""
 
 
-class AntiAffinityIndex(PodsByKey[AffinityTerm]):
-    """The anti-affinity terms of placed pods."""
+class PodsByUse(PodsByKey[K]):
+    """Pod counts by how they use a thing, such as a port on one address, with the uses of each thing listed."""
 
-    def __init__(self) -> None:
-        super().__init__(attrgetter("shape.anti_affinity"))
-        self.label_keys: set[str] = set()
-        self.filed: SelectorIndex[AffinityTerm] = SelectorIndex()
+    def __init__(self, held: Callable[[Pod], Iterable[K]], thing: Callable[[K], Hashable]) -> None:
+        super().__init__(held)
+        self._thing = thing
+        self._uses: dict[Hashable, list[K]] = {}
 
-    def _discover(self, key: AffinityTerm) -> None:
-        self.label_keys.update(rule.key for rule in key.selector or ())
-        self.filed.add(key, key.selector, key.scope)
+    def nodes_in_conflict(self, use: K, clash: Callable[[K, K], bool]) -> Mask:
+        """The nodes where a pod uses the same thing in a way that clashes with this use."""
+        rivals = (self.where[other] for other in self._uses.get(self._thing(use), ()) if clash(use, other))
+        return union(map(mask_of, filter(None, rivals)))
+
+    def _discover(self, key: K) -> None:
+        self._uses.setdefault(self._thing(key), []).append(key)
 
 
 class PodIndex:

@@ -13,16 +13,17 @@ from numpy.typing import NDArray
 from autoscaler.model.pods import Disk, HostPort, Pod
 from autoscaler.model.snapshot import ClusterSnapshot, total_requests
 from autoscaler.model.storage import VolumeId
+from autoscaler.scheduling.anti_affinity import AntiAffinityIndex
 from autoscaler.scheduling.claims import ClaimResolver
 from autoscaler.scheduling.devices.allocations import DeviceAllocations
 from autoscaler.scheduling.devices.needs import needs_devices
 from autoscaler.scheduling.masks import Mask
 from autoscaler.scheduling.pod_index import (
-    AntiAffinityIndex,
     Placement,
     PodCounter,
     PodIndex,
     PodsByKey,
+    PodsByUse,
     PodsPerNode,
     shift,
 )
@@ -148,15 +149,15 @@ class SimulatedCluster:
 
     @cached_property
     def anti_affinity_index(self) -> AntiAffinityIndex:
-        return self._register(AntiAffinityIndex())
+        return self._register(AntiAffinityIndex(self.cluster.namespaces))
 
     @cached_property
-    def ports(self) -> PodsByKey[HostPort]:
-        return self._register(PodsByKey(attrgetter("shape.ports")))
+    def ports(self) -> PodsByUse[HostPort]:
+        return self._register(PodsByUse(attrgetter("shape.ports"), attrgetter("port", "protocol")))
 
     @cached_property
-    def disks(self) -> PodsByKey[Disk]:
-        return self._register(PodsByKey(attrgetter("shape.disks")))
+    def disks(self) -> PodsByUse[Disk]:
+        return self._register(PodsByUse(attrgetter("shape.disks"), attrgetter("id")))
 
     @cached_property
     def claimants(self) -> PodsByKey[str]:

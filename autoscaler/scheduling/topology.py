@@ -8,6 +8,7 @@ from autoscaler.model.nodes import HOSTNAME
 from autoscaler.model.pods import AffinityTerm, Pod, Spread
 from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.model.selectors import matches
+from autoscaler.scheduling.anti_affinity import pods_selected_by
 from autoscaler.scheduling.masks import Mask
 from autoscaler.scheduling.pod_index import PodsPerNode, selects
 from autoscaler.scheduling.rule import ExclusionRule, Obstacles, Rule
@@ -26,13 +27,11 @@ def topology_rules(simulation: SimulatedCluster, pod: Pod) -> Iterator[Rule]:
         yield AffinityRule(simulation, pod)
     for term in shape.anti_affinity:
         key = term.topology_key
-        held = _domains_of(simulation, key, simulation.pod_index.selected((term,)))
+        held = _domains_of(simulation, key, *pods_selected_by(term, simulation.pod_index))
         also_excludes = partial(_domain_around, simulation, key) if selects(term, pod.identity, namespaces) else None
         yield ExclusionRule(held, Reason(ReasonCode.POD_ANTI_AFFINITY, key), also_excludes)
-    for term in simulation.anti_affinity_index.filed.candidates(pod.namespace, pod.identity.labels):
-        if selects(term, pod.identity, namespaces):
-            held = _domains_of(simulation, term.topology_key, simulation.anti_affinity_index.where[term])
-            yield ExclusionRule(held, Reason(ReasonCode.OTHERS_ANTI_AFFINITY, term.topology_key))
+    for key, repellers in simulation.anti_affinity_index.repelling(pod.identity):
+        yield ExclusionRule(_domains_of(simulation, key, *repellers), Reason(ReasonCode.OTHERS_ANTI_AFFINITY, key))
 
 
 class AffinityRule(Rule):
@@ -100,13 +99,19 @@ class SpreadRule(Rule):
         self.allowed = allowed
 
 
-def _domains_of(simulation: SimulatedCluster, key: str, where: PodsPerNode) -> Mask:
+def _domains_of(simulation: SimulatedCluster, key: str, where: PodsPerNode, exempt: PodsPerNode | None = None) -> Mask:
+    """The nodes of the domains that have one of these pods, not counting the `exempt` ones among them."""
     if not where:
         return 0
     keyed = simulation.nodes.having(key)
     # A template node's DaemonSet pods would share the new node, but they are in no zone yet.
     eligible = keyed if key == HOSTNAME else keyed & ~simulation.nodes.roles[Role.TEMPLATE]
-    return keyed ^ simulation.topology_counts(where, key, eligible, with_terminating=True).masks.get(0, 0)
+    everyone = simulation.topology_counts(where, key, eligible, with_terminating=True)
+    held = keyed ^ everyone.masks.get(0, 0)
+    if exempt:
+        for count, nodes in simulation.topology_counts(exempt, key, eligible, with_terminating=True).masks.items():
+            held &= ~(nodes & everyone.masks.get(count, 0))
+    return held
 
 
 def _domain_around(simulation: SimulatedCluster, key: str, index: int) -> Mask:

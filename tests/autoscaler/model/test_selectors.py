@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autoscaler.model.selectors import Requirement, SelectorIndex, describe_terms, matches
+from autoscaler.model.selectors import Requirement, SelectorIndex, describe_terms, equal_to, matches
 
 keys, values = st.sampled_from("ab"), st.sampled_from(["", "x", "y"])
 operators = st.sampled_from(["In", "NotIn", "Exists", "DoesNotExist"])
@@ -40,6 +40,14 @@ def test_whatever_a_selector_matches_finds_it_in_the_filing_once(selector, names
     filing.add("it", selector, namespaces)
     found = list(filing.candidates("ours", labels))
     assert found == ["it"] if matches(selector, labels) and namespaces != () else len(found) <= 1
+
+
+def test_selectors_that_share_labels_are_found_by_the_one_that_differs():
+    filing = SelectorIndex()
+    releases = [{"component": "server", "instance": str(number), "name": "chart"} for number in range(100)]
+    for labels in releases:
+        filing.add(labels["instance"], equal_to(labels), None)
+    assert max(len(list(filing.candidates("ours", labels))) for labels in releases) <= 5
 
 
 def test_terms_are_described_in_one_line():
