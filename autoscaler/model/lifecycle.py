@@ -23,14 +23,15 @@ class ScheduledMinimum(Value, frozen=True):
 
 
 class Lifecycle(Value, frozen=True):
-    """A field that is None is not set on the group, so the flag of the same name applies."""
+    """Where one of the first three is None, the group does not set it, and the flag of the same name applies."""
 
     max_node_age: float | None = None
     """In seconds. Zero turns replacement by age off for the group."""
     max_disrupted_nodes: EvictionLimit | None = None
     disruption_window: Schedule | None = None
     """When a drain may begin. A window that could not be read never opens."""
-    scheduled_min: tuple[ScheduledMinimum, ...] = ()
+    scheduled_min: tuple[ScheduledMinimum, ...] | None = ()
+    """None if it could not be read. Any node may then be one that a peak needs."""
 
 
 def read_lifecycle(values: Mapping[str, str]) -> tuple[Lifecycle, dict[str, str]]:
@@ -74,6 +75,6 @@ _SETTINGS: Mapping[str, tuple[str, Callable[[str], object], object, str]] = {
     MAX_NODE_AGE: ("max_node_age", _age, 0.0, "no node is replaced for its age"),
     MAX_DISRUPTED_NODES: ("max_disrupted_nodes", EvictionLimit.parse, EvictionLimit(0), "no node is replaced"),
     DISRUPTION_WINDOW: ("disruption_window", Schedule.parse, _NEVER, "no drain begins"),
-    SCHEDULED_MIN: ("scheduled_min", _scheduled_minimums, (), "the minimum is not raised"),
+    SCHEDULED_MIN: ("scheduled_min", _scheduled_minimums, None, "the minimum is not raised, and no node is removed"),
 }
 """By key: the field, its parser, the value that stands in for a bad one, and what that value leads to."""

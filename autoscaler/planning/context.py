@@ -11,6 +11,7 @@ from statistics import median
 from msgspec.structs import replace
 
 from autoscaler.model.groups import NodeGroup
+from autoscaler.model.lifecycle import SCHEDULED_MIN
 from autoscaler.model.memory import GroupMemory, Memory
 from autoscaler.model.nodes import Node
 from autoscaler.model.plan import GroupState
@@ -118,10 +119,12 @@ class PlanningContext:
         return [name for name, driver in self.cluster.storage.drivers.items() if driver.must_be_present]
 
     def pause_of(self, group: NodeGroup) -> Reason | None:
-        """The pause that stops this group's scale-down, if there is one."""
+        """What stops all of this group's scale-down: a pause, or a minimum that is unknown."""
         if pause := self.cluster.pause or group.pause:
             source = "the status ConfigMap" if self.cluster.pause else group.id
             return Reason(ReasonCode.PAUSED, f"{pause}, on {source}")
+        if group.lifecycle.scheduled_min is None:
+            return Reason(ReasonCode.SCALE_DOWN_OFF, f"the unreadable {SCHEDULED_MIN} of {group.id}")
         return None
 
     @cached_property

@@ -57,6 +57,8 @@ class Buffers:
         self._valid: list[tuple[CapacityBuffer, PodSource, BufferSize]] = []
         self._invalid: list[tuple[CapacityBuffer, str]] = []
         self._inactive: list[CapacityBuffer] = []
+        self._bad_windows: dict[str, str] = {}
+        """By uid: what is wrong with the window of a buffer that goes on keeping room."""
         self.next_change: float | None = None
         """When a buffer next starts or stops keeping room, by its time windows."""
         self._quota = _RemainingQuota(context.cluster.batch.resource_quotas.values())
@@ -84,6 +86,8 @@ class Buffers:
             if self._injects and unserved is not None:
                 why = obstacles(unserved, buffer.ref.uid)
                 message = f"Some of its pods can get no node: {why}" if why else "Room is kept for all its pods"
+                if mistake := self._bad_windows.get(buffer.ref.uid):
+                    message += f". It stays active until this is corrected: {mistake}"
                 conditions["Provisioning"] = Condition(True, "FakePodsInjected", message)
             new_size = buffer_size if self._controls and buffer_size != buffer.buffer_size else None
             writes += status_write(buffer, conditions, context.now, new_size)
@@ -104,7 +108,12 @@ class Buffers:
         try:
             opens, closes = Schedule.parse(buffer.active).next_period(self._context.now)
         except ValueError as error:
-            raise ValueError(f"annotation {ACTIVE_ANNOTATION}: {error}") from error
+            mistake = f"annotation {ACTIVE_ANNOTATION}: {error}"
+            # A slip of the keyboard in the middle of a peak must not free the buffer's nodes.
+            if not buffer.status.holds("Provisioning"):
+                raise ValueError(mistake) from error
+            self._bad_windows[buffer.ref.uid] = mistake
+            return True
         # The measured boot time changes as the buffer's nodes come, which must not stop a buffer that has begun.
         longest_lead = max(UNMEASURED_LEAD_TIME, 2 * self._lead_time)
         has_begun = buffer.status.holds("Provisioning") and opens - longest_lead <= self._context.now

@@ -50,7 +50,7 @@ def follow_peaks(context: PlanningContext, group: NodeGroup, decisions: Decision
         decisions.progress = replace(decisions.progress, scan=replace(decisions.progress.scan, revision=-1))
     prepared_until = max((peak.opens for peak in begun if peak.opens > context.now), default=0.0)
     decisions.remember(group.id, scheduled_min=nodes, prepared_until=prepared_until)
-    if (most := max((one.nodes for one in group.lifecycle.scheduled_min), default=0)) > group.max:
+    if (most := max((one.nodes for one in group.lifecycle.scheduled_min or ()), default=0)) > group.max:
         message = f"{SCHEDULED_MIN} asks for {most} nodes, but the group's maximum is {group.max}"
         decisions.problems.append(Problem(group.id, message))
     return current, following
@@ -59,7 +59,7 @@ def follow_peaks(context: PlanningContext, group: NodeGroup, decisions: Decision
 def _peaks(context: PlanningContext, group: NodeGroup) -> Iterator[Peak]:
     """The occurrences of each scheduled minimum that have not ended, up to its first that has not opened."""
     lead = lead_time(context, group.id)
-    for minimum in group.lifecycle.scheduled_min:
+    for minimum in group.lifecycle.scheduled_min or ():
         for window in minimum.schedule.windows:
             for opens, closes in window.periods(context.now):
                 yield Peak(min(minimum.nodes, group.max), str(minimum.schedule), opens - lead, opens, closes)

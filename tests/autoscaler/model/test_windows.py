@@ -106,5 +106,5 @@ def test_bad_lifecycle_values_are_reported_and_disrupt_nothing():
     keys = (MAX_NODE_AGE, MAX_DISRUPTED_NODES, DISRUPTION_WINDOW, SCHEDULED_MIN)
     lifecycle, mistakes = read_lifecycle(dict.fromkeys(keys, "soon"))
     assert tuple(mistakes) == keys
-    assert (lifecycle.max_node_age, lifecycle.max_disrupted_nodes.of(100), lifecycle.scheduled_min) == (0, 0, ())
+    assert (lifecycle.max_node_age, lifecycle.max_disrupted_nodes.of(100), lifecycle.scheduled_min) == (0, 0, None)
     assert lifecycle.disruption_window.opens_at(utc("2026-01-01 00:00")) == math.inf

@@ -110,3 +110,36 @@ def test_a_buffer_with_a_bad_window_keeps_no_room_and_says_why():
     world = with_buffer("Fri 09:00-10:00 Berlin")
     assert world.step().grown == {}
     assert "'Berlin' is not a time zone" in str(world.objects["CapacityBuffer", "default/spare"]["status"])
+
+
+def test_a_scheduled_minimum_that_is_mistyped_during_its_peak_keeps_the_nodes_until_it_is_corrected():
+    world = scheduled("3 Fri 07:00-09:00 UTC")
+    world.step()
+    world.launch("web")
+    world.join("web")
+    settle(world)
+    world.change("web", lifecycle=read_lifecycle({SCHEDULED_MIN: "4 Fri 07:00-09:00 Berlin"})[0])
+    settle(world)
+    world.restart()
+    held = settle(world)
+    assert world.groups["web"].target == 3
+    assert "unreadable nodetide.io/scheduled-min" in str(held.plan.nodes["web-0"])
+
+    world.change("web", lifecycle=read_lifecycle({SCHEDULED_MIN: "1 Fri 07:00-09:00 UTC"})[0])
+    settle(world)
+    assert world.groups["web"].target == 1
+
+
+def test_a_buffer_whose_window_is_mistyped_while_it_is_open_keeps_its_room_and_says_why():
+    world = with_buffer("Fri 07:00-09:00 UTC")
+    world.step()
+    world.launch("work")
+    world.join("work")
+    world.run(100)
+    spare = world.objects["CapacityBuffer", "default/spare"]
+    spare["metadata"]["annotations"] = {"nodetide.io/active": "Fri 07:00-10:00 Berlin"}
+    world.add(spare)
+    world.restart()
+    world.run(1000)
+    assert world.targets == {"work": 2}
+    assert "'Berlin' is not a time zone" in str(world.objects["CapacityBuffer", "default/spare"]["status"])
