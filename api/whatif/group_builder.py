@@ -1,13 +1,16 @@
 """Merges the files' node groups into a snapshot's, and makes up nodes for groups that exist only in a file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from api.whatif import validation
 from api.whatif.inputs import Inputs
+from autoscaler.cluster.devices import PoolSlice, Slice, read_slice
 from autoscaler.files import BadFile, convert
+from autoscaler.model.devices import Device
 from autoscaler.model.groups import Instance, NodeGroup
 from autoscaler.model.health import Problem
 from autoscaler.model.nodes import HOSTNAME, Node
@@ -15,6 +18,7 @@ from providers.clusterapi.inventory import read_groups
 from providers.clusterapi.objects import DEPLOYMENT, MACHINE, PLURALS, SET, reader
 from providers.clusterapi.scope import Scope
 from providers.stub.config import GROUP_LABEL, SIMULATED_TAINT, parse_cloud
+from providers.stub.slices import resource_slices
 
 MOST_ASSUMED = 15_000
 
@@ -86,9 +90,16 @@ class GroupBuilder:
         for name in names:
             labels = {**template.labels, HOSTNAME: name}
             self._nodes[name] = Node(name, template.capacity, template.allocatable, labels, template.taints, uid=name)
+            self._inputs.tables["ResourceSlice"].update(slices_of(name, template.devices))
             self.assumed.append(self._nodes[name])
         instances = tuple(Instance(name, node_name=name) for name in names)
         return replace(group, instances=instances, removal_hold="", launch_failure=None)
+
+
+def slices_of(node: str, local: Sequence[Device]) -> dict[str, PoolSlice]:
+    """By name: the ResourceSlices in which drivers would publish a made-up node's devices."""
+    manifests = resource_slices(node, local)
+    return {one["metadata"]["name"]: read_slice(msgspec.convert(one, Slice)) for one in manifests}
 
 
 def _edited(live: NodeGroup, manifest: NodeGroup) -> NodeGroup:

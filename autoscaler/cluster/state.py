@@ -162,7 +162,7 @@ class ClusterState:
 
     def _count(self, pod: Pod, step: int) -> None:
         self._batch.count(pod, step)
-        if not (pod.ends_at or pod.stays_with_node):
+        if not (pod.ends_at or pod.stays_with_node or pod.resource_claims):
             if count := self._shape_counts.get(pod.shape, 0) + step:
                 self._shape_counts[pod.shape] = count
             else:

@@ -69,7 +69,10 @@ class ClusterSnapshot(Value, frozen=True):
     orphans: Mapping[str, Pod] = {}
     """Pods bound to a Node that is gone. They keep their last status until garbage collection, a minute later."""
     shape_counts: Mapping[Shape, int] = {}
-    """How many pods of each shape there are, without terminating ones and those that stay with their node."""
+    """How many pods of each shape there are, without terminating ones and those that stay with their node.
+
+    Pods with resource claims are left out too, because a shape does not say which devices they need.
+    """
     dynamic_resources: DynamicResources = DynamicResources()
 
     def workload_of(self, pod: Pod) -> str:

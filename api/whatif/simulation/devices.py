@@ -5,14 +5,11 @@ Simulated pods get no ResourceClaim objects. The scheduling simulation allocates
 
 from collections.abc import Sequence
 
-import msgspec
-
+from api.whatif.group_builder import slices_of
 from api.whatif.simulation.cluster import Cluster
-from autoscaler.cluster import devices
 from autoscaler.model.devices import Device
 from autoscaler.model.nodes import Node
 from autoscaler.model.pods import Pod
-from providers.stub.slices import resource_slices
 
 
 class Devices:
@@ -24,9 +21,9 @@ class Devices:
         cluster.watchers["Node"].append(self._see_node)
 
     def publish(self, node: str, local: Sequence[Device]) -> None:
-        for manifest in resource_slices(node, local):
-            self._slices.setdefault(node, []).append(name := manifest["metadata"]["name"])
-            self._cluster.put("ResourceSlice", name, devices.read_slice(msgspec.convert(manifest, devices.Slice)))
+        for name, resource_slice in slices_of(node, local).items():
+            self._slices.setdefault(node, []).append(name)
+            self._cluster.put("ResourceSlice", name, resource_slice)
 
     def _see_node(self, old: Node | None, new: Node | None) -> None:
         if old and not new:

@@ -19,7 +19,7 @@ from autoscaler.planning.placement.pending_pods import PendingPods
 from autoscaler.planning.placement.unreplaced import unreplaced_pods
 from autoscaler.scheduling.fit import Fit
 from autoscaler.scheduling.masks import Mask, mask_of
-from autoscaler.scheduling.pod_groups import PodGroup, group_pods
+from autoscaler.scheduling.pod_groups import group_pods
 from autoscaler.scheduling.preferences import no_worse_than
 from autoscaler.scheduling.simulated_cluster import SimulatedCluster
 
@@ -122,7 +122,7 @@ class Relocation:
     def place_choosily(self, pods: Sequence[Pod], within: Mask = -1) -> list[Pod]:
         """Like `place`, for a voluntary move of pods that `vacate` has returned."""
         with_preferences = [pod for pod in pods if pod.shape.preferences]
-        with_preferences.sort(key=lambda pod: -pod_size(PodGroup((pod,))))
+        with_preferences.sort(key=lambda pod: -pod_size(group_pods(self.simulation, [pod])[0]))
         unplaced = self._place_by_preferences(with_preferences, within)
         by_mask: dict[Mask, list[Pod]] = {}
         for pod in pods:
