@@ -1,5 +1,6 @@
 """`plan --until-settled`: simulated loops until nothing changes. These are the JSON output, so no field may go."""
 
+import math
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -12,6 +13,7 @@ from api.whatif.simulation.demand import Timings
 from api.whatif.simulation.run import Simulation
 from api.whatif.summary import summarize
 from api.whatif.text import blocker_table, closing_lines, money, why_unchanged
+from autoscaler.model.reasons import ReasonCode
 from autoscaler.model.units import format_duration
 from autoscaler.reporting.costs import HOURS_PER_MONTH
 
@@ -68,11 +70,18 @@ def settle(given: PlannerInput, timings: Timings) -> SettledSummary:
 
     before, sizes_before = bill(), sizes()
     settled = False
+    waited_after, wait_until = None, 0.0
     while not settled and clock.now < given.now + LONGEST:
         simulation.run_until(clock.now + _STEP)
         is_leaving = loop.plan.unneeded or loop.memory.progress.removals or loop.memory.durable.replacements
         is_waiting = is_leaving or any(state.awaited for state in loop.plan.groups)
-        settled = not is_waiting and clock.now > meter.resized_at + QUIET_FOR
+        if is_waiting or clock.now <= meter.resized_at + QUIET_FOR:
+            continue
+        # Once after each change, wait for what holds nodes only for a time. A closed window comes back every day.
+        if waited_after != meter.resized_at:
+            timed = (one.until for one in loop.passing_reasons() if one.why is not ReasonCode.SCHEDULED_MIN)
+            waited_after, wait_until = meter.resized_at, max(timed, default=-math.inf) + QUIET_FOR
+        settled = clock.now > wait_until
     last = summarize(loop.plan, loop.memory, loop.snapshot, given)
     return SettledSummary(
         settled=settled,

@@ -63,6 +63,8 @@ def command(
         raise click.UsageError("--unready-time is part of --boot-time, and cannot be longer")
     if html and not html.parent.is_dir():
         raise click.UsageError(f"cannot write {html}: its folder does not exist")
+    if html and html.resolve() in (Path(name).resolve() for name in files):
+        raise click.UsageError(f"--html would overwrite {html}, which is one of the files to replay")
     variants = [("", settings), *((flags, _with_flags(ctx, flags)) for flags in compare)]
     with reading_files():
         from api.whatif.documents import documents_in

@@ -1,6 +1,7 @@
 """The service's loop on the simulated clock: the production planner, run when the service would run it."""
 
 import math
+from itertools import chain
 
 from api.whatif.simulation.cloud import Cloud
 from api.whatif.simulation.cluster import Cluster
@@ -8,13 +9,14 @@ from api.whatif.simulation.executor import SimulatedExecutor
 from autoscaler.model.memory import Memory
 from autoscaler.model.plan import Plan
 from autoscaler.model.pods import Pod, SchedulingStage
+from autoscaler.model.reasons import Reason
 from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.planner import plan
 from autoscaler.settings import Settings
 from autoscaler.wakeup import Bursts
 
 FIRST_IDLE_GAP, LONGEST_IDLE_GAP = 60.0, 3600.0
-"""While nothing changes, loops repeat their plan. So they are run at doubling gaps, and for the plan's own timers."""
+"""While nothing changes, loops repeat their plan. So they are run at doubling gaps, and when a timer runs out."""
 WORK_PER_SECOND, WORK_IN_RESERVE = 60.0, 1_000_000.0
 """A loop's work is its nodes plus its pending pods. A token bucket of these sizes bounds the time that a replay takes.
 
@@ -41,6 +43,7 @@ class SimulatedLoop:
         self._bursts = Bursts()
         self._next_scan = self._clock.now + 0.5
         self._idle_gap = FIRST_IDLE_GAP
+        self._reasons_lapse_at = math.inf
         self._every_loop = every_loop
         self._paid_until = -math.inf
         """The token bucket: when it will have refilled by the work done so far."""
@@ -63,6 +66,14 @@ class SimulatedLoop:
         called = self._bursts.over_at if is_eager else math.inf
         return max(self._clock.now, min(called, self._next_scan, self.plan.wake_at or math.inf))
 
+    def passing_reasons(self) -> list[Reason]:
+        """The reasons for keeping a node that end at a known time.
+
+        The service notices their end in its periodic loops, so the plan sets no timer for most of them.
+        """
+        reasons = chain(self.plan.nodes.values(), self.memory.progress.consolidation.reasons.values())
+        return [reason for reason in reasons if reason.until > self._ran_at]
+
     def run(self) -> None:
         now, executor, interval = self._clock.now, self._executor, self._settings.scan_interval
         cluster = self._cluster.state.snapshot()
@@ -74,10 +85,14 @@ class SimulatedLoop:
         self._paid_until = max(self._paid_until, now) + work / WORK_PER_SECOND
         self.count, self._ran_at = self.count + 1, now
         self._bursts.clear()
+        if now >= self._reasons_lapse_at:
+            self._idle_gap = FIRST_IDLE_GAP
+        self._reasons_lapse_at = min((reason.until for reason in self.passing_reasons()), default=math.inf)
         scan = self.memory.progress.scan
         # With scale-down switched off or paused, no scan ever sees the cluster, and its revision stays negative.
         if not self._every_loop and (scan.revision < 0 or scan.revision == cluster.revision):
-            self._next_scan = now + math.ceil(self._idle_gap / interval) * interval
+            gap = min(self._idle_gap, self._reasons_lapse_at - now)
+            self._next_scan = now + math.ceil(gap / interval) * interval
             self._idle_gap = min(2 * self._idle_gap, LONGEST_IDLE_GAP)
         else:
             self._next_scan = now + interval

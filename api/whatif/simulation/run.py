@@ -67,6 +67,9 @@ class Simulation:
             # Their status is written by controllers that are not simulated, so they would never be served.
             if kind not in ("Pod", "ProvisioningRequest"):
                 for key, item in table.items():
+                    if kind == "Node" and not item.created:
+                        # A node that was assumed has no age, and would never expire. It has just finished starting.
+                        item = replace(item, created=given.now - given.settings.max_node_startup_time)
                     cluster.put(kind, key, item)
         for key, pod in given.tables["Pod"].items():
             if pod and (pod.node in cluster.nodes if pod.node else not pod.traits.daemon):

@@ -1,4 +1,5 @@
 import json
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,7 @@ import yaml
 from msgspec.structs import replace
 
 from api.cli.main import main
+from autoscaler.model.windows import Schedule
 from tests.api.whatif.timelines import PROTECTED, TIMINGS, group, pod, replay, workload
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -139,3 +141,30 @@ def test_a_simulated_node_has_the_disk_that_its_group_does_not_declare():
     hungry["spec"]["containers"][0]["resources"]["requests"]["ephemeral-storage"] = "20Gi"
     result = replay([group()], [hungry])
     assert (result.nodes_added, result.final.pods_pending) == (1, 0)
+
+
+def test_an_idle_cluster_does_not_miss_a_short_window_for_its_consolidation():
+    groups, window = [group("dear", price=2.0, size=1), group("cheap")], Schedule.parse("03:10-03:20 UTC")
+    result = replay(groups, [workload("web", 4)], duration=4 * 3600, consolidate=True, disruption_window=window)
+    assert result.cost == pytest.approx(2 * 191 / 60 + 50 / 60, abs=0.02)
+
+
+@pytest.mark.parametrize(("cheap_price", "hourly"), [(1.0, 1.0), (3.0, 2.0)])
+def test_until_settled_waits_once_for_a_closed_window(run, cheap_price, hourly):
+    groups = [group("dear", price=2.0, size=1), group("other", price=cheap_price)]
+    opens = datetime.now(UTC) + timedelta(hours=5)
+    window = f"--disruption-window={opens:%H}:00-{opens:%H}:30 UTC"
+    _, out, _ = run("plan", groups, [workload("web", 4)], "--until-settled", "--consolidate", window, "--output=json")
+    view = json.loads(out)
+    assert (view["settled"], view["after"]["hourly"]) == (True, hourly)
+
+
+def test_the_nodes_that_a_group_is_assumed_to_begin_with_grow_old():
+    result = replay([group(min=2)], [workload("web", 2)], duration=7200, max_node_age=7200)
+    assert (result.nodes_added, result.nodes_removed, result.final.nodes) == (2, 2, 2)
+
+
+def test_the_report_never_overwrites_an_input(run, tmp_path):
+    code, _, error = run("replay", [group()], [pod("job")], "--html", str(tmp_path / "input.yaml"))
+    assert (code, "would overwrite" in error) == (2, True)
+    assert "groups" in (tmp_path / "input.yaml").read_text()
