@@ -113,8 +113,8 @@ def _deletion_costs(context: PlanningContext) -> list[DeletionCost]:
 
 
 def _replica_set_pods(context: PlanningContext) -> Iterator[Pod]:
-    """No other controller reads the deletion cost."""
-    for info in context.cluster.node_infos.values():
-        for pod in info.pods:
+    """No other controller reads the deletion cost. Pods on other nodes may have theirs from another installation."""
+    for name, info in context.cluster.node_infos.items():
+        for pod in info.pods if name in context.group_of else ():
             if pod.owner and pod.owner.kind == "ReplicaSet" and not pod.ends_at:
                 yield pod

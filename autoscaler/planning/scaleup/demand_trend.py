@@ -5,7 +5,7 @@ the intervals of the last three boot times had some, which a burst, a rollout or
 """
 
 from itertools import pairwise
-from statistics import median_low
+from statistics import fmean, median_low
 
 from msgspec.structs import replace
 
@@ -17,6 +17,7 @@ from autoscaler.planning.groups.prices import size_of
 from autoscaler.scheduling.pod_groups import PodGroup
 
 INTERVALS = 6
+RECENT_INTERVALS = 2
 SHORTEST_INTERVAL = 5.0
 BOOT_TIMES_AHEAD = 0.5
 MOST_AHEAD = 0.1
@@ -46,10 +47,12 @@ def _stand_ins(context: PlanningContext, samples: tuple[DemandSample, ...]) -> t
         shape: [new.counts.get(shape, 0) - old.counts.get(shape, 0) for old, new in pairwise(samples)]
         for shape in shapes
     }
-    rate = median_low(
+    rates = [
         sum(sizes[shape] * steps[shape][number] for shape in shapes) / (new.at - old.at)
         for number, (old, new) in enumerate(pairwise(samples))
-    )
+    ]
+    # A rise that is slowing is near its peak, where a node too many would stay for longest.
+    rate = min(median_low(rates), fmean(rates[-RECENT_INTERVALS:]))
     # A shape's largest step may have been a burst, which says nothing of what comes next.
     growth = {shape: sum(counts) - max(counts) for shape, counts in steps.items() if sum(counts) > max(counts)}
     grown = sum(sizes[shape] * count for shape, count in growth.items())

@@ -36,7 +36,7 @@ from autoscaler.scheduling.simulated_nodes import Role, SimulatedNode
 
 MAX_ROUNDS = 8
 MAX_TRIMS = 3
-EXPECTED_SHARE = 0.2
+EXPECTED_SHARE = 0.15
 """While pods wait for booting nodes and more keep coming, this share of their number is expected to follow soon."""
 MOST_OWED = 100
 """Of the pods that one controller has yet to create, at most this many are expected."""
@@ -277,9 +277,6 @@ class Estimator:
         expected, carried, owners = [], 0.0, set()
         for pod_group in pod_groups:
             pod = pod_group.pods[0]
-            # A rise in demand that is planned for ahead of time is likely to go on for as long again.
-            if pod.traits.rank and not pod.owner:
-                expected.append(pod_group)
             if not pod_group.plain or pod.traits.rank or pod.claims:
                 continue
             # Fractions of a pod are carried over, so that many small workloads add up.

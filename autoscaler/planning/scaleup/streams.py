@@ -10,8 +10,8 @@ from autoscaler.planning.scaleup.bin_packing import Indexes
 from autoscaler.planning.scaleup.fit_matrix import FitMatrix, Numbers
 from autoscaler.planning.scaleup.mix import Purchase
 
-LARGE_NODE_BIAS = 0.3
-"""A node of twice the size may be about 23% dearer for each pod, since small ones leave more gaps."""
+LARGE_NODE_BIAS = 0.2
+"""A node of twice the size may be about 15% dearer for each pod, since small ones leave more gaps."""
 
 
 def nodes_for_stream(matrix: FitMatrix, pending: Numbers, gaps: Numbers) -> list[Purchase]:
