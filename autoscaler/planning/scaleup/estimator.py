@@ -100,6 +100,11 @@ class Estimator:
         self._minimizes_cost = context.settings.expander[:1] == (CHEAPEST,)
         self.vacate(vacated)
 
+    @property
+    def empty_nodes(self) -> list[SimulatedNode]:
+        """The existing nodes that are not in `simulation` between estimates."""
+        return [*chain.from_iterable(self._empty.values())]
+
     def vacate(self, nodes: Set[str]) -> None:
         """Simulate draining these nodes: close them and take their pods off. An enclosing trial undoes this."""
         for index, node in enumerate(self.simulation.nodes):

@@ -158,8 +158,8 @@ class GroupSelector:
         if not (price_chain and is_plain and self._buy_mix(candidates, groups)):
             self._pass_over_gpu_groups(candidates)
             offered = {one: one.groups for one in choices.values()}
-            if price_chain and groups.bit_count() > 1:
-                candidates = self._most_constrained(self._servable(candidates), groups)
+            if price_chain and groups.bit_count() > 1 and (candidates := self._servable(candidates)):
+                candidates = self._most_constrained(candidates, groups)
             if groups := groups & union(one.groups for one in candidates):
                 self._buy_winner(candidates, groups, price_chain)
             for original, choice in choices.items():
