@@ -17,7 +17,7 @@ from autoscaler.model.nodes import HOSTNAME, Node
 from providers.clusterapi.inventory import read_groups
 from providers.clusterapi.objects import DEPLOYMENT, MACHINE, PLURALS, SET, reader
 from providers.clusterapi.scope import Scope
-from providers.stub.config import GROUP_LABEL, SIMULATED_TAINT, parse_cloud
+from providers.stub.config import GROUP_LABEL, SIMULATED_TAINT, GroupSpec, parse_cloud
 from providers.stub.slices import resource_slices
 
 MOST_ASSUMED = 15_000
@@ -32,6 +32,8 @@ class GroupBuilder:
         self.saved = {group.id: group for group in inputs.saved.groups} if inputs.saved else {}
         self.by_id = dict(self.saved)
         self.assumed: list[Node] = []
+        self.interrupted: dict[str, GroupSpec] = {}
+        """By id: the stub's groups whose machines get interruption notices."""
         self.problems: tuple[Problem, ...] = ()
         described = {group.id: group for group in (*self._of_cluster_api(scope), *self._of_stubs())}
         for name, group in described.items():
@@ -70,6 +72,8 @@ class GroupBuilder:
         for document in self._inputs.stubs:
             for spec in parse_cloud(document.body, document.place).specs.values():
                 group = spec.group
+                if spec.interrupt_every:
+                    self.interrupted[group.id] = spec
                 own = [node for node in self._nodes.values() if node.labels.get(GROUP_LABEL) == spec.name]
                 if own:
                     instances = tuple(Instance(node.name, node_name=node.name) for node in own)

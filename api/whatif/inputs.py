@@ -61,6 +61,8 @@ class Inputs:
         self.pod_autoscalers: dict[tuple[str, str], tuple[manifests.PodAutoscaler, str]] = {}
         """By the kind and key of the workload that each scales."""
         self.new_pods: dict[str, tuple[manifests.Pod, str]] = {}
+        self.budgets: dict[str, manifests.Budget] = {}
+        """By key: the disruption budgets with their limits, which the service never reads but a simulation needs."""
         self.priority_classes: dict[str, manifests.PriorityClass] = {}
         self.cluster_api_objects: list[Document] = []
         self.stubs: list[Document] = []
@@ -152,6 +154,8 @@ class Inputs:
         kind, source = document.kind, self._sources[document.kind]
         obj = named(document, document.read(source.wire))
         key = key_of(obj.metadata)
+        if kind == "PodDisruptionBudget":
+            self.budgets[key] = document.read(manifests.Budget)
         if not obj.metadata.uid:
             if kind not in manifests.WORKLOADS:
                 self.notes += validation.check(document, manifests.Pod if kind == "Pod" else source.wire)

@@ -1,12 +1,13 @@
 """Combines the files into the planner's input, with a note for each assumption that was needed."""
 
+import dataclasses
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from msgspec.structs import replace
 
+from api.whatif import manifests
 from api.whatif.documents import documents_in
 from api.whatif.group_builder import GroupBuilder
 from api.whatif.inputs import Inputs
@@ -21,9 +22,10 @@ from autoscaler.model.workloads import Controller
 from autoscaler.planning.planner import Planner
 from autoscaler.settings import Settings
 from providers.clusterapi.scope import Scope
+from providers.stub.config import GroupSpec
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class PlannerInput:
     snapshot: Snapshot
     memory: Memory
@@ -33,6 +35,9 @@ class PlannerInput:
     problems: Sequence[Problem]
     tables: Mapping[str, Mapping[str, Any]]
     """The objects that the snapshot was made from, by kind and key."""
+    budgets: Mapping[str, manifests.Budget]
+    interrupted: Mapping[str, GroupSpec]
+    """By id: the stub's groups whose new machines get interruption notices in a replay."""
 
 
 def read_planner_input(paths: Sequence[str], settings: Settings, scope: Scope) -> PlannerInput:
@@ -53,8 +58,19 @@ def planner_input_of(inputs: Inputs, scope: Scope) -> PlannerInput:
     for kind, table in inputs.tables.items():
         state.replace(kind, table)
     snapshot = Snapshot(state.snapshot(), tuple(groups.by_id.values()))
+    given = PlannerInput(
+        snapshot=snapshot,
+        memory=Memory(),
+        settings=settings,
+        now=time.time(),
+        notes=inputs.notes,
+        problems=groups.problems,
+        tables=inputs.tables,
+        budgets=inputs.budgets,
+        interrupted=groups.interrupted,
+    )
     if not saved:
-        return PlannerInput(snapshot, Memory(), settings, time.time(), inputs.notes, groups.problems, inputs.tables)
+        return given
 
     snapshot = replace(
         snapshot, activity=Activity(eviction_records=saved.state.eviction_records), own_pod=saved.leader_pod
@@ -66,7 +82,7 @@ def planner_input_of(inputs: Inputs, scope: Scope) -> PlannerInput:
         known = {name: before.durable.groups[name] for name in edited if name in before.durable.groups}
         memory = replace(memory, durable=replace(memory.durable, groups={**memory.durable.groups, **known}))
     problems = (*saved.problems, *groups.problems)
-    return PlannerInput(snapshot, memory, settings, saved.taken_at, inputs.notes, problems, inputs.tables)
+    return dataclasses.replace(given, snapshot=snapshot, memory=memory, now=saved.taken_at, problems=problems)
 
 
 def _admit_claims(inputs: Inputs) -> None:

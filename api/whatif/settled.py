@@ -1,5 +1,6 @@
 """`plan --until-settled`: simulated loops until nothing changes. These are the JSON output, so no field may go."""
 
+import dataclasses
 import math
 from collections.abc import Iterator
 
@@ -9,7 +10,8 @@ from api.cli import text
 from api.http import schema
 from api.whatif.blockers import Blocker
 from api.whatif.planner_input import PlannerInput
-from api.whatif.simulation.demand import Timings
+from api.whatif.simulation import budgets
+from api.whatif.simulation.demand import Change, Timings
 from api.whatif.simulation.run import Simulation
 from api.whatif.summary import summarize
 from api.whatif.text import blocker_table, closing_lines, money, why_unchanged
@@ -58,7 +60,10 @@ class SettledSummary(Struct):
 
 
 def settle(given: PlannerInput, timings: Timings) -> SettledSummary:
-    simulation = Simulation(given, (), timings)
+    limits = {key: budgets.budget_of(manifest) for key, manifest in given.budgets.items()}
+    changes = [Change(given.now, budgets.KIND, key, limit) for key, limit in limits.items() if limit]
+    # A cloud that keeps taking machines back would never let the cluster settle.
+    simulation = Simulation(dataclasses.replace(given, interrupted={}), changes, timings)
     meter, loop, clock = simulation.meter, simulation.loop, simulation.clock
 
     def bill() -> Bill:
@@ -101,7 +106,7 @@ def settle(given: PlannerInput, timings: Timings) -> SettledSummary:
         halted=last.halted,
         pending=last.pending,
         problems=last.problems,
-        notes=last.notes,
+        notes=[note for note in last.notes if not note.startswith(budgets.KIND)],
     )
 
 

@@ -80,7 +80,7 @@ def summarize(made: Plan, memory: Memory, snapshot: Snapshot, given: PlannerInpu
     """`made` is the plan for `snapshot`. The notes and problems of the files come from `given`."""
     unserved = tuple(verdict for verdict in made.pods if verdict.reason.why not in _SERVED)
     shown = Plan(made.groups, pods=unserved, nodes=made.nodes, halted=made.halted)
-    overview = explain.overview(Report(snapshot=snapshot, plan=shown), dry_run=False)
+    overview = explain.overview(Report(snapshot=snapshot, plan=shown, memory=memory), dry_run=False)
     added, removed = list(_additions(made)), list(_removals(made, memory))
     going = {one.node for one in removed}
     kept = [node for node in overview.nodes if node.name not in going]

@@ -8,6 +8,7 @@ from api.cli import text
 from api.http import schema
 from api.whatif.blockers import Blocker
 from api.whatif.summary import Cost, PlanSummary
+from autoscaler.clock import rfc3339
 from autoscaler.model.groups import PRICE_ANNOTATION
 
 MOST_ROWS = 30
@@ -44,12 +45,18 @@ def describe(view: PlanSummary) -> Iterator[str]:
     )
     yield from _rest(len(view.removed))
     blocked = [node for node in view.kept if node.state in ("blocked", "leaving")]
-    rows = ((one.name, one.state, "; ".join(why.text for why in (one.reason, *one.others))) for one in blocked)
+    rows = ((one.name, one.state, _why_kept(one)) for one in blocked)
     yield from text.table(("NODE", "STATE", "WHY"), islice(rows, MOST_ROWS))
     yield from _rest(len(blocked))
     if not (view.added or view.removed):
         yield from blocker_table(view.blockers)
     yield from closing_lines(view.pending, view.problems, view.notes, view.cost.is_estimate)
+
+
+def _why_kept(node: schema.NodeView) -> str:
+    reasons = (node.reason, *node.others)
+    why = "; ".join(f"{one.text}: the wait ends at {rfc3339(one.until)}" if one.until else one.text for one in reasons)
+    return f"it is due for replacement {node.due.text}, but {why}" if node.due and node.state == "blocked" else why
 
 
 def why_unchanged(blockers: Sequence[Blocker], has_pending: bool) -> str:

@@ -14,10 +14,10 @@ from api.whatif.documents import Document
 from api.whatif.inputs import Inputs, at, key_of, named
 from api.whatif.planner_input import PlannerInput, planner_input_of
 from api.whatif.simulated_controllers import MOST_PODS, SimulatedControllers
-from api.whatif.simulation.demand import Budget, Change, Workload
+from api.whatif.simulation.budgets import budget_of
+from api.whatif.simulation.demand import Change, Workload
 from autoscaler.cluster import wire
 from autoscaler.cluster.kinds import sources
-from autoscaler.cluster.selectors import label_selector
 from autoscaler.files import BadFile
 from autoscaler.settings import Settings
 from providers.clusterapi.scope import Scope
@@ -192,11 +192,7 @@ class _ChangeReader:
         if isinstance(obj, manifests.Workload):
             return replace(self._workload(kind, obj), rolls_out=rolls_out)
         if isinstance(obj, manifests.Budget):
-            spec = obj.spec
-            # A snapshot's budget has only its status, from which the simulation works the limit out.
-            if spec.min_available is None and spec.max_unavailable is None and obj.metadata.uid:
-                return None
-            return Budget(label_selector(spec.selector), spec.min_available, spec.max_unavailable)
+            return budget_of(obj)
         return self._sources[kind].read(obj)
 
     def _workload(self, kind: str, manifest: manifests.Workload) -> Workload:

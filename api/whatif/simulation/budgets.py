@@ -2,13 +2,23 @@
 
 from collections import Counter
 
+from api.whatif import manifests
 from api.whatif.simulation.cluster import Cluster
 from api.whatif.simulation.demand import Budget, scaled
+from autoscaler.cluster.selectors import label_selector
 from autoscaler.model.pods import Identity, Pod
 from autoscaler.model.selectors import matches
 from autoscaler.model.workloads import DisruptionBudget
 
 KIND = "PodDisruptionBudget"
+
+
+def budget_of(manifest: manifests.Budget) -> Budget | None:
+    """None for a snapshot's budget. That has only its status, from which the simulation works the limit out."""
+    spec = manifest.spec
+    if spec.min_available is None and spec.max_unavailable is None and manifest.metadata.uid:
+        return None
+    return Budget(label_selector(spec.selector), spec.min_available, spec.max_unavailable)
 
 
 class Budgets:

@@ -1,4 +1,4 @@
-"""The simulated cloud: node groups whose machines always come, and go as soon as they are removed."""
+"""The simulated cloud: node groups whose machines always come, and go when they are removed or interrupted."""
 
 import itertools
 import math
@@ -12,13 +12,15 @@ from api.whatif.simulation.cluster import Cluster
 from api.whatif.simulation.demand import Timings
 from api.whatif.simulation.devices import Devices
 from autoscaler.model.groups import Instance, InstanceState, NodeGroup
-from autoscaler.model.nodes import DELETION_TAINT, HOSTNAME, ZONE, Node, Taint
+from autoscaler.model.nodes import DELETION_TAINT, HOSTNAME, SIMULATED_NOTICE, ZONE, Node, Taint
 from autoscaler.model.plan import GroupState
 from autoscaler.model.units import DISK
 from autoscaler.planning.groups.templates import names_zone
 from autoscaler.planning.scaleup.storage_guesses import PLENTY
+from providers.stub.config import GroupSpec
 
 NOT_READY = Taint("node.kubernetes.io/not-ready")
+NOTICE = Taint(SIMULATED_NOTICE)
 LAUNCHES_TOGETHER, LAUNCH_PAUSE = 5, 0.25
 """Machines that are asked for together do not all come at the same instant, which matters to the scheduler."""
 
@@ -31,11 +33,14 @@ class Cloud:
         cluster: Cluster,
         groups: Iterable[NodeGroup],
         states: Mapping[str, GroupState],
+        interrupted: Mapping[str, GroupSpec],
         timings: Timings,
         resized: Callable[[str, int], None],
     ) -> None:
         self._cluster, self._states, self._timings, self._resized = cluster, states, timings, resized
         self._devices = Devices(cluster)
+        self._interrupted = interrupted
+        self._launched: Counter[str] = Counter()
         self.changed: Callable[[], None] = lambda: None
         self._instances: dict[str, dict[str, Instance]] = {name: {} for name in states}
         # These are the groups as listed. A state's group includes any scheduled minimum that holds at the start.
@@ -70,6 +75,11 @@ class Cloud:
             queued = math.floor((self._next_launch - clock.now) / LAUNCH_PAUSE + 1e-3) * LAUNCH_PAUSE
             self._next_launch += LAUNCH_PAUSE / LAUNCHES_TOGETHER
             clock.after(queued + self._timings.boot - self._timings.unready, partial(self._register, group, name))
+            self._launched[group] += 1
+            if (spec := self._interrupted.get(group)) and self._launched[group] % spec.interrupt_every == 0:
+                notice_in = queued + self._timings.boot + spec.interrupt_after
+                clock.after(notice_in, partial(self._give_notice, name))
+                clock.after(notice_in + spec.notice_period, partial(self._take_back, group, name))
 
     def remove(self, group: str, instances: Iterable[str]) -> None:
         for name in sorted(instances):
@@ -116,6 +126,19 @@ class Cloud:
         self.changed()
         cluster.clock.after(self._timings.unready, partial(self._become_ready, group, name))
 
+    def _give_notice(self, name: str) -> None:
+        if node := self._cluster.nodes.get(name):
+            self._cluster.put("Node", name, replace(node, taints=(*node.taints, NOTICE)))
+            self.changed()
+
+    def _take_back(self, group: str, name: str) -> None:
+        """The group keeps its target, so the cloud launches another machine."""
+        if name in self._instances[group]:
+            target = len(self._instances[group])
+            self.remove(group, [name])
+            self.grow(group, target)
+            self.changed()
+
     def _emptiest_zone(self, group: str) -> Mapping[str, str]:
         """The labels of the zone that the next machine goes to, in a group that spans several."""
         zones, nodes = self._zones[group], self._cluster.nodes
@@ -131,6 +154,8 @@ class Cloud:
             taints = tuple(
                 taint
                 for taint in node.taints
-                if taint in template.taints or taint.key == DELETION_TAINT or taint.effect == "PreferNoSchedule"
+                if taint in (*template.taints, NOTICE)
+                or taint.key == DELETION_TAINT
+                or taint.effect == "PreferNoSchedule"
             )
             self._cluster.put("Node", name, replace(node, taints=taints, ready=True))

@@ -43,7 +43,7 @@ class Simulation:
         described = {f"{one.kind}/{one.key}" for one in changes if isinstance(one.item, Workload)}
         self._controllers.adopt(given.snapshot.cluster, described)
         DaemonSets(cluster, scheduler)
-        cloud = Cloud(cluster, given.snapshot.groups, self.groups, timings, self.meter.resized)
+        cloud = Cloud(cluster, given.snapshot.groups, self.groups, given.interrupted, timings, self.meter.resized)
         self.meter.reset()
         records = given.snapshot.activity.eviction_records
         self.executor = SimulatedExecutor(cluster, cloud, self._budgets, given.settings, records)

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from api.cli.main import main
 from autoscaler.model.windows import Schedule
-from tests.api.whatif.timelines import PROTECTED, TIMINGS, group, pod, replay, workload
+from providers.stub.config import GROUP_LABEL
+from tests.api.whatif.timelines import PROTECTED, TIMINGS, group, metadata, pod, replay, workload
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 DAY = [str(EXAMPLES / "stub.yaml"), str(EXAMPLES / "day.yaml")]
@@ -168,3 +169,34 @@ def test_the_report_never_overwrites_an_input(run, tmp_path):
     code, _, error = run("replay", [group()], [pod("job")], "--html", str(tmp_path / "input.yaml"))
     assert (code, "would overwrite" in error) == (2, True)
     assert "groups" in (tmp_path / "input.yaml").read_text()
+
+
+@pytest.mark.parametrize(("unavailable", "hourly"), [(1, 1.0), (0, 2.0)])
+def test_until_settled_follows_the_limit_in_a_disruption_budgets_manifest(run, unavailable, hourly):
+    spec = {"maxUnavailable": unavailable, "selector": {"matchLabels": {"app": "web"}}}
+    budget = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "web"}, "spec": spec}
+    groups, flags = [group("dear", price=2.0, size=1), group("cheap")], ("--until-settled", "--consolidate")
+    _, out, _ = run("plan", groups, [workload("web", 4), budget], *flags, "--output=json")
+    assert json.loads(out)["after"]["hourly"] == hourly
+    assert "has no status" not in out
+
+
+def test_a_plan_says_why_a_held_node_is_due_and_when_its_window_opens(run):
+    meta = metadata("old", labels={GROUP_LABEL: "pool"}, annotations={"nodetide.io/replace": "true"})
+    size = {"cpu": "4", "memory": "16Gi", "pods": "110"}
+    status = {"capacity": size, "allocatable": size, "conditions": [{"type": "Ready", "status": "True"}]}
+    node = {"apiVersion": "v1", "kind": "Node", "metadata": meta, "status": status}
+    running = pod("app", cpu=3, nodeName="old", annotations={"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"})
+    opens = datetime.now(UTC) + timedelta(hours=5)
+    _, out, _ = run("plan", [group()], [node, running], f"--disruption-window={opens:%H}:00-{opens:%H}:30 UTC")
+    assert "it is due for replacement on request" in out
+    assert f"the wait ends at {opens:%Y-%m-%dT%H}:00:00Z" in out
+
+
+@pytest.mark.parametrize(("notice", "evictions", "longest_wait"), [("2m", 4, 0), ("30s", 0, 30)])
+def test_an_interrupted_nodes_pods_wait_only_if_the_notice_is_shorter_than_a_boot(notice, evictions, longest_wait):
+    groups = [group("spot", price=0.3, interruptEvery=2, interruptAfter="20m", noticePeriod=notice), group("steady")]
+    result = replay(groups, [workload("web", 8)], duration=2200, warm_up=600)
+    assert (result.pods, result.evictions, result.final.nodes, result.final.pods_pending) == (4, evictions, 2, 0)
+    assert result.wait_seconds.max == pytest.approx(longest_wait, abs=2)
+    assert {one.id: one.nodes_added for one in result.groups}["steady"] == 1
