@@ -5,6 +5,7 @@ one that fails is left to the next plan, and without the permission there are no
 """
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Sequence
@@ -45,24 +46,25 @@ class HintWriter:
         self._lock = threading.Lock()
         self._wanted: dict[_Key, Hint] = {}
         self._sent_at: dict[_Key, float] = {}
+        """When the last write of each of the plan's hints ended. Infinite while it is under way."""
         self._forbidden_at: dict[type[Hint], float] = {}
         self._may_patch_status = True
         self._writers = 0
 
     def carry_out(self, hints: Sequence[Hint]) -> None:
-        """Replace the hints that are waiting by these. Nominations go first, since their nodes are about to open."""
+        """Replace the hints that are waiting by these."""
         now = time.monotonic()
         with self._lock:
-            latest = {(type(hint), hint.pod.uid): hint for hint in sorted(hints, key=_is_nomination, reverse=True)}
+            latest = {_key(hint): hint for hint in sorted(hints, key=self._turn)}
             # A hint that has dropped out of the plan has shown on its pod. If it is back, somebody has undone it.
-            self._sent_at = {key: at for key, at in self._sent_at.items() if key in latest and now < at + REPEAT_AFTER}
+            self._sent_at = {key: at for key, at in self._sent_at.items() if key in latest}
             self._forbidden_at = {
                 kind: at for kind, at in self._forbidden_at.items() if now < at + RETRY_FORBIDDEN_AFTER
             }
             self._wanted = {
                 key: hint
                 for key, hint in latest.items()
-                if key not in self._sent_at and key[0] not in self._forbidden_at
+                if now >= self._sent_at.get(key, -math.inf) + REPEAT_AFTER and key[0] not in self._forbidden_at
             }
             while self._writers < min(len(self._wanted), 1 if self._pace else WRITERS):
                 self._writers += 1
@@ -78,6 +80,10 @@ class HintWriter:
     def close(self) -> None:
         self.carry_out(())
 
+    def _turn(self, hint: Hint) -> tuple[float, bool]:
+        """Repeats go last, so that a failing hint holds up no other. Nominations go first: their nodes open soon."""
+        return self._sent_at.get(_key(hint), -math.inf), not isinstance(hint, Nomination)
+
     def _run(self) -> None:
         while hint := self._take():
             try:
@@ -85,12 +91,15 @@ class HintWriter:
                     self._nominate(hint)
                 else:
                     self._set_deletion_cost(hint)
-            except RequestError as error:
+            except (RequestError, msgspec.DecodeError) as error:
                 log.debug("could not write a hint to pod %s: %s", hint.pod.key, error)
                 if has_status(error, 403):
                     with self._lock:
                         self._forbidden_at[type(hint)] = time.monotonic()
                         self._wanted = {key: one for key, one in self._wanted.items() if key[0] is not type(hint)}
+            with self._lock:
+                if _key(hint) in self._sent_at:
+                    self._sent_at[_key(hint)] = time.monotonic()
 
     def _take(self) -> Hint | None:
         """The next hint. None ends this writer."""
@@ -99,7 +108,7 @@ class HintWriter:
             if key is None:
                 self._writers -= 1
                 return None
-            self._sent_at[key] = time.monotonic()
+            self._sent_at[key] = math.inf
             return self._wanted.pop(key)
 
     def _nominate(self, hint: Nomination) -> None:
@@ -146,5 +155,5 @@ class HintWriter:
         )
 
 
-def _is_nomination(hint: Hint) -> bool:
-    return isinstance(hint, Nomination)
+def _key(hint: Hint) -> _Key:
+    return type(hint), hint.pod.uid

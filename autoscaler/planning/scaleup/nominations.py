@@ -8,13 +8,15 @@ process of ours that has died. While the node is starting, a cleared nomination 
 from msgspec.structs import replace
 
 from autoscaler.model.plan import Nomination
-from autoscaler.model.pods import Pod, SchedulingStage
+from autoscaler.model.pods import Pod, SchedulingStage, Traits
 from autoscaler.model.selectors import NODE_NAME
 from autoscaler.planning.context import PlanningContext
 from autoscaler.planning.decisions import Decisions
 from autoscaler.planning.groups.readiness import SETTLING_TIME
 from autoscaler.planning.scaleup.estimator import Estimate
 from autoscaler.scheduling.simulated_nodes import Role
+
+_KUBE_SCHEDULER = Traits().scheduler
 
 
 def plan_nominations(context: PlanningContext, estimate: Estimate, decisions: Decisions) -> None:
@@ -31,7 +33,7 @@ def plan_nominations(context: PlanningContext, estimate: Estimate, decisions: De
                 decisions.hints.append(Nomination(pod, node))
         elif pod.nominated == node:
             ours[pod.uid] = node
-        elif pod.nominated == before.get(pod.uid):
+        elif pod.nominated == before.get(pod.uid) and not _may_be_preempting(context, pod):
             # It is only cleared here, and set in a later loop. So no write ever replaces one nomination by another.
             ours[pod.uid] = pod.nominated
             decisions.hints.append(Nomination(pod, ""))
@@ -41,18 +43,34 @@ def plan_nominations(context: PlanningContext, estimate: Estimate, decisions: De
 def _planned_nodes(context: PlanningContext, estimate: Estimate) -> dict[str, tuple[str, bool]]:
     """By pod UID: its registered node, and whether a nomination to that node may still be set."""
     # Where only one kind of pod fits a group, every placement is as good as the plan's, so no write is spent on it.
-    loaded = {load.node for group in estimate.contested for load in estimate.loads.get(group, ()) if load.node}
-    if not loaded:
+    contested = {load.node for group in estimate.contested for load in estimate.loads.get(group, ()) if load.node}
+    if not (contested or context.memory.transient.nominations):
         return {}
+    loaded = {load.node for loads in estimate.loads.values() for load in loads if load.node}
     loaded -= {node for pod in context.cluster.pending.values() for node in _node_refusing(pod)}
     planned: dict[str, tuple[str, bool]] = {}
     for node, pods in estimate.placed:
         if node.name in loaded:
             age = context.now - context.cluster.node_infos[node.name].node.created
-            may_set = node.role is Role.UPCOMING or age < SETTLING_TIME
-            marked = (pod for pod in pods if pod.stage is SchedulingStage.UNSCHEDULABLE and not pod.traits.rank)
-            planned |= {pod.uid: (node.name, may_set) for pod in marked}
+            may_set = node.name in contested and (node.role is Role.UPCOMING or age < SETTLING_TIME)
+            planned |= {pod.uid: (node.name, may_set) for pod in pods if _can_be_nominated(pod)}
     return planned
+
+
+def _can_be_nominated(pod: Pod) -> bool:
+    """Only a pod whose nomination would be cleared without us.
+
+    The kube-scheduler clears one when it finds no node even by preemption, which it does not try for a pod with
+    `preemptionPolicy: Never`. Of other schedulers we know nothing.
+    """
+    is_marked = pod.stage is SchedulingStage.UNSCHEDULABLE and not pod.traits.rank
+    return is_marked and pod.shape.preempts and pod.traits.scheduler == _KUBE_SCHEDULER
+
+
+def _may_be_preempting(context: PlanningContext, pod: Pod) -> bool:
+    """Whether pods of lower priority are ending on its nominated node. The scheduler may have chosen that node too."""
+    info, priority = context.cluster.node_infos.get(pod.nominated), pod.shape.priority or 0
+    return info is not None and any(one.ends_at and (one.shape.priority or 0) < priority for one in info.pods)
 
 
 def _node_refusing(pod: Pod) -> list[str]:
