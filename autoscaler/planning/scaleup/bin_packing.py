@@ -201,5 +201,7 @@ class _Program:
             nodes, best, added = nodes[most >= 1], best[most >= 1], np.ceil(most[most >= 1] * _SHARE_PER_STEP)
             patterns[nodes, classes[best]] += added
             allowed[nodes, best] -= added
+            # A class loses some appeal each time, or loads with a few pods of several classes would never be tried.
+            liking[nodes, best] *= np.exp(-np.abs(self._chance.normal(size=len(nodes))) * noise[nodes])
             free[nodes] -= added[:, None] * need[best]
         return kinds, patterns

@@ -1,0 +1,157 @@
+"""Nodes that the cluster could do without are left to empty by themselves: soft taints, and deletion costs."""
+
+import pytest
+
+from autoscaler.model.nodes import AVOID_TAINT, CANDIDATE_TAINT
+from autoscaler.model.plan import DeletionCost, TaintUpdate
+from autoscaler.model.pods import DELETION_COST
+from autoscaler.planning.scaledown.steering import MOST_COST_WRITES, OUR_COSTS
+from tests.autoscaler.planning.shrinking import UNSAFE, Shrinking, brake
+
+A_WHILE = 300
+
+
+class Steered(Shrinking):
+    """Its nodes are each 60% full, too full to be drained. The pods of one would fit on the other two."""
+
+    def __init__(self, size=3, pods_per_node=6, pod_options=None, **settings):
+        super().__init__(size, spare=False, **settings)
+        self.written = []
+        for node in self.nodes:
+            self.pods("web", pods_per_node, node=node, cpu=f"{2400 // pods_per_node}m", **(pod_options or {}))
+
+    def step(self):
+        outcome = super().step()
+        for hint in outcome.plan.hints:
+            assert isinstance(hint, DeletionCost)
+            self.written.append(hint)
+            self.set_cost(hint.pod.name, hint.cost)
+        return outcome
+
+    def set_cost(self, pod, cost):
+        annotations = {} if cost is None else {DELETION_COST: str(cost)}
+        self.edit("Pod", f"default/{pod}", lambda obj: obj["metadata"].update(annotations=annotations))
+
+    @property
+    def avoided(self):
+        return [name for name in self.nodes if AVOID_TAINT in self.taints(name)]
+
+    @property
+    def costs(self):
+        infos = self.snapshot().cluster.node_infos.values()
+        return {pod.name: pod.deletion_cost for info in infos for pod in info.pods if pod.deletion_cost is not None}
+
+    def pods_on(self, node):
+        return {pod.name for pod in self.snapshot().cluster.node_infos[node].pods}
+
+    def fill_up(self):
+        for node in self.nodes:
+            self.pods("other", node=node, cpu=1)
+
+
+def test_a_dispensable_node_gets_a_soft_taint_and_nothing_is_evicted_or_written_to_pods():
+    world = Steered()
+    outcomes = world.run(3600, every=60)
+    [node] = world.avoided
+    assert [taint["effect"] for taint in world.node(node)["spec"]["taints"]] == ["PreferNoSchedule"]
+    assert sum(len(outcome.actions(TaintUpdate)) for outcome in outcomes) == 1
+    assert not any(outcome.evicted for outcome in outcomes)
+    assert (len(world.nodes), world.written) == (3, [])
+
+
+def test_the_dearest_node_is_the_one_to_empty():
+    world = Steered(2, group={"price": 1.0})
+    [dear] = world.group("x-dear", 1, price=3.0)
+    world.pods("web", 6, node=dear, cpu="400m")
+    world.run(A_WHILE)
+    assert world.avoided == [dear]
+
+
+def test_the_choice_does_not_wander_when_another_node_gets_a_little_emptier():
+    world = Steered(pods_per_node=12)
+    world.run(A_WHILE)
+    before = world.avoided
+    other = next(name for name in world.nodes if name not in before)
+    world.delete("Pod", f"default/{min(world.pods_on(other))}")
+    world.run(A_WHILE)
+    assert world.avoided == before
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"size": 2},
+        {"group": {"min": 3}},
+        {"group": {"removal_hold": "a rollout is in progress"}},
+        {"pod_options": {"annotations": UNSAFE}},
+        {"scale_down_enabled": False},
+    ],
+    ids=str,
+)
+def test_a_node_that_could_not_go_is_not_steered(options):
+    world = Steered(steer_scale_in=True, **options)
+    world.run(A_WHILE)
+    assert (world.avoided, world.written) == ([], [])
+
+
+def test_no_soft_taint_is_set_where_soft_taints_are_turned_off():
+    world = Steered(max_bulk_soft_taint_count=0)
+    world.run(A_WHILE)
+    assert not world.avoided
+
+
+def test_a_node_that_has_emptied_becomes_unneeded_and_goes_after_the_usual_time():
+    world = Steered()
+    world.run(A_WHILE)
+    [node] = world.avoided
+    for pod in world.pods_on(node):
+        world.delete("Pod", f"default/{pod}")
+    world.run(world.settings.scale_down_unneeded_time - 10)
+    assert world.taints(node) == {CANDIDATE_TAINT}
+    world.run(60)
+    assert node not in world.nodes
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("cause", [Steered.fill_up, lambda world: brake(world, "scale-down")], ids=["needed", "paused"])
+def test_the_taint_and_the_costs_are_lifted_again(cause, restarts):
+    world = Steered(steer_scale_in=True)
+    world.run(A_WHILE)
+    [node] = world.avoided
+    assert world.costs.keys() == world.pods_on(node)
+    assert all(cost < 0 for cost in world.costs.values())
+    if restarts:
+        world.restart()
+    cause(world)
+    world.run(A_WHILE)
+    assert (world.avoided, world.costs) == ([], {})
+    assert len(world.written) == 2 * 6
+
+
+def test_a_restart_writes_nothing_again():
+    world = Steered(steer_scale_in=True)
+    world.run(A_WHILE)
+    world.restart()
+    assert not any(outcome.plan.actions or outcome.plan.hints for outcome in world.run(A_WHILE))
+
+
+@pytest.mark.parametrize("own", [0, 100, -5, OUR_COSTS[0] - 1])
+def test_a_workload_with_a_cost_of_its_own_is_left_alone(own):
+    world = Steered(steer_scale_in=True)
+    world.set_cost("web-17", own)
+    world.run(A_WHILE)
+    assert world.avoided
+    assert (world.written, world.costs) == ([], {"web-17": own})
+
+
+def test_only_the_pods_of_replica_sets_get_a_cost():
+    world = Steered(steer_scale_in=True, pod_options={"kind": "StatefulSet"})
+    world.run(A_WHILE)
+    assert world.avoided
+    assert not world.written
+
+
+def test_a_loop_writes_few_costs_and_each_only_once():
+    world = Steered(12, pods_per_node=24, steer_scale_in=True)
+    assert max(len(outcome.plan.hints) for outcome in world.run(A_WHILE)) <= MOST_COST_WRITES
+    assert len(world.written) == len(world.costs) == 24 * len(world.avoided) > MOST_COST_WRITES
