@@ -14,6 +14,8 @@ from autoscaler.reporting.nearest_group import nearest_first
 from autoscaler.reporting.node_states import state_of
 from autoscaler.reporting.report import Report
 
+MOST_EXPLAINED = 200
+"""Further workloads get only their nearest reason, or the view would grow with workloads times node groups."""
 _NOT_EXAMINED = Reason(ReasonCode.NOT_EXAMINED)
 
 
@@ -72,9 +74,9 @@ def overview(report: Report, dry_run: bool, most: int | None = None, most_named:
                 one.pod.key,
                 one.count,
                 reason_view(one.verdict.reason),
-                _ruled_out(one.verdict, most_named),
+                _ruled_out(one.verdict, most_named if position < MOST_EXPLAINED else 1),
             )
-            for one in chosen
+            for position, one in enumerate(chosen)
         ],
         pending_left_out=len(found) - len(chosen),
         nodes=[

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from autoscaler.model.pods import Pod
+from autoscaler.model.pods import Pod, Shape
 from autoscaler.model.quota import NodePool, QueueFigures, QuotaChange
 
 if TYPE_CHECKING:
-    from autoscaler.model.plan import DeletionCost
+    from autoscaler.model.plan import DeletionCost, Verdict
     from autoscaler.model.snapshot import NodeInfo
 
 T = TypeVar("T")
@@ -28,12 +28,19 @@ class Cached(Generic[T]):
         self._entry = key, value  # The newest key shares most with the next snapshot, so it compares fastest.
         return value
 
+    def clear(self) -> None:
+        self._entry = None
+
 
 @dataclass(frozen=True)
 class Caches:
     buffer_pods: Cached[list[Pod]] = field(default_factory=Cached, compare=False)
     headroom: Cached[Any] = field(default_factory=Cached, compare=False)
     """Scale-up's `Estimate` for the buffers' pods."""
+    triage: Cached[Any] = field(default_factory=Cached, compare=False)
+    """Scale-up's `Triage` of the pending pods."""
+    refusals: Cached[dict[Shape, "Verdict"]] = field(default_factory=Cached, compare=False)
+    """Why no group takes the stuck pods of each shape."""
     deletion_costs: Cached[list["DeletionCost"]] = field(default_factory=Cached, compare=False)
     quotas: Cached[Quotas] = field(default_factory=Cached, compare=False)
     shares: Cached[Quotas] = field(default_factory=Cached, compare=False)

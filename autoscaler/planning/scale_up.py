@@ -22,6 +22,7 @@ from autoscaler.planning.scaleup.estimator import Estimate, Estimator
 from autoscaler.planning.scaleup.ineffective import IneffectiveScaleUps
 from autoscaler.planning.scaleup.nominations import plan_nominations
 from autoscaler.planning.scaleup.purchasing import Purchasing
+from autoscaler.planning.scaleup.stuck_pods import Triage, set_aside_stuck
 from autoscaler.scheduling.simulated_nodes import Role
 
 
@@ -55,23 +56,41 @@ def plan_scale_up(context: PlanningContext, purchasing: Purchasing) -> tuple[Dec
     draining = _draining_nodes(context)
     estimator = cache(lambda: purchasing.estimator(context, pending, ineffective, {*draining, *context.interrupted}))
 
+    def set_aside() -> Triage:
+        return set_aside_stuck(context, estimator(), purchasing.options, pending.wanted, minimums)
+
+    def about_nodes() -> tuple[object, ...]:
+        """What a simulation of the nodes and groups depends on, as the key of a cached result."""
+        misses = [decisions.recall(group).misses for group in context.groups]
+        return context.cluster.revision, context.groups, context.memory.progress.removals, context.new_nodes, misses
+
+    caches, triage = context.memory.caches, Triage()
+    if pending.wanted:
+        # The room of a terminating pod counts as free for a limited time, so with one the result cannot be kept.
+        moment = context.now if any(info.ending for info in context.cluster.node_infos.values()) else None
+        key = (about_nodes(), pending.wanted, pending.nominated, minimums, moment)
+        triage = caches.triage.get(key, set_aside)
+    else:
+        caches.triage.clear()
+    if not triage.stuck:
+        caches.refusals.clear()
+
     def estimate_all() -> Estimate:
         # Pods on draining nodes need room elsewhere. They are included so that new pods do not count on that room.
-        has_demand = pending.wanted or doomed or requests.gangs or headroom
+        has_demand = triage.others or doomed or requests.gangs or headroom
         displaced = _displaced_pods(context, draining - context.interrupted.keys()) if has_demand else []
-        real_pods = [*pending.wanted, *doomed, *displaced]
+        real_pods = [*triage.others, *doomed, *displaced]
         return _estimate(context, estimator, real_pods, requests, gangs, headroom, minimums)
 
-    if pending.wanted or requests.gangs or requests.bookings or not headroom:
+    if triage.others or requests.gangs or requests.bookings or not headroom:
         estimate = estimate_all()
     else:
         # A buffer exists for months, so its estimate is cached to keep an idle loop from simulating anything.
-        misses = [decisions.recall(group).misses for group in context.groups]
-        about_nodes = (context.cluster.revision, context.groups, context.memory.progress.removals, context.new_nodes)
-        estimate = context.memory.caches.headroom.get((*about_nodes, misses, headroom), estimate_all)
+        estimate = caches.headroom.get((about_nodes(), headroom), estimate_all)
 
     # 3. Request the nodes, and write the status of each ProvisioningRequest and buffer.
     purchasing.buy(estimate, decisions)
+    decisions.verdicts += triage.stuck
     for group in context.groups:
         if (loads := tuple(estimate.loads.get(group, ()))) != decisions.recall(group).loads:
             decisions.remember(group, loads=loads)

@@ -8,8 +8,7 @@ from operator import and_
 import numpy as np
 from msgspec.structs import replace
 
-from autoscaler.model.nodes import CORDON_TAINT, Taint
-from autoscaler.model.pods import HostPort, Pod, Shape, repels
+from autoscaler.model.pods import HostPort, Pod, Shape
 from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.model.selectors import describe_terms
 from autoscaler.scheduling.devices.rule import DeviceRule
@@ -20,8 +19,6 @@ from autoscaler.scheduling.rule import CapacityRule, ExclusionRule, FixedRule, O
 from autoscaler.scheduling.simulated_cluster import SimulatedCluster
 from autoscaler.scheduling.topology import SpreadRule, topology_rules
 from autoscaler.scheduling.volumes import volume_rules
-
-_CORDON = Taint(CORDON_TAINT)
 
 
 class Fit:
@@ -161,8 +158,8 @@ class Fit:
             yield ExclusionRule(-1, Reason(ReasonCode.UNMODELLED, shape.unmodelled))
         if volumes.unusable:
             yield ExclusionRule(-1, volumes.unusable)
-        if nodes.cordoned and repels(_CORDON, shape.tolerations):
-            yield ExclusionRule(nodes.cordoned, Reason(ReasonCode.CORDONED))
+        if cordoned := nodes.cordoned_against(shape.tolerations):
+            yield ExclusionRule(cordoned, Reason(ReasonCode.CORDONED))
         yield FixedRule(nodes.matching(shape.node_terms), self._unmet_terms)
         yield FixedRule(nodes.tolerated(shape.tolerations), self._untolerated)
         yield ResourceRule(simulation, shape)

@@ -8,7 +8,7 @@ from operator import and_, attrgetter
 from typing import TypeVar
 
 from autoscaler.model.devices import Device
-from autoscaler.model.nodes import Taint
+from autoscaler.model.nodes import CORDON_TAINT, Taint
 from autoscaler.model.pods import Pod, Toleration, repels
 from autoscaler.model.selectors import NODE_NAME, NodeTerms, Requirement
 from autoscaler.model.snapshot import NodeInfo
@@ -18,6 +18,7 @@ from autoscaler.model.value import Value
 from autoscaler.scheduling.masks import Mask, union
 
 K = TypeVar("K")
+_CORDON = Taint(CORDON_TAINT)
 
 
 class Role(IntEnum):
@@ -120,6 +121,9 @@ class SimulatedNodes:
             repelled = union(self.tainted[taint] for taint in self.repelling(tolerations))
             self._tolerated[tolerations] = self.everything & ~repelled
         return self._tolerated[tolerations]
+
+    def cordoned_against(self, tolerations: tuple[Toleration, ...]) -> Mask:
+        return self.cordoned if self.cordoned and repels(_CORDON, tolerations) else 0
 
     def repelling(self, tolerations: tuple[Toleration, ...]) -> list[Taint]:
         if tolerations not in self._repelling:

@@ -21,6 +21,7 @@ from autoscaler.scheduling.fit import Fit
 from autoscaler.scheduling.masks import Mask, mask_of
 from autoscaler.scheduling.pod_groups import group_pods
 from autoscaler.scheduling.preferences import no_worse_than
+from autoscaler.scheduling.room import without_room
 from autoscaler.scheduling.simulated_cluster import SimulatedCluster
 
 SCHEDULER_PATIENCE = 600.0
@@ -50,7 +51,7 @@ class Relocation:
         removals = {name: one for name, one in progress.removals.items() if name in self.index}
         draining = [name for name, one in removals.items() if one.step is RemovalStep.DRAINING]
         needing_room = [*self.vacate(draining), *unreplaced_pods(context, draining), *pending.wanted]
-        self.waiting = self.place([*needing_room, *_not_yet_wanted(context, pending)])
+        self.waiting = self._place_waiting([*needing_room, *_not_yet_wanted(context, pending)])
         """The pods that have no room on the ready nodes."""
         self.stranded: dict[str, Reason | None] = {}
         """For each node that is about to be drained, or is being replaced: why its pods have no room, if so."""
@@ -139,6 +140,12 @@ class Relocation:
         if not roomy:
             return Reason(ReasonCode.NO_ROOM, pod.key)
         return Reason(ReasonCode.PREFERENCE if roomy & self._open_to(pod) else ReasonCode.KEEPS_GPU_NODE, pod.key)
+
+    def _place_waiting(self, pods: Sequence[Pod]) -> list[Pod]:
+        """Like `place`, but quick for the many pending pods that no node has room for."""
+        stuck = without_room(self.simulation, {pod.shape for pod in pods}, self.simulation.destinations)
+        left = self.place([pod for pod in pods if pod.shape not in stuck])
+        return left + [pod for pod in pods if pod.shape in stuck]
 
     def _keep_room_for(self, replacement: Replacement) -> None:
         context = self._context

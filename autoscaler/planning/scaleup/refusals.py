@@ -1,7 +1,7 @@
 """Explains why no group grows for some pods. Groups that share a reason are handled at once, to keep it cheap."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cache
 
 from msgspec.structs import replace
@@ -31,6 +31,11 @@ class Refusals:
                 self._full[reason] |= 1 << index
         unknown = tuple(sorted(state.id for state in context.groups.values() if not state.template))
         self._unknown = ((Reason(ReasonCode.NO_TEMPLATE), unknown),) if unknown else ()
+
+    @property
+    def about_groups(self) -> Hashable:
+        """What the verdicts depend on, apart from the pods and the nodes of the simulation."""
+        return tuple(self._full.items()), self._unknown, self._avoided
 
     def verdict(self, fit: Fit, barred: Mask) -> Verdict:
         ruled_out: defaultdict[Reason, Mask] = defaultdict(int)
