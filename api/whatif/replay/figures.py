@@ -7,6 +7,7 @@ from statistics import fmean
 from msgspec import Struct
 
 from api.whatif.replay.timeline import Timeline
+from api.whatif.replay.troubles import Troubles
 from api.whatif.simulation.demand import Timings
 from api.whatif.simulation.run import Simulation
 from autoscaler.clock import rfc3339
@@ -103,6 +104,7 @@ def play(
     )
     columns: list[list[float]] = [[] for _ in gauges]
     interval, unused = (end - start) / INTERVALS, 0.0
+    troubles = Troubles(timeline.start.problems)
     for number in range(1, INTERVALS + 1):
         before = [gauge.integral for gauge in gauges]
         simulation.run_until(start + number * interval)
@@ -110,6 +112,7 @@ def play(
             column.append(_rounded((gauge.integral - earlier) / interval))
         loop = simulation.loop
         unused += total_cost(loop.plan.groups, loop.snapshot.cluster).unused_hourly * interval / HOUR
+        troubles.observe(loop.plan, loop.snapshot.cluster)
         progress(number / INTERVALS)
     groups, waits = _groups(simulation), sorted(meter.waits)
     return Replay(
@@ -139,7 +142,7 @@ def play(
             int(meter.pods_waiting.value),
         ),
         groups=groups,
-        notes=[*_note_on_delays(simulation), *timeline.start.notes],
+        notes=[*_note_on_delays(simulation), *troubles.notes, *timeline.start.notes],
         series=Series(*columns),
     )
 

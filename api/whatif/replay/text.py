@@ -56,7 +56,11 @@ def group_rows(run: Replay) -> list[tuple[object, ...]]:
 
 
 def notes_of(replay: Replay) -> list[str]:
-    notes, more = replay.notes[:MOST_NOTES], len(replay.notes) - MOST_NOTES
+    compared = (
+        f"With {run.flags}: {note}" for run in replay.compared for note in run.notes if note not in replay.notes
+    )
+    every = [*replay.notes, *compared]
+    notes, more = every[:MOST_NOTES], len(every) - MOST_NOTES
     return [*notes, f"{more} more notes are in --output json."] if more > 0 else notes
 
 

@@ -200,3 +200,14 @@ def test_an_interrupted_nodes_pods_wait_only_if_the_notice_is_shorter_than_a_boo
     assert (result.pods, result.evictions, result.final.nodes, result.final.pods_pending) == (4, evictions, 2, 0)
     assert result.wait_seconds.max == pytest.approx(longest_wait, abs=2)
     assert {one.id: one.nodes_added for one in result.groups}["steady"] == 1
+
+
+def test_a_replay_says_why_pods_got_no_node_and_what_is_wrong_with_a_group(run):
+    groups = [group(max=5, scheduledMin="9 Sun 00:00-01:00 UTC")]
+    objects = [workload("web", 8, ends=1800), workload("huge", 1, ends=1800, cpu=64)]
+    _, out, _ = run("replay", groups, objects, "--compare=--max-nodes-total=1")
+    notes = [line for line in out.splitlines() if line.startswith("Note: ")]
+    assert len(notes) == 3
+    assert "asks for 9 nodes, but the group's maximum is 5" in notes[0]
+    assert "Deployment/default/huge had pods that no node group could take. The nearest was pool: " in notes[1]
+    assert notes[2].startswith("Note: With --max-nodes-total=1: Deployment/default/web had pods")
