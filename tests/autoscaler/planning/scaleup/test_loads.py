@@ -9,15 +9,22 @@ from tests.autoscaler.planning.scaleup.tight import CPUS, nominate, tight_world,
 from tests.world import World
 
 
+def two_kinds_of_load(**settings):
+    """Its pods fill nine nodes exactly. Neither first fit nor spreading them evenly finds that packing again."""
+    world = tight_world(6, **settings)
+    world.pods("half", 6, cpu=10)
+    return world
+
+
 def test_the_purchase_is_tighter_than_packing_afresh_would_be():
-    assert tight_world(6).step().grown == {"pool": 6}
-    assert tight_world(6, expander=("least-waste",)).step().grown["pool"] > 6
+    assert two_kinds_of_load().step().grown == {"pool": 9}
+    assert two_kinds_of_load(expander=("least-waste",)).step().grown["pool"] > 9
 
 
 @pytest.mark.parametrize("restarts", [False, True])
 @pytest.mark.parametrize("nominate_pods", [True, False])
 def test_nothing_is_bought_again_while_the_nodes_come_one_by_one(restarts, nominate_pods):
-    world = tight_world(6, nominate_pods=nominate_pods)
+    world = two_kinds_of_load(nominate_pods=nominate_pods)
     world.step()
 
     def loop():
@@ -25,10 +32,10 @@ def test_nothing_is_bought_again_while_the_nodes_come_one_by_one(restarts, nomin
         if restarts:
             world.restart()
         nominate(world)
-        assert world.groups["pool"].target == 6
+        assert world.groups["pool"].target == 9
 
     loop()
-    for _ in range(6):
+    for _ in range(9):
         [node] = world.join("pool", 1, ready=False)
         loop()
         turn_ready(world, node)
@@ -36,7 +43,7 @@ def test_nothing_is_bought_again_while_the_nodes_come_one_by_one(restarts, nomin
 
 
 def test_a_pod_that_is_made_again_takes_the_place_of_the_old_one():
-    world = tight_world(6)
+    world = two_kinds_of_load()
     world.step()
     world.delete("Pod", "default/large-0")
     world.pods("large-again", cpu=CPUS["large"])
@@ -44,9 +51,9 @@ def test_a_pod_that_is_made_again_takes_the_place_of_the_old_one():
 
 
 def test_a_high_priority_pod_that_fits_nowhere_causes_no_second_purchase():
-    world = tight_world(6)
+    world = two_kinds_of_load()
     world.pods("mistyped", pool="absent", priority=1000)
-    assert [world.step().grown for _ in range(3)] == [{"pool": 6}, {}, {}]
+    assert [world.step().grown for _ in range(3)] == [{"pool": 9}, {}, {}]
 
 
 def test_loads_give_way_to_a_higher_priority_when_the_group_cannot_grow():
