@@ -33,9 +33,9 @@ class DeviceWorld(batch.BatchWorld):
         for node in nodes:
             self.add(devices.resource_slice(node, devices.gpus(count, memory)))
 
-    def running(self, app, node, device, *requests):
+    def running(self, app, node, device, *requests, **options):
         """A pod whose claim was generated from a template that cannot be read, as under upstream's role."""
-        [name] = self.pods(app, node=node, **from_template("unreadable"))
+        [name] = self.pods(app, node=node, **from_template("unreadable"), **options)
         statuses = [{"name": "devices", "resourceClaimName": name}]
         pod = self.edit("Pod", f"default/{name}", lambda obj: obj["status"].update(resourceClaimStatuses=statuses))
         self.add(devices.claim(name, *requests) | devices.allocated(node, [device], [pod]))
@@ -182,6 +182,19 @@ def test_a_pod_moves_only_where_its_claim_can_be_allocated_again(world, memory, 
     world.running("train", "large-0", "gpu-0", wanted(1, LARGE))
     world.run(1800, every=60)
     assert [name for name in ["train-0"] if ("Pod", f"default/{name}") not in world.objects] == evicted
+
+
+def test_of_the_pods_with_preferences_those_that_need_devices_move_first(world):
+    world.gpu_group("leaving", count=4, size=1)
+    world.gpu_group("a-gpu", size=1, min=1)
+    world.group("b-plain", 1, min=1, cpu=32, memory="128Gi")
+    world.pods("busy", node="a-gpu-0", cpu=29)
+    world.pods("quiet", node="b-plain-0", cpu=20)
+    term = {"matchExpressions": [{"key": "pool", "operator": "Exists"}]}
+    preferred = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": term}]}
+    world.running("train", "leaving-0", "gpu-0", cpu=1, affinity={"nodeAffinity": preferred})
+    world.pods("web", node="leaving-0", cpu=3, affinity={"nodeAffinity": preferred})
+    assert "leaving-0" in world.step().plan.unneeded
 
 
 def test_a_node_whose_devices_are_in_use_stays_however_idle_its_cpus(world):
