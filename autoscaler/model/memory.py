@@ -235,6 +235,19 @@ class ScaleDownProgress(Value, frozen=True):
     """By workload: the times of its recent evictions."""
 
 
+class RecentRequest(Value, frozen=True):
+    """The nodes that we have lately requested from one group, which we may still withdraw."""
+
+    at: float
+    nodes: int
+    target: int
+    """The group's target as we left it."""
+    for_stream: bool = False
+    """The last of them was chosen for pods that were yet to come."""
+    idle_since: float = 0.0
+    """Since when some of them have been planned for no pod."""
+
+
 class TransientMemory(Value, frozen=True):
     """Timers and recent observations that a restart may lose without harm."""
 
@@ -245,6 +258,8 @@ class TransientMemory(Value, frozen=True):
     nominations: Mapping[str, str] = {}
     """By pod UID: the node that we have nominated the pod to."""
     demand_trend: DemandTrend = DemandTrend()
+    recent_requests: Mapping[str, RecentRequest] = {}
+    """By group."""
     retries: Mapping[str, Retry] = {}
     """By the UID of each refused ProvisioningRequest."""
     room_estimated: tuple[float, object] = (0.0, None)

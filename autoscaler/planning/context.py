@@ -75,6 +75,10 @@ class PlanningContext:
         """Seconds from a request to a usable node. A group that has had none is taken to be like the others."""
         return self.recall(group).boot_time or self.typical_boot_time
 
+    @property
+    def has_seen_a_boot(self) -> bool:
+        return any(known.boot_time for known in self.memory.durable.groups.values())
+
     @cached_property
     def typical_boot_time(self) -> float:
         measured = [known.boot_time for known in self.memory.durable.groups.values() if known.boot_time]

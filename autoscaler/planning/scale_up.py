@@ -22,6 +22,7 @@ from autoscaler.planning.scaleup.estimator import Estimate, Estimator
 from autoscaler.planning.scaleup.ineffective import IneffectiveScaleUps
 from autoscaler.planning.scaleup.nominations import plan_nominations
 from autoscaler.planning.scaleup.purchasing import Purchasing
+from autoscaler.planning.scaleup.spare_requests import withdraw_spare_requests
 from autoscaler.planning.scaleup.stuck_pods import Triage, set_aside_stuck
 from autoscaler.scheduling.simulated_nodes import Role
 
@@ -96,6 +97,8 @@ def plan_scale_up(context: PlanningContext, purchasing: Purchasing) -> tuple[Dec
             decisions.remember(group, loads=loads)
     plan_nominations(context, estimate, decisions)
     gangs.conclude(estimate)
+    if not requests.gangs:
+        withdraw_spare_requests(context, purchasing, pending, estimate, decisions)
     decisions.node_reasons |= explain_interruptions(context, estimate)
     decisions.writes += requests.conclude() + buffers.conclude(estimate.unserved)
     return decisions, _with_virtual_pods(context, pending, estimate)

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec.structs import replace
 
 from autoscaler.model.batch import ProvisioningRequest, Reservation
-from autoscaler.model.groups import InstanceState
-from autoscaler.model.plan import GroupState, Withdraw
+from autoscaler.model.plan import GroupState
 from autoscaler.model.pods import Pod
 from autoscaler.planning.capacity.admission import Admission
 from autoscaler.planning.capacity.provisioning_requests import NEXT_TURN, ProvisioningRequests
@@ -15,6 +14,7 @@ from autoscaler.planning.capacity.virtual_pods import obstacles, requester_of
 from autoscaler.planning.context import PlanningContext
 from autoscaler.planning.decisions import Decisions
 from autoscaler.planning.groups.readiness import is_rolled_back
+from autoscaler.planning.groups.upcoming_nodes import withdrawal_of_spare
 from autoscaler.planning.scaleup.estimator import Estimate
 from autoscaler.scheduling.simulated_nodes import Role, SimulatedNode
 
@@ -117,17 +117,9 @@ class Gangs:
         surplus = _size(state) - max(reservation.floor, group.min)
         spare = min(surplus, state.awaited - needed)
         known = self._decisions.recall(state.id)
-        if spare > 0 and not context.pause_of(group) and context.now >= known.withdraw_after:
-            joined = {instance.id for instance in state.members.values()} | known.given_up
-            booting = [
-                one.id
-                for one in group.instances
-                if not (one.id in joined or one.node_name or one.removal_hold or one.state is InstanceState.DELETING)
-            ]
-            if unfilled := min(spare, sum(count for _, count in known.unfilled) - known.given_up_unfilled):
-                self._decisions.act(Withdraw(group, unfilled=unfilled))
-            elif booting and not group.removal_hold:
-                self._decisions.act(Withdraw(group, frozenset(booting[-spare:])))
+        may_withdraw = spare > 0 and not context.pause_of(group) and context.now >= known.withdraw_after
+        if may_withdraw and (withdrawal := withdrawal_of_spare(state, known, spare)):
+            self._decisions.act(withdrawal)
         joined_nodes = (context.cluster.node_infos[name] for name in (*state.ready, *state.starting))
         idle = any(is_rolled_back(info, reservation) for info in joined_nodes)
         return (

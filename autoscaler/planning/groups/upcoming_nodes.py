@@ -11,7 +11,7 @@ from autoscaler.model.backoff import next_backoff
 from autoscaler.model.events import Event, EventKind
 from autoscaler.model.groups import Failure, Instance, InstanceState, NodeGroup
 from autoscaler.model.memory import Backoff, GroupMemory
-from autoscaler.model.plan import Withdraw
+from autoscaler.model.plan import GroupState, Withdraw
 from autoscaler.model.unconfirmed_resize import UnconfirmedResize
 from autoscaler.planning.groups.slow_deletions import SlowDeletions
 from autoscaler.settings import Settings
@@ -122,6 +122,22 @@ def withdrawal(
         if not (instance.node_name or held) and len(chosen) < (group.target if forced else spare):
             chosen.add(instance.id)
     return Withdraw(replace(group, min=0) if len(chosen) > spare else group, frozenset(chosen)) if chosen else None
+
+
+def withdrawal_of_spare(state: GroupState, known: GroupMemory, count: int, earliest: float = 0.0) -> Withdraw | None:
+    """Withdraws up to `count` sound nodes that have not joined, the newest first. None is older than `earliest`."""
+    group = state.group
+    if unfilled := min(count, sum(count for _, count in known.unfilled) - known.given_up_unfilled):
+        return Withdraw(group, unfilled=unfilled)
+    joined = {instance.id for instance in state.members.values()} | known.given_up
+    booting = [
+        one.id
+        for one in group.instances
+        if not (one.id in joined or one.node_name or one.removal_hold or one.state is InstanceState.DELETING)
+        and known.awaited.get(one.id, 0.0) >= earliest
+    ]
+    booting.sort(key=lambda instance: known.awaited.get(instance, 0.0))
+    return Withdraw(group, frozenset(booting[-count:])) if booting and not group.removal_hold else None
 
 
 def backed_off(before: Backoff | None, failure: Failure, settings: Settings, now: float) -> Backoff:

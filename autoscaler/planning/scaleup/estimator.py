@@ -27,6 +27,7 @@ from autoscaler.planning.scaleup.loads import LoadKeeper, Loads
 from autoscaler.planning.scaleup.planned_nodes import PlannedNodes
 from autoscaler.planning.scaleup.refusals import Refusals
 from autoscaler.planning.scaleup.storage_guesses import StorageGuesses
+from autoscaler.planning.scaleup.streams import stream_ends_at
 from autoscaler.planning.scaleup.zones import avoidable_zones
 from autoscaler.scheduling.fit import Fit
 from autoscaler.scheduling.masks import Mask, members, union
@@ -36,7 +37,7 @@ from autoscaler.scheduling.simulated_nodes import Role, SimulatedNode
 
 MAX_ROUNDS = 8
 MAX_TRIMS = 3
-EXPECTED_SHARE = 0.15
+EXPECTED_SHARE = 0.25
 """While pods wait for booting nodes and more keep coming, this share of their number is expected to follow soon."""
 MOST_OWED = 100
 """Of the pods that one controller has yet to create, at most this many are expected."""
@@ -58,6 +59,8 @@ class Estimate:
     """The placed pods that later estimates should keep where they are."""
     contested: Set[str] = frozenset()
     """The groups that more than one kind of these pods fits."""
+    for_stream: bool = False
+    """Some of the new nodes were chosen for pods that are yet to come."""
 
 
 class Estimator:
@@ -235,7 +238,8 @@ class Estimator:
                 left = selector.buy(left)
                 new_loads = keeper.loads_since(first, loads)
                 if len(self.simulation.nodes) == laid_out:
-                    return Estimate(chosen, self._placed(first), self._explain(left), loads=new_loads)
+                    placed, unserved = self._placed(first), self._explain(left)
+                    return Estimate(chosen, placed, unserved, loads=new_loads, for_stream=selector.chose_for_stream)
                 # Other expanders buy one group after another. Packing afresh drops nodes that a later one made idle.
                 if CHEAPEST in self._context.settings.expander:
                     loads = new_loads
@@ -245,7 +249,9 @@ class Estimator:
             placed, loads = self._placed(first), keeper.loads_since(first, loads)
             # If no pod was placed, postponing the rest would change nothing.
             unserved = self._postpone(selector, left) if placed else self._explain(left)
-            return Estimate(used, placed, unserved, self.limits.added - used, loads)
+            return Estimate(
+                used, placed, unserved, self.limits.added - used, loads, for_stream=selector.chose_for_stream
+            )
 
     @contextmanager
     def _packed(
@@ -279,13 +285,15 @@ class Estimator:
             return []
         placed = self.simulation.placed[first:]
         booting = {id(pod) for index, pods in placed if nodes[index].role is Role.UPCOMING for pod in pods}
+        is_flowing = context.now < stream_ends_at(context, (one.pods[-1] for one in pod_groups))
+        share = EXPECTED_SHARE if is_flowing else 0.0
         expected, carried, owners = [], 0.0, set()
         for pod_group in pod_groups:
             pod = pod_group.pods[0]
             if not pod_group.plain or pod.traits.rank or pod.claims:
                 continue
             # Fractions of a pod are carried over, so that many small workloads add up.
-            count, carried = divmod(carried + EXPECTED_SHARE * sum(id(one) in booting for one in pod_group.pods), 1)
+            count, carried = divmod(carried + share * sum(id(one) in booting for one in pod_group.pods), 1)
             if pod.owner and pod.owner not in owners and pod.owner.kind != "Job":
                 owners.add(pod.owner)
                 controller, made = context.cluster.controllers.get(pod.owner), context.cluster.pod_counts.get(pod.owner)

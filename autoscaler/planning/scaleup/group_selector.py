@@ -56,6 +56,7 @@ class GroupSelector:
         self._avoided = mask_of(i for i, option in enumerate(self._options) if option.state.id in avoided)
         self.expected: Sequence[PodGroup] = ()
         """Pods that are likely to come next. They make the mix choose nodes that have room for them too."""
+        self.chose_for_stream = False
 
     def buy(self, pod_groups: Sequence[PodGroup]) -> list[PodGroup]:
         """Add nodes, and return the pods that no group can take. Repeats, as one pass can make room for more pods."""
@@ -271,6 +272,7 @@ class GroupSelector:
             matrix = self._matrix([*waiting, *expected], indexes)
             pending = matrix.counts * (np.arange(len(matrix.counts)) < len(waiting))
             if 2 * pending @ matrix.sizes <= matrix.counts @ matrix.sizes:
+                self.chose_for_stream = True
                 return matrix, nodes_for_stream(matrix, pending, self._room_on_booting_nodes(matrix, groups))
         matrix = self._matrix(waiting, indexes)
         return matrix, cheapest_mix(matrix, self._budget)

@@ -4,14 +4,29 @@ The cheapest nodes for the few pods of this moment would be small ones, each wit
 nodes are chosen for the expected pods too. None is bought for those alone.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 
+from autoscaler.model.pods import Pod
+from autoscaler.planning.context import PlanningContext
 from autoscaler.planning.scaleup.bin_packing import Indexes
 from autoscaler.planning.scaleup.fit_matrix import FitMatrix, Numbers
 from autoscaler.planning.scaleup.mix import Purchase
 
+SHORTEST_PAUSE = 6.0
 LARGE_NODE_BIAS = 0.2
 """A node of twice the size may be about 15% dearer for each pod, since small ones leave more gaps."""
+
+
+def pause_after_stream(context: PlanningContext) -> float:
+    """Seconds without a new pod after which no more are expected."""
+    return max(SHORTEST_PAUSE, context.typical_boot_time / 6)
+
+
+def stream_ends_at(context: PlanningContext, pending: Iterable[Pod]) -> float:
+    """When these pods will no longer count as a stream, unless another comes."""
+    return max((pod.created for pod in pending), default=0.0) + pause_after_stream(context)
 
 
 def nodes_for_stream(matrix: FitMatrix, pending: Numbers, gaps: Numbers) -> list[Purchase]:
