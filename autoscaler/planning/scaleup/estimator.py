@@ -199,8 +199,13 @@ class Estimator:
         pod_groups, contested = self._in_order(group_pods(self.simulation, oldest_first))
         loads = {group: known for group in self._context.groups if (known := self._context.recall(group).loads)}
         estimate = self._estimate_in_rounds(pod_groups, loads, at_least, learn)
-        if loads and _has_jumped_the_queue(estimate):
-            estimate = self._estimate_in_rounds(pod_groups, {}, at_least, learn=False)
+        # Loads must not keep room from pods of higher priority, since the scheduler would give it to those.
+        lowest = min((pods[0].shape.priority or 0 for _, pods in estimate.placed), default=0)
+        if loads and (passed_over := _refused_above(estimate, lowest)):
+            afresh = self._estimate_in_rounds(pod_groups, {}, at_least, learn=False)
+            # A pod that fits nowhere anyway is no reason to give up the loads, and to buy for their pods again.
+            if _refused_above(afresh, lowest) < passed_over:
+                estimate = afresh
         return dataclasses.replace(estimate, contested=contested)
 
     def _estimate_in_rounds(
@@ -362,12 +367,11 @@ def _without_leavers(context: PlanningContext, info: NodeInfo) -> NodeInfo:
     return replace(staying, occupied=info.occupied)
 
 
-def _has_jumped_the_queue(estimate: Estimate) -> bool:
-    """Whether a pod has a place while one of higher priority has none. The scheduler would swap them."""
-    refused = [one.pods[0] for one in estimate.unserved if one.reason.why is ReasonCode.NO_GROUP]
-    real = (pod.shape.priority or 0 for pod in refused if not pod.traits.rank)
-    highest = max(real, default=None)
-    return highest is not None and any((pods[0].shape.priority or 0) < highest for _, pods in estimate.placed)
+def _refused_above(estimate: Estimate, priority: int) -> list[int]:
+    """The priorities above this one of the real pods that no group can take, highest first."""
+    refused = (pod for one in estimate.unserved if one.reason.why is ReasonCode.NO_GROUP for pod in one.pods)
+    priorities = (pod.shape.priority or 0 for pod in refused if not pod.traits.rank)
+    return sorted((one for one in priorities if one > priority), reverse=True)
 
 
 def _spreads_over_nodes(pod_group: PodGroup) -> bool:
