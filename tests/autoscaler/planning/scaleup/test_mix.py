@@ -6,14 +6,14 @@ from tests.autoscaler.planning.rules import HOST, ZONE, apart, ranking, spread
 from tests.world import World
 
 
-def test_it_pays_for_the_larger_node_where_the_scheduler_would_strand_a_pod_on_two_small_ones():
+def test_the_cheapest_nodes_are_bought_even_if_only_one_placement_fits_them():
     world = World()
     world.group("small", cpu=4, price=1.0)
     world.group("large", cpu=8, price=2.1)
-    # Two small nodes hold these as 3+1 and 3+1. The scheduler, which takes the small pods first, may pair those.
+    # Two small nodes hold these as 3+1 and 3+1. Nominations keep the scheduler from pairing the small pods.
     world.pods("first", 2, cpu=1, age=10)
     world.pods("second", 2, cpu=3)
-    assert world.step().grown == {"large": 1}
+    assert world.step().grown == {"small": 2}
 
 
 def test_two_small_nodes_are_bought_where_they_cost_less_than_a_large_one():
