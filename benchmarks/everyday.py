@@ -28,16 +28,20 @@ def on_nodes(size: int, objects: Callable[[list[str]], Iterable[Json]]) -> Bench
     return prepared(fleet, objects(fleet.nodes))
 
 
+def stuck(size: int) -> Bench:
+    return prepared(Fleet(50, groups=50, distinct=True), workloads.stuck_argo_steps(5 * size))
+
+
 def still_stuck(size: int) -> Bench:
     """The pods have been refused once, and another pod has arrived since."""
-    bench = prepared(Fleet(12), workloads.stuck_argo_steps(5 * size))
+    bench = stuck(size)
     bench.loop()
     bench.load(workloads.spark_executors(1))
     return bench
 
 
 def nothing_changes(size: int) -> Bench:
-    bench = prepared(Fleet(12), workloads.stuck_argo_steps(5 * size))
+    bench = stuck(size)
     bench.loop()
     bench.loop()
     return bench
@@ -55,7 +59,7 @@ CASES: dict[str, Callable[[int], Bench]] = {
     "distinct_groups": lambda size: prepared(
         Fleet(0, groups=size // 2, most=5, distinct=True), workloads.varied_deployments(20 * size, seed=1)
     ),
-    "stuck_first_loop": lambda size: prepared(Fleet(12), workloads.stuck_argo_steps(5 * size)),
+    "stuck_first_loop": stuck,
     "stuck_and_a_new_pod": still_stuck,
     "stuck_unchanged": nothing_changes,
 }

@@ -4,7 +4,7 @@ Each generator stresses one thing that grows with the input: selectors, host por
 """
 
 import random
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from autoscaler.model.groups import Instance, NodeGroup
 from autoscaler.model.nodes import HOSTNAME, INSTANCE_TYPE, ZONE, NodeTemplate
@@ -76,8 +76,7 @@ def helm_releases_kept_apart(pods: int) -> Iterator[Json]:
     """Pending releases of three replicas, which must be on different nodes."""
     for number in range(pods // 3):
         release = f"release-{number}"
-        term = {"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": _helm_selector(release)}}
-        spec = pod_spec(f"{250 * (number % 4 + 1)}m", "1Gi") | {"affinity": {"podAntiAffinity": {_REQUIRED: [term]}}}
+        spec = pod_spec(f"{250 * (number % 4 + 1)}m", "1Gi") | _kept_apart(release)
         yield from _replicas(release, spec, [""] * 3)
 
 
@@ -128,7 +127,7 @@ def stuck_argo_steps(pods: int) -> Iterator[Json]:
 
 
 def local_volumes(nodes: list[str]) -> Iterator[Json]:
-    """Four free local PersistentVolumes on each node, and a pending StatefulSet pod with a claim for each of them."""
+    """Four free local PersistentVolumes on each node, and pending StatefulSets of four with a claim for each."""
     provisioner = "kubernetes.io/no-provisioner"
     yield api_object("StorageClass", "local", provisioner=provisioner, volumeBindingMode="WaitForFirstConsumer")
     common = {"storageClassName": "local", "accessModes": ["ReadWriteOnce"]}
@@ -136,16 +135,19 @@ def local_volumes(nodes: list[str]) -> Iterator[Json]:
         here = {"matchExpressions": [{"key": HOSTNAME, "operator": "In", "values": [nodes[number // 4]]}]}
         spec = common | {"capacity": {"storage": "100Gi"}, "nodeAffinity": {"required": {"nodeSelectorTerms": [here]}}}
         yield api_object("PersistentVolume", f"local-{number}", spec=spec, status={"phase": "Available"})
-        name, wanted = f"db-{number}", common | {"resources": {"requests": {"storage": "80Gi"}}}
+        release = f"db-{number // 4}"
+        name, wanted = f"{release}-{number % 4}", common | {"resources": {"requests": {"storage": "80Gi"}}}
         yield api_object("PersistentVolumeClaim", f"data-{name}", NAMESPACE, spec=wanted)
         volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": f"data-{name}"}}]
-        labels = _helm_selector("db") | {"statefulset.kubernetes.io/pod-name": name}
-        yield _pod(name, labels, pod_spec("1", "2Gi") | {"volumes": volumes}, "StatefulSet", "db")
+        labels = _helm_selector(release) | {"statefulset.kubernetes.io/pod-name": name}
+        yield _pod(
+            name, labels, pod_spec("1", "2Gi") | _kept_apart(release) | {"volumes": volumes}, "StatefulSet", release
+        )
 
 
 def varied_deployments(pods: int, seed: int) -> Iterator[Json]:
     """Pending Deployments of 200 replicas, with requests as varied as the Vertical Pod Autoscaler makes them."""
-    draw: Callable[[int, int], int] = random.Random(seed).randint
+    draw = random.Random(seed).randint
     for number in range(pods // 200):
         yield from _replicas(f"release-{number}", pod_spec(f"{draw(500, 4000)}m", f"{draw(512, 8192)}Mi"), [""] * 200)
 
@@ -157,6 +159,11 @@ def _helm_selector(release: str) -> dict[str, str]:
         "app.kubernetes.io/instance": release,
         "app.kubernetes.io/name": "service",
     }
+
+
+def _kept_apart(release: str) -> Json:
+    term = {"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": _helm_selector(release)}}
+    return {"affinity": {"podAntiAffinity": {_REQUIRED: [term]}}}
 
 
 def _away_from_others(key: str, value: str) -> Json:

@@ -14,9 +14,10 @@ from autoscaler.model.pods import Disk, HostPort, Pod
 from autoscaler.model.snapshot import ClusterSnapshot, total_requests
 from autoscaler.model.storage import VolumeId
 from autoscaler.scheduling.anti_affinity import AntiAffinityIndex
-from autoscaler.scheduling.claims import ClaimResolver
+from autoscaler.scheduling.claims import ClaimResolver, UnboundClaim
 from autoscaler.scheduling.devices.allocations import DeviceAllocations
 from autoscaler.scheduling.devices.needs import needs_devices
+from autoscaler.scheduling.free_volumes import FreeVolumes
 from autoscaler.scheduling.masks import Mask
 from autoscaler.scheduling.pod_index import (
     Placement,
@@ -55,6 +56,9 @@ class SimulatedCluster:
         """Every placement so far, in order."""
         self.leaving: Mask = 0
         self.taken_volumes: set[str] = set()
+        self._takers: list[int] = []
+        """The node that took each of `taken_volumes`, in order."""
+        self._free_volumes: dict[UnboundClaim, FreeVolumes] = {}
         self._columns: dict[str, Column] = {}
         self._first_values: dict[str, Callable[[SimulatedNode], float]] = {}
         self._counters: list[PodCounter] = []
@@ -98,6 +102,7 @@ class SimulatedCluster:
     def add(self, nodes: Sequence[SimulatedNode]) -> None:
         first, end = len(self.pods), len(self.pods) + len(nodes)
         self.nodes.extend(nodes)
+        self._free_volumes.clear()
         self.pods += (node.pods for node in nodes)
         for name, column in self._columns.items():
             if end > len(column):
@@ -132,9 +137,17 @@ class SimulatedCluster:
                 self._topology_counters[name] = counter
         return counter.read(eligible, self._touched)
 
-    def take_volume(self, name: str) -> None:
+    def free_volumes(self, claim: UnboundClaim) -> FreeVolumes:
+        if claim not in self._free_volumes:
+            by_affinity = self.claims.by_affinity(claim)
+            self._free_volumes[claim] = FreeVolumes(self.nodes, claim, by_affinity, self.taken_volumes, self._takers)
+        return self._free_volumes[claim]
+
+    def take_volume(self, name: str, index: int) -> None:
+        """Bind a free volume to the claim of a pod on this node."""
         self.taken_volumes.add(name)
-        self.on_undo(partial(self.taken_volumes.discard, name))
+        self._takers.append(index)
+        self.on_undo(partial(self._give_back_volume, name))
 
     def on_undo(self, step: Callable[[], object]) -> None:
         self._undo.append(step)
@@ -208,6 +221,12 @@ class SimulatedCluster:
         del self.pods[size:]
         self._touched = []
         self.nodes.truncate(size)
+        self._free_volumes.clear()
+
+    def _give_back_volume(self, name: str) -> None:
+        self.taken_volumes.discard(name)
+        self._takers.pop()
+        self._free_volumes.clear()
 
 
 class AttachedVolumes:

@@ -1,14 +1,14 @@
 """Volume rules: which nodes can reach a volume, whether a claim can be bound, and how many volumes a node attaches."""
 
 import math
-from collections import deque
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
 
 from autoscaler.model.pods import Pod
 from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.model.selectors import describe_terms
 from autoscaler.scheduling.claims import AttachNeeds, UnboundClaim, VolumeNeeds
-from autoscaler.scheduling.masks import Mask, from_flags, lowest, mask_of, members, union
+from autoscaler.scheduling.free_volumes import FreeVolumes
+from autoscaler.scheduling.masks import Mask, from_flags, mask_of, members
 from autoscaler.scheduling.rule import CapacityRule, ExclusionRule, Obstacles, Rule, itself
 from autoscaler.scheduling.simulated_cluster import SimulatedCluster
 
@@ -30,54 +30,18 @@ def volume_rules(simulation: SimulatedCluster, pod: Pod, needs: VolumeNeeds) -> 
         yield AttachLimitRule(simulation, attach)
 
 
-class _ClaimOptions:
-    """The volumes that one unbound claim could get, by the nodes that reach them."""
-
-    def __init__(self, simulation: SimulatedCluster, claim: UnboundClaim) -> None:
-        nodes = simulation.nodes
-        self._names, self._taken = claim.volumes, simulation.taken_volumes
-        self.provisionable = nodes.everything
-        for terms in claim.provisioned_on:
-            self.provisionable &= nodes.matching(terms)
-        # Each queue has the positions in `claim.volumes` of volumes with the same node affinity.
-        self._local: dict[int, list[deque[int]]] = {}
-        """The queues that only one node reaches, by that node."""
-        self._shared: list[tuple[Mask, deque[int]]] = []
-        for terms, positions in simulation.claims.by_affinity(claim).items():
-            reach = nodes.matching(terms)
-            if reach.bit_count() == 1:
-                self._local.setdefault(lowest(reach), []).append(deque(positions))
-            elif reach:
-                self._shared.append((reach, deque(positions)))
-
-    def smallest(self, index: int, besides: Set[str]) -> str | None:
-        """The smallest free volume that this node reaches."""
-        queues = (*self._local.get(index, ()), *(queue for reach, queue in self._shared if reach >> index & 1))
-        firsts = [position for queue in queues if (position := self._first_free(queue, besides)) is not None]
-        return self._names[min(firsts)] if firsts else None
-
-    def nodes_with_a_volume(self) -> Mask:
-        local = (index for index, queues in self._local.items() if any(map(self._has_free, queues)))
-        return union(map(itself, local)) | union(reach for reach, queue in self._shared if self._has_free(queue))
-
-    def _has_free(self, queue: deque[int]) -> bool:
-        while queue and self._names[queue[0]] in self._taken:
-            queue.popleft()
-        return bool(queue)
-
-    def _first_free(self, queue: deque[int], besides: Set[str]) -> int | None:
-        for position in queue if self._has_free(queue) else ():
-            if self._names[position] not in self._taken and self._names[position] not in besides:
-                return position
-        return None
-
-
 class BindingRule(Rule):
     """Each unbound claim needs a free volume of its own that the node can reach, or a class that makes one there."""
 
     def __init__(self, simulation: SimulatedCluster, claims: tuple[UnboundClaim, ...]) -> None:
         self._simulation, self._claims = simulation, claims
-        self._options = [_ClaimOptions(simulation, claim) for claim in claims]
+        self._options: list[tuple[FreeVolumes, Mask]] = []
+        """For each claim: its free volumes, and the nodes where its class can make a new one."""
+        for claim in claims:
+            provisionable = simulation.nodes.everything
+            for terms in claim.provisioned_on:
+                provisionable &= simulation.nodes.matching(terms)
+            self._options.append((simulation.free_volumes(claim), provisionable))
         self.is_dynamic = any(claim.volumes for claim in claims)
         self._update()
 
@@ -88,7 +52,7 @@ class BindingRule(Rule):
     def placed(self, index: int) -> None:
         simulation, affected = self._simulation, 0
         for name in self._choose(index) or ():
-            simulation.take_volume(name)
+            simulation.take_volume(name, index)
             affected |= simulation.nodes.matching(simulation.cluster.storage.volumes[name].node_terms)
         if affected & ~itself(index):
             self._update()
@@ -97,18 +61,18 @@ class BindingRule(Rule):
 
     def _choose(self, index: int) -> set[str] | None:
         chosen: set[str] = set()
-        for options in self._options:
-            if found := options.smallest(index, chosen):
+        for volumes, provisionable in self._options:
+            if found := volumes.smallest(index, chosen):
                 chosen.add(found)
-            elif not options.provisionable >> index & 1:
+            elif not provisionable >> index & 1:
                 return None
         return chosen
 
     def _update(self) -> None:
         self.allowed = certain = -1
-        for options in self._options:
-            self.allowed &= options.provisionable | options.nodes_with_a_volume()
-            certain &= options.provisionable
+        for volumes, provisionable in self._options:
+            self.allowed &= provisionable | volumes.nodes_with_one()
+            certain &= provisionable
         if len(self._claims) > 1:
             # Two claims may have been counting on the same volume.
             self.allowed &= ~mask_of(i for i in members(self.allowed & ~certain) if self._choose(i) is None)
