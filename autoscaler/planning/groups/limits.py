@@ -32,8 +32,8 @@ class SizeLimits:
             name: most * _UNITS[name] for name, most in _DEFAULTS.items() if self._bounds[name][1] == most
         }
         self._totals: Counter[str] = Counter()
-        self._outsized: dict[str, Mapping[str, int]] = {}
-        """By group: upcoming amounts that alone exceed a default limit. They count against that group only."""
+        self._ceilings: dict[str, list[tuple[str, int, int]]] = {}
+        """By group, for each total that its nodes add to: the name, the highest value, and what one node adds."""
         self._of_template = {
             state.id: self._amounts(state.template) if state.template else {_NODES: 1}
             for state in context.groups.values()
@@ -47,7 +47,13 @@ class SizeLimits:
             starting = state and state.template and name in state.starting
             self._count(self._of_template[state.id] if state and starting else self._amounts(info.node), 1)
         for state in context.groups.values():
-            self._outsized[state.id] = self._count(self._of_template[state.id], state.awaited)
+            # Upcoming amounts that alone exceed a default limit count against their own group only.
+            outsized = self._count(self._of_template[state.id], state.awaited)
+            self._ceilings[state.id] = [
+                (name, self._bounds[name][1] * _UNITS.get(name, 1) - outsized.get(name, 0), amount)
+                for name, amount in self._of_template[state.id].items()
+                if amount
+            ]
 
     def add(self, group: str, count: int) -> None:
         self.added[group] += count
@@ -58,14 +64,15 @@ class SizeLimits:
         return 0 if state.cannot_grow else max(0, min(self._group_room(state), self.cluster_headroom(state)))
 
     def cluster_headroom(self, state: GroupState) -> int:
-        return max(0, min(self._cluster_rooms(state).values()))
+        return max(0, min(self._cluster_rooms(state)))
 
     def why_full(self, state: GroupState) -> Reason | None:
         if state.cannot_grow:
             return state.cannot_grow
         if self._group_room(state) <= 0:
             return Reason(ReasonCode.GROUP_AT_MAX, have=state.group.max)
-        reached = (name for name, room in self._cluster_rooms(state).items() if room <= 0)
+        rooms = zip(self._ceilings[state.id], self._cluster_rooms(state), strict=True)
+        reached = (name for (name, _, _), room in rooms if room <= 0)
         return next((Reason(ReasonCode.CLUSTER_LIMIT, name, have=self._bounds[name][1]) for name in reached), None)
 
     def take(self, state: GroupState, node: Node, step: int = 1) -> None:
@@ -91,14 +98,10 @@ class SizeLimits:
     def _group_room(self, state: GroupState) -> int:
         return state.group.max - state.target - state.held_over_target - self.added[state.id]
 
-    def _cluster_rooms(self, state: GroupState) -> dict[str, int]:
-        """How many more of the group's nodes each of the cluster's limits leaves room for."""
-        outsized = self._outsized[state.id]
-        return {
-            name: (self._bounds[name][1] * _UNITS.get(name, 1) - self._totals[name] - outsized.get(name, 0)) // amount
-            for name, amount in self._of_template[state.id].items()
-            if amount
-        }
+    def _cluster_rooms(self, state: GroupState) -> list[int]:
+        """How many more of the group's nodes each of its `_ceilings` leaves room for."""
+        totals = self._totals
+        return [(most - totals[name]) // amount for name, most, amount in self._ceilings[state.id]]
 
     def _amounts(self, node: Node | NodeTemplate) -> Mapping[str, int]:
         if node.labels.get("type") == "virtual-kubelet":
