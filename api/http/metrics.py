@@ -186,7 +186,7 @@ class Metrics:
 
     def _count_skips(self, report: Report) -> None:
         plan, settings = report.plan, self._settings
-        up = {r.subject for verdict in plan.pods for r, _ in verdict.ruled_out if r.why is ReasonCode.CLUSTER_LIMIT}
+        up = {flag for verdict in plan.pods for why, flag in verdict.obstacle_kinds if why is ReasonCode.CLUSTER_LIMIT}
         reasons = plan.nodes.values() if settings.cores_total[0] or settings.memory_total[0] else ()
         down = {reason.subject for reason in reasons if reason.why is ReasonCode.CLUSTER_MINIMUM}
         for direction, flags in (("up", up), ("down", down)):

@@ -1,6 +1,7 @@
 """What a loop decided, and why."""
 
 from collections.abc import Mapping
+from functools import cached_property
 
 from autoscaler.model.batch import DeleteRequest, SetStatus
 from autoscaler.model.events import Event
@@ -10,7 +11,7 @@ from autoscaler.model.memory import Backoff, Removal
 from autoscaler.model.nodes import NodeTemplate
 from autoscaler.model.pods import Pod
 from autoscaler.model.quota import QueueFigures, SetQuota
-from autoscaler.model.reasons import Reason
+from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.model.value import Value
 
 
@@ -123,13 +124,18 @@ class Remove(Value, frozen=True):
 Action = Grow | Withdraw | TaintUpdate | Evict | Remove
 
 
-class Verdict(Value, frozen=True):
+class Verdict(Value, frozen=True, dict=True, gc=True):
     """The outcome for some pending pods, with its reason."""
 
     pods: tuple[Pod, ...]
     reason: Reason
     ruled_out: tuple[tuple[Reason, tuple[str, ...]], ...] = ()
     """If no group can take the pods: each reason, with the groups that it applies to."""
+
+    @cached_property
+    def obstacle_kinds(self) -> frozenset[tuple[ReasonCode, str]]:
+        """The code and subject of each reason in `ruled_out`. Cached, as a stuck pod's verdict lasts for many loops."""
+        return frozenset((reason.why, reason.subject) for reason, _ in self.ruled_out)
 
 
 class Plan(Value, frozen=True):

@@ -96,7 +96,7 @@ class EventQueue:
         """NotTriggerScaleUp events. Each pod gets one, and another only when the kinds of reason change."""
 
         def of(verdict: Verdict) -> Iterator[tuple[Verdict, Hashable, kubernetes_events.Subject]]:
-            kinds = hash(frozenset((reason.why, reason.subject) for reason, _ in verdict.ruled_out))
+            kinds = hash(verdict.obstacle_kinds)
             for pod in kubernetes_events.real(verdict.pods):
                 told, at = self._explained.get(pod.uid, (None, None))
                 if told != kinds and not self._is_recent(at, now):

@@ -155,9 +155,7 @@ def standing(report: Report, settings: Settings) -> Iterator[KubernetesEvent]:
     if plan.halted and plan.halted.why is ReasonCode.CLUSTER_UNHEALTHY:
         yield KubernetesEvent(subject, "ClusterUnhealthy", "Cluster is unhealthy", True)
     if settings.max_nodes_total and any(
-        reason.why is ReasonCode.CLUSTER_LIMIT and reason.subject == "max-nodes-total"
-        for verdict in plan.pods
-        for reason, _ in verdict.ruled_out
+        (ReasonCode.CLUSTER_LIMIT, "max-nodes-total") in verdict.obstacle_kinds for verdict in plan.pods
     ):
         text = f"Max total nodes in cluster reached: {settings.max_nodes_total}"
         yield KubernetesEvent(subject, "MaxNodesTotalReached", text, True)

@@ -92,6 +92,6 @@ def _verdicts(
         pods = tuple(alike)
         if (verdict := known.get(shape)) is None:
             known[shape] = refusals.verdict(Fit(simulation, PodGroup(pods)), barred=0)
-        else:
+        elif verdict.pods != pods:
             known[shape] = Verdict(pods, verdict.reason, verdict.ruled_out)
     return [known[shape] for shape in stuck]

@@ -10,6 +10,7 @@ import pytest
 import yaml
 from hypothesis import given, settings
 
+from api.http.explain import MOST_EXPLAINED
 from autoscaler.files import LARGEST_CONFIG, BadFile
 from tests.damage import damaged
 from tests.rig.builders import daemon_set, deployment, job, node, pod, stateful_set
@@ -44,6 +45,14 @@ def test_the_command_reads_standard_input_and_prints_a_table_or_json(tmp_path):
     assert "Job/default/report: 1 pod(s) stay pending" in table and "needs 12; a node has 7.8 left" in table
     assert "--cloud-config is not read" in run("--cloud-config=elsewhere.yaml")
     assert sum(one["nodes"] for one in json.loads(run("-o", "json", "--max-nodes-total=2"))["added"]) == 1
+
+
+def test_past_the_first_workloads_only_the_nearest_reason_is_given(plan):
+    groups = [{"name": f"g{cpu}", "max": 5, "cpu": cpu, "memory": "16Gi"} for cpu in (2, 4, 8)]
+    giants = [deployment(f"giant-{number}", 1, cpu=100) for number in range(MOST_EXPLAINED + 2)]
+    view = plan({"groups": groups}, {"apiVersion": "v1", "kind": "List", "items": giants})
+    assert [len(one.ruled_out) for one in view.pending] == [3] * MOST_EXPLAINED + [1, 1]
+    assert view.pending[-1].ruled_out[0].groups == ["g8"]
 
 
 def test_the_cluster_api_example_takes_the_whole_shop(plan):
