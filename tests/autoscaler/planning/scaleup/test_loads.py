@@ -50,9 +50,11 @@ def test_a_pod_that_is_made_again_takes_the_place_of_the_old_one():
     assert world.step().grown == {}
 
 
-def test_a_high_priority_pod_that_fits_nowhere_causes_no_second_purchase():
+@pytest.mark.parametrize("pool", ["absent", "full"])
+def test_a_high_priority_pod_that_no_group_can_take_causes_no_second_purchase(pool):
     world = two_kinds_of_load()
-    world.pods("mistyped", pool="absent", priority=1000)
+    world.group("full", max=0)
+    world.pods("urgent", pool=pool, priority=1000)
     assert [world.step().grown for _ in range(3)] == [{"pool": 9}, {}, {}]
 
 

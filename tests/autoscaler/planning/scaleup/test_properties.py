@@ -18,7 +18,8 @@ from tests.autoscaler.planning.random_clusters import Case, Judge
 CASES = int(os.environ.get("SCALE_UP_CASES", "40"))
 CHAINS = (*((name,) for name in EXPANDERS), ("priority", "least-waste"))
 SEEDS_PER_CHAIN = 1_000_000
-HARD_SEEDS = (252, 265, 350, 456, 567, 1_000_458, 2_000_197, 2_000_543, 3_000_328, 3_000_576, 4_000_124, 6_000_216)
+HARD_SEEDS = (252, 265, 327, 350, 456, 567, 1019)
+HARD_SEEDS += (1_000_458, 2_000_197, 2_000_543, 3_000_328, 3_000_576, 4_000_124, 6_000_216)
 """In these, a later node changes where the earlier pods may go."""
 
 
