@@ -1,8 +1,10 @@
 """Runs the service as a process: its HTTP server, its signal handling and its exit."""
 
+import ctypes
 import gc
 import logging
 import os
+import platform
 import signal
 import sys
 import threading
@@ -21,6 +23,8 @@ STOP_WITHIN = 4.6
 """Seconds allowed for shutdown: enough for the last writes and for releasing the Lease, even at 1 qps."""
 COLLECT_EVERY = 120.0
 _SIGNALS = {signal.SIGTERM, signal.SIGINT}
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_M_ARENA_MAX = -8
 
 
 def tune_interpreter() -> None:
@@ -31,12 +35,19 @@ def tune_interpreter() -> None:
     sys.setswitchinterval(0.001)
     # The caches hold many objects and no cycles, so frequent collections find nothing.
     gc.set_threshold(50_000, 20, 20)
+    # glibc gives threads heaps of their own, and each stays as large as it ever was. Under the GIL, one is enough.
+    if _GLIBC:
+        _GLIBC.mallopt(_M_ARENA_MAX, 1)
 
 
 def sweep(every: float, stopped: threading.Event) -> None:
-    """Collects garbage regularly. A large plan reaches the oldest generation, which Python may not visit for hours."""
+    """Frees memory regularly, and gives it back to the operating system."""
     while not stopped.wait(every):
+        # A large plan reaches the oldest generation, which Python may not visit for hours.
         gc.collect()
+        # By itself, glibc gives back only the free pages at the very end of its heap.
+        if _GLIBC:
+            _GLIBC.malloc_trim(0)
 
 
 def serve(settings: Settings) -> NoReturn:
