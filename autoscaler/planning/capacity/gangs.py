@@ -14,7 +14,7 @@ from autoscaler.planning.capacity.virtual_pods import obstacles, requester_of
 from autoscaler.planning.context import PlanningContext
 from autoscaler.planning.decisions import Decisions
 from autoscaler.planning.groups.readiness import is_rolled_back
-from autoscaler.planning.groups.upcoming_nodes import withdrawal_of_spare
+from autoscaler.planning.groups.upcoming_nodes import withdrawal_of_booting, withdrawal_of_unfilled
 from autoscaler.planning.scaleup.estimator import Estimate
 from autoscaler.scheduling.simulated_nodes import Role, SimulatedNode
 
@@ -118,8 +118,10 @@ class Gangs:
         spare = min(surplus, state.awaited - needed)
         known = self._decisions.recall(state.id)
         may_withdraw = spare > 0 and not context.pause_of(group) and context.now >= known.withdraw_after
-        if may_withdraw and (withdrawal := withdrawal_of_spare(state, known, spare)):
-            self._decisions.act(withdrawal)
+        if may_withdraw:
+            withdrawal = withdrawal_of_unfilled(state, known, spare) or withdrawal_of_booting(state, known, spare)
+            if withdrawal:
+                self._decisions.act(withdrawal)
         joined_nodes = (context.cluster.node_infos[name] for name in (*state.ready, *state.starting))
         idle = any(is_rolled_back(info, reservation) for info in joined_nodes)
         return (

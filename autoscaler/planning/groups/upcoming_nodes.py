@@ -124,11 +124,18 @@ def withdrawal(
     return Withdraw(replace(group, min=0) if len(chosen) > spare else group, frozenset(chosen)) if chosen else None
 
 
-def withdrawal_of_spare(state: GroupState, known: GroupMemory, count: int, earliest: float = 0.0) -> Withdraw | None:
-    """Withdraws up to `count` sound nodes that have not joined, the newest first. None is older than `earliest`."""
+def withdrawal_of_unfilled(state: GroupState, known: GroupMemory, count: int) -> Withdraw | None:
+    """Withdraws up to `count` requests that have no machine yet.
+
+    This only lowers the target. If a machine appears meanwhile, the provider chooses which one to end.
+    """
+    unfilled = min(count, sum(count for _, count in known.unfilled) - known.given_up_unfilled)
+    return Withdraw(state.group, unfilled=unfilled) if unfilled else None
+
+
+def withdrawal_of_booting(state: GroupState, known: GroupMemory, count: int, earliest: float = 0.0) -> Withdraw | None:
+    """Withdraws up to `count` sound machines that have not joined, the newest first. None is older than `earliest`."""
     group = state.group
-    if unfilled := min(count, sum(count for _, count in known.unfilled) - known.given_up_unfilled):
-        return Withdraw(group, unfilled=unfilled)
     joined = {instance.id for instance in state.members.values()} | known.given_up
     booting = [
         one.id

@@ -11,6 +11,7 @@ from autoscaler.model.memory import RemovalStep, SentTaintUpdate
 from autoscaler.model.nodes import (
     AVOID_TAINT,
     CANDIDATE_TAINT,
+    CORDON_TAINT,
     DELETION_TAINT,
     MARKED_BY,
     REMOVING,
@@ -29,6 +30,7 @@ ORPHAN_TAINT_TIMEOUT = 900.0
 REPEAT_AFTER = 3.0
 """Seconds before a write is repeated, whether it failed or the watch does not show it yet."""
 _TIMERS_PER_LOOP = 10
+_NEW_FOR = 120.0
 
 
 def parse_timestamp(text: str) -> float:
@@ -88,11 +90,16 @@ def _needed_updates(context: PlanningContext, decisions: Decisions) -> Iterator[
                 yield TaintUpdate(name, node.uid), True
     if is_stale:
         return
+    withdrawn = {node.name: node for node in _joined_after_withdrawal(context)}
+    for node in withdrawn.values():
+        yield TaintUpdate(node.name, node.uid, removing=True), True
     soft_taints = context.settings.max_bulk_soft_taint_count > 0
     avoided = set(memory.progress.avoided) if soft_taints else set()
     for name, info in context.cluster.node_infos.items():
         node, since = info.node, memory.progress.scan.unneeded.get(name, 0.0)
         if not (node.annotations or node.taints or since or name in avoided) or name in memory.progress.removals:
+            continue
+        if name in withdrawn:
             continue
         if _is_left_over(context, node):
             yield TaintUpdate(name, node.uid), True
@@ -102,6 +109,17 @@ def _needed_updates(context: PlanningContext, decisions: Decisions) -> Iterator[
             avoid = name in avoided and not since
             if shown != (since // 1, bool(since and soft_taints)) or avoid != bool(node.taint(AVOID_TAINT)):
                 yield TaintUpdate(name, node.uid, since, avoid=avoid), False
+
+
+def _joined_after_withdrawal(context: PlanningContext) -> Iterator[Node]:
+    """New nodes whose machine is about to be ended. A slow provider can let one join, and it must get no pods."""
+    for state in context.groups.values():
+        for name in state.deleting:
+            node = context.cluster.node_infos[name].node
+            is_new = context.now < node.created + _NEW_FOR
+            is_closed = node.deleting or node.taint(DELETION_TAINT) or node.taint(CORDON_TAINT)
+            if is_new and not is_closed and name not in context.memory.progress.removals:
+                yield node
 
 
 def _may_yet_be_deleted(context: PlanningContext, node: str) -> bool:

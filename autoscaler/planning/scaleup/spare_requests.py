@@ -17,7 +17,7 @@ from autoscaler.model.reasons import ReasonCode
 from autoscaler.model.snapshot import total_requests
 from autoscaler.planning.context import PlanningContext
 from autoscaler.planning.decisions import Decisions
-from autoscaler.planning.groups.upcoming_nodes import withdrawal_of_spare
+from autoscaler.planning.groups.upcoming_nodes import withdrawal_of_booting
 from autoscaler.planning.placement.pending_pods import PendingPods
 from autoscaler.planning.scaleup.estimator import Estimate
 from autoscaler.planning.scaleup.expansion_options import least_price
@@ -115,8 +115,9 @@ def _withdraw(
     count = min(count, request.nodes, state.target - state.given_up - state.group.min)
     if count <= 0 or context.pause_of(state.group) or context.now < known.withdraw_after:
         return request
-    if not (withdrawal := withdrawal_of_spare(state, known, count, _earliest(context, state))):
+    # A request without a machine stays. One is about to appear, and a lower target could then end a busy one instead.
+    if not (withdrawal := withdrawal_of_booting(state, known, count, _earliest(context, state))):
         return request
     decisions.act(withdrawal)
-    count = len(withdrawal.instances) or withdrawal.unfilled
+    count = len(withdrawal.instances)
     return replace(request, nodes=request.nodes - count, target=request.target - count, for_stream=False)

@@ -9,7 +9,6 @@ from collections import Counter, defaultdict
 from autoscaler.client.errors import RequestError
 from autoscaler.model.eviction_limit import EvictionLimit
 from autoscaler.model.nodes import CORDONED, DELETION_TAINT, REMOVING, UPSTREAM
-from autoscaler.model.plan import Withdraw
 from autoscaler.settings import Settings
 from tests.autoscaler.simulation.controllers import MIN_SIZE, Controllers, is_ending, is_ready, name_of, owner_of
 from tests.autoscaler.simulation.replica import WATCHED, Replica
@@ -59,8 +58,6 @@ class Run:
         self._late, self._serial, self._stalled = [], itertools.count(), {}
         self._paid, self._cordoned, self._tainted = set(), set(), set()
         self._evictions, self._hurt_at = defaultdict(list), {}
-        self._withdrawing, self._withdrawn = Counter(), Counter()
-        """By group: requests without a Machine that the service means to give up, and those that it has given up."""
         controllers.add_group("a", 4, 1)
         controllers.add_group("b", 3, 0)
         for name, replicas in {**SERVICES, "batch": 4, "intruder": 0}.items():
@@ -138,7 +135,7 @@ class Run:
 
     def _turn(self):
         if self.replica:
-            self._see_turn(self.replica.turn())
+            self.tally.update(event.kind for event in self.replica.turn())
 
     def _watch(self):
         for kind in WATCHED:
@@ -229,17 +226,7 @@ class Run:
         if not holds:
             self.harm.append(f"{harm}: {name_of(subject)} at step {self.tally['steps']}")
 
-    def _see_turn(self, events):
-        self.tally.update(event.kind for event in events)
-        for action in self.replica.plan.actions:
-            if isinstance(action, Withdraw):
-                self._withdrawing[action.group.id.rpartition("/")[2]] = action.unfilled
-
     def _see_victim(self, machine):
-        # The limit in docs/providers/clusterapi.md: a withdrawn request names no Machine, and its own may have joined.
-        if not mark_of(machine) and self._withdrawn[owner_of(machine)]:
-            self._withdrawn[owner_of(machine)] -= 1
-            return self._hurt(machine)
         if mark_of(machine) == "yes":
             return self._hurt(machine)
         self.tally["removed"] += 1
@@ -258,9 +245,7 @@ class Run:
             least = int(new["metadata"]["annotations"][MIN_SIZE])
             self._expect(new["spec"]["replicas"] >= least, "group under its minimum", new)
             marked = {name_of(one) for one in self.controllers.children("Machine", name) if "nodetide" in mark_of(one)}
-            if (unmarked := cut - len(marked - self._paid)) > 0:
-                self._expect(unmarked <= self._withdrawing.pop(name, 0), "double decrement", new)
-                self._withdrawn[name] += unmarked
+            self._expect(len(marked - self._paid) >= cut, "double decrement", new)
             self._paid |= marked
         elif kind == "Pod":
             self._see_eviction(old)

@@ -2,7 +2,8 @@
 
 import pytest
 
-from autoscaler.model.plan import Withdraw
+from autoscaler.model.groups import InstanceState
+from autoscaler.model.plan import TaintUpdate, Withdraw
 from tests.world import World
 
 
@@ -27,10 +28,29 @@ def target_after(world, seconds):
     return world.groups["pool"].target
 
 
-@pytest.mark.parametrize("launched", [False, True])
 @pytest.mark.parametrize("staying", [0, 2, 6])
-def test_only_the_nodes_of_pods_that_are_still_there_go_on_booting(staying, launched):
-    assert target_after(after_a_passing_burst(staying, launched), 40) == staying
+def test_only_the_nodes_of_pods_that_are_still_there_go_on_booting(staying):
+    assert target_after(after_a_passing_burst(staying), 40) == staying
+
+
+def test_a_request_stays_until_it_has_a_machine_that_can_be_named():
+    world = after_a_passing_burst(launched=False)
+    assert target_after(world, 15) == 6
+    world.launch("pool")
+    assert target_after(world, 5) == 0
+
+
+def test_a_withdrawn_machine_that_joins_after_all_is_tainted():
+    world = World()
+    world.group("pool")
+    world.change("pool", target=1)
+    (machine,) = world.launch("pool")
+    (node,) = world.join("pool")
+    world.set_instances("pool", {machine}, state=InstanceState.DELETING)
+    world.change("pool", target=0)
+    assert [(one.node, one.removing) for one in world.step().actions(TaintUpdate)] == [(node, True)]
+    world.wait(10)
+    assert not world.step().actions(TaintUpdate)
 
 
 def test_pods_that_come_back_at_once_keep_their_nodes():
@@ -79,6 +99,7 @@ def test_the_last_pods_of_a_stream_give_back_a_large_node_for_small_ones():
         world.pods("web", cpu=1)
         world.step()
         world.wait(0.25)
+    world.launch("large")
     small, withdrawn = world.groups["small"].target, []
     for _ in range(60):
         withdrawn += [action.group.id for action in world.step().actions(Withdraw)]
