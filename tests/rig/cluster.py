@@ -84,11 +84,15 @@ class Cluster(contextlib.ExitStack):
             _ensure_namespace(self.admin, namespace)
         return [self.admin.create(obj) for obj in objects].pop()
 
-    def add_pods(self, app, count=1, namespace="default", labels=None, **options):
-        """Creates pods and returns their names. Their Job has no controller, so no pod is ever replaced."""
+    def add_owner(self, app, count=1, namespace="default"):
+        """Creates a Job to own pods that are made by hand. It has no controller, so no pod is ever replaced."""
         owner = job(f"{app}-{next(self._serial)}", count, namespace)
         owner["spec"]["managedBy"] = "rig.nodetide.io/nobody"
-        owner = self.create(owner)
+        return self.create(owner)
+
+    def add_pods(self, app, count=1, namespace="default", labels=None, **options):
+        """Creates pods of a new owner, and returns their names."""
+        owner = self.add_owner(app, count, namespace)
         names = [f"{owner['metadata']['name']}-{index}" for index in range(count)]
         for name in names:
             self.admin.create(pod(name, namespace, owner, labels={"app": app, **(labels or {})}, **options))

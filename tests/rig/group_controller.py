@@ -193,6 +193,8 @@ class GroupController:
         if joins:
             machine.join(warm=False)
             self._later(lambda: self._name_node(machine), group.naming_seconds)
+            if group.unready_seconds:
+                self._later(machine.report_ready, group.unready_seconds)
             if taint := group.startup_taint:
                 self._later(lambda: machine.lift_startup_taint(taint["key"]), group.startup_seconds)
             if group.gpu_seconds:

@@ -50,6 +50,8 @@ class Group:
     """Machines launched while it is set fail for good."""
     never_joins: bool = False
     """Machines launched while it is set get a provider id, but no Node."""
+    unready_seconds: float = 0
+    """How long after joining a node is not Ready, and has the taint that goes with that."""
     startup_taint: dict | None = None
     startup_seconds: float = 2
     gpu_seconds: float = 0

@@ -12,6 +12,7 @@ from tests.rig.groups import DELETE_MARK, machine_spec
 
 _STOCK_OUT = "the simulated cloud has no instance of this type left"
 UNINITIALIZED = f"node.{CAPI}/uninitialized"
+NOT_READY = "node.kubernetes.io/not-ready"
 
 
 def victim_order(machines, policy, before_1_9=False):
@@ -94,6 +95,8 @@ class SimulatedMachine:
             options["taints"] = [*options["taints"], taint(UNINITIALIZED)]
         if not warm and group.startup_taint:
             options["taints"] = [*options["taints"], group.startup_taint]
+        if not warm and group.unready_seconds:
+            options |= {"ready": False, "taints": [*options["taints"], taint(NOT_READY)]}
         if not warm and group.gpu_seconds:
             options["gpus"] = 0
         if not self._workload.find("Node", self.name):
@@ -125,6 +128,11 @@ class SimulatedMachine:
             except AdminError as error:
                 if error.status != 409:
                     raise
+
+    def report_ready(self):
+        change = {"status": {"conditions": [condition("Ready", True)]}}
+        self._workload.patch("Node", self.name, change, subresource="status")
+        self.lift_startup_taint(NOT_READY)
 
     def report_gpus(self):
         room = {GPU: str(self._group.real.get("gpus", self._group.gpus))}

@@ -19,16 +19,19 @@ def clean_environment(home):
 
 
 class Service:
-    """`folder` becomes its home and holds its log. `flags` may be changed between runs."""
+    """`folder` becomes its home and holds its log. `flags` may be changed between runs.
 
-    def __init__(self, folder, *flags, env=None, constants=None):
+    `command` names another autoscaler. That may lack `/readyz`, so start it with `wait=False`.
+    """
+
+    def __init__(self, folder, *flags, env=None, constants=None, command=COMMAND):
         self.flags = list(flags)
         self.wrapper = []
         """A command that prepares something, and then turns into the one that follows it."""
         self.address = f"{LOOPBACK}:{free_port()}"
         self.url = f"http://{self.address}"
         self._env = clean_environment(folder) | (env or {})
-        self._command = [*with_constants(constants), COMMAND]
+        self._command = [*with_constants(constants), command]
         self._log = folder / "service.log"
         self._log.touch()
         self._child = None
