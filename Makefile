@@ -5,7 +5,7 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 INSTALL = .venv/bin/python -m pip install --quiet --disable-pip-version-check
 EXTRAS = aws,grpc,demo
 
-.PHONY: install demo test bench faults soak lint lock
+.PHONY: install demo test bench compare faults soak lint lock
 
 install: .venv/installed
 
@@ -21,6 +21,10 @@ bench: .venv/installed-dev
 	.venv/bin/python -m benchmarks.everyday
 	.venv/bin/python -m benchmarks.what_if
 	.venv/bin/python -m benchmarks.replay
+
+# Live cases for any autoscaler, such as ARGS='fanout --command=./cluster-autoscaler'. See docs/benchmarks.md.
+compare: .venv/installed-dev
+	.venv/bin/python -m benchmarks.compare $(ARGS)
 
 # Long runs through injected faults, and half an hour of churn. docs/faults.md describes both.
 RUNS ?= 50
