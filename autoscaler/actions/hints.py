@@ -28,7 +28,10 @@ SEND_WITHIN = 5.0
 REPEAT_AFTER = 0.5
 """Seconds for which a write that has been sent is not sent again. Its pod usually shows it well before."""
 RETRY_FORBIDDEN_AFTER = 600.0
-_PERMISSIONS = {Nomination: "update or patch pods/status", DeletionCost: "patch pods"}
+_MISSING_PERMISSION = {
+    kind: Problem("hints to pods", f"none are sent without the permission to {one}", expected=True, logged=True)
+    for kind, one in ((Nomination, "update or patch pods/status"), (DeletionCost, "patch pods"))
+}
 
 _Key = tuple[type[Hint], str]
 
@@ -48,6 +51,7 @@ class HintWriter:
         self._sent_at: dict[_Key, float] = {}
         """When the last write of each of the plan's hints ended. Infinite while it is under way."""
         self._forbidden_at: dict[type[Hint], float] = {}
+        self._warned: set[type[Hint]] = set()
         self._may_patch_status = True
         self._writers = 0
 
@@ -72,10 +76,7 @@ class HintWriter:
 
     def problems(self) -> list[Problem]:
         with self._lock:
-            missing = [_PERMISSIONS[kind] for kind in self._forbidden_at if kind not in self._optional]
-        return [
-            Problem("hints to pods", f"none are sent without the permission to {one}", expected=True) for one in missing
-        ]
+            return [_MISSING_PERMISSION[kind] for kind in self._forbidden_at if kind not in self._optional]
 
     def close(self) -> None:
         self.carry_out(())
@@ -94,12 +95,19 @@ class HintWriter:
             except (RequestError, msgspec.DecodeError) as error:
                 log.debug("could not write a hint to pod %s: %s", hint.pod.key, error)
                 if has_status(error, 403):
-                    with self._lock:
-                        self._forbidden_at[type(hint)] = time.monotonic()
-                        self._wanted = {key: one for key, one in self._wanted.items() if key[0] is not type(hint)}
+                    self._hold_back(type(hint))
             with self._lock:
                 if _key(hint) in self._sent_at:
                     self._sent_at[_key(hint)] = time.monotonic()
+
+    def _hold_back(self, kind: type[Hint]) -> None:
+        """Send no hint of a forbidden kind for a while. Only the first refusal is logged, not those of the retries."""
+        with self._lock:
+            self._forbidden_at[kind] = time.monotonic()
+            self._wanted = {key: one for key, one in self._wanted.items() if key[0] is not kind}
+            if kind not in self._optional | self._warned:
+                self._warned.add(kind)
+                log.warning("%s: %s", _MISSING_PERMISSION[kind].subject, _MISSING_PERMISSION[kind].message)
 
     def _take(self) -> Hint | None:
         """The next hint. None ends this writer."""

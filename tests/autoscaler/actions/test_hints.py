@@ -120,6 +120,16 @@ def test_without_the_permission_it_stops_asking_and_the_other_kind_of_hint_goes_
     assert (len(bench.seen), bench.writer.problems()) == (asked + 51, [])
 
 
+def test_a_missing_permission_is_logged_once_however_often_it_is_tried(bench, monkeypatch, caplog):
+    monkeypatch.setattr(hints, "REPEAT_AFTER", 0)
+    monkeypatch.setattr(hints, "RETRY_FORBIDDEN_AFTER", 0)
+    bench.answer = lambda call: call.answer(403)
+    for _ in range(3):
+        bench.write(DeletionCost(pod_named("web"), -1))
+    assert (len(bench.seen), caplog.text.count("permission to patch pods")) == (3, 1)
+    assert [problem.logged for problem in bench.writer.problems()] == [True]
+
+
 @pytest.mark.parametrize("answer", [(404,), (409,), (500,), (200, b"<html>")])
 def test_a_failed_write_is_left_to_the_next_plan(bench, monkeypatch, answer):
     monkeypatch.setattr(hints, "REPEAT_AFTER", 0)
