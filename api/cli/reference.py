@@ -26,7 +26,7 @@ misspelt, malformed or out of range ends the start with exit code 2 and one line
 | Values | `--name=value` or `--name value`. `_` in a name is the same as `-`. |
 | Verbosity | Also `-v=4`, `-v 4` or `-v4`. |
 | `BOOL` | `--name` or `--name=false`. In `--name false` the flag is **true**, and the stray word gets a warning. |
-| `DURATION` | As in Go: `90s`, `1h30m`, `1.5h`, `0`. There is no unit for days. |
+| `DURATION` | As in Go: `90s`, `1h30m`, `1.5h`, `0`. Days work too: `30d` is `720h`. |
 | `COUNT`, `SHARE` | A whole number from 0 up; a number from 0 to 1. |
 | `PATH` | A leading `~` is the home folder. |
 | `SEVERITY` | `info`, `warning`, `error` or `fatal`, or 0 to 3. |

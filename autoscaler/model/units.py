@@ -22,7 +22,8 @@ _NUMBER = r"(?:[0-9]++\.?[0-9]*+|\.[0-9]++)"
 _QUANTITY = re.compile(rf"([+-]?{_NUMBER})(?:([KMGTPE]i)|[eE]([+-]?[0-9]{{1,19}})|([numkMGTPE]?))")
 _BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)}
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_UNDER_A_SECOND = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3}
+_SECONDS = {**_UNDER_A_SECOND, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _SPAN = re.compile(rf"({_NUMBER})({'|'.join(_SECONDS)})")
 _LONGEST_TEXT = 100
 _UPWARDS = Context(prec=100, rounding=ROUND_CEILING, Emin=MIN_EMIN, Emax=MAX_EMAX)
@@ -95,10 +96,10 @@ def gpu_count(resources: Resources) -> int:
 
 
 def parse_duration(text: str) -> float:
-    """The seconds in a Go duration such as 90s or 1h30m. Raises ValueError."""
+    """The seconds in a Go duration such as 90s or 1h30m. Unlike Go, it takes `d` for 24 hours. Raises ValueError."""
     body = text[1:] if text.startswith(("+", "-")) else text
     if body != "0" and (not body or len(body) > _LONGEST_TEXT or _SPAN.sub("", body)):
-        raise ValueError(f"{text[:_LONGEST_TEXT]!r} is not a duration such as 90s, 10m or 1h30m")
+        raise ValueError(f"{text[:_LONGEST_TEXT]!r} is not a duration such as 90s, 1h30m or 30d")
     seconds = sum((float(number) * _SECONDS[unit] for number, unit in _SPAN.findall(body)), 0.0)
     if seconds > LARGEST / 1e9:
         raise ValueError(f"{text!r} is longer than the longest duration, 292 years")

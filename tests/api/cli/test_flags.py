@@ -67,7 +67,7 @@ def test_flags_are_read_as_upstream_reads_them(line, expected):
         ("-logtostderr", "unknown flag -logtostderr; did you mean --logtostderr?"),
         ("--scan-interval", "--scan-interval needs a value"),
         ("--scan-interval=10", "--scan-interval: '10' is not a duration"),
-        ("--scan-interval=1d --scan-interval=1s", "--scan-interval: '1d' is not a duration"),
+        ("--scan-interval=1w --scan-interval=1s", "--scan-interval: '1w' is not a duration"),
         ("--scan-interval=0", "--scan-interval=0s must be more than 0"),
         ("--scale-down-unneeded-time=-1s", "--scale-down-unneeded-time=-1s must not be negative"),
         ("--dry-run=yes", "--dry-run: 'yes' is not true or false"),

@@ -100,8 +100,12 @@ def test_a_duration_is_read_as_go_reads_it(text, seconds):
     assert parse_duration(text) == pytest.approx(seconds)
 
 
+def test_a_duration_may_have_days():
+    assert (parse_duration("30d"), parse_duration("1d12h")) == (parse_duration("720h"), parse_duration("1.5d"))
+
+
 @pytest.mark.parametrize(
-    "text", ["", "-", "10", "s", "1d", "1H", "1h 30m", "1h-30m", "1e3s", ".s", "1.2.3s", "2562048h"]
+    "text", ["", "-", "10", "s", "1w", "1H", "1h 30m", "1h-30m", "1e3s", ".s", "1.2.3s", "2562048h"]
 )
 def test_what_go_refuses_as_a_duration_is_refused(text):
     with pytest.raises(ValueError, match="duration"):
