@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -56,3 +57,14 @@ def test_a_missing_extra_gets_the_command_that_installs_it(name, package, extra)
     assert f"BadConfig: --cloud-provider={name} needs the {extra} extra" in last_line
     assert "-m pip install" in last_line
     assert last_line.endswith(f"[{extra}]'")
+
+
+def test_the_released_names_for_relative_resizes_still_work():
+    from autoscaler.state.doubts import Doubts, NoVerdict, Relative
+
+    provider = SimpleNamespace(doubts=Doubts())
+    assert isinstance(provider, Relative)
+    with pytest.raises(NoVerdict), provider.doubts.resizing("workers", 1, 3, hold=60):
+        raise NoVerdict("timed out")
+    assert list(provider.doubts.current()) == ["workers"]
+    assert provider.doubts.read("workers", lambda: 3) == 3
