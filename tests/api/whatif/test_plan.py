@@ -11,6 +11,7 @@ import yaml
 from hypothesis import given, settings
 
 from api.http.explain import MOST_EXPLAINED
+from api.whatif.saved import SnapshotHeader
 from autoscaler.files import LARGEST_CONFIG, BadFile
 from tests.damage import damaged
 from tests.rig.builders import daemon_set, deployment, job, node, pod, stateful_set
@@ -19,6 +20,8 @@ from tests.rig.service import COMMAND, clean_environment
 EXAMPLES = Path(__file__).parents[3] / "examples"
 SAMPLE = Path(__file__).with_name("snapshot-format-1.json")
 """Frozen: every release has to read it, and come to the same answers."""
+FROM_A_RUN = Path(__file__).with_name("snapshot-from-a-run.json")
+"""Frozen too: the first release's `nodetide snapshot` wrote it, beside its own service on the tests' control plane."""
 STUB = {"groups": [{"name": "a", "max": 50, "cpu": 4, "memory": "16Gi", "price": 0.5}]}
 
 
@@ -66,6 +69,15 @@ def test_a_snapshot_of_format_1_keeps_its_timers_leader_and_unreadable_pods(plan
     kept = {one.name: one.reason.code for one in view.kept}
     assert kept == {"main-1": "Utilized", "main-3": "OwnPod", "main-4": "BadAnnotation"}
     assert [one.subject for one in view.problems] == ["odd"]
+
+
+def test_a_snapshot_that_the_first_release_wrote_loses_no_field_and_gives_the_same_plan(plan):
+    header = json.loads(FROM_A_RUN.read_bytes())
+    del header["items"]
+    assert json.loads(msgspec.json.encode(msgspec.convert(header, SnapshotHeader))) == header
+    view = plan(FROM_A_RUN)
+    assert (added(view), removed(view)) == ({}, {"idle-000": "later"})
+    assert (view.pods.with_room, view.pods.pending) == (1, 1)
 
 
 def test_a_snapshot_of_format_1_keeps_its_back_off_and_priorities(plan):

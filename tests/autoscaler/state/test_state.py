@@ -42,9 +42,9 @@ def keys_in(value):
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=len)
 def test_each_sample_is_loaded_and_stored_again_whole(sample):
-    server = holding(sample)
+    server, expected = holding(sample), json.loads(sample)
+    server.now = min([server.now, *(charge["at"] for charge in expected.get("charges", ()))])  # Or they expire.
     write(*opened(server))
-    expected = json.loads(sample)
     if "replacement" in expected:
         expected["replacements"] = [expected.pop("replacement")]
         backoff = expected.pop("replace_backoff")
