@@ -27,8 +27,11 @@ class Room:
         """By group: the nodes that are added so far."""
         # Upcoming nodes count, so that no node is bought twice, even by a leader that never heard of the first.
         waiting = list(self.relocation.waiting)
+        # A mistyped target may promise a billion. One for each pod and each node is the most that could be used.
+        node_infos = context.cluster.node_infos.values()
+        most_upcoming = len(waiting) + sum(1 + len(info.pods) for info in node_infos)
         for option in options:
-            self._append(option, Role.UPCOMING, option.state.awaited + len(option.state.starting))
+            self._append(option, Role.UPCOMING, min(option.state.awaited, most_upcoming) + len(option.state.starting))
             waiting += self.relocation.vacate(option.state.starting)
         self.relocation.place(waiting, self.simulation.nodes.roles[Role.UPCOMING])
 
