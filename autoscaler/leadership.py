@@ -23,8 +23,8 @@ from autoscaler.provider import Provider, Refreshing
 from autoscaler.reporting.report import Report
 from autoscaler.reporting.status_config_map import StatusText
 from autoscaler.settings import Settings
+from autoscaler.state.doubts import Relative
 from autoscaler.state.store import Store
-from autoscaler.state.unconfirmed_resizes import Relative
 
 CATCH_UP_POLL = 0.1
 RETRY = 2.0

@@ -18,8 +18,8 @@ from autoscaler.model.nodes import UPSTREAM
 from autoscaler.model.snapshot import EvictionRecord
 from autoscaler.settings import Settings
 from autoscaler.state import format
+from autoscaler.state.doubts import Doubts
 from autoscaler.state.format import StoredState
-from autoscaler.state.unconfirmed_resizes import UnconfirmedResizes
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class Store:
         client: ApiClient,
         settings: Settings,
         clock: Callable[[], float],
-        unconfirmed_resizes: UnconfirmedResizes | None = None,
+        unconfirmed_resizes: Doubts | None = None,
     ) -> None:
         self._client, self._settings, self._clock = client, settings, clock
         self._path = resource_path("v1", "configmaps", settings.namespace, settings.status_config_map_name)
@@ -54,7 +54,7 @@ class Store:
         self.lock = threading.Lock()
         """Hold it to read and replace `eviction_records` in one step."""
         self.eviction_records: tuple[EvictionRecord, ...] = ()
-        self.unconfirmed_resizes = unconfirmed_resizes or UnconfirmedResizes(clock)
+        self.unconfirmed_resizes = unconfirmed_resizes or Doubts(clock)
         self.problem: Problem | None = None
         self._known_records: set[EvictionRecord] = set()
 

@@ -10,7 +10,7 @@ from google.protobuf.message import Message
 from autoscaler.client.errors import NotSent
 from autoscaler.client.limiter import Destination, Limiter, Priority
 from autoscaler.provider import BadConfig, Refused, Unavailable
-from autoscaler.state.unconfirmed_resizes import NoVerdict
+from autoscaler.state.doubts import NoVerdict
 from providers.externalgrpc import externalgrpc_pb2 as wire
 from providers.externalgrpc.config import GrpcConfig
 

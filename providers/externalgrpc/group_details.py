@@ -10,7 +10,7 @@ from autoscaler.model.groups import GroupOptions, Pause
 from autoscaler.model.lifecycle import Lifecycle, read_lifecycle
 from autoscaler.model.nodes import NodeTemplate
 from autoscaler.provider import Refused
-from autoscaler.state.unconfirmed_resizes import NoVerdict
+from autoscaler.state.doubts import NoVerdict
 from providers.externalgrpc import externalgrpc_pb2 as wire
 from providers.externalgrpc.client import GrpcClient, Unimplemented
 from providers.externalgrpc.messages import node_of, options_of, price_request, template_of

@@ -12,7 +12,7 @@ from autoscaler.model.groups import Instance, InstanceState, NodeGroup, Pause
 from autoscaler.model.health import Problem
 from autoscaler.polling import IDLE, Listing, PollingProvider, busy_pace, in_motion
 from autoscaler.provider import ProviderContext, ProviderError, Refused, Unavailable
-from autoscaler.state.unconfirmed_resizes import NoVerdict, UnconfirmedResizes
+from autoscaler.state.doubts import Doubts, NoVerdict
 from providers.externalgrpc import externalgrpc_pb2 as wire
 from providers.externalgrpc.client import GrpcClient, Unimplemented
 from providers.externalgrpc.config import GrpcConfig
@@ -31,7 +31,7 @@ _MAX_UNANSWERED_GROUPS = 3
 class GrpcProvider(PollingProvider):
     def __init__(self, config: GrpcConfig, context: ProviderContext) -> None:
         super().__init__("externalgrpc", context.changed, busy=busy_pace(context.settings.scan_interval))
-        self.doubts = UnconfirmedResizes()
+        self.doubts = Doubts()
         self._config = config
         self._client = GrpcClient(config, context.limiter)
         self._nodes = NodeDirectory(context.workload)

@@ -16,8 +16,8 @@ from autoscaler.planning.planner import plan
 from autoscaler.provider import Refused, Unavailable
 from autoscaler.settings import Settings
 from autoscaler.state import format, store
+from autoscaler.state.doubts import Doubts
 from autoscaler.state.store import Store
-from autoscaler.state.unconfirmed_resizes import UnconfirmedResizes
 from providers.externalgrpc.provider import ID_REUSED_AFTER
 from tests.autoscaler.simulation.server import Client, Server
 from tests.providers.externalgrpc.server import CREATING, UNSPECIFIED
@@ -33,7 +33,7 @@ class Leader:
             return api.now
 
         self._cloud, self._api, self.provider = cloud, api, cloud.create(grpc_timeout="5s")
-        self.provider.doubts = UnconfirmedResizes(clock)
+        self.provider.doubts = Doubts(clock)
         self._store = Store(Client(api, fault), Settings(), clock, self.provider.doubts)
         self._memory = self._store.load()
         self.executor = Executor(None, self.provider, self._store, Settings(), clock, lambda: None)
