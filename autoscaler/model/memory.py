@@ -223,6 +223,8 @@ class ScaleDownProgress(Value, frozen=True):
     taint_updates: Mapping[str, SentTaintUpdate] = {}
     avoided: tuple[str, ...] = ()
     """The nodes that new pods are steered away from, so that they empty by themselves. The first should go first."""
+    next_in_line: tuple[str, ...] = ()
+    """Nodes that are still needed, but whose pods a shrinking Deployment should give up after the avoided nodes'."""
     steered_at: float = 0.0
     due: Mapping[str, Due] = {}
     """The nodes that are due for replacement. During a roll, also those that are about to expire."""
@@ -231,6 +233,8 @@ class ScaleDownProgress(Value, frozen=True):
     replacements_review: Review = Review()
     consolidation: Review = Review()
     occupancy: Mapping[str, Occupancy] = {}
+    eviction_weights: Mapping[str, int] = {}
+    """By node: how many times the usual saving an eviction must bring, as the last consolidation search found."""
     evicted_at: Mapping[str, frozenset[float]] = {}
     """By workload: the times of its recent evictions."""
 

@@ -4,7 +4,7 @@ One search plans many replacements, and they then take turns. All their nodes ar
 early replacement are not put on the nodes of a later one.
 """
 
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -48,9 +48,9 @@ def consolidate(
         return decisions
     if _is_due(context) and not give_way():
         occupancy = steadiness.observe(context)
-        unsteady = steadiness.unsteady_nodes(context, occupancy)
+        weights = steadiness.eviction_weights(context, occupancy)
         with eligibility.relocation.simulation.trial():
-            search = _Search(eligibility, Room(eligibility, purchasing.options), pending, unsteady, give_way)
+            search = _Search(eligibility, Room(eligibility, purchasing.options), pending, weights, give_way)
             savings = search.run()
         queued = [Replacement(one.nodes, tuple(sorted(one.added)), context.now, queued=True) for one in savings]
         due = {name: Due(Cause.CONSOLIDATED) for one in queued for name in one.nodes}
@@ -60,6 +60,7 @@ def consolidate(
             due={**decisions.progress.due, **due},
             consolidation=search.review(),
             occupancy=occupancy,
+            eviction_weights=search.eviction_weights,
         )
     # Where plain scale-down stops at the threshold, it is this search that knows why the node stays.
     kept = context.memory.progress.scan.kept
@@ -93,14 +94,17 @@ class _Search:
         eligibility: Eligibility,
         room: Room,
         pending: PendingPods,
-        unsteady: Set[str],
+        eviction_weights: Mapping[str, int],
         give_way: Callable[[], bool],
     ) -> None:
         self._eligibility, self._context, self._give_way = eligibility, eligibility.context, give_way
         self._overpriced = {state.id for state in self._context.groups.values() if self._is_overpriced(state)}
         # A lower price saves money however the pods change.
-        unsteady = {name for name in unsteady if self._context.group_of[name].id not in self._overpriced}
-        self._relocation, self._savings = room.relocation, Savings(eligibility, room, pending, unsteady)
+        group_of = self._context.group_of
+        self.eviction_weights = {
+            name: weight for name, weight in eviction_weights.items() if group_of[name].id not in self._overpriced
+        }
+        self._relocation, self._savings = room.relocation, Savings(eligibility, room, pending, self.eviction_weights)
         self._found: list[Saving] = []
         self._chosen: set[str] = set()
         self._reasons: dict[str, Reason] = {}

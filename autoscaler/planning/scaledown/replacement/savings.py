@@ -1,7 +1,7 @@
 """Works out what replacing a set of nodes would save, and whether that is worth its evictions."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import median
@@ -23,8 +23,6 @@ from autoscaler.scheduling.masks import Mask
 
 MAX_TOP_UPS = 2
 """The scheduler does not pack as tightly as an estimate may. Pods that first fit leaves over get further nodes."""
-UNSTEADY_WEIGHT = 5
-"""An eviction from a node whose pods keep changing must save this many times as much, as the saving will not last."""
 _NOTHING_CHEAPER = Reason(ReasonCode.NOTHING_CHEAPER)
 
 
@@ -38,9 +36,9 @@ class Saving:
 
 class Savings:
     def __init__(
-        self, eligibility: Eligibility, room: Room, pending: PendingPods, unsteady: Set[str] = frozenset()
+        self, eligibility: Eligibility, room: Room, pending: PendingPods, eviction_weights: Mapping[str, int]
     ) -> None:
-        self._unsteady = unsteady
+        self._eviction_weights = eviction_weights
         self._eligibility, self._context, self._room, self._pending = eligibility, eligibility.context, room, pending
         self._estimates: dict[tuple[str, ...], Mapping[str, int]] = {}
 
@@ -134,7 +132,7 @@ class Savings:
         if saving <= 0:
             return _NOTHING_CHEAPER
         # Nodes with more pods than their price suggests must save more, so that each eviction pays for itself.
-        evictions = sum(UNSTEADY_WEIGHT if pod.node in self._unsteady else 1 for pod in pods)
+        evictions = sum(self._eviction_weights.get(pod.node, 1) for pod in pods)
         least = context.settings.consolidate_min_saving * max(price, evictions * self._price_per_pod)
         if saving < least:
             return Reason(ReasonCode.SMALL_SAVING, need=round(least / price, 2), have=round(saving / price, 2))

@@ -28,6 +28,8 @@ MAX_REFUSALS = 20
 """After this many of a group's nodes have found no room, its other nodes are not simulated in the same loop."""
 MAX_EXAMINED = 200
 """Past this many due nodes, a used-up limit or a closed window is reason enough, and their pods are not looked at."""
+PROVIDER_LAG = 60.0
+"""Seconds that a provider is given to begin deleting a machine that we have removed."""
 _BUSY = Reason(ReasonCode.GROUP_HOLD, "a write is under way")
 
 
@@ -68,6 +70,13 @@ def why_cannot_start(eligibility: Eligibility, info: NodeInfo) -> Reason | None:
     passing = None if context.memory.progress.removals else eligibility.rules.obstacle(pods)
     reason = held or why_closed(context, state, context.boot_time(state.id)) or passing or eligibility.shortfall(pods)
     return with_other_obstacles(reason, info, eligibility)
+
+
+def _is_about_to_shrink(context: PlanningContext, group: str) -> bool:
+    """Whether the provider may not have acted on a removal yet. A new node could then just bring the old one back."""
+    state = context.groups[group]
+    is_recent = context.now < context.recall(group).removed_at + PROVIDER_LAG
+    return is_recent and any(not state.members[name].deleting_since for name in state.deleting)
 
 
 class _Starter:
@@ -177,7 +186,8 @@ class _Starter:
             added = room.added - before
             # A scale-up of this same loop is not yet counted against the cluster's limits.
             is_scaling_up = bool(context.growing_groups - context.snapshot.activity.growing.keys())
-            if added and (is_scaling_up or not context.busy_groups.isdisjoint(added)):
+            is_busy = any(group in context.busy_groups or _is_about_to_shrink(context, group) for group in added)
+            if added and (is_scaling_up or is_busy):
                 return _BUSY
             trial.kept = True
         groups = tuple(sorted(room.groups_used_since(first_placement) | added.keys()))
@@ -201,7 +211,7 @@ class _Starter:
 
     @cached_property
     def _savings(self) -> Savings:
-        return Savings(self._eligibility, self._room, self._pending)
+        return Savings(self._eligibility, self._room, self._pending, self._context.memory.progress.eviction_weights)
 
     @cached_property
     def _cooling(self) -> dict[str, Reason]:

@@ -7,19 +7,26 @@ from autoscaler.planning.context import PlanningContext
 
 STEADY_AFTER = 6
 """A node is steady once its number of pods has not changed for this many times `--scale-down-unneeded-time`."""
+UNSTEADY_WEIGHT = 5
+EMPTYING_WEIGHT = 10
+"""Applies instead while avoided nodes are losing pods. Demand is then falling, and frees nodes without evictions."""
 
 
 def observe(context: PlanningContext) -> dict[str, Occupancy]:
-    """A node that is seen for the first time counts as steady."""
+    """After a start, all nodes count as steady. A node that comes later has just got its pods."""
     known, found = context.memory.progress.occupancy, {}
     for state in context.groups.values():
         for name in state.ready:
             pods = len(context.cluster.node_infos[name].pods)
-            before = known.get(name) or Occupancy(pods)
+            before = known.get(name) or Occupancy(pods, context.now if known else 0.0)
             found[name] = before if before.pods == pods else Occupancy(pods, context.now)
     return found
 
 
-def unsteady_nodes(context: PlanningContext, occupancy: Mapping[str, Occupancy]) -> set[str]:
-    since = context.now - STEADY_AFTER * context.settings.scale_down_unneeded_time
-    return {name for name, one in occupancy.items() if one.changed_at > since}
+def eviction_weights(context: PlanningContext, occupancy: Mapping[str, Occupancy]) -> dict[str, int]:
+    """By node: how many times the usual saving an eviction from it must bring. Steady nodes are left out."""
+    wait = context.settings.scale_down_unneeded_time
+    avoided = (occupancy[name] for name in context.memory.progress.avoided if name in occupancy)
+    is_emptying = any(one.changed_at > context.now - wait for one in avoided)
+    weight = EMPTYING_WEIGHT if is_emptying else UNSTEADY_WEIGHT
+    return {name: weight for name, one in occupancy.items() if one.changed_at > context.now - STEADY_AFTER * wait}

@@ -133,6 +133,14 @@ def test_a_modest_saving_waits_until_the_nodes_pods_have_stopped_changing():
     assert world.nodes == ["smaller-0"]
 
 
+def test_a_group_with_a_billion_upcoming_nodes_does_not_hold_up_the_search():
+    world = dear_node()
+    world.group("mistyped", cpu=1, max=10**9, price=1.0)
+    world.change("mistyped", target=10**9)
+    world.not_joining.add("mistyped")
+    assert world.step().group("mistyped").awaited == 10**9
+
+
 def test_a_pod_that_was_moved_is_left_alone_for_an_hour():
     world = dear_node()
     world.run(120)

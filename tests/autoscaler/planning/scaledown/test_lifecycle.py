@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from autoscaler.model.eviction_limit import EvictionLimit
-from autoscaler.model.groups import Failure
+from autoscaler.model.groups import Failure, InstanceState
 from autoscaler.model.lifecycle import DISRUPTION_WINDOW, Lifecycle, read_lifecycle
 from autoscaler.model.plan import Evict
 from autoscaler.model.reasons import ReasonCode
@@ -43,6 +44,20 @@ def test_a_requested_node_gets_a_ready_successor_before_it_is_drained():
     world.not_joining.clear()
     world.run(60)
     assert (world.nodes, world.unschedulable) == (["pool-1"], set())
+
+
+def test_no_successor_is_bought_while_the_provider_has_yet_to_act_on_the_last_removal():
+    world = Living(2).fill(cpu=3)
+    first, second = world.nodes
+    node, instance = world.node(first), world.groups["pool"].instances[0]
+    world.annotate(first, REQUEST)
+    world.run_until(lambda: first not in world.nodes, every=1)
+    world.add(node)
+    world.change("pool", instances=(*world.groups["pool"].instances, replace(instance, state=InstanceState.DELETING)))
+    world.annotate(second, REQUEST)
+    assert not any(outcome.grown for outcome in world.run(20, every=5))
+    world.set_instances("pool", {instance.id}, deleting_since=world.now)
+    assert [outcome.grown for outcome in world.run(20, every=5) if outcome.grown] == [{"pool": 1}]
 
 
 def test_a_requested_node_is_only_removed_if_its_pods_fit_elsewhere():

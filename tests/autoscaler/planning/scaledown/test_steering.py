@@ -80,7 +80,7 @@ def test_the_choice_does_not_wander_when_another_node_gets_a_little_emptier():
 @pytest.mark.parametrize(
     "options",
     [
-        {"size": 2},
+        {"size": 1},
         {"group": {"min": 3}},
         {"group": {"removal_hold": "a rollout is in progress"}},
         {"pod_options": {"annotations": UNSAFE}},
@@ -113,19 +113,45 @@ def test_a_node_that_has_emptied_becomes_unneeded_and_goes_after_the_usual_time(
 
 
 @pytest.mark.parametrize("restarts", [False, True])
-@pytest.mark.parametrize("cause", [Steered.fill_up, lambda world: brake(world, "scale-down")], ids=["needed", "paused"])
-def test_the_taint_and_the_costs_are_lifted_again(cause, restarts):
+def test_the_taint_and_the_costs_are_lifted_when_scale_down_is_paused(restarts):
     world = Steered(steer_scale_in=True)
     world.run(A_WHILE)
     [node] = world.avoided
-    assert world.costs.keys() == world.pods_on(node)
+    assert world.costs.keys() > world.pods_on(node)
     assert all(cost < 0 for cost in world.costs.values())
     if restarts:
         world.restart()
-    cause(world)
+    brake(world, "scale-down")
     world.run(A_WHILE)
     assert (world.avoided, world.costs) == ([], {})
-    assert len(world.written) == 2 * 6
+    assert len(world.written) == 2 * 12
+
+
+def test_a_node_that_is_needed_again_loses_its_taint_and_stays_first_in_line():
+    world = Steered(steer_scale_in=True)
+    world.run(A_WHILE)
+    [node] = world.avoided
+    world.fill_up()
+    world.run(A_WHILE)
+    assert (world.avoided, world.costs.keys()) == ([], world.pods_on(node))
+
+
+def test_in_a_full_cluster_the_newest_node_is_the_one_that_a_scale_in_should_empty():
+    world = Steered(2, steer_scale_in=True)
+    world.wait(60)
+    world.change("pool", target=3)
+    [newest] = world.join("pool")
+    world.pods("web", 6, node=newest, cpu="400m")
+    world.fill_up()
+    world.run(A_WHILE)
+    assert (world.avoided, world.costs.keys()) == ([], world.pods_on(newest))
+
+
+def test_the_pods_of_an_avoided_node_go_before_those_of_the_next_in_line():
+    world = Steered(steer_scale_in=True)
+    world.run(A_WHILE)
+    first = world.pods_on(*world.avoided)
+    assert max(world.costs[pod] for pod in first) < min(world.costs[pod] for pod in world.costs.keys() - first)
 
 
 def test_a_restart_writes_nothing_again():
@@ -154,4 +180,4 @@ def test_only_the_pods_of_replica_sets_get_a_cost():
 def test_a_loop_writes_few_costs_and_each_only_once():
     world = Steered(12, pods_per_node=24, steer_scale_in=True)
     assert max(len(outcome.plan.hints) for outcome in world.run(A_WHILE)) <= MOST_COST_WRITES
-    assert len(world.written) == len(world.costs) == 24 * len(world.avoided) > MOST_COST_WRITES
+    assert len(world.written) == len(world.costs) >= 24 * len(world.avoided) > MOST_COST_WRITES
