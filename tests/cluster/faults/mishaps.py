@@ -24,7 +24,7 @@ _VITAL_KINDS = ("pods", "nodes", "machines", "machinedeployments", "machinesets"
 class Mishaps:
     """Each takes a `random.Random`. `longest` bounds how many seconds one lasts."""
 
-    def __init__(self, cluster, proxy, folder, flags, longest, note):
+    def __init__(self, cluster, proxy, folder, flags, env, longest, note):
         self._cluster, self._proxy, self._longest, self._note = cluster, proxy, longest, note
         self._kubeconfig, self._offset = folder / "proxied", folder / "clock-offset"
         self._offset.write_text("0")
@@ -32,8 +32,8 @@ class Mishaps:
         self.alive = threading.Lock()
         """Held while the service is being killed and started."""
         self.lives = 0
-        path = os.pathsep.join(map(str, (_HERE / "stepped_clock", _HERE.parents[2])))
-        env = {"PYTHONPATH": path, "CLOCK_OFFSET_FILE": str(self._offset)}
+        path = os.pathsep.join(map(str, (_HERE / "stepped_clock", _HERE.parents[2], env["PYTHONPATH"])))
+        env = env | {"PYTHONPATH": path, "CLOCK_OFFSET_FILE": str(self._offset)}
         self.service = cluster.service(f"--kubeconfig={self._kubeconfig}", "--kueue-quota", *flags, env=env)
         cluster.grant(rule(KUEUE, "clusterqueues cohorts resourceflavors", "list watch patch"))
         self._install_kueue()

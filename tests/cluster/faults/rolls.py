@@ -1,11 +1,15 @@
-"""Three groups for a fault run: one is replaced on request, one keeps expiring, and one is outside its window."""
+"""Four groups for a fault run: one is replaced on request, one expires, one drifts, and one is outside its window."""
 
+import os
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 from autoscaler.model.lifecycle import DISRUPTION_WINDOW, MAX_DISRUPTED_NODES, MAX_NODE_AGE
 from autoscaler.model.replacement import REPLACE_ANNOTATION
 from tests.cluster.shrinking import was_harmless
 from tests.rig import deployment, wait_for
+
+FLAGS = ("--cloud-provider=drifting", "--replace-drifted-nodes")
 
 
 class Rolls:
@@ -16,11 +20,21 @@ class Rolls:
         self._asked = cluster.add_group("asked", 2, annotations=one_at_a_time | {DISRUPTION_WINDOW: "00:00-24:00"})
         self._aged = cluster.add_group("aged", 1, annotations=one_at_a_time | {MAX_NODE_AGE: "20s"})
         self._closed = cluster.add_group("closed", 1, annotations={DISRUPTION_WINDOW: f"{opens:%H:%M}-{closes:%H:%M}"})
-        self._groups = (self._asked, self._aged, self._closed)
+        self._drifted = cluster.add_group("drifted", 1, annotations=one_at_a_time)
+        self._groups = (self._asked, self._aged, self._drifted, self._closed)
         for group in self._groups:
             cluster.create(deployment(group.name, group.size, cpu="3500m", pool=group.name))
         wait_for(lambda: all(len(cluster.running(group.name)) == group.size for group in self._groups))
-        self._old = {*self._nodes(self._asked), *self._nodes(self._aged)}
+        self._old = {*self._nodes(self._asked), *self._nodes(self._aged), *self._nodes(self._drifted)}
+
+    def install_plugin(self, folder):
+        """Registers the provider that reports drift, and returns the environment that a service needs for it."""
+        metadata = folder / "drifting-1.dist-info"
+        metadata.mkdir()
+        (metadata / "METADATA").write_text("Name: drifting\nVersion: 1\n")
+        (metadata / "entry_points.txt").write_text("[nodetide.providers]\ndrifting = drifting_cluster_api:create\n")
+        path = os.pathsep.join(map(str, (folder, Path(__file__).parent / "drifting_provider")))
+        return {"PYTHONPATH": path, "DRIFTED_NODES": " ".join(self._nodes(self._drifted))}
 
     def request(self):
         for name in (*self._nodes(self._asked), *self._nodes(self._closed)):
@@ -28,7 +42,7 @@ class Rolls:
 
     def unfinished(self):
         """The first nodes that are still there."""
-        return self._old - {*self._asked.victims, *self._aged.victims}
+        return self._old - {name for group in self._groups for name in group.victims}
 
     def end(self):
         """Withdraws what would keep nodes due for ever."""

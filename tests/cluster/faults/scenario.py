@@ -14,7 +14,7 @@ from random import Random
 import urllib3
 
 from api.sandbox.admin import AdminError
-from tests.cluster.faults import workload
+from tests.cluster.faults import rolls, workload
 from tests.cluster.faults.mishaps import Mishaps
 from tests.cluster.faults.notice_and_peak import NoticeAndPeak
 from tests.cluster.faults.proxy import FaultyProxy
@@ -30,6 +30,7 @@ FLAGS = (
     "--leader-elect-renew-deadline=3s",
     "--leader-elect-retry-period=500ms",
     *workload.FLAGS,
+    *rolls.FLAGS,
 )
 EVERY_FAULT = {"429", "5xx", "slow", "lost reply", "cut watch", "dead watch", "410", "restart", "clock step", "SIGKILL"}
 EVERY_FAULT |= {"Kueue gone", "MachinePools gone"}
@@ -60,7 +61,8 @@ class Run:
         self.workload = Workload(cluster, self._random)
         self._notice_and_peak = NoticeAndPeak(cluster)
         self._rolls = Rolls(cluster)
-        self._mishaps = Mishaps(cluster, self.proxy, folder, FLAGS, length.longest_mishap, self._note)
+        env = self._rolls.install_plugin(folder)
+        self._mishaps = Mishaps(cluster, self.proxy, folder, FLAGS, env, length.longest_mishap, self._note)
         cluster.callback(self._write_down, folder / "requests.log")
 
     def play(self):

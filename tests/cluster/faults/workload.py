@@ -24,6 +24,8 @@ FLAGS = (
     "--max-drain-parallelism=3",
     "--initial-node-group-backoff-duration=3s",
     "--scan-interval=1s",
+    "--consolidate",
+    "--steer-scale-in",
 )
 _UNMANAGED = {f"{CAPI}/cluster-api-autoscaler-node-group-{bound}-size": None for bound in ("min", "max")}
 
@@ -61,7 +63,7 @@ class Tenant:
 class Workload:
     def __init__(self, cluster, random):
         self._cluster, self._random, self._costs = cluster, random, count(1)
-        cluster.grant(rule(CAPI, "machinesets/scale", "get update"))
+        cluster.grant(rule(CAPI, "machinesets/scale", "get update"), rule("", "pods", "patch"))
 
         def add(name, size=0, **options):
             timing = {"boot_seconds": random.uniform(0.2, 2.5), "delete_seconds": random.uniform(0.2, 1.5)}
