@@ -31,9 +31,9 @@ def write_files(folder: Path) -> None:
         source = table[obj["kind"]]
         obj["apiVersion"] = f"{source.group}/v1".lstrip("/")
         obj["metadata"].pop("managedFields", None)  # As kubectl does.
-        items.append(saved.encode_item(source, obj["apiVersion"], msgspec.convert(obj, source.wire)))
+        items.append(saved.encode_item(source.kind, obj["apiVersion"], msgspec.convert(obj, source.wire)))
     place = settings.namespace, settings.status_config_map_name
-    head = saved.Saved(saved.KIND, saved.VERSION, NOW, *place, groups=generator.groups())
+    head = saved.SnapshotHeader(saved.KIND, saved.VERSION, NOW, *place, groups=generator.groups())
     (folder / "groups.json").write_bytes(saved.encode(head, []))
     (folder / "snapshot.json").write_bytes(saved.encode(head, items))
     listing = msgspec.json.encode({"apiVersion": "v1", "items": objects, "kind": "List"})

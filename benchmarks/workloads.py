@@ -80,6 +80,38 @@ def helm_releases_kept_apart(pods: int) -> Iterator[Json]:
         yield from _replicas(release, spec, [""] * 3)
 
 
+def helm_releases_preferably_apart(pods: int) -> Iterator[Json]:
+    """Pending releases of five replicas that prefer different nodes, which is the default of many charts."""
+    for number in range(pods // 5):
+        release = f"release-{number}"
+        preferred = [{"weight": 1, "podAffinityTerm": _own_pods(release, HOSTNAME)}]
+        affinity = {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}}
+        yield from _replicas(release, pod_spec(f"{250 * (number % 4 + 1)}m", "1Gi") | {"affinity": affinity}, [""] * 5)
+
+
+def helm_releases_spread(pods: int) -> Iterator[Json]:
+    """Pending releases of six replicas, which must be spread evenly over the zones."""
+    for number in range(pods // 6):
+        release = f"release-{number}"
+        spread = [_own_pods(release, ZONE) | {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}]
+        spec = pod_spec(f"{250 * (number % 4 + 1)}m", "1Gi") | {"topologySpreadConstraints": spread}
+        yield from _replicas(release, spec, [""] * 6)
+
+
+def own_requests(nodes: list[str], seed: int) -> Iterator[Json]:
+    """A pod on each of these nodes, or a pending one for an empty name. No two have the same requests.
+
+    The Vertical Pod Autoscaler gives each new pod its latest recommendation, so even replicas differ.
+    """
+    draw = random.Random(seed).randint
+    for number, node in enumerate(nodes):
+        release = f"release-{number // 5}"
+        if not number % 5:
+            yield api_object("ReplicaSet", release, NAMESPACE, spec={"replicas": 5})
+        spec = pod_spec(f"{draw(100, 1500)}m", str(draw(2**28, 2**32))) | {"nodeName": node}
+        yield _pod(f"{release}-{number}", _helm_selector(release), spec, "ReplicaSet", release)
+
+
 def own_host_ports(pods: int) -> Iterator[Json]:
     """Pending game servers, each with a host port of its own."""
     for number in range(pods):
@@ -162,8 +194,11 @@ def _helm_selector(release: str) -> dict[str, str]:
 
 
 def _kept_apart(release: str) -> Json:
-    term = {"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": _helm_selector(release)}}
-    return {"affinity": {"podAntiAffinity": {_REQUIRED: [term]}}}
+    return {"affinity": {"podAntiAffinity": {_REQUIRED: [_own_pods(release, HOSTNAME)]}}}
+
+
+def _own_pods(release: str, topology_key: str) -> Json:
+    return {"topologyKey": topology_key, "labelSelector": {"matchLabels": _helm_selector(release)}}
 
 
 def _away_from_others(key: str, value: str) -> Json:
