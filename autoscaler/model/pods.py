@@ -101,7 +101,7 @@ class Shape(Value, frozen=True, cache_hash=True, weakref=True, gc=True):
     preferences: Preferences | None = None
 
     def request(self, resource: str) -> int:
-        return next((amount for name, amount in self.requests if name == resource), 0)
+        return dict(self.requests).get(resource, 0)
 
 
 class Identity:

@@ -58,7 +58,10 @@ EVERYWHERE: NodeTerms = ((),)
 
 
 def matches(selector: Selector | None, labels: Mapping[str, str]) -> bool:
-    return selector is not None and all(rule.admits(labels.get(rule.key)) for rule in selector)
+    for rule in selector or ():
+        if not rule.admits(labels.get(rule.key)):
+            return False
+    return selector is not None
 
 
 class SelectorIndex(Generic[T]):

@@ -1,18 +1,15 @@
 """Which nodes a pod group fits, by all the filters of the default scheduler, and why it does not fit the others."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import reduce
 from itertools import chain
-from operator import and_
 
-import numpy as np
 from msgspec.structs import replace
 
 from autoscaler.model.pods import HostPort, Pod, Shape
 from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.model.selectors import describe_terms
 from autoscaler.scheduling.devices.rule import DeviceRule
-from autoscaler.scheduling.masks import Mask, from_flags, lowest, to_flags
+from autoscaler.scheduling.masks import Mask, lowest
 from autoscaler.scheduling.pod_groups import PodGroup
 from autoscaler.scheduling.pod_index import Placement
 from autoscaler.scheduling.rule import CapacityRule, ExclusionRule, FixedRule, Obstacles, Rule, itself
@@ -71,7 +68,7 @@ class Fit:
     def fill(self, within: Mask = -1) -> "Fit":
         """Put the pods, in order, on the first destinations that take them."""
         within &= self._simulation.destinations
-        while placements := self._first_fit(self._statically_allowed & within):
+        while self.unplaced and (placements := self._first_fit(self._statically_allowed & within)):
             self._bind(placements)
         return self
 
@@ -190,26 +187,35 @@ class Fit:
                 refused ^= part
 
 
+def fill(simulation: SimulatedCluster, pod_group: PodGroup, preferred: Mask = -1) -> PodGroup:
+    """Put the pods on the first nodes that take them, trying `preferred` nodes first. Returns the pods left over."""
+    # In a scale-up most pods find every node full, and that is far cheaper to see than to work out their rules.
+    if not simulation.with_room(pod_group.shape) & simulation.destinations:
+        return pod_group
+    fit = Fit(simulation, pod_group).fill(preferred)
+    return (fit.fill() if fit.unplaced and preferred != -1 else fit).left
+
+
 class ResourceRule(CapacityRule):
     def __init__(self, simulation: SimulatedCluster, shape: Shape) -> None:
-        size = len(simulation.nodes)
-        self._needs = [(resource, need, simulation.free(resource)[:size]) for resource, need in shape.requests]
+        self._simulation, self._shape = simulation, shape
         self.recount()
 
     def explain(self, refused: Mask) -> Obstacles:
-        for resource, need, free in self._needs:
-            if short := refused & from_flags(free < need):
-                refused ^= short
-                nearby = free[: short.bit_length()].clip(min=0)
-                for have in np.unique(nearby[to_flags(short, len(nearby))]).tolist():
-                    yield Reason(ReasonCode.INSUFFICIENT, resource, need, int(have)), short & from_flags(nearby == have)
+        for resource, need in self._shape.requests:
+            for have, nodes in self._simulation.by_free_amount(resource, refused) if refused else ():
+                if have >= need:
+                    break
+                refused ^= nodes
+                yield Reason(ReasonCode.INSUFFICIENT, resource, need, have), nodes
 
     def capacity(self, index: int) -> float:
-        capacity: float = min([free.item(index) // need for _, need, free in self._needs])
+        free = self._simulation.free
+        capacity: float = min([free(resource).item(index) // need for resource, need in self._shape.requests])
         return capacity
 
     def recount(self) -> None:
-        self.allowed = from_flags(reduce(and_, (free >= need for _, need, free in self._needs)))
+        self.allowed = self._simulation.with_room(self._shape)
 
 
 def _addresses_overlap(one: HostPort, other: HostPort) -> bool:

@@ -44,11 +44,13 @@ class PodGroup(Value, frozen=True):
     def exclusive_per_node(self) -> set[Hashable]:
         """What only one pod on a node can have: host ports, and anti-affinity terms that match the pod itself."""
         shape, identity = self.shape, self.pods[0].identity
+        if not shape.anti_affinity:
+            return {*shape.ports}
         apart = (term for term in shape.anti_affinity if term.topology_key == HOSTNAME and selects(term, identity, {}))
         return {*shape.ports, *apart}
 
     def after(self, count: int) -> "PodGroup":
-        return PodGroup(self.pods[count:], self.volumes, self.devices)
+        return PodGroup(self.pods[count:], self.volumes, self.devices) if count else self
 
 
 def group_pods(simulation: SimulatedCluster, pods: Sequence[Pod]) -> list[PodGroup]:

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property, partial
-from operator import attrgetter
+from functools import cached_property, partial, reduce
+from operator import and_, attrgetter
 from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from autoscaler.model.pods import Disk, HostPort, Pod
+from autoscaler.model.pods import Disk, HostPort, Pod, Shape
 from autoscaler.model.snapshot import ClusterSnapshot, total_requests
 from autoscaler.model.storage import VolumeId
 from autoscaler.scheduling.anti_affinity import AntiAffinityIndex
@@ -18,7 +18,7 @@ from autoscaler.scheduling.claims import ClaimResolver, UnboundClaim
 from autoscaler.scheduling.devices.allocations import DeviceAllocations
 from autoscaler.scheduling.devices.needs import needs_devices
 from autoscaler.scheduling.free_volumes import FreeVolumes
-from autoscaler.scheduling.masks import Mask
+from autoscaler.scheduling.masks import Mask, from_flags, to_flags
 from autoscaler.scheduling.pod_index import (
     Placement,
     PodCounter,
@@ -61,6 +61,9 @@ class SimulatedCluster:
         self._free_volumes: dict[UnboundClaim, FreeVolumes] = {}
         self._columns: dict[str, Column] = {}
         self._first_values: dict[str, Callable[[SimulatedNode], float]] = {}
+        self._with_room: dict[tuple[tuple[str, int], ...], Mask] = {}
+        self._by_free_amount: dict[tuple[str, Mask], list[tuple[int, Mask]]] = {}
+        """These two hold answers until the next change, since many pods in a row often find no room."""
         self._counters: list[PodCounter] = []
         self._touched: list[int] = []
         """The nodes whose pods have changed, in order. A new list begins when nodes are removed."""
@@ -80,6 +83,22 @@ class SimulatedCluster:
         if resource in self.cluster.dynamic_resources.extended_resources:
             return self.column(resource, lambda node: node.room(resource) if node.allocatable.get(resource) else _AMPLE)
         return self.column(resource, lambda node: node.room(resource))
+
+    def with_room(self, shape: Shape) -> Mask:
+        """The nodes whose free resources cover the requests of such a pod."""
+        if (mask := self._with_room.get(shape.requests)) is None:
+            size = len(self.pods)
+            enough = [self.free(resource)[:size] >= need for resource, need in shape.requests]
+            mask = self._with_room[shape.requests] = from_flags(reduce(and_, enough))
+        return mask
+
+    def by_free_amount(self, resource: str, nodes: Mask) -> list[tuple[int, Mask]]:
+        """These nodes, split by how much of a resource they have free. The least comes first."""
+        if (resource, nodes) not in self._by_free_amount:
+            free = self.free(resource)[: nodes.bit_length()].clip(min=0)
+            amounts = np.unique(free[to_flags(nodes, len(free))]).tolist()
+            self._by_free_amount[resource, nodes] = [(int(one), nodes & from_flags(free == one)) for one in amounts]
+        return self._by_free_amount[resource, nodes]
 
     def needs_devices(self, pod: Pod) -> bool:
         return needs_devices(pod, self.cluster.dynamic_resources)
@@ -189,7 +208,12 @@ class SimulatedCluster:
         self._counters.append(counter)
         return counter
 
+    def _forget_room(self) -> None:
+        self._with_room.clear()
+        self._by_free_amount.clear()
+
     def _update_indexes(self, placements: Sequence[Placement], step: int) -> None:
+        self._forget_room()
         self._touched += [index for index, _ in placements]
         for counter in self._counters:
             counter.count(placements, step)

@@ -9,10 +9,10 @@ from autoscaler.model.pods import AffinityTerm, Pod, Spread
 from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.model.selectors import matches
 from autoscaler.scheduling.anti_affinity import pods_selected_by
-from autoscaler.scheduling.masks import Mask
+from autoscaler.scheduling.masks import Mask, union
 from autoscaler.scheduling.pod_index import PodsPerNode, selects
 from autoscaler.scheduling.rule import ExclusionRule, Obstacles, Rule
-from autoscaler.scheduling.simulated_cluster import SimulatedCluster
+from autoscaler.scheduling.simulated_cluster import FEW_NODES, SimulatedCluster
 from autoscaler.scheduling.simulated_nodes import Role
 
 
@@ -106,6 +106,9 @@ def _domains_of(simulation: SimulatedCluster, key: str, where: PodsPerNode, exem
     keyed = simulation.nodes.having(key)
     # A template node's DaemonSet pods would share the new node, but they are in no zone yet.
     eligible = keyed if key == HOSTNAME else keyed & ~simulation.nodes.roles[Role.TEMPLATE]
+    if len(where) <= FEW_NODES and not exempt:
+        indexes = (max(spot, ~spot) for spot in where)
+        return union(_domain_around(simulation, key, index) for index in indexes if eligible >> index & 1)
     everyone = simulation.topology_counts(where, key, eligible, with_terminating=True)
     held = keyed ^ everyone.masks.get(0, 0)
     if exempt:

@@ -93,6 +93,7 @@ class SchedulerCache(SimulatedCluster):
                 column = self._columns[name]
                 column[index] = column[index] + after - before if old.name == node.name else after
         self.nodes.replace(index, node)
+        self._forget_room()
         self.soft_taints.pop(index, None)
         if old.labels != node.labels:
             self._topology_counters.clear()

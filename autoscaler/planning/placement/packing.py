@@ -13,7 +13,7 @@ import numpy as np
 from autoscaler.model.units import CPU, GPU_RESOURCES, MEMORY, gpu_count
 from autoscaler.planning.groups.prices import WEIGHTS, size_of
 from autoscaler.planning.placement.colocation import find_bundles, place_tenant, tenant_of
-from autoscaler.scheduling.fit import Fit
+from autoscaler.scheduling.fit import Fit, fill
 from autoscaler.scheduling.masks import Mask, to_flags
 from autoscaler.scheduling.pod_groups import PodGroup
 from autoscaler.scheduling.simulated_cluster import SimulatedCluster
@@ -55,7 +55,7 @@ def hardest_first(pod_group: PodGroup, choices: int = 0) -> tuple[tuple[int, int
 
 def first_fit(simulation: SimulatedCluster, pod_groups: Sequence[PodGroup], preferred: int = -1) -> list[PodGroup]:
     """Put each pod on the first node that fits, trying `preferred` nodes first. Returns the pods left over."""
-    return _rounds(pod_groups, lambda pod_group: Fit(simulation, pod_group).fill(preferred).fill().left)
+    return _rounds(pod_groups, lambda pod_group: fill(simulation, pod_group, preferred))
 
 
 def pack(
@@ -128,7 +128,10 @@ def _rounds(pod_groups: Sequence[PodGroup], place: Callable[[PodGroup], PodGroup
 
 def _align(simulation: SimulatedCluster, pod_group: PodGroup) -> PodGroup:
     """Put each pod on the node whose free CPU and memory are in the proportion closest to the pod's requests."""
-    fit, destinations = Fit(simulation, pod_group), simulation.destinations
+    destinations = simulation.destinations
+    if not simulation.with_room(pod_group.shape) & destinations:
+        return pod_group
+    fit = Fit(simulation, pod_group)
     cpu_need, memory_need = (pod_group.shape.request(name) * WEIGHTS[name] for name in (CPU, MEMORY))
     while fit.unplaced and (allowed := fit.allowed & destinations):
         indexes = np.flatnonzero(to_flags(allowed, len(simulation.nodes)))

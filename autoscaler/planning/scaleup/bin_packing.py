@@ -24,8 +24,6 @@ _SHARE_PER_STEP = 0.4
 """A search adds this share of as many pods as would fit, which leaves room for other classes to fill the gaps."""
 _STEPS_PER_CALL = 20_000
 """What a step of the search, or a solve, costs however small the problem is."""
-_WORTHWHILE = 1.001
-"""A new pattern has to be worth this many times its node's price."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +42,10 @@ class PackingProblem:
     """By class and kind. Zero where the pods may not run."""
     penalties: Numbers
     """By class: the cost of leaving one pod out."""
+    least_gain: float = 0.001
+    """A new pattern has to be worth this share more than its node's price."""
+    spare: float = 0.0
+    """The search ends once no more than this share of the pods is unplaced."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,8 @@ def pack_cheaply(problem: PackingProblem, budget: StepBudget) -> list[Pattern]:
     program = _Program(problem, budget)
     patterns: list[Pattern] = []
     rounds = FIRST_ROUNDS
-    while program.unplaced.any() and (nodes := program.solve(rounds)).max(initial=0) > 1e-6:
+    may_leave = problem.spare * problem.counts.sum()
+    while program.unplaced.sum() > may_leave and (nodes := program.solve(rounds)).max(initial=0) > 1e-6:
         whole = np.floor(nodes + 1e-6)
         if not whole.any():
             whole[nodes.argmax()] = 1
@@ -114,7 +117,7 @@ class _Program:
             duals = np.array(self._highs.getSolution().row_dual)
             worth, prices = duals[: self._classes].clip(min=0), self._problem.prices - duals[self._classes :]
             kinds, patterns = self._search(worth)
-            better = patterns @ worth > prices[kinds] * _WORTHWHILE + 1e-9
+            better = patterns @ worth > prices[kinds] * (1 + self._problem.least_gain) + 1e-9
             if not self._add_patterns(kinds[better], patterns[better]):
                 break
             self._highs.run()

@@ -22,7 +22,7 @@ from autoscaler.planning.scaleup.mix import Purchase, cheapest_mix
 from autoscaler.planning.scaleup.mix_buyer import MixBuyer
 from autoscaler.planning.scaleup.planned_nodes import PlannedNodes
 from autoscaler.planning.scaleup.streams import nodes_for_stream
-from autoscaler.scheduling.fit import Fit
+from autoscaler.scheduling.fit import Fit, fill
 from autoscaler.scheduling.masks import Mask, lowest, mask_of, members, to_flags, union
 from autoscaler.scheduling.pod_groups import PodGroup
 from autoscaler.scheduling.preferences import looks_at_domains, preference_scores
@@ -286,7 +286,7 @@ class GroupSelector:
 
     def _still_unserved(self, unserved_groups: Sequence[Unserved]) -> list[Unserved]:
         for unserved in unserved_groups:
-            self._use_free_room(unserved)
+            unserved.pod_group = fill(self._simulation, unserved.pod_group)
         return self._servable(unserved_groups)
 
     def _use_free_room(self, unserved: Unserved) -> Fit:

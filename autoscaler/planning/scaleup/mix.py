@@ -3,7 +3,7 @@
 It states the pods and groups as a bin-packing problem, after cutting them down to a size that is quick to solve.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -46,9 +46,13 @@ def cheapest_mix(matrix: FitMatrix, budget: StepBudget) -> list[Purchase]:
         # Leaving a pod out costs more than any node, and more for a large pod.
         penalties=4 * max(matrix.prices.max(), 1e-6) * (1 + sizes / sizes.max()),
     )
-    patterns = pack_cheaply(problem, budget)
-    if len(classes) < len(matrix.counts):
-        patterns = _unmerged(patterns, classes, matrix.counts)
+    if len(classes) == len(matrix.counts):
+        patterns = pack_cheaply(problem, budget)
+    else:
+        # A saving that is far smaller than the error in the sizes is not worth the search.
+        overstated = (problem.counts @ sizes) / (matrix.counts @ matrix.sizes) - 1
+        rough = replace(problem, least_gain=max(problem.least_gain, overstated / 4), spare=1 - MERGED_SHARE)
+        patterns = _unmerged(pack_cheaply(rough, budget), classes, matrix.counts)
     # The fullest nodes come first, so that the one with room left stays open to new pods for longest.
     patterns.sort(key=lambda one: -(one.pods @ matrix.sizes) / max(problem.prices[one.kind], 1e-9))
     return [Purchase(kinds[one.kind], one.pods, one.nodes) for one in patterns]
