@@ -1,5 +1,6 @@
 """The benchmark cases. They use the service's own decoding, cache and planner, with no API server."""
 
+import dataclasses
 import gc
 import itertools
 import resource
@@ -48,7 +49,14 @@ class Size:
 
 
 class Bench:
-    def __init__(self, size: Size, underused: int = 0, other: DeviceGenerator | Fleet | None = None) -> None:
+    def __init__(
+        self,
+        size: Size,
+        underused: int = 0,
+        other: DeviceGenerator | Fleet | None = None,
+        settings: Settings = SETTINGS,
+    ) -> None:
+        self._settings = settings
         self.generator = Generator(size.nodes, size.pods_per_node, size.groups, underused, size.seed)
         self.state, self.memory, self.now = ClusterState(), Memory(), NOW
         self._readers = {one.kind: (msgspec.json.Decoder(one.wire).decode, one.read) for one in sources(SETTINGS)}
@@ -67,7 +75,7 @@ class Bench:
         """Runs one loop. Returns the CPU seconds until scale-ups could be sent, those of the rest, and the plan."""
         self.now += SETTINGS.scan_interval
         began = time.process_time()
-        planner = Planner(Snapshot(self.state.snapshot(), self._groups), self.memory, SETTINGS, self.now)
+        planner = Planner(Snapshot(self.state.snapshot(), self._groups), self.memory, self._settings, self.now)
         planner.scale_up()
         half = time.process_time()
         planner.scale_down(give_way)
@@ -107,6 +115,14 @@ def idle(size: Size) -> dict[str, float]:
         "loop with stuck pods, s": sum(bench.loop()[:2]),
         "peak MiB": peak_mib(),
     }
+
+
+def idle_three_times_larger(size: Size) -> dict[str, float]:
+    """At full size, 15,000 nodes and 450,000 pods. Consolidation is off, because it would find work to do."""
+    larger = dataclasses.replace(size, nodes=3 * size.nodes)
+    bench = Bench(larger, settings=dataclasses.replace(SETTINGS, consolidate=False))
+    loops = [sum(bench.loop()[:2]) for _ in range(12)]
+    return {"idle loop, s": median(loops), "slowest of 12, s": max(loops), "peak MiB": peak_mib()}
 
 
 def scale_up(size: Size, topology: bool = False) -> dict[str, float]:
@@ -176,4 +192,13 @@ def churn(size: Size) -> dict[str, float]:
     }
 
 
-CASES = (idle, scale_up, scale_up_with_topology, scale_up_with_claims, scale_down, scale_down_large_spread, churn)
+CASES = (
+    idle,
+    idle_three_times_larger,
+    scale_up,
+    scale_up_with_topology,
+    scale_up_with_claims,
+    scale_down,
+    scale_down_large_spread,
+    churn,
+)
