@@ -41,6 +41,8 @@ class Caches:
     """Scale-up's `Triage` of the pending pods."""
     refusals: Cached[dict[Shape, "Verdict"]] = field(default_factory=Cached, compare=False)
     """Why no group takes the stuck pods of each shape."""
+    node_index: Cached[Any] = field(default_factory=Cached, compare=False)
+    """Planning's `NodeIndex`."""
     deletion_costs: Cached[list["DeletionCost"]] = field(default_factory=Cached, compare=False)
     quotas: Cached[Quotas] = field(default_factory=Cached, compare=False)
     shares: Cached[Quotas] = field(default_factory=Cached, compare=False)

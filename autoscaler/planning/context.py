@@ -19,9 +19,9 @@ from autoscaler.model.pods import AffinityTerm, Pod
 from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.model.selectors import SelectorIndex
 from autoscaler.model.snapshot import ClusterSnapshot, Snapshot
-from autoscaler.planning.groups.notices import notice_of
 from autoscaler.planning.groups.readiness import SETTLING_TIME, Readiness
 from autoscaler.planning.groups.slow_deletions import SlowDeletions
+from autoscaler.planning.node_index import NodeIndex
 from autoscaler.scheduling.pod_index import selects
 from autoscaler.settings import Settings
 
@@ -132,10 +132,15 @@ class PlanningContext:
         return None
 
     @cached_property
+    def node_index(self) -> NodeIndex:
+        inputs = self.cluster.node_infos, self.settings
+        index: NodeIndex = self.memory.caches.node_index.get(inputs, lambda: NodeIndex(*inputs))
+        return index
+
+    @property
     def interrupted(self) -> dict[str, str]:
         """By node name: the notice which says that the cloud is about to end the node."""
-        nodes = (info.node for info in self.cluster.node_infos.values() if info.node.taints or info.node.notice)
-        return {node.name: notice for node in nodes if (notice := notice_of(node, self.settings))}
+        return self.node_index.interrupted
 
     @cached_property
     def avoided_groups(self) -> frozenset[str]:
@@ -163,7 +168,5 @@ class PlanningContext:
         Until it has settled, a node is credited with what its template promises. Until its startup time is over, room
         is kept for the DaemonSet pods that it lacks, and if it is in no group it may be taken for an upcoming one.
         """
-        return [
-            {name for name, info in self.cluster.node_infos.items() if self.now - info.node.created < age}
-            for age in (SETTLING_TIME, self.settings.max_node_startup_time)
-        ]
+        ages = SETTLING_TIME, self.settings.max_node_startup_time
+        return [self.node_index.younger_than(age, self.now) for age in ages]

@@ -23,6 +23,7 @@ from autoscaler.planning.groups.readiness import (
     awaits_devices,
     gpu_readiness,
     is_initializing,
+    is_young,
     readiness_of,
     settled,
 )
@@ -90,7 +91,7 @@ class _Assessment:
 
     def _assess_groups(self) -> Iterator[GroupState]:
         node_infos = self._cluster.node_infos
-        by_provider_id = {info.node.provider_id: info for info in node_infos.values() if info.node.provider_id}
+        by_provider_id = self._context.node_index.by_provider_id
         groups = sorted(self._snapshot.groups, key=lambda group: group.id)
         found = [
             [by_provider_id.get(one.provider_id) or node_infos.get(one.node_name) for one in group.instances]
@@ -145,6 +146,7 @@ class _Assessment:
             if (
                 readiness is Readiness.READY
                 and expected
+                and is_young(node, group, settings, now)
                 and not _predates(node, learned)
                 and (
                     is_initializing(info, group, expected, upcoming_nodes.is_awaited(instance.id, known), settings, now)

@@ -41,7 +41,7 @@ def readiness_of(info: NodeInfo, settings: Settings, now: float, group: NodeGrou
         return Readiness.READY
     # An unreachable node that has pods had finished starting, like a spot instance that was reclaimed.
     died = info.occupied and node.taint(_UNREACHABLE)
-    return Readiness.STARTING if _is_young(node, group, settings, now) and not died else Readiness.UNREADY
+    return Readiness.STARTING if is_young(node, group, settings, now) and not died else Readiness.UNREADY
 
 
 def gpu_readiness(
@@ -51,7 +51,7 @@ def gpu_readiness(
     if group.gpu_label not in node.labels or _reports_gpus(node):
         return Readiness.READY
     expects_gpus = template is not None and _reports_gpus(template)
-    if _is_young(node, group, settings, now) and (expects_gpus or not is_learned):
+    if is_young(node, group, settings, now) and (expects_gpus or not is_learned):
         return Readiness.STARTING
     return Readiness.WITHOUT_GPUS if expects_gpus else Readiness.READY
 
@@ -61,7 +61,7 @@ def is_initializing(
 ) -> bool:
     """Whether a Ready node is still waiting for its device plugins to report, or for an agent to lift a taint."""
     node = info.node
-    if not _is_young(node, group, settings, now):
+    if not is_young(node, group, settings, now):
         return False
     if gpu_count(template.allocatable) and not _reports_gpus(node):
         return True
@@ -72,7 +72,7 @@ def is_initializing(
 
 def awaits_devices(node: Node, group: NodeGroup, template: NodeTemplate, settings: Settings, now: float) -> bool:
     """Whether a new node's DRA drivers have yet to publish their ResourceSlices."""
-    if not (template.devices and _is_young(node, group, settings, now)):
+    if not (template.devices and is_young(node, group, settings, now)):
         return False
     return bool(unpublished(node.devices, template.devices)) or any(one.pool_incomplete for one in node.devices)
 
@@ -110,6 +110,6 @@ def _reports_gpus(node: Node | NodeTemplate) -> bool:
     return listed or any(map(is_gpu, node.devices))
 
 
-def _is_young(node: Node, group: NodeGroup | None, settings: Settings, now: float) -> bool:
+def is_young(node: Node, group: NodeGroup | None, settings: Settings, now: float) -> bool:
     own = group.options.max_node_startup_time if group else None
     return now - node.created < (settings.max_node_startup_time if own is None else own)

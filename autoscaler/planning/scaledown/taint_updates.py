@@ -95,12 +95,11 @@ def _needed_updates(context: PlanningContext, decisions: Decisions) -> Iterator[
         yield TaintUpdate(node.name, node.uid, removing=True), True
     soft_taints = context.settings.max_bulk_soft_taint_count > 0
     avoided = set(memory.progress.avoided) if soft_taints else set()
-    for name, info in context.cluster.node_infos.items():
-        node, since = info.node, memory.progress.scan.unneeded.get(name, 0.0)
-        if not (node.annotations or node.taints or since or name in avoided) or name in memory.progress.removals:
+    node_infos, unneeded = context.cluster.node_infos, memory.progress.scan.unneeded
+    for name in sorted(context.node_index.marked.union(unneeded, avoided)):
+        if name not in node_infos or name in memory.progress.removals or name in withdrawn:
             continue
-        if name in withdrawn:
-            continue
+        node, since = node_infos[name].node, unneeded.get(name, 0.0)
         if _is_left_over(context, node):
             yield TaintUpdate(name, node.uid), True
         elif memory.progress.scan.at and not node.taint(DELETION_TAINT) and _is_ours(context, node):
