@@ -42,6 +42,15 @@ def test_a_pod_whose_resource_claim_is_missing_fits_nowhere_and_says_why():
     assert (fit.allowed, reasons(fit, 0)[0].why) == (0, ReasonCode.RESOURCE_CLAIM_UNUSABLE)
 
 
+def test_the_nodes_with_room_follow_placements_and_their_undoing():
+    simulation = simulation_of([node("a", cpu=4), node("b", cpu=4), pod("web", cpu=3)])
+    assert allowed(simulation) == ["a", "b"]
+    with simulation.trial():
+        fit_on(simulation).fill()
+        assert (allowed(simulation), reasons(fit_on(simulation), 0)[0].have) == (["b"], 1000)
+    assert allowed(simulation) == ["a", "b"]
+
+
 def test_a_node_that_filling_has_used_up_gives_that_as_its_reason():
     fit = fit_on(simulation_of([node("a", cpu=4), *(pod(f"web-{n}", cpu="1500m") for n in range(3))])).fill()
     reason = reasons(fit, 0)[0]

@@ -1,5 +1,6 @@
 """The bin packing behind the `cheapest` expander, on seeded problems."""
 
+from dataclasses import replace
 from functools import cache
 from itertools import product
 
@@ -106,6 +107,12 @@ def test_a_spent_budget_still_gives_a_valid_part_of_the_answer():
     for seed in SEEDS:
         problem = random_problem(seed)
         assert any(placed(problem, pack_cheaply(problem, StepBudget(1)))), seed
+
+
+def test_a_rough_search_leaves_at_most_the_spare_share_of_the_pods():
+    for seed in SEEDS:
+        problem = replace(random_problem(seed), least_gain=0.05, spare=0.1)
+        assert sum(placed(problem, pack_cheaply(problem, StepBudget()))) >= 0.9 * problem.counts.sum(), seed
 
 
 def test_the_same_problem_gets_the_same_answer():

@@ -40,6 +40,17 @@ def test_a_job_of_thousands_of_pods_still_ends_on_a_small_node():
     assert world.step().grown == {"large": 100, "small": 1}
 
 
+def test_pods_that_all_differ_in_size_get_little_more_than_they_request():
+    world = World()
+    world.group("small", cpu=4, price=4.4)
+    world.group("large", cpu=16, memory="64Gi", price=16.0)
+    requests = range(500, 1500, 5)
+    for millis in requests:
+        world.pods(f"app-{millis}", cpu=f"{millis}m")
+    grown = world.step().grown
+    assert 1 <= (4 * grown.get("small", 0) + 16 * grown["large"]) * 1000 / sum(requests) < 1.1
+
+
 def test_under_a_cluster_limit_a_cheap_group_is_used_up_although_it_cannot_serve_all():
     world = World(max_nodes_total=6)
     world.group("cheap", price=1.0, max=2)
