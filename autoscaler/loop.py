@@ -53,7 +53,8 @@ class Loop:
             eager = self._settings.frequent_loops_enabled or self._draining or not self._reporter.report.loops
             # The search for unneeded nodes does not count: wake-ups do not repeat it, and it must not delay scale-up.
             work = now - began - (0 if self._draining else watch.laps.get("scale_down", 0))
-            self._wakeup.wait(min(began + self._settings.scan_interval, now + pause), work, self._absorb, eager)
+            until = min(began + self._settings.scan_interval, now + pause)
+            self._wakeup.wait(until, work, self._absorb, eager, is_pressing=self._draining or self._nominating)
 
     def _run_once(self, watch: Stopwatch) -> float:
         """Run one iteration. Returns the seconds until a timer needs the next one."""

@@ -9,6 +9,10 @@ from dataclasses import dataclass
 ABSORB_EVERY = 0.02
 LONGEST_REST = 0.75
 """After an iteration the loop rests for as long as that took, up to these seconds, so that changes cannot spin it."""
+PROMPT, PATIENT = (0.05, 0.75), (0.3, 2.0)
+"""The two debounce timers: the seconds of quiet that end a burst, and the longest that it may last."""
+WORK_ALLOWANCE, WORK_SHARE = 0.25, 0.03
+"""Loops are prompt until they have worked for these seconds. The allowance refills at this share of the time."""
 
 
 @dataclass
@@ -33,8 +37,20 @@ class Bursts:
     """When the calls for a loop have ended. It reads no clock, so that a replay can use it too."""
 
     def __init__(self) -> None:
-        self._prompt, self._patient = _Burst(0.05, 0.75), _Burst(0.3, 2.0)
+        self._prompt, self._patient = _Burst(*PROMPT), _Burst(*PATIENT)
         self.poke, self.nudge = self._prompt.call, self._patient.call
+        self._worked = self._worked_at = 0.0
+
+    def pace(self, took: float, now: float, is_pressing: bool) -> None:
+        """Note a loop's work, and gather pokes for longer while the allowance is used up, unless they are pressing.
+
+        The scheduler can take half a minute to mark a large job's pods, with many short gaps. Planning all of them
+        again in each gap would cost far more CPU than the moment that it gains is worth.
+        """
+        refilled = WORK_SHARE * (now - self._worked_at)
+        self._worked, self._worked_at = min(max(0.0, self._worked - refilled) + took, 2 * WORK_ALLOWANCE), now
+        is_patient = self._worked > WORK_ALLOWANCE and not is_pressing
+        self._prompt.quiet, self._prompt.longest = PATIENT if is_patient else PROMPT
 
     @property
     def over_at(self) -> float:
@@ -70,8 +86,11 @@ class Wakeup:
         self.stopping = True
         self._signal.set()
 
-    def wait(self, until: float, last_took: float, absorb: Callable[[], object], eager: bool) -> None:
+    def wait(
+        self, until: float, last_took: float, absorb: Callable[[], object], eager: bool, is_pressing: bool
+    ) -> None:
         """Returns at the monotonic time `until` or, if `eager`, when a burst is over."""
+        self._bursts.pace(last_took, time.monotonic(), is_pressing)
         rested = time.monotonic() + min(last_took, LONGEST_REST)
         while not self.stopping:
             self._signal.clear()
