@@ -29,6 +29,9 @@ from autoscaler.planning.groups.readiness import (
 )
 from autoscaler.settings import Settings
 
+KEPT_LOSSES = 10
+"""Missing groups are remembered from the last this many times that any went. Short-lived ones must not pile up."""
+
 
 def assess(snapshot: Snapshot, memory: Memory, settings: Settings, now: float) -> tuple[PlanningContext, Decisions]:
     """Returns the context for all later steps, and the decisions that have already been applied to it."""
@@ -44,10 +47,12 @@ def _recall_groups(snapshot: Snapshot, memory: Memory, settings: Settings, now: 
     """The memory of each group. A group that goes missing, as after a mistyped annotation, keeps it for a while."""
     listed = {group.id for group in snapshot.groups}
     remembered = dict.fromkeys(listed, GroupMemory())
+    losses = {known.missing_since or now for group, known in memory.durable.groups.items() if group not in listed}
+    recent = {at for at in sorted(losses)[-KEPT_LOSSES:] if now - at <= settings.node_group_backoff_reset_timeout}
     for group, known in memory.durable.groups.items():
         since = 0.0 if group in listed else known.missing_since or now
-        if not since or now - since <= settings.node_group_backoff_reset_timeout:
-            remembered[group] = replace(known, missing_since=since)
+        if group in listed or since in recent:
+            remembered[group] = known if since == known.missing_since else replace(known, missing_since=since)
     return remembered
 
 

@@ -486,6 +486,22 @@ def test_a_group_that_is_missing_for_a_while_keeps_its_template_and_back_off(two
     assert before.backoff
 
 
+@pytest.mark.parametrize(("at_once", "remembered"), [(True, 30), (False, 10)])
+def test_groups_that_come_and_go_do_not_pile_up_in_the_stored_state(at_once, remembered):
+    world = World()
+    names = [f"tenant-{number}" for number in range(30)]
+    for name in names:
+        world.group(name)
+        world.events.append(Event(EventKind.GROW_FAILED, world.now, name, failure=STOCK_OUT))
+    world.step()
+    for name in names:
+        del world.groups[name]
+        if not at_once or not world.groups:
+            world.step()
+            world.wait(10)
+    assert world.memory.durable.groups.keys() == set(names[-remembered:])
+
+
 def test_a_group_whose_raises_are_set_back_is_left_to_another(two_choices):
     world = two_choices()
     world.pods("web", cpu=3)
