@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from msgspec.structs import replace
 
 from autoscaler.model.events import Event, EventKind
+from autoscaler.model.memory import RemovalStep
 from autoscaler.model.plan import GroupState
 from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.model.replacement import LIFECYCLE_CAUSES, Cause, Replacement, Review
@@ -73,8 +74,13 @@ def why_cannot_start(eligibility: Eligibility, info: NodeInfo) -> Reason | None:
 
 
 def _is_about_to_shrink(context: PlanningContext, group: str) -> bool:
-    """Whether the provider may not have acted on a removal yet. A new node could then just bring the old one back."""
-    state = context.groups[group]
+    """Whether an empty node is about to go, or the provider may not have acted on a removal yet.
+
+    A new node could then just bring the old one back, or take the group further over its size than a roll should.
+    """
+    state, removals = context.groups[group], context.memory.progress.removals.values()
+    if any(one.group == group and not one.pods and one.step is not RemovalStep.RELEASING for one in removals):
+        return True
     is_recent = context.now < context.recall(group).removed_at + PROVIDER_LAG
     return is_recent and any(not state.members[name].deleting_since for name in state.deleting)
 
@@ -133,6 +139,9 @@ class _Starter:
             return reason
         if len(refusals) >= MAX_REFUSALS:
             return refusals[-1]
+        if name in self._eligibility.relocation.stranded:
+            # Its last replacement was abandoned in this loop, and the simulation has its pods elsewhere already.
+            return Reason(ReasonCode.GROUP_HOLD, "its last replacement has just ended", until=self._context.now + 1)
 
         def make_room() -> Reason | None:
             before = self._room.added.total()

@@ -60,6 +60,17 @@ def test_no_successor_is_bought_while_the_provider_has_yet_to_act_on_the_last_re
     assert [outcome.grown for outcome in world.run(20, every=5) if outcome.grown] == [{"pool": 1}]
 
 
+def test_a_replacement_whose_room_was_taken_is_given_up_once_and_then_buys_another_node():
+    world = Living().fill(cpu=3)
+    world.annotate("pool-0", REQUEST)
+    world.step()
+    (successor,) = world.join("pool")
+    world.pods("other", node=successor, cpu=3)
+    world.run(120, every=1)
+    assert "pool-0" not in world.nodes
+    assert len(world.started("requested")) == 2
+
+
 def test_a_requested_node_is_only_removed_if_its_pods_fit_elsewhere():
     world = Shrinking()
     world.pods("web", node="pool-0", cpu=3)
