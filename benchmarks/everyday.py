@@ -43,6 +43,7 @@ CLUSTERS: dict[str, Callable[[int], Cluster]] = {
     "tenant_per_node": lambda size: on_nodes(size, workloads.tenants),
     "exclusive_jobs": lambda size: pending(workloads.exclusive_jobs(size)),
     "local_volumes": lambda size: on_nodes(size, workloads.local_volumes),
+    "mixed": lambda size: pending(workloads.a_bit_of_everything(10 * size)),
     "distinct_groups": lambda size: (
         Fleet(0, groups=size // 2, most=5, distinct=True),
         workloads.varied_deployments(20 * size, seed=1),

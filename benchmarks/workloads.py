@@ -184,6 +184,26 @@ def varied_deployments(pods: int, seed: int) -> Iterator[Json]:
         yield from _replicas(f"release-{number}", pod_spec(f"{draw(500, 4000)}m", f"{draw(512, 8192)}Mi"), [""] * 200)
 
 
+def a_bit_of_everything(pods: int) -> Iterator[Json]:
+    """Pending pods of six of the kinds above, each kind in a namespace of its own."""
+    each = pods // 6
+    kinds = (
+        helm_releases_kept_apart(each),
+        helm_releases_preferably_apart(each),
+        helm_releases_spread(each),
+        own_requests([""] * each, seed=1),
+        own_host_ports(each),
+        spark_executors(each),
+    )
+    for number, objects in enumerate(kinds):
+        for obj in objects:
+            meta = obj["metadata"]
+            meta["namespace"] = f"team-{number}"
+            if obj["kind"] == "Pod":
+                meta["uid"] += f"-{number}"
+            yield obj
+
+
 def _helm_selector(release: str) -> dict[str, str]:
     """Only `instance` tells the releases of one chart apart."""
     return {

@@ -66,7 +66,7 @@ class AntiAffinityIndex:
 
     def repelling(self, identity: Identity) -> Iterator[tuple[str, Repellers]]:
         """The placed pods whose terms select such a pod, with the terms' topology key."""
-        for holders in self._filed.candidates(identity.namespace, identity.labels):
+        for holders in self._filed.candidates(identity.namespace, identity.labels) if self._holders else ():
             if holders.everyone and selects(holders.broad, identity, self._namespaces):
                 exempting = holders.exempting.get(identity.labels.get(holders.label), {})
                 yield holders.broad.topology_key, (holders.everyone, exempting)

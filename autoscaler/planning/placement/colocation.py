@@ -119,6 +119,8 @@ def find_bundles(simulation: SimulatedCluster, pod_groups: Sequence[PodGroup]) -
 
 def tenant_of(pod_group: PodGroup) -> Hashable:
     """The anti-affinity terms by which these pods keep other pods off their node. Empty if there are none."""
+    if not pod_group.shape.anti_affinity:
+        return ()
     identity = pod_group.pods[0].identity
     terms: Iterator[AffinityTerm] = (term for term in pod_group.shape.anti_affinity if term.topology_key == HOSTNAME)
     return tuple(term for term in terms if not selects(term, identity, {}))

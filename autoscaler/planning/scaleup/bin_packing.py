@@ -196,11 +196,13 @@ class _Program:
             self._budget.left -= len(nodes) * len(classes) + _STEPS_PER_CALL
             room, fitting = free[nodes], allowed[nodes]
             for resource, amounts in enumerate(need.T):
-                fitting = np.minimum(fitting, np.where(amounts > 0, room[:, [resource]] // amounts.clip(min=1), np.inf))
+                # A class that does not request the resource gets infinity or NaN here, and `fmin` passes over both.
+                with np.errstate(divide="ignore", invalid="ignore"):
+                    np.fmin(fitting, room[:, [resource]] / amounts, out=fitting)
             # A pod's size is measured against what is still free, so a scarce resource weighs most.
             sizes = np.sqrt(room.clip(min=1e-9) ** -2 @ (need * need).T)
             best = np.where(fitting >= 1, liking[nodes] / sizes, 0).argmax(axis=1)
-            most = fitting[np.arange(len(nodes)), best]
+            most = np.floor(fitting[np.arange(len(nodes)), best])
             nodes, best, added = nodes[most >= 1], best[most >= 1], np.ceil(most[most >= 1] * _SHARE_PER_STEP)
             patterns[nodes, classes[best]] += added
             allowed[nodes, best] -= added

@@ -51,7 +51,7 @@ class OptionEstimates:
 def narrow(options: OptionEstimates, chain: Sequence[str], rng: random.Random, among: Flags | None = None) -> Flags:
     """Flags the options that the chain of expanders ranks best. The lowest score wins."""
     kept = np.ones(len(options.matrix.options), np.bool_) if among is None else among
-    for name in chain:
+    for name in dict.fromkeys(chain):
         if kept.sum() > 1:
             scores = np.array([rng.random() for _ in kept]) if name == "random" else _SCORES[name](options)
             best = scores[kept].min()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -29,6 +30,11 @@ class ExpansionOption:
     @property
     def has_gpus(self) -> bool:
         return gpu_count(capacity_with_gpus(self.template)) > 0
+
+    @cached_property
+    def room(self) -> Resources:
+        """What a new node has free for pending pods."""
+        return {name: max(0, self.template_node.room(name)) for name in self.template_node.allocatable}
 
     def node(self, role: Role, number: int) -> SimulatedNode:
         name = f"{self.state.id} {number}"

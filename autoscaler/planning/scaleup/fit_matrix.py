@@ -54,7 +54,7 @@ class FitMatrix:
 
     @cached_property
     def room(self) -> Numbers:
-        named = [[max(0, one.template_node.room(name)) for name in self.resources] for one in self.options]
+        named = [[one.room.get(name, 0) for name in self.resources] for one in self.options]
         return np.hstack([np.array(named, np.float64), self._devices[1]])
 
     @cached_property
@@ -74,6 +74,7 @@ class FitMatrix:
             most = np.minimum(most, np.where(need[:, None] > 0, room / np.maximum(need, 1)[:, None], np.inf))
         return np.array(np.floor(most).clip(min=1.0), np.float64)
 
+    @cached_property
     def rough_node_counts(self) -> Numbers:
         """For each expansion option, about how many nodes would hold all the pods that fit it."""
         pods = self.fits * self.counts[:, None]

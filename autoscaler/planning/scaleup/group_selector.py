@@ -128,7 +128,7 @@ class GroupSelector:
         count = max(1, to_come[pod.shape]) if shares_nodes else 1
         matrix = self._matrix([Unserved(PodGroup((pod,) * count), groups)], indexes)
         served = matrix.fits * matrix.counts[:, None]
-        options = OptionEstimates(matrix, lambda: (matrix.rough_node_counts(), served), self._ranking)
+        options = OptionEstimates(matrix, lambda: (matrix.rough_node_counts, served), self._ranking)
         column = int(narrow(options, (*self._expanders, CHEAPEST, "random"), self._random).argmax())
         to_come[pod.shape] -= int(matrix.per_node[0, column])
         return self._planned_nodes.grow(indexes[column], 1, groups) > 0
@@ -197,7 +197,10 @@ class GroupSelector:
             lambda takers: lowest(self._best(self._servable(served), takers, (*self._expanders, CHEAPEST)))
         )
         for unserved in served:
-            self._serve(unserved, winner, peers, fallback, groups)
+            if self._planned_nodes.open >> winner & 1 or not unserved.pod_group.plain:
+                self._serve(unserved, winner, peers, fallback, groups)
+            else:
+                unserved.pod_group = fill(self._simulation, unserved.pod_group)
             unserved.groups &= ~(1 << winner)
 
     def _best(self, unserved_groups: Sequence[Unserved], groups: Mask, chain: Sequence[str]) -> Mask:
@@ -205,17 +208,14 @@ class GroupSelector:
             return groups
         indexes = list(members(groups))
         matrix = self._matrix(unserved_groups, indexes)
-        options = OptionEstimates(matrix, partial(self._estimate, matrix, indexes), self._ranking)
+        headroom = np.array([*map(self._planned_nodes.cluster_headroom, indexes)], np.float64)
+        options = OptionEstimates(matrix, partial(self._estimate, matrix, indexes, headroom), self._ranking)
         among = None
-        headroom = self._cluster_headroom(indexes)
-        if chain[0] == CHEAPEST and (matrix.rough_node_counts() > headroom).all():
+        if chain[0] == CHEAPEST and (matrix.rough_node_counts > headroom).all():
             # The cluster's limits will run out, so serving the most pods matters more than serving a few cheaply.
             reach = options.worth / np.maximum(options.nodes, 1) * headroom
             among = reach >= 0.99 * reach.max()
         return mask_of(indexes[i] for i in np.flatnonzero(narrow(options, chain, self._random, among)).tolist())
-
-    def _cluster_headroom(self, indexes: list[int]) -> Numbers:
-        return np.array([*map(self._planned_nodes.cluster_headroom, indexes)], np.float64)
 
     def _matrix(self, unserved_groups: Sequence[Unserved], indexes: list[int]) -> FitMatrix:
         return FitMatrix(
@@ -225,15 +225,15 @@ class GroupSelector:
             np.array([*map(self._planned_nodes.headroom, indexes)], np.float64),
         )
 
-    def _estimate(self, matrix: FitMatrix, indexes: list[int]) -> tuple[Numbers, Numbers]:
+    def _estimate(self, matrix: FitMatrix, indexes: list[int], cluster_headroom: Numbers) -> tuple[Numbers, Numbers]:
         """For each group, the nodes that it would add and the pods that they would take."""
-        nodes, served = matrix.rough_node_counts(), matrix.fits * matrix.counts[:, None]
+        nodes, served = matrix.rough_node_counts.copy(), matrix.fits * matrix.counts[:, None]
         steps = served.sum() + _STEPS_PER_POD_GROUP * matrix.fits.sum()
         # Simulating one group alone misleads for pods that spread over zones, since several groups will share them.
         if steps > self._trial_steps or not all(pod_group.local for pod_group in matrix.pod_groups):
             # Each zone needs whole nodes, so even a node that could hold all the pods is needed once in every zone.
             zones = _binding_domains(self._simulation, matrix.pod_groups)
-            nodes = np.maximum(nodes, np.minimum(np.ceil(nodes / zones) * zones, self._cluster_headroom(indexes)))
+            nodes = np.maximum(nodes, np.minimum(np.ceil(nodes / zones) * zones, cluster_headroom))
             return np.minimum(nodes, matrix.headroom), served * np.minimum(1, matrix.headroom / np.maximum(nodes, 1))
         self._trial_steps -= steps
         for column, group in enumerate(indexes):

@@ -32,10 +32,11 @@ class LoadKeeper:
         self._context, self._simulation = context, simulation
         # The scheduler ignores a nomination for pods of higher priority, so a load cannot hold room against those.
         unplanned = [precedence(one) for one in pod_groups if not _can_be_planned(one)]
+        first_unplanned = min(unplanned, default=None)
         self._keys = {
             one.shape: _key(one.shape)
             for one in pod_groups
-            if _can_be_planned(one) and precedence(one) <= min(unplanned, default=precedence(one))
+            if _can_be_planned(one) and (first_unplanned is None or precedence(one) <= first_unplanned)
         }
         # Other expanders check their purchase by packing all pods afresh. Placing loads first would change that order,
         # and could leave the pods that have no load without their room.

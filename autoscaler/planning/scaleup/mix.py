@@ -70,7 +70,7 @@ def _shortlist(matrix: FitMatrix) -> list[list[int]]:
     pod_prices = np.where(matrix.fits, matrix.prices / matrix.per_node, np.inf)[:, columns]
     favoured = np.bincount(pod_prices.argmin(axis=1), worth, len(columns))
     for_some = np.argsort(-favoured, kind="stable")[: min(MAX_KINDS // 2, np.count_nonzero(favoured))]
-    bills = matrix.rough_node_counts() * matrix.prices / np.maximum(worth @ matrix.fits, 1e-9)
+    bills = matrix.rough_node_counts * matrix.prices / np.maximum(worth @ matrix.fits, 1e-9)
     for_all = np.argsort(bills[columns], kind="stable")
     return [kinds[position] for position in sorted(list(dict.fromkeys((*for_some, *for_all)))[:MAX_KINDS])]
 

@@ -45,7 +45,7 @@ class PlannedNodes:
     def grow(self, group: int, count: int, peers: Mask) -> int:
         """Add up to `count` nodes and return how many. With balancing, each goes to the smallest similar peer."""
         choices = 1 << group
-        if self.settings.balance_similar_node_groups and peers:
+        if self.settings.balance_similar_node_groups and peers & ~choices:
             choices |= peers & self.alike(group)
         was_open = self.open
         if added := self.add(islice(self._smallest_in_turn(choices), count)):
