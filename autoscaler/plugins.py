@@ -1,13 +1,9 @@
 """Finds the chosen provider, and imports no other: a cloud's SDK costs start-up time and memory."""
 
-import json
-import shlex
-import sys
 from collections.abc import Callable
-from importlib.metadata import EntryPoint, distribution, entry_points
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
+from importlib.metadata import EntryPoint, entry_points
 
+from autoscaler.extras import how_to_install
 from autoscaler.provider import BadConfig, Provider, ProviderContext
 
 ENTRY_POINTS = "nodetide.providers"
@@ -47,15 +43,5 @@ def _why_not_loaded(entry: EntryPoint, error: Exception) -> str:
     if isinstance(error, ModuleNotFoundError) and entry.dist and entry.dist.name == "nodetide":
         extra = _EXTRA_OF_PACKAGE.get((error.name or "").partition(".")[0])
         if extra:
-            return f"needs the {extra} extra; {_how_to_install(extra)}"
+            return f"needs the {extra} extra; {how_to_install(extra)}"
     return f"cannot be loaded from {entry.value}: {type(error).__name__}: {' '.join(str(error).split())}"
-
-
-def _how_to_install(extra: str) -> str:
-    origin = json.loads(distribution("nodetide").read_text("direct_url.json") or "{}")
-    pip = [sys.executable, "-m", "pip", "install"]
-    if "dir_info" not in origin:
-        return f"in Nodetide's checkout, run: {shlex.join([*pip, f'.[{extra}]'])}"
-    editable = ["-e"] if origin["dir_info"].get("editable") else []
-    checkout = url2pathname(urlsplit(origin["url"]).path)
-    return f"run: {shlex.join([*pip, *editable, f'{checkout}[{extra}]'])}"

@@ -2,6 +2,8 @@
 
 import importlib.util
 
+from autoscaler.extras import how_to_install
+
 
 class SandboxError(Exception):
     """The message names the cause and, where there is one, the remedy."""
@@ -10,6 +12,4 @@ class SandboxError(Exception):
 def require_extra(module: str) -> None:
     """Raises unless a library of the demo extra is installed. The production install leaves those out."""
     if importlib.util.find_spec(module) is None:
-        raise SandboxError(
-            f"the sandbox needs {module}, from the demo extra: run pip install '.[demo]' in the checkout"
-        )
+        raise SandboxError(f"the sandbox needs {module}, from the demo extra; {how_to_install('demo')}")

@@ -75,7 +75,7 @@ def test_a_cache_that_cannot_be_written_is_named(channel, cache):
 
 def test_without_the_demo_extra_the_error_says_how_to_get_it(channel, monkeypatch):
     monkeypatch.setitem(sys.modules, "rattler", None)
-    with pytest.raises(SandboxError, match=r"pip install '\.\[demo\]'"):
+    with pytest.raises(SandboxError, match=r"pip install .*\[demo\]"):
         fetch(["greeter"], channel)
 
 
