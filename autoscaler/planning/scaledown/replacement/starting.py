@@ -73,18 +73,6 @@ def why_cannot_start(eligibility: Eligibility, info: NodeInfo) -> Reason | None:
     return with_other_obstacles(reason, info, eligibility)
 
 
-def _is_about_to_shrink(context: PlanningContext, group: str) -> bool:
-    """Whether an empty node is about to go, or the provider may not have acted on a removal yet.
-
-    A new node could then just bring the old one back, or take the group further over its size than a roll should.
-    """
-    state, removals = context.groups[group], context.memory.progress.removals.values()
-    if any(one.group == group and not one.pods and one.step is not RemovalStep.RELEASING for one in removals):
-        return True
-    is_recent = context.now < context.recall(group).removed_at + PROVIDER_LAG
-    return is_recent and any(not state.members[name].deleting_since for name in state.deleting)
-
-
 class _Starter:
     def __init__(
         self, eligibility: Eligibility, purchasing: Purchasing, pending: PendingPods, decisions: Decisions
@@ -116,15 +104,15 @@ class _Starter:
         return self._reasons
 
     def _lifecycle_nodes(self) -> list[str]:
-        """By cause, and then oldest first. A node whose replacement failed goes last, so that it holds up no other."""
+        """Empty nodes, then by cause and age. One whose replacement failed goes last, so that it holds up no other."""
         context, progress = self._context, self._context.memory.progress
         urgency = list(Cause)
 
-        def order(name: str) -> tuple[bool, int, float, str]:
+        def order(name: str) -> tuple[bool, bool, int, float, str]:
             backoff = context.recall(context.group_of[name].id).replace_backoff
             has_failed = backoff is not None and backoff.failure.message == name
-            created = context.cluster.node_infos[name].node.created
-            return has_failed, urgency.index(progress.due[name].cause), created, name
+            info = context.cluster.node_infos[name]
+            return has_failed, info.occupied, urgency.index(progress.due[name].cause), info.node.created, name
 
         due = (name for name, one in progress.due.items() if one.cause in LIFECYCLE_CAUSES and one.at <= context.now)
         return sorted(set(due) - self._eligibility.being_replaced - progress.removals.keys(), key=order)
@@ -185,6 +173,20 @@ class _Starter:
             return verdict
         return None if verdict.nodes == queued.nodes else Reason(ReasonCode.NOTHING_CHEAPER)
 
+    def _is_about_to_shrink(self, group: str) -> bool:
+        """Whether an empty node is about to go, or the provider may not have acted on a removal yet.
+
+        A new node could then just bring the old one back, or take the group further over its size than a roll should.
+        """
+        context, state = self._context, self._context.groups[group]
+        removals = context.memory.progress.removals
+        leaving = {name for name, one in removals.items() if not one.pods and one.step is not RemovalStep.RELEASING}
+        without_successor = (name for one in self._replacements if not one.groups for name in one.nodes)
+        leaving.update(name for name in without_successor if not context.cluster.node_infos[name].occupied)
+        if context.now < context.recall(group).removed_at + PROVIDER_LAG:
+            leaving.update(name for name in state.deleting if not state.members[name].deleting_since)
+        return not leaving.isdisjoint(state.members)
+
     def _try(self, nodes: Sequence[str], cause: Cause, make_room: Callable[[], Reason | None]) -> Reason | None:
         """Starts the replacement if `make_room` succeeds, and the groups that must grow can take a write."""
         context, room = self._context, self._room
@@ -195,7 +197,7 @@ class _Starter:
             added = room.added - before
             # A scale-up of this same loop is not yet counted against the cluster's limits.
             is_scaling_up = bool(context.growing_groups - context.snapshot.activity.growing.keys())
-            is_busy = any(group in context.busy_groups or _is_about_to_shrink(context, group) for group in added)
+            is_busy = any(group in context.busy_groups or self._is_about_to_shrink(group) for group in added)
             if added and (is_scaling_up or is_busy):
                 return _BUSY
             trial.kept = True

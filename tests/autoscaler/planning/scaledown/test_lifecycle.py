@@ -71,6 +71,18 @@ def test_a_replacement_whose_room_was_taken_is_given_up_once_and_then_buys_anoth
     assert len(world.started("requested")) == 2
 
 
+def test_an_empty_node_that_is_due_goes_before_its_group_surges():
+    world = Living(2)
+    world.pods("web", node="pool-0", cpu=3)
+    for name in world.nodes:
+        world.annotate(name, REQUEST)
+    old, targets = world.uids, []
+    for _ in range(120):
+        world.run(1, every=1)
+        targets.append(world.groups["pool"].target)
+    assert (max(targets), targets[-1], world.uids & old) == (2, 1, set())
+
+
 def test_a_requested_node_is_only_removed_if_its_pods_fit_elsewhere():
     world = Shrinking()
     world.pods("web", node="pool-0", cpu=3)
