@@ -73,6 +73,7 @@ def hour(cluster: Cluster, autoscaler: Autoscaler, demand: Demand, boot_seconds:
         "nodes": machines.count.mean(*span),
         "pending_percent": 100 * pods.pending.mean(*span) / demand.mean(lambda replicas: sum(replicas.values())),
         **_effort(autoscaler),
+        "slowest_boot_seconds": machines.slowest_boot,
     }
 
 
@@ -123,6 +124,7 @@ def _final_bill(
         "nodes": machines.count.value,
         "all_running_seconds": took,
         **_effort(autoscaler),
+        "slowest_boot_seconds": machines.slowest_boot,
     }
 
 

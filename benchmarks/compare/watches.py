@@ -36,7 +36,10 @@ class MachineWatch:
 
     def __init__(self, cluster: Cluster, prices: Mapping[str, float]) -> None:
         self.count, self.cost = Gauge(), Gauge()
+        self.slowest_boot = 0.0
+        """Seconds that a Machine took to get its Node. An overloaded host makes the simulated ones late."""
         self._prices = prices
+        self._booting_since: dict[str, float] = {}
         cluster.callback(Informer(cluster.management, "Machine", self._notice).stop)
 
     def _notice(self, event: str, machine: Object) -> None:
@@ -45,3 +48,7 @@ class MachineWatch:
             exists = event != "DELETED"
             self.count.set(meta["uid"], exists, now)
             self.cost.set(meta["uid"], price if exists else 0, now)
+            if "nodeRef" not in machine.get("status", {}):
+                self._booting_since.setdefault(meta["uid"], now)
+            else:
+                self.slowest_boot = max(self.slowest_boot, now - self._booting_since.pop(meta["uid"], now))

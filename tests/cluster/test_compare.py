@@ -31,6 +31,7 @@ def test_the_bill_is_the_price_of_the_machines_over_that_of_the_requests(cluster
     figures = bill.packing(cluster, autoscaler, {WEB: 3}, settle_seconds=0)
     assert (figures["nodes"], figures["evictions"]) == (1, 0)
     assert figures["cost_over_floor"] == pytest.approx(4 / 3)
+    assert figures["slowest_boot_seconds"] > 0
 
 
 def test_an_hour_scales_and_rolls_out_its_services_and_ends_its_jobs(cluster, autoscaler):
