@@ -56,7 +56,9 @@ class Rolls:
     def check_unharmed(self):
         for group in self._groups:
             assert was_harmless(group), group.name
-            assert group.size <= min(group.history) <= max(group.history) <= group.size + 1, group.history
+            # A successor expires too, and may get one of its own while the first node's failed removal waits.
+            surge = 2 if group is self._aged else 1
+            assert group.size <= min(group.history) <= max(group.history) <= group.size + surge, group.history
         assert self._closed.history == [1]
 
     def _nodes(self, group):
