@@ -135,7 +135,7 @@ class Run:
 
     def _turn(self):
         if self.replica:
-            self.tally.update(event.kind for event in self.replica.turn())
+            self._see_turn(self.replica.turn())
 
     def _watch(self):
         for kind in WATCHED:
@@ -225,6 +225,9 @@ class Run:
     def _expect(self, holds, harm, subject):
         if not holds:
             self.harm.append(f"{harm}: {name_of(subject)} at step {self.tally['steps']}")
+
+    def _see_turn(self, events):
+        self.tally.update(event.kind for event in events)
 
     def _see_victim(self, machine):
         if mark_of(machine) == "yes":
