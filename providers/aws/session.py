@@ -92,11 +92,12 @@ class AwsClient:
         self._closed = True
 
     def _call(self, service: Service, call: str, priority: Priority, arguments: Mapping[str, Any]) -> Reply:
-        if self._closed:
-            raise Unavailable("the provider is closed")
+        self._expect_open()
         request_priority.set(priority)
         try:
             client = self._client(service)
+            # Making a client can take seconds, and nothing may be sent once the provider has been closed.
+            self._expect_open()
             with _timed(self._durations, client.meta.method_to_api_mapping[call]):
                 reply: Reply = getattr(client, call)(**arguments)
             return reply
@@ -106,6 +107,10 @@ class AwsClient:
             raise NoAnswer(str(error)) from error
         except (BotoCoreError, NotSent) as error:
             raise Unavailable(str(error)) from error
+
+    def _expect_open(self) -> None:
+        if self._closed:
+            raise Unavailable("the provider is closed")
 
     def _client(self, service: Service) -> Any:
         with self._clients_lock:
