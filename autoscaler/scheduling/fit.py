@@ -189,8 +189,8 @@ class Fit:
 
 def fill(simulation: SimulatedCluster, pod_group: PodGroup, preferred: Mask = -1) -> PodGroup:
     """Put the pods on the first nodes that take them, trying `preferred` nodes first. Returns the pods left over."""
-    # In a scale-up most pods find every node full, and that is far cheaper to see than to work out their rules.
-    if not simulation.with_room(pod_group.shape) & simulation.destinations:
+    # In a scale-up most pods find every node full.
+    if not simulation.has_room_for(pod_group.shape):
         return pod_group
     fit = Fit(simulation, pod_group).fill(preferred)
     return (fit.fill() if fit.unplaced and preferred != -1 else fit).left

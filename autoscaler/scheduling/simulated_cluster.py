@@ -92,6 +92,10 @@ class SimulatedCluster:
             mask = self._with_room[shape.requests] = from_flags(reduce(and_, enough))
         return mask
 
+    def has_room_for(self, shape: Shape) -> bool:
+        """Whether any destination has the resources for such a pod. It is far cheaper to ask than the pod's rules."""
+        return bool(self.with_room(shape) & self.destinations)
+
     def by_free_amount(self, resource: str, nodes: Mask) -> list[tuple[int, Mask]]:
         """These nodes, split by how much of a resource they have free. The least comes first."""
         if (resource, nodes) not in self._by_free_amount:

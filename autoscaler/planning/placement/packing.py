@@ -128,10 +128,9 @@ def _rounds(pod_groups: Sequence[PodGroup], place: Callable[[PodGroup], PodGroup
 
 def _align(simulation: SimulatedCluster, pod_group: PodGroup) -> PodGroup:
     """Put each pod on the node whose free CPU and memory are in the proportion closest to the pod's requests."""
-    destinations = simulation.destinations
-    if not simulation.with_room(pod_group.shape) & destinations:
+    if not simulation.has_room_for(pod_group.shape):
         return pod_group
-    fit = Fit(simulation, pod_group)
+    fit, destinations = Fit(simulation, pod_group), simulation.destinations
     cpu_need, memory_need = (pod_group.shape.request(name) * WEIGHTS[name] for name in (CPU, MEMORY))
     while fit.unplaced and (allowed := fit.allowed & destinations):
         indexes = np.flatnonzero(to_flags(allowed, len(simulation.nodes)))

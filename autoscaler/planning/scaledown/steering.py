@@ -7,6 +7,7 @@ shrinking Deployment gives those pods up first. Whether a node is drained is sti
 
 from collections.abc import Callable, Container, Iterator, Sequence
 from functools import partial
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -82,8 +83,10 @@ def _next_in_line(eligibility: Eligibility, avoided: Sequence[str]) -> tuple[str
     price_left = NEXT_IN_LINE_SHARE * sum(context.group_of[info.node.name].price for info in needed)
     floors, chosen = eligibility.floors(), []
     for info in _first_that_may_go(eligibility, needed) if len(needed) > 1 else ():
+        if price_left <= 0:
+            break
         state = context.group_of[info.node.name]
-        if price_left > 0 and not floors.why_needed(state, info.node):
+        if not floors.why_needed(state, info.node):
             floors.take(state, info.node)
             chosen.append(info.node.name)
             price_left -= state.price
@@ -114,16 +117,13 @@ def _dispensable_nodes(eligibility: Eligibility, give_way: Callable[[], bool]) -
     return tuple(chosen)
 
 
-def _first_that_may_go(eligibility: Eligibility, node_infos: Sequence[NodeInfo]) -> list[NodeInfo]:
-    found: list[NodeInfo] = []
-    for info in node_infos[: 10 * MOST_TRIED]:
+def _first_that_may_go(eligibility: Eligibility, node_infos: Sequence[NodeInfo]) -> Iterator[NodeInfo]:
+    def may_go(info: NodeInfo) -> bool:
         state = eligibility.context.group_of[info.node.name]
         held = eligibility.exclusion(info) or eligibility.hold(info, state) or eligibility.blocker(info)
-        if not (held or eligibility.is_marked_for_removal(info)):
-            found.append(info)
-            if len(found) == MOST_TRIED:
-                break
-    return found
+        return not (held or eligibility.is_marked_for_removal(info))
+
+    return islice(filter(may_go, node_infos[: 10 * MOST_TRIED]), MOST_TRIED)
 
 
 def _fill_for_price(context: PlanningContext, info: NodeInfo) -> float:
