@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import itertools
 import logging
 import os
 import platform
@@ -21,7 +22,9 @@ log = logging.getLogger(__name__)
 
 STOP_WITHIN = 4.6
 """Seconds allowed for shutdown: enough for the last writes and for releasing the Lease, even at 1 qps."""
-COLLECT_EVERY = 120.0
+SWEEP_EVERY = 10.0
+SWEEPS_PER_COLLECTION = 12
+"""A full garbage collection walks every cached object, so only one sweep in this many makes one."""
 _SIGNALS = {signal.SIGTERM, signal.SIGINT}
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _M_ARENA_MAX = -8
@@ -42,10 +45,14 @@ def tune_interpreter() -> None:
 
 def sweep(every: float, stopped: threading.Event) -> None:
     """Frees memory regularly, and gives it back to the operating system."""
-    while not stopped.wait(every):
+    for number in itertools.count(1):
+        if stopped.wait(every):
+            return
         # A large plan reaches the oldest generation, which Python may not visit for hours.
-        gc.collect()
-        # By itself, glibc gives back only the free pages at the very end of its heap.
+        if number % SWEEPS_PER_COLLECTION == 0:
+            gc.collect()
+        # By itself, glibc gives back only the free pages at the very end of its heap. Each loop touches other free
+        # pages, so without frequent trims the whole heap stays resident, at the size of the largest burst so far.
         if _GLIBC:
             _GLIBC.malloc_trim(0)
 
@@ -78,7 +85,7 @@ def serve(settings: Settings) -> NoReturn:
     service.start()
     http.start()
     stopped = threading.Event()
-    threading.Thread(target=sweep, args=(COLLECT_EVERY, stopped), name="sweep", daemon=True).start()
+    threading.Thread(target=sweep, args=(SWEEP_EVERY, stopped), name="sweep", daemon=True).start()
 
     log.info("stopping on %s", signal.Signals(signal.sigwait(_SIGNALS)).name)
     stopped.set()
