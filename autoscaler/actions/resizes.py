@@ -8,7 +8,7 @@ import tenacity
 from msgspec.structs import replace
 
 from autoscaler.actions.final_checks import why_not_drained
-from autoscaler.client.api import ApiClient
+from autoscaler.client.api import ApiClient, retry_wait
 from autoscaler.client.errors import RequestError
 from autoscaler.model.events import Event, EventKind
 from autoscaler.model.groups import Failure, InstanceState, NodeGroup
@@ -75,7 +75,7 @@ class Resizer:
         """Wrap a write in retries. That is safe: a write has an absolute target and names the target it saw."""
         return tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(Unavailable),
-            wait=tenacity.wait_random_exponential(multiplier=0.25, max=3),
+            wait=retry_wait(0.25),
             stop=tenacity.stop_after_delay(PATIENCE) | tenacity.stop_when_event_set(self._stopping),
             sleep=tenacity.sleep_using_event(self._stopping),
             reraise=True,

@@ -32,7 +32,11 @@ MERGE_PATCH = "application/merge-patch+json"
 TIMEOUT = 30.0
 ATTEMPTS = 4
 EDIT_ATTEMPTS = 8
-_jitter = tenacity.wait_random_exponential(multiplier=0.2, max=3)
+
+
+def retry_wait(first: float) -> Callable[[tenacity.RetryCallState], float]:
+    """The wait before a call is repeated: a random part of a bound that starts at `first` seconds and doubles."""
+    return tenacity.wait_random_exponential(multiplier=first, max=3)
 
 
 def resource_path(api_version: str, plural: str, namespace: str = "", name: str = "", subresource: str = "") -> str:
@@ -198,7 +202,7 @@ class ApiClient:
 
         return tenacity.Retrying(
             retry=tenacity.retry_if_exception(when),
-            wait=lambda state: getattr(error_of(state), "retry_after", 0.0) + _jitter(state),
+            wait=lambda state: getattr(error_of(state), "retry_after", 0.0) + retry_wait(0.2)(state),
             stop=tenacity.stop_after_attempt(most) | tenacity.stop_before_delay(deadline - time.monotonic()),
             before_sleep=lambda state: self.limiter.usage.retried(
                 self.host, method, getattr(error_of(state), "status", 0) or NO_ANSWER

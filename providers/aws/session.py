@@ -18,6 +18,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, ConnectionError, HTTPClientError
 from prometheus_client import CollectorRegistry, Histogram
 
+from autoscaler.client.api import retry_wait
 from autoscaler.client.errors import NotSent
 from autoscaler.client.limiter import Limiter, Priority
 from autoscaler.client.usage import NO_ANSWER
@@ -66,7 +67,7 @@ class AwsClient:
 
         return tenacity.Retrying(
             retry=tenacity.retry_if_exception(lambda error: service in self._clients and is_transient(error.__cause__)),
-            wait=tenacity.wait_random_exponential(multiplier=0.5, max=4),
+            wait=retry_wait(0.5),
             stop=tenacity.stop_after_attempt(ATTEMPTS),
             before_sleep=note_retry,
             reraise=True,
