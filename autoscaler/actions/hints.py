@@ -29,7 +29,7 @@ REPEAT_AFTER = 0.5
 """Seconds for which a write that has been sent is not sent again. Its pod usually shows it well before."""
 RETRY_FORBIDDEN_AFTER = 600.0
 _MISSING_PERMISSION = {
-    kind: Problem("hints to pods", f"none are sent without the permission to {one}", expected=True, logged=True)
+    kind: Problem("hints to pods", f"none are sent without the permission to {one}", expected=True)
     for kind, one in ((Nomination, "update or patch pods/status"), (DeletionCost, "patch pods"))
 }
 
@@ -51,7 +51,7 @@ class HintWriter:
         self._sent_at: dict[_Key, float] = {}
         """When the last write of each of the plan's hints ended. Infinite while it is under way."""
         self._forbidden_at: dict[type[Hint], float] = {}
-        self._warned: set[type[Hint]] = set()
+        """When each kind was last refused. It is a problem until a hint of that kind is written."""
         self._may_patch_status = True
         self._writers = 0
 
@@ -62,13 +62,11 @@ class HintWriter:
             latest = {_key(hint): hint for hint in sorted(hints, key=self._turn)}
             # A hint that has dropped out of the plan has shown on its pod. If it is back, somebody has undone it.
             self._sent_at = {key: at for key, at in self._sent_at.items() if key in latest}
-            self._forbidden_at = {
-                kind: at for kind, at in self._forbidden_at.items() if now < at + RETRY_FORBIDDEN_AFTER
-            }
+            held_back = {kind for kind, at in self._forbidden_at.items() if now < at + RETRY_FORBIDDEN_AFTER}
             self._wanted = {
                 key: hint
                 for key, hint in latest.items()
-                if now >= self._sent_at.get(key, -math.inf) + REPEAT_AFTER and key[0] not in self._forbidden_at
+                if now >= self._sent_at.get(key, -math.inf) + REPEAT_AFTER and key[0] not in held_back
             }
             while self._writers < min(len(self._wanted), 1 if self._pace else WRITERS):
                 self._writers += 1
@@ -92,6 +90,7 @@ class HintWriter:
                     self._nominate(hint)
                 else:
                     self._set_deletion_cost(hint)
+                self._forget_refusal(type(hint))
             except (RequestError, msgspec.DecodeError) as error:
                 log.debug("could not write a hint to pod %s: %s", hint.pod.key, error)
                 if has_status(error, 403):
@@ -101,13 +100,16 @@ class HintWriter:
                     self._sent_at[_key(hint)] = time.monotonic()
 
     def _hold_back(self, kind: type[Hint]) -> None:
-        """Send no hint of a forbidden kind for a while. Only the first refusal is logged, not those of the retries."""
+        """Send no hint of a forbidden kind for a while."""
         with self._lock:
             self._forbidden_at[kind] = time.monotonic()
             self._wanted = {key: one for key, one in self._wanted.items() if key[0] is not kind}
-            if kind not in self._optional | self._warned:
-                self._warned.add(kind)
-                log.warning("%s: %s", _MISSING_PERMISSION[kind].subject, _MISSING_PERMISSION[kind].message)
+
+    def _forget_refusal(self, kind: type[Hint]) -> None:
+        """Call it after a write. One that was under way when another was refused does not end the wait."""
+        with self._lock:
+            if time.monotonic() >= self._forbidden_at.get(kind, math.inf) + RETRY_FORBIDDEN_AFTER:
+                del self._forbidden_at[kind]
 
     def _take(self) -> Hint | None:
         """The next hint. None ends this writer."""

@@ -120,14 +120,21 @@ def test_without_the_permission_it_stops_asking_and_the_other_kind_of_hint_goes_
     assert (len(bench.seen), bench.writer.problems()) == (asked + 51, [])
 
 
-def test_a_missing_permission_is_logged_once_however_often_it_is_tried(bench, monkeypatch, caplog):
+def test_a_missing_permission_stays_one_problem_while_it_is_tried_again(bench, monkeypatch):
+    """The reporter logs a problem each time that it appears."""
     monkeypatch.setattr(hints, "REPEAT_AFTER", 0)
     monkeypatch.setattr(hints, "RETRY_FORBIDDEN_AFTER", 0)
-    bench.answer = lambda call: call.answer(403)
+    during_requests = []
+
+    def refuse(call):
+        during_requests.append(bench.writer.problems())
+        call.answer(403)
+
+    bench.answer = refuse
     for _ in range(3):
         bench.write(DeletionCost(pod_named("web"), -1))
-    assert (len(bench.seen), caplog.text.count("permission to patch pods")) == (3, 1)
-    assert [problem.logged for problem in bench.writer.problems()] == [True]
+    [problem] = bench.writer.problems()
+    assert (during_requests, problem.logged) == ([[], [problem], [problem]], False)
 
 
 @pytest.mark.parametrize("answer", [(404,), (409,), (500,), (200, b"<html>")])
