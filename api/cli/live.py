@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 import click
 
 from autoscaler.client.api import ApiClient, Json, resource_path
-from autoscaler.client.errors import BadCredentials, RequestError, has_status
+from autoscaler.client.errors import BadCredentials, RequestError, suppress_status
 from autoscaler.client.lease import API_VERSION
 from autoscaler.client.limiter import Priority
 from autoscaler.client.watch import Unreadable, Watch
@@ -59,12 +59,9 @@ def _await_current(freshness: Callable[[], Sequence[Freshness]]) -> None:
 
 def read_if_there(client: ApiClient, path: str) -> Json:
     """The object at this path, or an empty dictionary if it does not exist."""
-    try:
+    with suppress_status(404):
         return client.get(path, Priority.ACTION, Json)
-    except RequestError as error:
-        if not has_status(error, 404):
-            raise
-        return {}
+    return {}
 
 
 def lease_spec(client: ApiClient, settings: Settings) -> Json:

@@ -8,7 +8,7 @@ from api.cli.live import ListSink, lease_spec, list_once, session
 from api.whatif import saved
 from autoscaler import clock
 from autoscaler.client.api import ApiClient
-from autoscaler.client.errors import RequestError, has_status
+from autoscaler.client.errors import suppress_status
 from autoscaler.client.watch import Unreadable, Watch
 from autoscaler.cluster.kinds import Source, sources
 from autoscaler.cluster.observer import kind_of
@@ -63,10 +63,7 @@ def _if_it_matters(source: Source, obj: Any) -> Any:
 
 def _leader_pod(client: ApiClient, settings: Settings) -> str:
     """The leader's pod, whose node is never drained. The Lease holder's identity begins with the pod's name."""
-    try:
-        holder = lease_spec(client, settings).get("holderIdentity")
-    except RequestError as error:
-        if not has_status(error, 403):
-            raise
-        return ""
-    return f"{settings.namespace}/{holder.partition('_')[0]}" if holder else ""
+    with suppress_status(403):
+        if holder := lease_spec(client, settings).get("holderIdentity"):
+            return f"{settings.namespace}/{holder.partition('_')[0]}"
+    return ""

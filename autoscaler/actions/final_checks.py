@@ -3,12 +3,11 @@
 import math
 from collections.abc import Sequence, Set
 from contextlib import suppress
-from typing import TypeVar
 
 import msgspec
 
 from autoscaler.client.api import ApiClient, resource_path
-from autoscaler.client.errors import RequestError, has_status
+from autoscaler.client.errors import suppress_status
 from autoscaler.client.limiter import Priority
 from autoscaler.cluster import storage, wire
 from autoscaler.cluster.objects import read_node
@@ -16,8 +15,6 @@ from autoscaler.cluster.pods import read_pod
 from autoscaler.model.nodes import DELETION_TAINT
 from autoscaler.model.pods import Pod
 from autoscaler.model.storage import Claim
-
-T = TypeVar("T")
 
 
 class _PodList(msgspec.Struct):
@@ -33,7 +30,9 @@ def why_not_drained(
 ) -> str:
     """Why the node cannot be removed yet, or "". `may_remain` are UIDs of pods to ignore. Raises `RequestError`."""
     try:
-        found = _get(client, resource_path("v1", "nodes", name=name), wire.Node, deadline)
+        found = None
+        with suppress_status(404):
+            found = client.get(resource_path("v1", "nodes", name=name), Priority.ACTION, wire.Node, deadline=deadline)
         if found is None:
             return ""
         node = read_node(found)
@@ -95,13 +94,3 @@ def _claims_of(client: ApiClient, pods: Sequence[Pod], deadline: float) -> dict[
                 with suppress(ValueError):
                     claims[key] = storage.read_claim(item)
     return claims
-
-
-def _get(client: ApiClient, path: str, into: type[T], deadline: float) -> T | None:
-    """The object at `path`, or None if it does not exist."""
-    try:
-        return client.get(path, Priority.ACTION, into, deadline=deadline)
-    except RequestError as error:
-        if has_status(error, 404):
-            return None
-        raise

@@ -16,7 +16,7 @@ import msgspec
 from msgspec.structs import replace
 
 from autoscaler.client.api import ApiClient, Json, resource_path
-from autoscaler.client.errors import RequestError, has_status
+from autoscaler.client.errors import RequestError, has_status, suppress_status
 from autoscaler.client.lease import RELEASE_WITHIN, new_identity
 from autoscaler.client.limiter import Priority
 from autoscaler.client.watch import Kind, Unreadable, Watch
@@ -187,12 +187,10 @@ class ConfigMapLock:
         return self._step()
 
     def _read(self, deadline: float = math.inf) -> None:
-        try:
+        with suppress_status(404):
             self._send("GET", self._path, None, deadline)
-        except RequestError as error:
-            if not has_status(error, 404):
-                raise
-            self._update_from({})
+            return
+        self._update_from({})
 
     def _write(self, record: LockRecord, deadline: float = math.inf) -> None:
         old = self._config_map or {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": self._name}}

@@ -1,5 +1,8 @@
 """The ways in which a request fails: it was never sent, it was rejected, or its outcome is unknown."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import msgspec
 
 LONGEST_RETRY_AFTER = 60.0
@@ -10,7 +13,11 @@ class BadCredentials(Exception):
 
 
 class RequestError(Exception):
-    pass
+    def __init__(self, message: str, status: int = 0, retry_after: float = 0.0) -> None:
+        super().__init__(message)
+        self.status = status
+        """The HTTP status, or 0 if there was no response."""
+        self.retry_after = retry_after
 
 
 class NotSent(RequestError):
@@ -31,26 +38,29 @@ class Rejected(RequestError):
     def __init__(
         self, message: str, status: int, reason: str = "", causes: tuple[str, ...] = (), retry_after: float = 0.0
     ) -> None:
-        super().__init__(message)
-        self.status = status
+        super().__init__(message, status, retry_after)
         self.reason = reason
         """The Status object's reason. Empty if the body was not a Status, as when flow control rejects a request."""
         self.causes = causes
         """The reason of each cause, such as `DisruptionBudget`."""
-        self.retry_after = retry_after
 
 
 class OutcomeUnknown(RequestError):
     """The request was sent, and got a 5xx or no complete response. A write may have been applied, or may yet be."""
 
-    def __init__(self, message: str, status: int = 0, retry_after: float = 0.0) -> None:
-        super().__init__(message)
-        self.status = status
-        self.retry_after = retry_after
-
 
 def has_status(error: BaseException, *statuses: int) -> bool:
-    return isinstance(error, Rejected | OutcomeUnknown) and error.status in statuses
+    return isinstance(error, RequestError) and error.status in statuses
+
+
+@contextmanager
+def suppress_status(*statuses: int) -> Iterator[None]:
+    """Like `contextlib.suppress`, for a request that fails with one of these HTTP statuses."""
+    try:
+        yield
+    except RequestError as error:
+        if error.status not in statuses:
+            raise
 
 
 class _Cause(msgspec.Struct):

@@ -16,7 +16,7 @@ import msgspec
 
 from autoscaler import clock
 from autoscaler.client.api import ApiClient, Json, resource_path
-from autoscaler.client.errors import RequestError, has_status
+from autoscaler.client.errors import RequestError, has_status, suppress_status
 from autoscaler.client.lease_times import LeaseTimes
 from autoscaler.client.limiter import Priority
 from autoscaler.model.health import Problem
@@ -144,13 +144,11 @@ class LeaderElection:
             self._write(self._lease["spec"] | vacant, deadline)
 
     def _read(self, deadline: float) -> None:
-        try:
+        with suppress_status(404):
             self._send("GET", self._path, None, deadline)
-        except RequestError as error:
-            if not has_status(error, 404):
-                raise
-            # The holder of a deleted Lease may not know yet, so its duration still has to expire.
-            self._lease.pop("metadata", None)
+            return
+        # The holder of a deleted Lease may not know yet, so its duration still has to expire.
+        self._lease.pop("metadata", None)
 
     def _write(self, spec: Json, deadline: float) -> None:
         if "metadata" in self._lease:

@@ -242,13 +242,13 @@ class Watch(Generic[W, T]):
         if isinstance(error, Rejected) and not error.reason:
             return error.retry_after or None
         # Flow control answers in plain text. Any other Retry-After is that of a starting server, and far too long.
-        return self._pace.longest_backoff / 3 if getattr(error, "retry_after", 0) else None
+        return self._pace.longest_backoff / 3 if error.retry_after else None
 
     def _category_of(self, error: RequestError) -> str:
         """The category for `Outages`. Most errors hit every kind, but a 500 hits one, as with a broken webhook."""
         if has_status(error, 401):
             return "credentials"
-        is_general = not getattr(error, "status", 0) or has_status(error, 429, 502, 503, 504)
+        is_general = not error.status or has_status(error, 429, 502, 503, 504)
         return "outage" if is_general else f"error in {self.kind}"
 
     def _denied(self, refused: bool) -> float | None:

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from autoscaler.client.api import ApiClient, Json, resource_path
-from autoscaler.client.errors import GateClosed, RequestError, has_status
+from autoscaler.client.errors import GateClosed, RequestError, has_status, suppress_status
 from autoscaler.client.limiter import Priority
 from autoscaler.model.backoff import next_backoff
 from autoscaler.model.health import Problem
@@ -162,13 +162,11 @@ class Store:
         return str((self._object or {}).get("data", {}).get(format.KEY, ""))
 
     def _read(self, priority: Priority, deadline: float = float("inf")) -> StoredState:
-        try:
-            self._object = self._client.get(self._path, priority, Json, deadline=deadline)
-        except RequestError as error:
-            if not has_status(error, 404):
-                raise
-            self._object = None
-        self._current, stored = True, StoredState(version=format.VERSION)
+        found = None
+        with suppress_status(404):
+            found = self._client.get(self._path, priority, Json, deadline=deadline)
+        self._object, self._current = found, True
+        stored = StoredState(version=format.VERSION)
         try:
             stored = format.decode(self._text()) if self._text() else stored
         except format.UnreadableState as error:

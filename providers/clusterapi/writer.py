@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from autoscaler.client.api import ApiClient, Json
-from autoscaler.client.errors import OutcomeUnknown, Rejected, RequestError, has_status
+from autoscaler.client.errors import OutcomeUnknown, Rejected, RequestError, has_status, suppress_status
 from autoscaler.client.limiter import Priority
 from autoscaler.provider import Conflict, Refused, Unavailable
 from providers.clusterapi import wire
@@ -96,16 +96,13 @@ class Writer:
                 # An unanswered write is repeated unchanged, until it succeeds or the object has a newer version.
                 if tree.owner.version not in unanswered and not needed(tree):
                     return
-                with provider_errors(key):
+                with provider_errors(key), suppress_status(409):
                     try:
                         self._put_scale(tree, replicas, priority)
                         return
                     except OutcomeUnknown:
                         unanswered.append(tree.owner.version)
                         if len(unanswered) == MOST_UNANSWERED:
-                            raise
-                    except Rejected as error:
-                        if error.status != 409:
                             raise
                 tree = self.reread(key, priority)
             raise Conflict(f"{key} keeps changing")
@@ -142,14 +139,10 @@ class Writer:
                 annotations[name] = new
             return new != old
 
-        with provider_errors(key):
-            try:
-                stored = self._client.edit(self._cache.path(*key), Priority.ACTION, change, deadline=self.deadline)
-            except Rejected as error:
-                if error.status == 404:
-                    return None
-                raise
-        return self._machine(stored)
+        with provider_errors(key), suppress_status(404):
+            stored = self._client.edit(self._cache.path(*key), Priority.ACTION, change, deadline=self.deadline)
+            return self._machine(stored)
+        return None
 
     def unmark(self, key: Key) -> None:
         self.mark(key, lambda machine, text: None if machine.mark and not machine.deleting else text)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from autoscaler.client.api import ApiClient, Json, resource_path
-from autoscaler.client.errors import Rejected
+from autoscaler.client.errors import suppress_status
 from autoscaler.client.limiter import Priority
 from autoscaler.model.nodes import HOSTNAME, NodeTemplate
 from autoscaler.model.units import Resources, format_quantity
@@ -62,11 +62,8 @@ class NodeClient:
         for one in resource_slices(name, template.devices):
             # A slice of an earlier Node of this name may not have been collected yet.
             one["metadata"] = {"name": f"{one['metadata']['name']}-{node.uid[:8]}", "ownerReferences": [owner]}
-            try:
+            with suppress_status(409):
                 self._client.request("POST", resource_path(API_VERSION, "resourceslices"), Priority.ACTION, one)
-            except Rejected as error:
-                if error.status != 409:
-                    raise
 
     def taint(self, name: str, node: RegisteredNode, key: str) -> None:
         """Adds a NoSchedule taint. That takes a read and a write, as the Cluster Autoscaler's role may not patch."""
@@ -85,11 +82,8 @@ class NodeClient:
 
     def delete(self, name: str, node: RegisteredNode) -> None:
         same_node = {"preconditions": {"uid": node.uid}}
-        try:
+        with suppress_status(404, 409):  # The Node is gone, or another has taken its name.
             self._client.request("DELETE", resource_path("v1", "nodes", name=name), Priority.ACTION, same_node)
-        except Rejected as error:
-            if error.status not in (404, 409):  # The Node is gone, or another has taken its name.
-                raise
 
 
 def _registered(node: Json) -> RegisteredNode:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import msgspec
 
 from autoscaler.client.api import ApiClient, Json, resource_path
-from autoscaler.client.errors import Rejected
+from autoscaler.client.errors import Rejected, suppress_status
 from autoscaler.client.limiter import Priority
 from autoscaler.provider import Conflict, Unavailable
 from providers.stub.cloud_state import VERSION, CloudState
@@ -40,13 +40,9 @@ class StateConfigMap:
         return self._copy.state
 
     def load(self, priority: Priority) -> CloudState:
-        before = self._copy
-        try:
+        before, found = self._copy, _CachedState(CloudState(VERSION))
+        with suppress_status(404):
             found = self._decode(self._client.request("GET", self._path, priority, retry=False))
-        except Rejected as error:
-            if error.status != 404:
-                raise
-            found = _CachedState(CloudState(VERSION))
         with self._swapping:
             # A write that ended meanwhile may be newer than this answer.
             if self._copy is before:
