@@ -4,9 +4,8 @@ import math
 from collections.abc import Sequence, Set
 from contextlib import suppress
 
-import msgspec
-
 from autoscaler.client.api import ApiClient, resource_path
+from autoscaler.client.envelopes import ItemList
 from autoscaler.client.errors import suppress_status
 from autoscaler.client.limiter import Priority
 from autoscaler.cluster import storage, wire
@@ -15,14 +14,6 @@ from autoscaler.cluster.pods import read_pod
 from autoscaler.model.nodes import DELETION_TAINT
 from autoscaler.model.pods import Pod
 from autoscaler.model.storage import Claim
-
-
-class _PodList(msgspec.Struct):
-    items: tuple[wire.Pod, ...] = ()
-
-
-class _ClaimList(msgspec.Struct):
-    items: tuple[storage.Claim, ...] = ()
 
 
 def why_not_drained(
@@ -57,8 +48,7 @@ def _is_serving(client: ApiClient, namespace: str, name: str, deadline: float) -
     # A list of one name, since our role may list pods and need not get them.
     path, query = resource_path("v1", "pods", namespace), {"fieldSelector": f"metadata.name={name}"}
     try:
-        body = client.request("GET", path, Priority.ACTION, query=query, deadline=deadline)
-        found = msgspec.json.decode(body, type=_PodList).items
+        found = client.get(path, Priority.ACTION, ItemList[wire.Pod], query=query, deadline=deadline).items
         pod = read_pod(found[0]) if found else None
     except (ValueError, RecursionError):
         return False
@@ -68,9 +58,8 @@ def _is_serving(client: ApiClient, namespace: str, name: str, deadline: float) -
 def _pods_on(client: ApiClient, node: str, may_remain: Set[str], deadline: float) -> list[Pod]:
     """The pods that block the node's removal. With an empty `node`, the pods that are not bound yet."""
     query = {"fieldSelector": f"spec.nodeName={node}"}
-    body = client.request("GET", "/api/v1/pods", Priority.ACTION, query=query, deadline=deadline)
     pods = []
-    for item in msgspec.json.decode(body, type=_PodList).items:
+    for item in client.get("/api/v1/pods", Priority.ACTION, ItemList[wire.Pod], query=query, deadline=deadline).items:
         try:
             pod = read_pod(item)
         except ValueError:
@@ -89,7 +78,7 @@ def _claims_of(client: ApiClient, pods: Sequence[Pod], deadline: float) -> dict[
     claims = {}
     for namespace in sorted({pod.namespace for pod in pods if pod.claims}):
         path = resource_path("v1", "persistentvolumeclaims", namespace)
-        for item in client.get(path, Priority.ACTION, _ClaimList, deadline=deadline).items:
+        for item in client.get(path, Priority.ACTION, ItemList[storage.Claim], deadline=deadline).items:
             if (key := f"{namespace}/{item.metadata.name}") in wanted:
                 with suppress(ValueError):
                     claims[key] = storage.read_claim(item)

@@ -143,8 +143,10 @@ class ApiClient:
 
         return self._retrying(attempt, method, is_retryable, ATTEMPTS, deadline) if retry else attempt()
 
-    def get(self, path: str, priority: Priority, into: type[T], *, deadline: float = math.inf) -> T:
-        return msgspec.json.decode(self.request("GET", path, priority, deadline=deadline), type=into)
+    def get(
+        self, path: str, priority: Priority, into: type[T], *, query: Query | None = None, deadline: float = math.inf
+    ) -> T:
+        return msgspec.json.decode(self.request("GET", path, priority, query=query, deadline=deadline), type=into)
 
     def edit(
         self, path: str, priority: Priority, change: Callable[[Json], bool], *, deadline: float = math.inf

@@ -1,7 +1,7 @@
-"""Decodes the wrappers around API objects: list pages and watch events. The objects in them stay undecoded."""
+"""Decodes the wrappers around API objects: list pages and watch events. A page or event leaves its objects raw."""
 
 import re
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import msgspec
 
@@ -29,6 +29,12 @@ class _Head(msgspec.Struct, gc=False):
 
 class Page(_Head):
     items: list[msgspec.Raw] | None = None
+
+
+class ItemList(msgspec.Struct, Generic[T]):
+    """A list that is read in one request, with its items decoded."""
+
+    items: tuple[T, ...] = ()
 
 
 class WatchEvent(msgspec.Struct, gc=False):

@@ -19,10 +19,10 @@ class ClusterFinder:
         self._changed = changed
         self._needed = not scope.names_every_cluster
 
-        def convert(node: wire.Node) -> Key | None:
+        def convert(node: wire.Object) -> Key | None:
             return cluster_of_node(scope, node.metadata.annotations)
 
-        self._watch = Watch(workload, Kind("nodes"), wire.Node, convert, self, changed, pace)
+        self._watch = Watch(workload, Kind("nodes"), wire.Object, convert, self, changed, pace)
 
     def start(self) -> None:
         if self._needed:

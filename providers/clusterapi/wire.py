@@ -31,6 +31,10 @@ class Meta(Wire, frozen=True):
     owner_references: tuple[Reference, ...] = ()
 
 
+class Object(Wire, frozen=True):
+    metadata: Meta
+
+
 class Condition(Wire, frozen=True):
     type: str = ""
     status: str = ""
@@ -103,16 +107,14 @@ class ScalableSpec(Wire, frozen=True):
     provider_ids: tuple[str, ...] = msgspec.field(default=(), name="providerIDList")
 
 
-class Scalable(Wire, frozen=True):
+class Scalable(Object, frozen=True):
     kind: str
-    metadata: Meta
     spec: ScalableSpec = ScalableSpec()
     status: ObjectStatus = ObjectStatus()
 
 
-class Machine(Wire, frozen=True):
+class Machine(Object, frozen=True):
     api_version: str
-    metadata: Meta
     spec: MachineSpec = MachineSpec()
     status: ObjectStatus = ObjectStatus()
 
@@ -136,13 +138,8 @@ class ClusterSpec(Wire, frozen=True):
     topology: Topology = Topology()
 
 
-class Cluster(Wire, frozen=True):
-    metadata: Meta
+class Cluster(Object, frozen=True):
     spec: ClusterSpec = ClusterSpec()
-
-
-class Node(Wire, frozen=True):
-    metadata: Meta
 
 
 class NodeSystemInfo(Wire, frozen=True):
@@ -155,8 +152,7 @@ class InfrastructureStatus(Wire, frozen=True):
     node_info: NodeSystemInfo = NodeSystemInfo()
 
 
-class Infrastructure(Wire, frozen=True):
+class Infrastructure(Object, frozen=True):
     api_version: str
     kind: str
-    metadata: Meta
     status: InfrastructureStatus = InfrastructureStatus()

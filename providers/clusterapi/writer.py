@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from autoscaler.client.api import ApiClient, Json
+from autoscaler.client.envelopes import ItemList
 from autoscaler.client.errors import OutcomeUnknown, Rejected, RequestError, has_status, suppress_status
 from autoscaler.client.limiter import Priority
 from autoscaler.provider import Conflict, Refused, Unavailable
@@ -24,14 +25,6 @@ MOST_UNANSWERED = 3
 
 class UnconfirmedWrite(Unavailable):
     """A write of replicas was sent but not answered, so it may still be applied."""
-
-
-class _Listed(msgspec.Struct):
-    items: list[wire.Scalable]
-
-
-class _Scale(msgspec.Struct):
-    metadata: wire.Meta
 
 
 @contextmanager
@@ -81,8 +74,7 @@ class Writer:
         query = {"fieldSelector": f"metadata.name={key.name}"}
         with provider_errors(key):
             path = self._cache.path(key.kind, key.namespace)
-            answer = self._client.request("GET", path, priority, query=query, deadline=self.deadline)
-        found = msgspec.json.decode(answer, type=_Listed).items
+            found = self._client.get(path, priority, ItemList[wire.Scalable], query=query, deadline=self.deadline).items
         if not found or found[0].metadata.uid != held.uid:
             raise Conflict(f"{key} was deleted")
         self._cache.learn(reader(key.kind)[1](self._scope, found[0]))
@@ -122,7 +114,7 @@ class Writer:
         answer = self._client.request(
             "PUT", self._cache.path(*owner.key, "scale"), priority, body, deadline=self.deadline
         )
-        version = msgspec.json.decode(answer, type=_Scale).metadata.resource_version
+        version = msgspec.json.decode(answer, type=wire.Object).metadata.resource_version
         self._cache.learn(replace(owner, replicas=replicas, version=version, generation=owner.generation + 1))
 
     def mark(self, key: Key, value_for: Callable[[Machine, str | None], str | None]) -> Machine | None:

@@ -4,10 +4,9 @@ import threading
 import time
 from collections.abc import Sequence
 
-import msgspec
-
 from autoscaler.client.api import ApiClient
 from autoscaler.client.limiter import Priority
+from autoscaler.cluster.wire import NodeSpec, TemplateMeta, Wire
 from autoscaler.model.groups import Instance, InstanceState
 from providers.externalgrpc import externalgrpc_pb2 as wire
 from providers.node_listing import list_nodes
@@ -16,19 +15,9 @@ _TTL = 60.0
 _FAKE_NODE_REASON = "k8s.io/cluster-autoscaler/fake-node-reason"
 
 
-class _Metadata(msgspec.Struct):
-    name: str = ""
-    labels: dict[str, str] = {}
-    annotations: dict[str, str] = {}
-
-
-class _Spec(msgspec.Struct):
-    provider_id: str = msgspec.field(default="", name="providerID")
-
-
-class _Node(msgspec.Struct):
-    metadata: _Metadata
-    spec: _Spec
+class _Node(Wire, frozen=True):
+    metadata: TemplateMeta
+    spec: NodeSpec
 
 
 class NodeDirectory:
