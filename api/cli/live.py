@@ -79,10 +79,7 @@ class ListSink(Generic[T]):
     def replace(self, items: dict[str, T | Unreadable]) -> None:
         self.items = items
 
-    def upsert(self, key: str, item: T | Unreadable) -> None:
-        pass
-
-    def delete(self, key: str) -> None:
+    def upsert(self, key: str, item: T | Unreadable | None) -> None:
         pass
 
 

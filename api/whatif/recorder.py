@@ -56,18 +56,17 @@ class ChangeSink:
         self._known = {key: known for key, known in self._known.items() if key in items}
         self._send(Entry(_now(), self._kind, only=tuple(items)))
 
-    def upsert(self, key: str, item: Recorded | Unreadable) -> None:
+    def upsert(self, key: str, item: Recorded | Unreadable | None) -> None:
         known = self._known.get(key)
         if isinstance(item, Unreadable):
             self._warn(f"{self._kind} {key} cannot be read, and is left out: {item.error}")
+        elif item is None:
+            if self._known.pop(key, None):
+                self._send(Entry(_now(), self._kind, key))
         elif item != known:
             self._known[key] = item
             is_rollout = known is not None and known.template != item.template
             self._send(Entry(_now(), self._kind, key, msgspec.Raw(item.text), is_rollout))
-
-    def delete(self, key: str) -> None:
-        if self._known.pop(key, None):
-            self._send(Entry(_now(), self._kind, key))
 
 
 def record(

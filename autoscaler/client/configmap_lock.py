@@ -10,7 +10,8 @@ import math
 import threading
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any, TypedDict
 
 import msgspec
 from msgspec.structs import replace
@@ -43,7 +44,13 @@ class LockRecord(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"
     ping: str = ""
 
 
-def record_in(config_map: Json) -> LockRecord | None:
+class _WithoutData(TypedDict):
+    """What the watch decodes of the ConfigMap, whose data can be large."""
+
+    metadata: Json
+
+
+def record_in(config_map: Mapping[str, Any]) -> LockRecord | None:
     """The lock record in a ConfigMap, or None if the annotation is missing or damaged."""
     try:
         return msgspec.json.decode(config_map["metadata"]["annotations"][ANNOTATION], type=LockRecord)
@@ -81,7 +88,7 @@ class ConfigMapLock:
         self._lock = threading.Lock()
         self._wake, self._stopped = threading.Event(), threading.Event()
         kind = Kind("configmaps", namespace=namespace, field_selector=f"metadata.name={name}")
-        self._watch = Watch(client, kind, _WatchedConfigMap, _WatchedConfigMap.record, _RecordSink(self._on_event))
+        self._watch = Watch(client, kind, _WithoutData, record_in, sink=self)
         self._thread = threading.Thread(target=self._run, name="lock", daemon=True)
 
     @property
@@ -129,10 +136,13 @@ class ConfigMapLock:
         if self._thread.is_alive():
             self._thread.join(RELEASE_WITHIN)
 
-    def _on_event(self, record: LockRecord | None) -> None:
-        """Wakes the lock's thread to read the ConfigMap. The event itself may be older than our own writes."""
-        self._watched = record
-        if record != self._record:
+    def replace(self, items: dict[str, LockRecord | Unreadable]) -> None:
+        self.upsert(self._name, next(iter(items.values()), None))
+
+    def upsert(self, key: str, item: LockRecord | Unreadable | None) -> None:
+        """Takes a watch event, and wakes the lock's thread to read. The event may be older than our own writes."""
+        self._watched = item if isinstance(item, LockRecord) else None
+        if self._watched != self._record:
             self._wake.set()
 
     def _run(self) -> None:
@@ -252,32 +262,3 @@ class ConfigMapLock:
             if leading and not self.leading:
                 self.term += 1
             self.leading = leading
-
-
-class _Metadata(msgspec.Struct):
-    name: str = ""
-    namespace: str = ""
-    annotations: dict[str, str] = {}
-
-
-class _WatchedConfigMap(msgspec.Struct):
-    metadata: _Metadata
-
-    def record(self) -> LockRecord | None:
-        return record_in({"metadata": {"annotations": self.metadata.annotations}})
-
-
-class _RecordSink:
-    """A watch's sink that passes on the lock's record, or None where there is none."""
-
-    def __init__(self, on_record: Callable[[LockRecord | None], None]) -> None:
-        self._on_record = on_record
-
-    def replace(self, items: dict[str, LockRecord | Unreadable]) -> None:
-        self.upsert("", next(iter(items.values()), None))
-
-    def upsert(self, key: str, item: LockRecord | Unreadable | None) -> None:
-        self._on_record(item if isinstance(item, LockRecord) else None)
-
-    def delete(self, key: str) -> None:
-        self._on_record(None)

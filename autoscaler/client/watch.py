@@ -76,10 +76,8 @@ class Sink(Protocol[T]):
     def replace(self, items: dict[str, T | Unreadable]) -> None:
         """Replace all objects. The sink may keep the dictionary."""
 
-    def upsert(self, key: str, item: T | Unreadable) -> None: ...
-
-    def delete(self, key: str) -> None:
-        """Remove an object. The sink may not hold the key."""
+    def upsert(self, key: str, item: T | Unreadable | None) -> None:
+        """Add or change an object, or with None remove it. The sink may not hold the key."""
 
 
 class Watch(Generic[W, T]):
@@ -111,7 +109,9 @@ class Watch(Generic[W, T]):
         """The kind under its plural name, as an RBAC role spells it."""
         self._version = ""
         self._synced, self._error, self._heard_at = False, "", 0.0
-        self._absent, self._refusal = False, ""
+        self.absent = False
+        """Whether the kind is optional, and the server lacks or forbids it."""
+        self._refusal = ""
         self._denied_since: float | None = None
         self._stream: Stream | None = None
         self._stopped = threading.Event()
@@ -128,11 +128,6 @@ class Watch(Generic[W, T]):
 
     def freshness(self) -> Freshness:
         return Freshness(str(self.kind), self._synced, self._heard_at, self._error)
-
-    @property
-    def absent(self) -> bool:
-        """Whether the kind is optional, and the server lacks or forbids it."""
-        return self._absent
 
     def problem(self) -> Problem | None:
         """The missing permission, if an optional kind is forbidden."""
@@ -157,14 +152,14 @@ class Watch(Generic[W, T]):
 
     def _follow(self) -> None:
         if not self._path:
-            patient = self.kind.optional and (self._absent or not self._synced)
+            patient = self.kind.optional and (self.absent or not self._synced)
             max_age = self._pace.look_again if patient else self._pace.longest_backoff
             served = self._client.discovery.find(self.kind.group, self.kind.name, max_age)
             if not served:
                 raise Rejected("not in discovery", 404)
             self.api_version, self._resource = served.api_version, replace(self.kind, name=served.plural)
             self._path = resource_path(served.api_version, served.plural, self.kind.namespace)
-        if self._absent:
+        if self.absent:
             self._check_available()
         if not self._version:
             self._list()
@@ -188,7 +183,7 @@ class Watch(Generic[W, T]):
                     items[meta.key] = item
             if not page.metadata.next_page:
                 self._sink.replace(items)
-                self._version, self._absent = page.metadata.resource_version, False
+                self._version, self.absent = page.metadata.resource_version, False
                 return
             query["continue"] = page.metadata.next_page
 
@@ -216,11 +211,7 @@ class Watch(Generic[W, T]):
             raise status_error(self._client.host, code_of(event.object), bytes(event.object))
         meta = meta_of(event.object)
         if event.type != "BOOKMARK":
-            item = None if event.type == "DELETED" else self._read(meta, event.object)
-            if item is None:
-                self._sink.delete(meta.key)
-            else:
-                self._sink.upsert(meta.key, item)
+            self._sink.upsert(meta.key, None if event.type == "DELETED" else self._read(meta, event.object))
         self._version, self._heard_at = meta.resource_version, clock.now()
 
     def _read(self, meta: Meta, raw: msgspec.Raw) -> T | Unreadable | None:
@@ -263,14 +254,14 @@ class Watch(Generic[W, T]):
                 self._path = ""
         if self._denied_since is None:
             self._denied_since = time.monotonic()
-        had_it = self._synced and not self._absent
+        had_it = self._synced and not self.absent
         if not self.kind.optional or (had_it and time.monotonic() - self._denied_since < self._pace.grace):
             self._fail(message, message)
             return None
         refusal = f"{message}; going on without them" if refused else ""
-        if not self._absent:
+        if not self.absent:
             self._sink.replace({})
-        self._absent, self._version, self._heard_at = True, "", clock.now()
+        self.absent, self._version, self._heard_at = True, "", clock.now()
         self._recovered()
         self._report(synced=True, refusal=refusal)
         # Discovery is cached and shared, so checking it often costs no request.

@@ -29,9 +29,6 @@ class Feed:
     def upsert(self, key: str, item: Any) -> None:
         self._send((self.kind, key, self._readable(key, item)))
 
-    def delete(self, key: str) -> None:
-        self.upsert(key, None)
-
     def _readable(self, key: str, item: Any) -> Any:
         if not isinstance(item, Unreadable):
             self.unreadable.discard(key)

@@ -40,11 +40,8 @@ class _WatchSink:
     def replace(self, items: dict[str, CapiObject | Unreadable]) -> None:
         self.cache.receive({self._key(key): item for key, item in items.items()}, (self.kind, self.namespace))
 
-    def upsert(self, key: str, item: CapiObject | Unreadable) -> None:
+    def upsert(self, key: str, item: CapiObject | Unreadable | None) -> None:
         self.cache.receive({self._key(key): item})
-
-    def delete(self, key: str) -> None:
-        self.cache.receive({self._key(key): None})
 
     def _key(self, key: str) -> Key:
         namespace, _, name = key.rpartition("/")

@@ -36,14 +36,12 @@ class ClusterFinder:
         freshness = self._watch.freshness()
         return [freshness] if self._needed and not (self.clusters or freshness.synced) else []
 
-    def replace(self, items: Mapping[str, Key | Unreadable]) -> None:
+    def replace(self, items: Mapping[str, Key | Unreadable | None]) -> None:
         if named := frozenset(item for item in items.values() if isinstance(item, Key)):
             self.clusters = named
             self.stop()
             self._changed()
 
-    def upsert(self, key: str, item: Key | Unreadable) -> None:
-        self.replace({key: item})
-
-    def delete(self, key: str) -> None:
+    def upsert(self, key: str, item: Key | Unreadable | None) -> None:
         """Deleting a Node does not change which Cluster this is."""
+        self.replace({key: item})

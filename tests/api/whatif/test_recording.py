@@ -77,8 +77,8 @@ def test_only_a_change_is_written_and_a_new_template_is_a_rollout():
     sink = ChangeSink("Deployment", sent.append, print)
     for item in (Recorded(b"1", b"a"), Recorded(b"1", b"a"), Recorded(b"2", b"a"), Recorded(b"2", b"b")):
         sink.upsert("default/web", item)
-    sink.delete("default/other")
-    sink.delete("default/web")
+    sink.upsert("default/other", None)
+    sink.upsert("default/web", None)
     expected = [(b"1", False), (b"2", False), (b"2", True), (b"null", False)]
     assert [(bytes(entry.object), entry.rollout) for entry in sent] == expected
 

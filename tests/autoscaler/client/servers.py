@@ -161,7 +161,7 @@ class Mirror:
         self.lists += 1
 
     def upsert(self, key, item):
-        self.items = self.items | {key: item}
-
-    def delete(self, key):
-        self.items = {held: item for held, item in self.items.items() if held != key}
+        if item is not None:
+            self.items = self.items | {key: item}
+        else:
+            self.items = {held: item for held, item in self.items.items() if held != key}
