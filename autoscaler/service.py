@@ -20,7 +20,6 @@ from autoscaler.loop import Loop
 from autoscaler.plugins import load_provider
 from autoscaler.provider import ProviderContext
 from autoscaler.reporting.event_recorder import EventRecorder
-from autoscaler.reporting.kubernetes_events import QuotaEvents
 from autoscaler.reporting.report import Report
 from autoscaler.reporting.reporter import Reporter
 from autoscaler.settings import Settings
@@ -58,8 +57,7 @@ class Service:
         )
         self._observer = Observer(client, settings, self._wakeup.arrived, poke)
         self.events = EventRecorder(client, settings)
-        event_listeners = [self.events.observe, QuotaEvents(self.events.send).observe]
-        self.listeners: list[Callable[[Report], None]] = [] if settings.dry_run else list(event_listeners)
+        self.listeners: list[Callable[[Report], None]] = [] if settings.dry_run else [self.events.observe]
         begin = partial(Term, client=client, provider=provider, settings=settings, finished=poke)
         self._leadership = Leadership(self._election, provider, begin)
         self._reporter = Reporter(settings, client.limiter, self._leadership, self.listeners)

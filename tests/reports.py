@@ -1,6 +1,7 @@
 """Reports as the loop publishes them, for the tests of what operators read."""
 
 import time
+from types import SimpleNamespace
 
 from autoscaler.model.events import Event, EventKind
 from autoscaler.model.groups import Failure, Instance, NodeGroup, Pause
@@ -10,6 +11,7 @@ from autoscaler.model.nodes import Node
 from autoscaler.model.plan import GroupState, Plan, Verdict
 from autoscaler.model.pods import Owner, Pod, Shape, identity_of
 from autoscaler.model.reasons import Reason, ReasonCode
+from autoscaler.model.references import Ref
 from autoscaler.model.snapshot import ClusterSnapshot, NodeInfo, Snapshot
 from autoscaler.model.units import GIB
 from autoscaler.reporting.report import LoopRecord, Report
@@ -79,6 +81,11 @@ def report(groups=(), verdicts=(), events=(), number=1, bound=None, plan=None, p
         "events": tuple(events),
     }
     return Report(**usual | fields)
+
+
+def with_quota_trouble(queue, trouble, **fields):
+    ref = Ref("kueue.x-k8s.io/v1beta2", "ClusterQueue", "", queue, f"uid-{queue}")
+    return report(plan={"quotas": (SimpleNamespace(queue=SimpleNamespace(ref=ref), trouble=trouble),)}, **fields)
 
 
 def standby():

@@ -38,7 +38,6 @@ class EventRecorder:
         self._report: Report | None = None
         self._number = -1
         self._events: deque[tuple[Event, ...]] = deque()
-        self._others: deque[KubernetesEvent] = deque()
         self._overflow = self._failed = 0
         self._uids: dict[Subject, tuple[str, float]] = {}
         self._warned = False
@@ -77,14 +76,6 @@ class EventRecorder:
             self._events.append(events)
         self._has_work.set()
 
-    def send(self, kube_event: KubernetesEvent) -> None:
-        """Queue one event on any object, from any thread. It is suppressed and paced like the others."""
-        if len(self._others) >= ROOM:
-            self._overflow += 1
-        else:
-            self._others.append(kube_event)
-        self._has_work.set()
-
     def _run(self) -> None:
         while self._has_work.wait() and not self._closed.wait(GATHER):
             self._digest()
@@ -99,13 +90,10 @@ class EventRecorder:
 
     def _digest(self) -> None:
         self._has_work.clear()
-        now = clock.now()
-        while self._others:
-            self._queue.add(self._others.popleft(), now)
         events = [event for _ in range(len(self._events)) for event in self._events.popleft()]
         if report := self._report:
             self._arriving = any(state.awaited or state.starting for state in report.plan.groups)
-            self._queue.digest(events, report, now)
+            self._queue.digest(events, report, clock.now())
 
     def _rest(self) -> float:
         pace, now = self._slow_pace if self._arriving else self._pace, time.monotonic()

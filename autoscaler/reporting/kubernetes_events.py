@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Set
+from collections.abc import Hashable, Iterable, Iterator, Sequence, Set
 from itertools import chain, zip_longest
 from typing import TypeVar
 
@@ -72,26 +72,6 @@ _ON_PODS = {
 _ON_QUEUES = {ReasonCode.OVERSHARED: "QuotaOvershared", ReasonCode.REVERTED: "QuotaReverted"}
 
 
-class QuotaEvents:
-    """Explains, by an event on a Kueue queue, why its quota is not updated. Each problem is sent once."""
-
-    def __init__(self, send: Callable[[KubernetesEvent], None]) -> None:
-        self._send = send
-        self._sent: set[KubernetesEvent] = set()
-
-    def observe(self, report: Report) -> None:
-        ongoing = set()
-        for figures in report.plan.quotas:
-            if trouble := figures.trouble:
-                ref, message = figures.queue.ref, f"The quota is left alone: {trouble}. {trouble.remedy}"
-                subject = Subject(ref.api_version, ref.kind, ref.namespace, ref.name, ref.uid)
-                reason = _ON_QUEUES.get(trouble.why, "QuotaAnnotationInvalid")
-                ongoing.add(KubernetesEvent(subject, reason, message, True, message))
-        for kube_event in ongoing - self._sent:
-            self._send(kube_event)
-        self._sent = ongoing
-
-
 def about_cluster(events: Sequence[Event], report: Report, settings: Settings) -> Iterator[KubernetesEvent]:
     """The events on nodes and on our two ConfigMaps."""
     grown = {event.group for event in events if event.kind is EventKind.GREW and event.pods}
@@ -143,8 +123,15 @@ def about_pods(events: Iterable[Event], report: Report) -> Iterator[tuple[Pod, s
 
 
 def standing(report: Report, settings: Settings) -> Iterator[KubernetesEvent]:
-    """Events for ongoing conditions, such as an unhealthy cluster."""
+    """Events for ongoing conditions, such as an unhealthy cluster or a Kueue queue whose quota is not updated."""
     plan = report.plan
+    for figures in plan.quotas:
+        if trouble := figures.trouble:
+            ref, message = figures.queue.ref, f"The quota is left alone: {trouble}. {trouble.remedy}"
+            subject = Subject(ref.api_version, ref.kind, ref.namespace, ref.name, ref.uid)
+            yield KubernetesEvent(
+                subject, _ON_QUEUES.get(trouble.why, "QuotaAnnotationInvalid"), message, True, message
+            )
     for problem in (*plan.problems, *report.problems):
         if problem.subject == PRIORITY_CONFIG_MAP:
             subject = _config_map(settings, PRIORITY_CONFIG_MAP)

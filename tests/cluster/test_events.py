@@ -6,10 +6,10 @@ import pytest
 
 from autoscaler.client.api import ApiClient
 from autoscaler.client.limiter import Limiter
+from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.reporting.event_recorder import EventRecorder
-from autoscaler.reporting.kubernetes_events import KubernetesEvent, Subject
 from autoscaler.settings import Settings
-from tests.reports import grew, group, pods, report
+from tests.reports import grew, group, pods, report, with_quota_trouble
 from tests.rig import overshoot, wait_for
 
 
@@ -30,13 +30,11 @@ def sender(cluster):
 
 def test_any_object_can_get_an_event_and_a_refused_one_stops_no_other(cluster, sender):
     events, name = sender(), "q" * 253
-    events.send(KubernetesEvent(Subject("v1", "Pod", "no-such-namespace", "web", "1"), "Lost", "nobody hears this"))
-    events.send(
-        KubernetesEvent(Subject("kueue.x-k8s.io/v1beta2", "ClusterQueue", "", name, "2"), "Quota", "é" * 5000, True)
-    )
-    [event] = wait_for(lambda: cluster.events("Quota"))
-    assert (event["type"], event["involvedObject"]["name"], event["message"]) == ("Warning", name, "é" * 1024)
+    events.observe(report([group("a")], events=[grew("a", 0, 1, pods("web", namespace="no-such-namespace"))]))
     wait_for(lambda: events.dropped == 1)
+    events.observe(with_quota_trouble(name, Reason(ReasonCode.OVERSHARED, "é" * 5000), number=2))
+    [event] = wait_for(lambda: cluster.events("QuotaOvershared"))
+    assert (event["type"], event["involvedObject"]["name"], len(event["message"])) == ("Warning", name, 1024)
 
 
 def test_a_flood_takes_a_quarter_of_the_limit_and_counts_what_it_drops(cluster, sender):

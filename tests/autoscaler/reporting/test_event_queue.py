@@ -17,7 +17,7 @@ from autoscaler.provider import Refused
 from autoscaler.reporting.event_queue import QUIET_FOR, ROOM, EventQueue
 from autoscaler.reporting.kubernetes_events import refusal
 from autoscaler.settings import Settings
-from tests.reports import AT_MAX, TOO_BIG, grew, group, pods, refused, report
+from tests.reports import AT_MAX, TOO_BIG, grew, group, pods, refused, report, with_quota_trouble
 
 
 def sent(outbox, shown, now=0):
@@ -31,6 +31,14 @@ def test_a_scale_up_is_announced_in_upstreams_words():
     assert (on_status.subject.name, on_status.reason) == ("cluster-autoscaler-status", "ScaledUpGroup")
     assert (on_pod.subject.uid, on_pod.reason) == ("uid-web-0", "TriggeredScaleUp")
     assert on_pod.message == "pod triggered scale-up: [{a 1->3 (max: 10)}]"
+
+
+def test_a_queue_whose_quota_is_left_alone_is_told_once_while_that_lasts():
+    outbox, shown = EventQueue(Settings()), with_quota_trouble("team", Reason(ReasonCode.OVERSHARED, "cpu"))
+    [event] = sent(outbox, shown)
+    assert (event.subject.name, event.reason, event.warning) == ("team", "QuotaOvershared", True)
+    assert sent(outbox, shown, 2 * QUIET_FOR) == sent(outbox, report(), 3 * QUIET_FOR) == []
+    assert sent(outbox, shown, 4 * QUIET_FOR) == [event]
 
 
 def test_a_refusal_counts_groups_and_keeps_numbers_that_hold_for_all_of_them():
