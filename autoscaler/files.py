@@ -3,7 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -29,6 +30,15 @@ class BadFile(ValueError):
     def __init__(self, source: str, cause: str) -> None:
         line = f"{source}: {cause if len(cause) <= 400 else f'{cause[:250]}...{cause[-147:]}'}"
         super().__init__("".join(char if char.isprintable() else repr(char)[1:-1] for char in line))
+
+
+@contextmanager
+def errors_at(place: str) -> Iterator[None]:
+    """Turns a ValueError into a `BadFile` that names the place. Nested uses name the outer place first."""
+    try:
+        yield
+    except ValueError as error:
+        raise BadFile(place, str(error)) from error
 
 
 def load(path: str | Path, kind: type[T]) -> T:
@@ -74,10 +84,8 @@ def parse_documents(data: bytes | bytearray, source: str) -> list[Any]:
 
 def parse_leniently(data: bytes | bytearray, source: str) -> list[Any]:
     """Like `parse_documents`, but the caller must call `refuse_mistakes` on each object that it does not skip."""
-    try:
+    with errors_at(source):
         documents = (json_documents if is_json(data) else yaml_documents)(data.decode())
-    except ValueError as error:
-        raise BadFile(source, str(error)) from error
     return [document for document in documents if document is not None]
 
 

@@ -3,8 +3,7 @@
 import dataclasses
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from difflib import get_close_matches
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,7 +15,7 @@ from autoscaler.cluster import wire
 from autoscaler.cluster.kinds import sources
 from autoscaler.cluster.pods import controller_of
 from autoscaler.cluster.unreadable import stand_in
-from autoscaler.files import BadFile
+from autoscaler.files import BadFile, errors_at
 from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP
 from autoscaler.settings import Settings
 
@@ -36,14 +35,6 @@ class DesiredWorkload(NamedTuple):
     kind: str
     manifest: manifests.Workload
     place: str
-
-
-@contextmanager
-def at(place: str) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise BadFile(place, str(error)) from error
 
 
 def key_of(meta: wire.Meta | saved.UnreadableObject) -> str:
@@ -166,10 +157,8 @@ class Inputs:
                 self.new_pods[key] = named(document, document.read(manifests.Pod)), document.place
                 return
         self.wires[kind][key] = obj
-        try:
+        with errors_at(document.place):
             self.tables[kind][key] = source.read(obj)
-        except ValueError as error:
-            raise BadFile(document.place, str(error)) from error
 
 
 def named(document: Document, obj: Any) -> Any:

@@ -7,11 +7,12 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from api.whatif import manifests
-from api.whatif.inputs import DesiredWorkload, Inputs, at, key_of
+from api.whatif.inputs import DesiredWorkload, Inputs, key_of
 from api.whatif.replicas import wanted_workloads
 from autoscaler.cluster import storage, wire
 from autoscaler.cluster.capacity import ControllerWithTemplate
 from autoscaler.cluster.pods import read_daemon_set, read_pod
+from autoscaler.files import errors_at
 from autoscaler.model.nodes import Node
 from autoscaler.model.pods import Owner, Pod, SchedulingStage, Shape, repels
 from autoscaler.model.selectors import matches
@@ -51,19 +52,19 @@ class SimulatedControllers:
 
     def apply(self, assumed_nodes: Sequence[Node]) -> None:
         for key, (manifest, place) in self._inputs.new_pods.items():
-            with at(place):
+            with errors_at(place):
                 self._pods[key] = self._add_claims(self.admit(manifest, f"Pod {key}"), manifest.spec, ())
         if self._inputs.workloads or self._inputs.pod_autoscalers:
             for pod in self._pods.values():
                 if pod and pod.owner and pod.owner.builtin and not pod.ends_at:
                     self._present[infer_workload(pod, pod.owner)].append(pod)
         for (kind, key), wanted in wanted_workloads(self._inputs, self._present).items():
-            with at(wanted.place):
+            with errors_at(wanted.place):
                 if not wanted.manifest.spec.template.spec.containers:
                     raise ValueError("spec.template.spec.containers: is missing or empty")
                 reconcile = self._apply_daemon_set if kind == "DaemonSet" else self._apply_replicas
                 reconcile(wanted, key, self._present[kind, key])
-        with at("the DaemonSets"):
+        with errors_at("the DaemonSets"):
             for daemon in filter(None, self._tables["DaemonSet"].values()):
                 self._add_daemon_pods(daemon, assumed_nodes)
 

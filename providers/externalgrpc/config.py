@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from autoscaler.client.proxies import proxy_from_environment
-from autoscaler.files import BadFile, load
+from autoscaler.files import BadFile, errors_at, load
 from autoscaler.model.units import parse_duration
 from autoscaler.provider import BadConfig
 
@@ -49,12 +49,10 @@ def read_config(path: str) -> GrpcConfig:
         raise BadConfig("externalgrpc needs --cloud-config, a YAML file with the server's address")
     try:
         config = load(path, GrpcConfig)
+        with errors_at(path):
+            _check(config)
     except BadFile as error:
         raise BadConfig(str(error)) from error
-    try:
-        _check(config)
-    except ValueError as error:
-        raise BadConfig(f"{path}: {error}") from error
     return config
 
 
@@ -62,11 +60,9 @@ def _check(config: GrpcConfig) -> None:
     address = _ADDRESS.fullmatch(config.address)
     if not address or not 0 < int(address[1] or 1) <= 65535:
         raise ValueError(f"address: {config.address!r} is not HOST:PORT")
-    try:
+    with errors_at("grpc_timeout"):
         if config.timeout <= 0:
             raise ValueError("must be more than 0")
-    except ValueError as error:
-        raise ValueError(f"grpc_timeout: {error}") from error
     if config.cert:
         _check_certificates(config)
 

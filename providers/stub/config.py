@@ -3,8 +3,7 @@
 import dataclasses
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ import msgspec
 from msgspec.structs import asdict
 
 from autoscaler import files
+from autoscaler.files import errors_at
 from autoscaler.model.groups import GroupOptions, NodeGroup, Pause
 from autoscaler.model.lifecycle import (
     DISRUPTION_WINDOW,
@@ -74,44 +74,33 @@ class Cloud:
 
 def load_cloud(path: str | Path) -> Cloud:
     """Reads and validates the stub's file. Raises `BadFile`."""
-    return _validated(files.load(path, CloudSection), str(path))
+    file = files.load(path, CloudSection)
+    with errors_at(str(path)):
+        return _cloud(file)
 
 
 def parse_cloud(document: object, source: str) -> Cloud:
     """Validates a document that `autoscaler.files` has parsed. Raises `BadFile`."""
-    return _validated(files.convert(document, CloudSection, source), source)
-
-
-def _validated(file: CloudSection, source: str) -> Cloud:
-    try:
+    file = files.convert(document, CloudSection, source)
+    with errors_at(source):
         return _cloud(file)
-    except ValueError as error:
-        raise files.BadFile(source, str(error)) from error
-
-
-@contextmanager
-def _error_context(place: str) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"{place}: {error}") from error
 
 
 def _cloud(file: CloudSection) -> Cloud:
     if file.flavour not in FLAVOURS:
         raise ValueError(f"flavour: {file.flavour!r} is none of {', '.join(FLAVOURS)}")
     flavour = FLAVOURS[file.flavour]
-    with _error_context("delays"):
+    with errors_at("delays"):
         delays = dataclasses.replace(flavour.delays, **_set_fields(file.delays))
     specs: dict[str, GroupSpec] = {}
     for section in file.groups:
-        with _error_context(f"group {section.name!r}"):
+        with errors_at(f"group {section.name!r}"):
             if section.name in specs:
                 raise ValueError("the name is given twice")
             specs[section.name] = _group_spec(section, flavour, delays)
     if sum(spec.group.target for spec in specs.values()) > MAX_MACHINES:
         raise ValueError(f"the groups begin with more than {MAX_MACHINES} machines")
-    with _error_context("quota"):
+    with errors_at("quota"):
         quota = _amounts(file.quota)
         if unknown := quota.keys() - {name for spec in specs.values() for name in spec.template.capacity}:
             raise ValueError(f"no group has the resource {min(unknown)!r}")
@@ -128,7 +117,7 @@ def _group_spec(section: GroupSection, flavour: Flavour, delays: Delays) -> Grou
         raise ValueError(f"size {size} is not between min {section.min} and max {section.max}")
     zone = section.zone or flavour.zone
     template = _template(section, flavour, zone)
-    with _error_context("options"):
+    with errors_at("options"):
         options = GroupOptions(**_set_fields(section.options))
     group = NodeGroup(
         id=flavour.group_id.format(name=section.name, zone=zone),
@@ -180,17 +169,17 @@ def _template(section: GroupSection, flavour: Flavour, zone: str) -> NodeTemplat
         raise ValueError("a machine needs some cpu and at least 1Mi of memory; a bare number is bytes, so write 16Gi")
     if section.gpus:
         capacity[GPU_RESOURCES[0]] = section.gpus
-    with _error_context("resources"):
+    with errors_at("resources"):
         if twice := capacity.keys() & section.resources.keys():
             raise ValueError(f"{min(twice)} has a field of its own")
         capacity |= _amounts(section.resources)
     allocatable = dict(capacity)
-    with _error_context("reserved"):
+    with errors_at("reserved"):
         for name, amount in _amounts(section.reserved).items():
             if amount > capacity.get(name, -1):
                 raise ValueError(f"a machine does not have that much {name}")
             allocatable[name] -= amount
-    with _error_context("devices"):
+    with errors_at("devices"):
         devices = parse_devices(section.devices)
     return NodeTemplate(capacity, allocatable, _labels(section, flavour, zone), _taints(section), devices=devices)
 
@@ -206,7 +195,7 @@ def _labels(section: GroupSection, flavour: Flavour, zone: str) -> dict[str, str
     if section.gpus:
         labels[flavour.gpu_label] = section.gpu_type
     labels |= section.labels | fixed
-    with _error_context("labels"):
+    with errors_at("labels"):
         for key, value in labels.items():
             _check_pair(key, value)
     return labels
@@ -214,7 +203,7 @@ def _labels(section: GroupSection, flavour: Flavour, zone: str) -> dict[str, str
 
 def _taints(section: GroupSection) -> tuple[Taint, ...]:
     taints = {(SIMULATED, SIMULATED_TAINT.effect): SIMULATED_TAINT}
-    with _error_context("taints"):
+    with errors_at("taints"):
         for taint in section.taints:
             _check_pair(taint.key, taint.value)
             if taint.effect not in TAINT_EFFECTS:
@@ -236,13 +225,13 @@ def _amounts(quantities: Mapping[str, str]) -> dict[str, int]:
     amounts = {}
     for name, text in quantities.items():
         _check_pair(name)
-        with _error_context(name):
+        with errors_at(name):
             amounts[name] = quantity(name, text)
     return amounts
 
 
 def _seconds(place: str, text: str) -> float:
-    with _error_context(place):
+    with errors_at(place):
         return duration(text)
 
 

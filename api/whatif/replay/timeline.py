@@ -11,14 +11,14 @@ from msgspec.structs import replace
 
 from api.whatif import manifests, recording, saved, validation
 from api.whatif.documents import Document
-from api.whatif.inputs import Inputs, at, key_of, named
+from api.whatif.inputs import Inputs, key_of, named
 from api.whatif.planner_input import PlannerInput, planner_input_of
 from api.whatif.simulated_controllers import MOST_PODS, SimulatedControllers
 from api.whatif.simulation.budgets import budget_of
 from api.whatif.simulation.demand import Change, Workload
 from autoscaler.cluster import wire
 from autoscaler.cluster.kinds import sources
-from autoscaler.files import BadFile
+from autoscaler.files import BadFile, errors_at
 from autoscaler.settings import Settings
 from providers.clusterapi.scope import Scope
 
@@ -125,7 +125,7 @@ class _ChangeReader:
         """The planner's input has these workloads' pods already. This adds how they roll out."""
         for (kind, key), wanted in self._inputs.workloads.items():
             if kind != "DaemonSet" and wanted.manifest.spec.template.spec.containers:
-                with at(wanted.place):
+                with errors_at(wanted.place):
                     yield Change(start, kind, key, replace(self._workload(kind, wanted.manifest), replicas=None))
 
     def of_manifest(self, document: Document, life: _Life, start: float, comes_later: bool) -> Iterator[Change]:
@@ -147,7 +147,7 @@ class _ChangeReader:
                 # It ran for this span, so a status that says it has finished does not count.
                 fields = {"status": wire_type().status} if hasattr(obj, "status") else {}
                 obj = replace(obj, metadata=replace(obj.metadata, deletion_timestamp=None), **fields)
-            with at(document.place):
+            with errors_at(document.place):
                 if (item := self._item(kind, obj, rolls_out)) is not None:
                     yield Change(max(start, life.begins), kind, key, item)
         if life.ends:
@@ -176,7 +176,7 @@ class _ChangeReader:
                     raise BadFile(place, f"kind: a recording holds no {kind}")
                 line = Document(kind, "", "", entry.object, place)
                 obj = named(line, line.read(self._wire_type(kind)))
-                with at(place):
+                with errors_at(place):
                     yield Change(moment, kind, key_of(obj.metadata), self._item(kind, obj, entry.rollout))
 
     def _wire_type(self, kind: str) -> type[Any]:
