@@ -105,7 +105,7 @@ class PollingProvider(ABC):
         with self._writing(group) as now:
             if now.target >= target:
                 return
-            _expect_target(now, group.target)
+            expect_target(group, now.target)
             if target > now.max:
                 raise Refused(f"{now.id}: {target} is over the maximum, {now.max}")
             self.raise_target(now, target)
@@ -115,9 +115,8 @@ class PollingProvider(ABC):
         with self._writing(group) as now:
             if now.target <= target:
                 return
-            _expect_target(now, group.target)
-            if target < now.min:
-                raise Refused(f"{now.id}: {target} is under the minimum, {now.min}")
+            expect_target(group, now.target)
+            expect_minimum(now, target, now.min)
             filled = len(now.counted())
             if target < filled:
                 raise Conflict(f"{now.id} has {filled} instances, so a target of {target} would end one")
@@ -133,11 +132,9 @@ class PollingProvider(ABC):
                 return
             # An earlier attempt may have ended some of them, and lowered the target for each.
             ended = len((group.counted() & instances) - ending)
-            if not group.target - ended <= now.target < group.target:
-                _expect_target(now, group.target)
+            expect_target(group, now.target, ended)
             target = now.target - len(ending)
-            if target < (least := minimum_for(instances, group, now)):
-                raise Refused(f"{now.id}: {target} is under the minimum, {least}")
+            expect_minimum(now, target, minimum_for(instances, group, now))
             try:
                 self.end_instances(now, ending)
             except (Conflict, Refused):
@@ -265,9 +262,15 @@ def in_motion(group: NodeGroup) -> bool:
     return group.target != len(group.instances) or any(instance.state in moving for instance in group.instances)
 
 
-def _expect_target(now: NodeGroup, seen: int) -> None:
-    if now.target != seen:
-        raise Conflict(f"the target of {now.id} is {now.target}, and no longer {seen}")
+def expect_target(seen: NodeGroup, target: int, ended: int = 0) -> None:
+    """Raises unless `target` is the one that was seen, or is lower by up to `ended` instances that we removed."""
+    if not seen.target - ended <= target <= seen.target:
+        raise Conflict(f"the target of {seen.id} is {target}, and no longer {seen.target}")
+
+
+def expect_minimum(group: NodeGroup, target: int, least: int) -> None:
+    if target < least:
+        raise Refused(f"{group.id}: {target} is under the minimum, {least}")
 
 
 def _describe(error: Exception) -> str:

@@ -15,11 +15,12 @@ from autoscaler.client.limiter import Priority
 from autoscaler.client.watch import Pace
 from autoscaler.model.groups import NodeGroup
 from autoscaler.model.health import Freshness, Problem
+from autoscaler.polling import expect_minimum, expect_target
 from autoscaler.provider import BadConfig, Conflict, ProviderContext, ProviderError, Refused, Unavailable
 from providers.clusterapi.cache import CapiCache
 from providers.clusterapi.object_tree import ObjectTree
 from providers.clusterapi.objects import POOL, Key
-from providers.clusterapi.removal import Remover, current_group, expect_minimum, expect_target
+from providers.clusterapi.removal import Remover, current_group
 from providers.clusterapi.scope import Scope
 from providers.clusterapi.writer import Writer
 
@@ -79,7 +80,7 @@ class ClusterApi:
             _expect_decided(tree)
             if tree.target >= target:
                 return False
-            expect_target(tree, group.target)
+            expect_target(group, tree.target)
             if target > (most := current_group(tree).max):
                 raise Refused(f"{group.id}: {target} is over the maximum, {most}")
             # A pool's provider does not report which generation it has seen. If a scale-up undid a decrement, we could
@@ -96,8 +97,8 @@ class ClusterApi:
             _expect_decided(tree)
             if tree.target <= target:
                 return False
-            expect_target(tree, group.target)
-            expect_minimum(current_group(tree), target)
+            expect_target(group, tree.target)
+            expect_minimum(group, target, current_group(tree).min)
             if target < (filled := tree.most_instances):
                 raise Conflict(f"{group.id} has {filled} instances, so a target of {target} would end one")
             # Refused, not Conflict: this may last for days, and planning again would only repeat the call.

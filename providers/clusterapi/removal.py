@@ -19,7 +19,7 @@ from autoscaler.actions.final_checks import why_not_drained
 from autoscaler.client.api import ApiClient
 from autoscaler.client.limiter import Priority
 from autoscaler.model.groups import InstanceState, NodeGroup, Pause
-from autoscaler.polling import minimum_for
+from autoscaler.polling import expect_minimum, expect_target, minimum_for
 from autoscaler.provider import Conflict, ProviderError, Refused, Unavailable
 from providers.clusterapi.cache import CapiCache
 from providers.clusterapi.delete_marks import DeleteMark
@@ -42,16 +42,6 @@ def current_group(tree: ObjectTree, stopped_by: tuple[Pause, ...] = (Pause.ALL,)
     return tree.group
 
 
-def expect_target(tree: ObjectTree, seen: int) -> None:
-    if tree.target != seen:
-        raise Conflict(f"the target of {tree.owner.key} is {tree.target}, and no longer {seen}")
-
-
-def expect_minimum(group: NodeGroup, target: int) -> None:
-    if target < group.min:
-        raise Refused(f"{group.id}: {target} is under the minimum, {group.min}")
-
-
 class Remover:
     """Runs the steps above. The caller must hold the group's lock."""
 
@@ -71,10 +61,8 @@ class Remover:
         if not victims:
             return
         # An earlier attempt may have deleted some of these instances, and lowered the target for each.
-        counted = {one.id for one in seen.instances if one.state != InstanceState.DELETING}
-        ended = len((counted & instances) - {machine.instance.id for machine in victims})
-        if not seen.target - ended <= tree.target < seen.target:
-            expect_target(tree, seen.target)
+        ended = len((seen.counted() & instances) - {machine.instance.id for machine in victims})
+        expect_target(seen, tree.target, ended)
         batch = DeleteMark(tree.owner.generation, tree.owner.replicas, tree.owner.replicas - len(victims))
         self._check(tree, victims, batch, seen)
         booting = {one.id for one in seen.instances if one.state in (InstanceState.CREATING, InstanceState.FAILED)}
@@ -139,7 +127,7 @@ class Remover:
         drains = any(machine.instance.node_name for machine in victims)
         group = current_group(tree, (Pause.ALL, Pause.SCALE_DOWN) if drains else (Pause.ALL,))
         least = minimum_for({machine.instance.id for machine in victims}, seen or group, group)
-        expect_minimum(replace(group, min=least), batch.after)
+        expect_minimum(group, batch.after, least)
         if group.removal_hold:
             raise Conflict(f"{group.id}: {group.removal_hold}")
         if tie_hold := tree.tie_hold(victims):

@@ -8,7 +8,7 @@ from autoscaler import clock
 from autoscaler.client.errors import Rejected, RequestError
 from autoscaler.client.limiter import Priority
 from autoscaler.model.groups import NodeGroup
-from autoscaler.polling import Listing, PollingProvider
+from autoscaler.polling import Listing, PollingProvider, expect_target
 from autoscaler.provider import Conflict, ProviderContext, Refused, Unavailable
 from providers.stub.cloud_state import CloudState, end, resize, view
 from providers.stub.config import Cloud
@@ -72,8 +72,7 @@ class StubProvider(PollingProvider):
 
     def _write(self, group: NodeGroup, priority: Priority, change: Callable[[CloudState], CloudState]) -> None:
         def checked(state: CloudState) -> CloudState:
-            if state.record(self._specs[group.id]).target != group.target:
-                raise Conflict(f"the target of {group.id} is no longer {group.target}")
+            expect_target(group, state.record(self._specs[group.id]).target)
             return change(state)
 
         try:
