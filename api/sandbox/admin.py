@@ -8,17 +8,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 import urllib3
 
 from autoscaler.client.access import Credentials
+from autoscaler.client.api import MERGE_PATCH, resource_path
 from autoscaler.client.errors import BadCredentials
 from autoscaler.client.transport import tls_context
 
 Object = dict[str, Any]
 
-MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 _DISCOVERY = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 # The server answers 429 while a new kind's cache fills, which takes far less than the second that it asks us to wait.
@@ -52,10 +52,8 @@ class Resource:
     namespaced: bool
 
     def path(self, namespace: str | None = None, name: str = "", subresource: str = "") -> str:
-        root = "apis" if "/" in self.api_version else "api"
-        scope = ["namespaces", namespace] if namespace and self.namespaced else []
-        rest = (quote(part, safe="") for part in (*scope, self.plural, name, subresource) if part)
-        return "/".join(("", root, self.api_version, *rest))
+        scope = namespace if namespace and self.namespaced else ""
+        return resource_path(self.api_version, self.plural, scope, name, subresource)
 
 
 class Admin:

@@ -1,10 +1,9 @@
 """The two parts of a simulated controller, each a thread: an informer for one kind, and a work queue."""
 
 import contextlib
-import heapq
-import itertools
 import json
 import logging
+import sched
 import threading
 import time
 from collections.abc import Callable, Hashable
@@ -64,10 +63,9 @@ class WorkQueue:
     """Runs tasks one at a time, each when it is due. A task that fails with a transient error is retried."""
 
     def __init__(self) -> None:
-        self._queue: list[tuple[float, int, Hashable, Callable[[], None]]] = []
+        self._scheduler = sched.scheduler()
         self._due: dict[Hashable, float] = {}
-        self._serial = itertools.count()
-        self._changed = threading.Condition()
+        self._lock, self._changed = threading.Lock(), threading.Event()
         self._stopped = False
         self._thread = threading.Thread(target=self._run, name="work queue", daemon=True)
         self._thread.start()
@@ -75,39 +73,32 @@ class WorkQueue:
     def add(self, key: Hashable, task: Callable[[], None], delay: float = 0) -> None:
         """Queues a task. If a task with the same key is waiting, only the one that is due first is kept."""
         due = time.monotonic() + delay
-        with self._changed:
+        with self._lock:
             if key not in self._due or due < self._due[key]:
                 self._due[key] = due
-                heapq.heappush(self._queue, (due, next(self._serial), key, task))
-                self._changed.notify()
+                self._scheduler.enterabs(due, 0, self._perform, (key, task, due))
+                self._changed.set()
 
     def stop(self) -> None:
-        with self._changed:
-            self._stopped = True
-            self._changed.notify()
+        self._stopped = True
+        self._changed.set()
         self._thread.join()
 
     def _run(self) -> None:
-        while (taken := self._take()) is not None:
-            key, task = taken
-            try:
-                task()
-            except AdminError as error:
-                if error.status in (0, 429) or error.status >= 500:
-                    self.add(key, task, _RETRY_SECONDS)
-                elif error.status not in (404, 409):  # Those two mean that the object has moved on.
-                    log.error("a simulated controller gave up a task: %s", error)
+        while not self._stopped:
+            until_next = self._scheduler.run(blocking=False)
+            self._changed.wait(until_next and min(until_next, threading.TIMEOUT_MAX))
+            self._changed.clear()
 
-    def _take(self) -> tuple[Hashable, Callable[[], None]] | None:
-        with self._changed:
-            while not self._stopped:
-                if not self._queue:
-                    self._changed.wait()
-                elif (remaining := self._queue[0][0] - time.monotonic()) > 0:
-                    self._changed.wait(min(remaining, threading.TIMEOUT_MAX))
-                else:
-                    due, _, key, task = heapq.heappop(self._queue)
-                    if self._due.get(key) == due:  # Otherwise one that was due sooner took its place.
-                        del self._due[key]
-                        return key, task
-            return None
+    def _perform(self, key: Hashable, task: Callable[[], None], due: float) -> None:
+        with self._lock:
+            if self._stopped or self._due.get(key) != due:  # One that was due sooner may have taken its place.
+                return
+            del self._due[key]
+        try:
+            task()
+        except AdminError as error:
+            if error.status in (0, 429) or error.status >= 500:
+                self.add(key, task, _RETRY_SECONDS)
+            elif error.status not in (404, 409):  # Those two mean that the object has moved on.
+                log.error("a simulated controller gave up a task: %s", error)

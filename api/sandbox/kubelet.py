@@ -4,11 +4,12 @@ No container runs. Either step is immediate, unless an annotation on the pod giv
 """
 
 import logging
+import time
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime
 
 from api.sandbox.admin import STRATEGIC_PATCH, Admin, AdminError, Object
 from api.sandbox.controller import Informer, WorkQueue
+from autoscaler.clock import rfc3339
 
 START_SECONDS = "sandbox.nodetide.io/start-seconds"
 STOP_SECONDS = "sandbox.nodetide.io/stop-seconds"
@@ -17,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 def timestamp(age_seconds: float = 0) -> str:
-    return datetime.fromtimestamp(datetime.now(UTC).timestamp() - age_seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return rfc3339(time.time() - age_seconds)
 
 
 class SimulatedKubelet:

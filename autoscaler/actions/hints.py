@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from autoscaler.client.api import ApiClient, Json, resource_path
+from autoscaler.client.api import MERGE_PATCH, ApiClient, Json, resource_path
 from autoscaler.client.bucket import Bucket
 from autoscaler.client.errors import RequestError, has_status
 from autoscaler.client.limiter import Priority
@@ -151,7 +151,7 @@ class HintWriter:
         pod = hint.pod
         value = None if hint.cost is None else str(hint.cost)
         patch = {"metadata": {"uid": pod.uid, "annotations": {DELETION_COST: value}}}
-        self._send("PATCH", resource_path("v1", "pods", pod.namespace, pod.name), patch, "application/merge-patch+json")
+        self._send("PATCH", resource_path("v1", "pods", pod.namespace, pod.name), patch, MERGE_PATCH)
 
     def _send(self, method: str, path: str, body: object = None, content_type: str = "application/json") -> bytes:
         # With a limit there is one writer, so the bucket needs no lock.

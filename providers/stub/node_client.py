@@ -1,13 +1,13 @@
 """Creates, updates and deletes the Nodes of simulated machines. No other Node is ever changed."""
 
 import time
-from datetime import UTC, datetime
 
 import msgspec
 
 from autoscaler.client.api import ApiClient, Json, resource_path
 from autoscaler.client.errors import suppress_status
 from autoscaler.client.limiter import Priority
+from autoscaler.clock import rfc3339
 from autoscaler.model.nodes import HOSTNAME, NodeTemplate
 from autoscaler.model.units import Resources, format_quantity
 from providers.node_listing import NODES, list_nodes
@@ -95,5 +95,5 @@ def _quantities(resources: Resources) -> dict[str, str]:
 
 
 def _ready() -> dict[str, str]:
-    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    now = rfc3339(time.time())
     return {"type": "Ready", "status": "True", "reason": "Simulated", "message": "", "lastHeartbeatTime": now}
