@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 
 from prometheus_client import CollectorRegistry, Counter, ProcessCollector
-from prometheus_client.core import CounterMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, Metric, UnknownMetricFamily
 
 from api.http.durations import FUNCTIONS, Durations
 from api.http.gauges import UPSTREAM, gauge, gauges, of_cluster, of_costs, of_groups, of_replacements, of_replica
@@ -122,11 +122,13 @@ class Metrics:
         yield from self._limiter.registry.collect()
         yield from self._durations.collect(report.loops)
         # The Cluster Autoscaler's names for these counters lack _total, which prometheus_client would append.
-        yield _untyped(
-            "old_unregistered_nodes_removed_count", "Failed or overdue nodes withdrawn.", [({}, self._withdrawn)]
-        )
-        skipped = [({"direction": way, "reason": reason}, count) for (way, reason), count in self._skipped.items()]
-        yield _untyped("skipped_scale_events_count", "Loops in which a cluster limit held scaling back.", skipped)
+        text = "Failed or overdue nodes withdrawn."
+        yield UnknownMetricFamily(UPSTREAM + "old_unregistered_nodes_removed_count", text, self._withdrawn)
+        text = "Loops in which a cluster limit held scaling back."
+        skipped = UnknownMetricFamily(UPSTREAM + "skipped_scale_events_count", text, labels=("direction", "reason"))
+        for labels, count in self._skipped.items():
+            skipped.add_metric(labels, count)
+        yield skipped
         yield CounterMetricFamily("nodetide_dropped_writes", "Events and status writes given up.", self._dropped())
         yield gauge("nodetide_limiter_qps", "The value of --kube-api-qps; 0 or less is unlimited.", self._limiter.qps)
         yield from of_replica(report, settings, clock.now())
@@ -192,13 +194,6 @@ class Metrics:
         for direction, flags in (("up", up), ("down", down)):
             for flag in flags & _LIMITS.keys():
                 self._skipped[direction, _LIMITS[flag]] += 1
-
-
-def _untyped(name: str, text: str, samples: Sequence[tuple[dict[str, str], int]]) -> Metric:
-    family = Metric(UPSTREAM + name, text, "unknown")
-    for labels, value in samples:
-        family.add_sample(family.name, labels, value)
-    return family
 
 
 def _gpu_of(state: GroupState | None) -> tuple[str, str]:

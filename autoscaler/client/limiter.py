@@ -126,12 +126,11 @@ class Limiter:
         provider_burst: int | None = None,
         *,
         dry_run: bool = False,
-        registry: CollectorRegistry | None = None,
     ) -> None:
         self.qps, self.burst = qps, burst
         self.provider_qps = provider_qps
         self.provider_burst = burst if provider_burst is None else provider_burst
-        self.registry = CollectorRegistry() if registry is None else registry
+        self.registry = CollectorRegistry()
         self.usage = Usage(self.registry)
         self.gate = Gate(dry_run)
         self._main = _buckets(qps, burst)

@@ -31,8 +31,26 @@ def send_through(limiter: Limiter, session: Session) -> None:
     if named and not os.path.isfile(named):
         raise BadConfig(f"aws: the CA bundle {named!r}, from AWS_CA_BUNDLE or the profile, is not a file")
     # Left alone, botocore trusts only the certificates that ship with it, and not a bundle mounted into the pod.
-    sender = _Sender(limiter, named or ssl.get_default_verify_paths().cafile)
-    session.register("before-send", sender.send)  # type: ignore[arg-type]
+    ca_bundle = named or ssl.get_default_verify_paths().cafile
+    pools: dict[str, URLLib3Session] = {}
+
+    def send(request: AWSPreparedRequest, event_name: str, **_: object) -> AWSResponse:
+        """Handles botocore's `before-send` event by sending the request itself."""
+        host = urlsplit(request.url).netloc
+        if host not in pools:
+            pools[host] = URLLib3Session(
+                verify=ca_bundle or True,  # type: ignore[arg-type]
+                proxies=_proxies(request.url),
+                timeout=_TIMEOUT,  # type: ignore[arg-type]
+                max_pool_connections=sum(SLOTS.values()),
+            )
+        write = event_name.endswith(WRITES)
+        with limiter.request(Destination(host), request.method, request_priority.get(), write=write) as ticket:
+            response: AWSResponse = pools[host].send(request)
+            ticket.answered(response.status_code)
+            return response
+
+    session.register("before-send", send)  # type: ignore[arg-type]
 
 
 def _proxies(url: str) -> dict[str, str]:
@@ -43,26 +61,3 @@ def _proxies(url: str) -> dict[str, str]:
         # The URL needs a proxy of a kind that the Kubernetes client cannot use, such as https://. botocore can.
         return getproxies()
     return {urlsplit(url).scheme: proxy} if proxy else {}
-
-
-class _Sender:
-    """Handles botocore's `before-send` event by sending the request itself."""
-
-    def __init__(self, limiter: Limiter, ca_bundle: str | None) -> None:
-        self._limiter, self._ca_bundle = limiter, ca_bundle
-        self._pools: dict[str, URLLib3Session] = {}
-
-    def send(self, request: AWSPreparedRequest, event_name: str, **_: object) -> AWSResponse:
-        host = urlsplit(request.url).netloc
-        if host not in self._pools:
-            self._pools[host] = URLLib3Session(
-                verify=self._ca_bundle or True,  # type: ignore[arg-type]
-                proxies=_proxies(request.url),
-                timeout=_TIMEOUT,  # type: ignore[arg-type]
-                max_pool_connections=sum(SLOTS.values()),
-            )
-        write = event_name.endswith(WRITES)
-        with self._limiter.request(Destination(host), request.method, request_priority.get(), write=write) as ticket:
-            response: AWSResponse = self._pools[host].send(request)
-            ticket.answered(response.status_code)
-            return response
