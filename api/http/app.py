@@ -16,7 +16,7 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_late
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from api.http import explain, schema, search, views
+from api.http import explain, schema, views
 from api.http.callers import HEADERS, Caller, classify
 from api.http.health import why_not_ready
 from api.http.latest_report import LatestReport
@@ -143,7 +143,7 @@ def _add_explanations(app: FastAPI, latest: LatestReport) -> None:
     async def find(request: Request, q: str = "") -> Response:
         """The pods and nodes whose names hold every word of `q`, with their reasons."""
         report, _ = planned(request)
-        return _json(search.search(report, q, dry_run, clock.now()))
+        return _json(explain.search(report, q, dry_run, clock.now()))
 
     @app.get("/explain/pods/{namespace}/{name}", responses=_answers(schema.PodExplanation, one_object))
     async def explain_pod(request: Request, namespace: str, name: str) -> Response:

@@ -1,7 +1,8 @@
 """Explains why a pod is pending and why a node stays, from the plan's reasons. These views name workloads."""
 
 import heapq
-from collections.abc import Hashable
+import re
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 from api.http import schema
@@ -16,6 +17,10 @@ from autoscaler.reporting.report import Report
 
 MOST_EXPLAINED = 200
 """Further workloads get only their nearest reason, or the view would grow with workloads times node groups."""
+MOST_RESULTS = 10
+LONGEST_QUERY = 400
+# A kind, spelt in any way that kubectl takes or prints.
+_KIND = re.compile(r"(?:(?P<pod>pods?|po)|(?P<node>nodes?|no))[/ ]")
 _NOT_EXAMINED = Reason(ReasonCode.NOT_EXAMINED)
 
 
@@ -117,3 +122,42 @@ def _node(report: Report, name: str, group: str, dry_run: bool, most: int | None
         due=schema.DueView(due.cause.value, str(due)) if due else None,
         expires_at=report.memory.progress.expires_at.get(name),
     )
+
+
+def search(report: Report, query: str, dry_run: bool, now: float) -> schema.SearchResults:
+    """The pods and nodes whose names hold every word of the query. `pod/` or `node/` in front selects one kind."""
+    query, cluster = query[:LONGEST_QUERY].strip().lower(), report.snapshot.cluster
+    kind = _KIND.match(query)
+    words = query[kind.end() if kind else 0 :].split()
+    pod_keys: list[str] = []
+    node_names: list[str] = []
+    if words and not (kind and kind["node"]):
+        bound = (pod.key for info in cluster.node_infos.values() for pod in info.pods)
+        pod_keys = _matching((*cluster.pending, *bound), words)
+    if words and not (kind and kind["pod"]):
+        node_names = _matching(cluster.node_infos, words)
+    pods = (explain_pod(report, *_split(key), dry_run, now) for key in _best(pod_keys, words[-1:]))
+    nodes = (explain_node(report, name, dry_run, now) for name in _best(node_names, words[-1:]))
+    return schema.SearchResults(
+        pods=[pod for pod in pods if pod],
+        pods_left_out=max(0, len(pod_keys) - MOST_RESULTS),
+        nodes=[node.node for node in nodes if node],
+        nodes_left_out=max(0, len(node_names) - MOST_RESULTS),
+    )
+
+
+def _matching(names: Iterable[str], words: Sequence[str]) -> list[str]:
+    found = list(names)
+    for word in set(words):
+        found = [name for name in found if word in name]
+    return found
+
+
+def _best(names: Sequence[str], exact: Sequence[str]) -> list[str]:
+    """The first names, but with an exact match in front, with or without its namespace."""
+    return heapq.nsmallest(MOST_RESULTS, names, key=lambda name: name not in exact and _split(name)[1] not in exact)
+
+
+def _split(key: str) -> tuple[str, str]:
+    namespace, _, name = key.rpartition("/")
+    return namespace, name

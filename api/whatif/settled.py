@@ -8,12 +8,11 @@ from msgspec import Struct
 
 from api.cli import text
 from api.http import schema
-from api.whatif.blockers import Blocker
 from api.whatif.planner_input import PlannerInput
 from api.whatif.simulation import budgets
 from api.whatif.simulation.demand import Change, Timings
 from api.whatif.simulation.run import Simulation
-from api.whatif.summary import summarize
+from api.whatif.summary import Blocker, summarize
 from api.whatif.text import blocker_table, closing_lines, money, why_unchanged
 from autoscaler.model.reasons import ReasonCode
 from autoscaler.model.units import format_duration

@@ -1,19 +1,20 @@
 """The output of `nodetide plan`: the nodes to add and remove, and the cost. JSON fields are never removed."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct
 
 from api.http import explain, schema, views
-from api.whatif.blockers import Blocker, blockers
 from api.whatif.planner_input import PlannerInput
 from autoscaler.model.events import EventKind
 from autoscaler.model.memory import Memory
 from autoscaler.model.plan import Grow, Plan, Withdraw
 from autoscaler.model.reasons import ReasonCode
-from autoscaler.model.snapshot import Snapshot
+from autoscaler.model.snapshot import ClusterSnapshot, Snapshot
 from autoscaler.planning.planner import plan
+from autoscaler.reporting.costs import HOURS_PER_MONTH, requested_share
 from autoscaler.reporting.report import Report
 
 _SERVED = (ReasonCode.GROWING, ReasonCode.FITS_NODE)
@@ -57,6 +58,18 @@ class Pods(Struct):
     pending: int
 
 
+class Blocker(Struct):
+    """The nodes whose first obstacle has one reason code."""
+
+    reason: schema.ReasonView
+    """As it reads for the node with the most unused cost."""
+    nodes: list[str]
+    """Those with the most unused cost first."""
+    hourly: float
+    unused_hourly: float
+    unused_monthly: float
+
+
 class PlanSummary(Struct):
     halted: schema.ReasonView | None
     added: list[Addition]
@@ -93,7 +106,7 @@ def summarize(made: Plan, memory: Memory, snapshot: Snapshot, given: PlannerInpu
         pods=Pods(waiting - pending, pending),
         pending=overview.pending,
         kept=kept,
-        blockers=blockers(kept, made, snapshot.cluster),
+        blockers=_blockers(kept, made, snapshot.cluster),
         problems=[schema.ProblemView(one.subject, one.message) for one in (*given.problems, *made.problems)],
         notes=list(given.notes),
     )
@@ -140,3 +153,21 @@ def _cost(made: Plan, added: list[Addition], removed: list[RemovedNode]) -> Cost
     # Adding zero turns a rounded -0.0 into 0.0.
     before, now, later, change = (round(amount, 6) + 0.0 for amount in (before, now, later, later - before))
     return Cost(before, now, later, change, guessed)
+
+
+def _blockers(kept: Sequence[schema.NodeView], made: Plan, cluster: ClusterSnapshot) -> list[Blocker]:
+    """What keeps the nodes that stay. The largest unused cost comes first: lifting that obstacle could save most."""
+    prices = {state.id: state.price for state in made.groups}
+    unused = {
+        node.name: prices[node.group] * (1 - requested_share(cluster.node_infos[node.name], cluster.dynamic_resources))
+        for node in kept
+    }
+    by_code = defaultdict(list)
+    for node in sorted(kept, key=lambda node: -unused[node.name]):
+        by_code[node.reason.code].append(node)
+    found = []
+    for nodes in by_code.values():
+        hourly, wasted = sum(prices[node.group] for node in nodes), sum(unused[node.name] for node in nodes)
+        amounts = (round(amount, 6) for amount in (hourly, wasted, wasted * HOURS_PER_MONTH))
+        found.append(Blocker(nodes[0].reason, [node.name for node in nodes], *amounts))
+    return sorted(found, key=lambda blocker: -blocker.unused_hourly)

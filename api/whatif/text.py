@@ -6,8 +6,7 @@ from itertools import islice
 
 from api.cli import text
 from api.http import schema
-from api.whatif.blockers import Blocker
-from api.whatif.summary import Cost, PlanSummary
+from api.whatif.summary import Blocker, Cost, PlanSummary
 from autoscaler.clock import rfc3339
 from autoscaler.model.groups import PRICE_ANNOTATION
 

@@ -1,22 +1,53 @@
 """Runs one watch for each kind. The watch threads decode and enqueue; only the loop's thread changes the model."""
 
+import logging
 from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 from autoscaler.client.api import ApiClient
-from autoscaler.client.watch import Kind, Pace, Watch
-from autoscaler.cluster.feed import Change, Feed
+from autoscaler.client.watch import Kind, Pace, Unreadable, Watch
 from autoscaler.cluster.kinds import Source, sources
 from autoscaler.cluster.state import ClusterState
+from autoscaler.cluster.unreadable import node_of, stand_in
 from autoscaler.model.health import Freshness, Problem
 from autoscaler.model.pods import Pod, SchedulingStage
 from autoscaler.model.snapshot import ClusterSnapshot
 from autoscaler.settings import Settings
 
+log = logging.getLogger(__name__)
+
+Change = tuple[str, str | None, Any]
+"""A kind, a key, and the object or None if it is gone. Without a key: all of the kind's objects, by key."""
 _NEEDED_FOR_CLAIMS = ("DeviceClass", "ResourceSlice", "ResourceClaim")
 _QUIET_PACE = Pace(look_again=300.0)
 """Many clusters lack these kinds for good, and should spend next to no requests on looking for them."""
+
+
+class Feed:
+    """One kind's sink. It passes changes to the loop's thread, with safe stand-ins for unreadable objects."""
+
+    def __init__(self, kind: str, send: Callable[[Change], None]) -> None:
+        self.kind, self._send = kind, send
+        self.unreadable: set[str] = set()
+
+    def replace(self, items: dict[str, Any]) -> None:
+        self.unreadable = {key for key in self.unreadable if key in items}
+        for key, item in items.items():
+            items[key] = self._readable(key, item)
+        self._send((self.kind, None, items))
+
+    def upsert(self, key: str, item: Any) -> None:
+        self._send((self.kind, key, self._readable(key, item)))
+
+    def _readable(self, key: str, item: Any) -> Any:
+        if not isinstance(item, Unreadable):
+            self.unreadable.discard(key)
+            return item
+        if key not in self.unreadable:
+            self.unreadable.add(key)
+            log.warning("cannot read %s %s: %s", self.kind, key, item.error)
+        return stand_in(self.kind, item.namespace, item.name, node_of(self.kind, item.raw))
 
 
 class Observer:
