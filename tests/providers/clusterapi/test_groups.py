@@ -15,64 +15,27 @@ from providers.clusterapi.object_tree import HONOURS_MARKS, MANAGED_BY
 from providers.clusterapi.objects import reader
 from providers.clusterapi.scope import Scope
 from providers.values import OPTIONS
-from tests.rig import CAPACITY, CAPI, DELETE_MARK, INFRASTRUCTURE, PAUSED
-
-MIN, MAX = (f"{CAPI}/cluster-api-autoscaler-node-group-{end}-size" for end in ("min", "max"))
-SIZED = {f"{CAPACITY}/cpu": "4", f"{CAPACITY}/memory": "16Gi"}
-REVISION = "machinedeployment.clusters.x-k8s.io/revision"
-REFERENCE = {"apiGroup": INFRASTRUCTURE, "kind": "ToyMachineTemplate", "name": "small"}
-OTHER_SECRET = {"infrastructureRef": REFERENCE, "bootstrap": {"dataSecretName": "other"}}
-JOINED = {"nodeRef": {"name": "node"}}
-LONG_AGO = "2020-01-01T00:00:00Z"
-
-
-def thing(kind, name, owner=None, annotations=None, spec=None, status=None, group=CAPI, **meta):
-    owners = [dict(zip(("kind", "name"), owner.split("/"), strict=True))] if owner else []
-    meta |= {"name": name, "annotations": annotations or {}, "ownerReferences": owners}
-    return {
-        "apiVersion": f"{group}/v1beta2",
-        "kind": kind,
-        "metadata": meta,
-        "spec": spec or {},
-        "status": status or {},
-    }
-
-
-def scalable(annotations=SIZED, replicas=0, name="a", kind="MachineDeployment", spec=None, **more):
-    spec = {"clusterName": "c", "replicas": replicas, "template": {"spec": {"infrastructureRef": REFERENCE}}} | (
-        spec or {}
-    )
-    return thing(kind, name, annotations={MAX: "10"} | annotations, spec=spec, **more)
-
-
-def machine_set(replicas, revision=1, annotations=None, **more):
-    annotations = {REVISION: str(revision)} | (annotations or {})
-    return scalable(annotations, replicas, f"a-{revision}", "MachineSet", owner="MachineDeployment/a", **more)
-
-
-def machine(name="m", status=JOINED, owner="MachineSet/a-1", **more):
-    return thing("Machine", name, owner, status=status, **more)
-
-
-def template(**status):
-    return thing("ToyMachineTemplate", "small", status=status, group=INFRASTRUCTURE)
-
+from tests.providers.clusterapi.objects import (
+    JOINED,
+    LONG_AGO,
+    MAX,
+    MIN,
+    REFERENCE,
+    REVISION,
+    SIZED,
+    group_of,
+    machine,
+    machine_set,
+    not_ready,
+    read,
+    scalable,
+    template,
+    thing,
+)
+from tests.rig import CAPACITY, CAPI, DELETE_MARK, PAUSED
 
 SMALL = template(capacity={"cpu": "4", "memory": "16Gi"})
 LARGER = {"spec": {"infrastructureRef": REFERENCE | {"name": "large"}}}
-
-
-def read(*objects, flags=(), **environment):
-    return read_groups(objects, Scope.parse(flags, environment))
-
-
-def group_of(*objects, **environment):
-    (group,), _ = read(*objects, **environment)
-    return group
-
-
-def not_ready(reason, kind="InfrastructureReady", **more):
-    return {"conditions": [{"type": kind, "status": "False", "reason": reason, **more}]}
 
 
 def test_only_annotated_objects_without_a_deployment_above_them_are_groups():
@@ -270,74 +233,6 @@ def test_waiting_for_the_control_plane_is_no_failed_launch(check, fails):
     assert bool(group_of(scalable(replicas=1), waiting).launch_failure) == fails
 
 
-@pytest.mark.parametrize(
-    ("objects", "hold"),
-    [
-        ([machine_set(1), machine()], ""),
-        ([machine_set(0), machine_set(1, 2), machine(owner="MachineSet/a-2")], ""),
-        ([machine_set(1), machine(), machine("going", deletionTimestamp=LONG_AGO)], ""),
-        ([machine_set(1, 9), machine_set(1, 10), machine(owner="MachineSet/a-10")], "a rollout"),
-        ([machine_set(0, status={"replicas": 1}), machine_set(1, 2), machine(owner="MachineSet/a-2")], "a rollout"),
-        ([machine_set(1, spec={"template": {"spec": {"infrastructureRef": REFERENCE, "version": "v0"}}})], "a rollout"),
-        ([machine_set(1, spec={"template": {"spec": OTHER_SECRET}}), machine()], "a rollout"),
-        ([machine_set(1, annotations={PAUSED: ""}), machine()], "MachineSet a-1 is paused"),
-        ([machine_set(1), machine(annotations={DELETE_MARK: ""})], "someone else has marked Machine m"),
-        ([machine_set(1), machine(deletionTimestamp=LONG_AGO)], "it has 0 Machines for 1 replicas"),
-        ([machine_set(0), machine()], "its MachineSet has not reached"),
-        ([machine_set(1), machine(), machine("odd", status={"conditions": 3})], "Machine/default/odd cannot be read"),
-    ],
-)
-def test_what_holds_removals(objects, hold):
-    found = group_of(scalable(replicas=1), *objects).removal_hold
-    assert found.startswith(hold) if hold else not found
-
-
-def test_a_pool_without_machines_lists_its_instances_but_cannot_lose_one():
-    group = group_of(scalable(replicas=2, kind="MachinePool", spec={"providerIDList": ["x://1", "x://2"]}))
-    assert [instance.provider_id for instance in group.instances] == ["x://1", "x://2"]
-    assert "no Machines" in group.removal_hold
-
-
-@pytest.mark.parametrize(
-    ("kind", "annotations", "held"),
-    [("AWSMachinePool", {}, True), ("AzureMachinePool", {}, False), ("ToyMachinePool", {HONOURS_MARKS: "true"}, False)],
-)
-def test_a_pool_loses_a_machine_only_if_its_provider_goes_by_the_mark(kind, annotations, held):
-    spec = {"template": {"spec": {"infrastructureRef": REFERENCE | {"kind": kind}}}}
-    group = group_of(scalable(annotations, 1, kind="MachinePool", spec=spec), machine(owner="MachinePool/a"))
-    assert bool(group.removal_hold) == held
-
-
-def held_in_v1beta1(*statuses):
-    """For Machines in the order of their names."""
-    machines = (machine(f"m{at}", status) | {"apiVersion": f"{CAPI}/v1beta1"} for at, status in enumerate(statuses))
-    group = group_of(scalable(replicas=len(statuses)), machine_set(len(statuses)), *machines)
-    return [bool(one.removal_hold) for one in group.instances]
-
-
-@pytest.mark.parametrize(
-    "status",
-    [
-        {},
-        JOINED | {"failureReason": "UpdateError"},
-        JOINED | {"conditions": [{"type": "NodeHealthy", "status": "Unknown"}]},
-        JOINED | not_ready("UnhealthyNode", "HealthCheckSucceeded"),
-    ],
-)
-def test_before_1_9_whatever_counts_as_unhealthy_holds_the_healthy(status):
-    assert held_in_v1beta1(JOINED, status) == [True, False]
-    assert held_in_v1beta1(JOINED | {"v1beta2": {}}, status | {"v1beta2": {}}) == [False, False]
-
-
-def test_before_1_9_the_first_unhealthy_machine_by_name_is_the_one_that_may_go():
-    failed, unready = {"failureReason": "CreateError"}, JOINED | not_ready("NodeNotReady", "NodeHealthy")
-    assert held_in_v1beta1(JOINED, failed, unready, failed, {}) == [True, False, True, True, True]
-
-
-def test_neither_a_machine_without_conditions_nor_one_too_new_for_a_status_holds_the_others():
-    assert held_in_v1beta1(JOINED, JOINED) == held_in_v1beta1(JOINED | {"v1beta2": {}}, {}) == [False, False]
-
-
 @pytest.mark.parametrize(("generation", "replicas"), [(7, 2), (8, 1)])
 def test_a_machine_with_our_mark_is_out_of_the_target_before_and_after_the_decrement(generation, replicas):
     marked = machine("n", annotations={DELETE_MARK: 'nodetide/v1 {"generation":7,"before":2,"after":1}'})
@@ -387,16 +282,6 @@ def test_a_machine_holds_its_replica_from_when_it_is_deleted_except_in_a_pool():
 def test_an_outdated_machine_holds_a_replica_only_if_the_rollout_cannot_surge_past_it(spec, held):
     sets = machine_set(0, 1), machine_set(0, 2)
     assert held_replicas(scalable(replicas=1, spec=spec), *sets, machine(deletionTimestamp=LONG_AGO)) == held
-
-
-@pytest.mark.parametrize(("by_deployment", "by_set", "waits"), [(9, 5, False), (8, 5, True), (9, 4, True)])
-def test_a_cancelled_decrement_is_over_only_when_both_controllers_have_caught_up(by_deployment, by_set, waits):
-    group = group_of(
-        scalable(replicas=1, generation=9, status={"observedGeneration": by_deployment}),
-        machine_set(1, generation=5, status={"observedGeneration": by_set}),
-        machine(annotations={DELETE_MARK: str(DeleteMark(7, 1, 0))}),
-    )
-    assert ("has yet to act" in group.removal_hold) == waits
 
 
 @pytest.mark.parametrize(

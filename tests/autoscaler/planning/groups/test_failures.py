@@ -1,7 +1,6 @@
-"""Nodes that fail or never come, back-off, and health. Each test runs also with a restart before every plan."""
+"""Nodes that fail or never come, and the back-off that follows."""
 
 import pytest
-from msgspec.structs import replace
 
 from autoscaler.client.api import TIMEOUT
 from autoscaler.client.watch import Pace
@@ -9,38 +8,11 @@ from autoscaler.model.events import Event, EventKind
 from autoscaler.model.groups import Failure, GroupOptions, InstanceState, Pause
 from autoscaler.model.plan import Withdraw
 from autoscaler.model.reasons import ReasonCode
-from autoscaler.planning.groups import slow_deletions, write_conflicts
-from tests.autoscaler.planning.rules import ranking
-from tests.rig.builders import condition, node
+from tests.autoscaler.planning.groups.asking import ask
+from tests.rig.builders import node
 from tests.world import World
 
 STOCK_OUT = Failure("outOfResource", "none left")
-
-
-class RestartingWorld(World):
-    def plan(self):
-        self.restart()
-        return super().plan()
-
-
-@pytest.fixture(params=[World, RestartingWorld])
-def two_choices(request):
-    def make(**settings):
-        world = request.param(expander=("priority",), scale_down_enabled=False, **settings)
-        world.add(ranking("2: [spot]\n1: [steady]"))
-        world.group("spot")
-        world.group("steady")
-        return world
-
-    return make
-
-
-def ask(world, pods=1, **options):
-    """Adds pods, and lets the plan after the purchase see it."""
-    world.pods("web", pods, cpu=3, **options)
-    grown = world.step().grown
-    assert world.step().grown == {}
-    return grown
 
 
 def fail(world, count=None):
@@ -102,20 +74,6 @@ def test_a_group_may_have_a_provision_time_of_its_own(two_choices):
     ask(world)
     world.wait(60)
     assert world.step().grown == {"steady": 1}
-
-
-def test_a_node_that_joins_and_never_gets_ready_backs_its_group_off_once(two_choices):
-    world = two_choices()
-    ask(world)
-    world.launch("spot")
-    world.step()
-    world.join("spot", ready=False)
-    world.wait(899)
-    assert world.step().grown == {}
-    world.wait(1)
-    assert world.step().grown == {"steady": 1}
-    world.wait(300)
-    assert world.step().group("spot").cannot_grow is None
 
 
 def test_back_off_doubles_up_to_its_bound_and_is_forgotten_after_a_quiet_spell(two_choices):
@@ -201,31 +159,6 @@ def test_a_machine_whose_node_is_missing_from_our_view_is_never_ended(two_choice
     assert world.step().plan.actions == ()
 
 
-@pytest.mark.parametrize(
-    ("ready", "unready", "age", "halted"),
-    [(0, 3, 3600, False), (4, 4, 3600, True), (5, 4, 3600, False), (0, 9, 5, False)],
-)
-def test_many_unready_nodes_stop_all_scaling_and_starting_ones_do_not(two_choices, ready, unready, age, halted):
-    world = two_choices()
-    for number in range(ready + unready):
-        world.add(node(f"stranger-{number}", cpu=1, ready=number < ready), age=age)
-    assert ask(world) == ({} if halted else {"spot": 1})
-    assert (world.plan().verdict("web-0").reason.why is ReasonCode.CLUSTER_UNHEALTHY) == halted
-
-
-@pytest.mark.parametrize(("unready", "then"), [(3, "spot"), (4, "steady")])
-def test_a_group_with_many_unready_nodes_is_passed_over(two_choices, unready, then):
-    world = two_choices()
-    world.group("tiny", 10, cpu=1)
-    world.change("spot", target=unready)
-    world.join("spot", age=3600, ready=False)
-    assert ask(world) == {then: 1}
-
-
-def test_a_cluster_without_a_ready_node_waits_when_told_to(two_choices):
-    assert ask(two_choices(scale_up_from_zero=False)) == {}
-
-
 def test_machines_of_one_request_time_out_together_however_late_each_appeared(two_choices):
     world = two_choices(max_node_provision_time=100)
     assert ask(world, 3) == {"spot": 3}
@@ -240,161 +173,6 @@ def test_machines_of_one_request_time_out_together_however_late_each_appeared(tw
     assert world.step().grown == {"steady": 3}
 
 
-def begin_deleting(world, name):
-    world.set_instances("spot", [name], state=InstanceState.DELETING, holds_replica=True, deleting_since=world.now)
-    if ("Node", name) in world.objects:
-        world.edit("Node", name, lambda one: one["spec"].update(unschedulable=True))
-
-
-def finish_deleting(world, name):
-    world.change("spot", instances=tuple(one for one in world.groups["spot"].instances if one.id != name))
-    if ("Node", name) in world.objects:
-        world.delete("Node", name)
-
-
-def make_machines(world):
-    """As a MachineSet does, it counts those that are being deleted. Returns the ids of all that are booting."""
-    group = world.groups["spot"]
-    world.change("spot", target=group.target - sum(one.holds_replica for one in group.instances))
-    booting = world.launch("spot")
-    world.change("spot", target=group.target)
-    return booting
-
-
-def with_slow_deletion(two_choices, target=1, **fields):
-    world = two_choices()
-    world.change("spot", target=1)
-    begin_deleting(world, *world.join("spot", age=3600))
-    world.change("spot", target=target, **fields)
-    world.step()
-    world.wait(slow_deletions.SLOW_DRAIN)
-    return world
-
-
-@pytest.mark.parametrize("target", [0, 1])
-def test_a_pod_gets_a_machine_beside_one_that_is_stuck_and_none_is_made_once_that_has_gone(two_choices, target):
-    world = with_slow_deletion(two_choices, target)
-    ask(world)
-    assert (world.groups["spot"].target, len(make_machines(world))) == (2, 1)
-    assert world.step().plan.actions == ()
-    world.wait(slow_deletions.STUCK_AFTER)
-    world.step()
-    assert (world.groups["spot"].target, world.step().plan.actions) == (1, ())
-    finish_deleting(world, "spot-0")
-    assert (make_machines(world), world.step().plan.actions) == (["spot-1"], ())
-    assert world.step().group("spot").backoff is None
-
-
-def test_the_spare_machine_after_a_deletion_that_ends_sooner_is_left_to_scale_down(two_choices):
-    world = with_slow_deletion(two_choices)
-    ask(world)
-    make_machines(world)
-    world.step()
-    world.wait(5)
-    finish_deleting(world, "spot-0")
-    assert world.step().plan.actions == ()
-    make_machines(world)
-    world.wait(slow_deletions.STUCK_AFTER)
-    assert (world.step().plan.actions, world.memory.durable.groups["spot"].extra) == ((), None)
-
-
-@pytest.mark.parametrize(("ready", "wait"), [(True, slow_deletions.SLOW_DRAIN), (False, slow_deletions.SLOW_DELETION)])
-def test_a_deletion_gets_a_moment_to_end_before_a_node_is_bought_beside_it(two_choices, ready, wait):
-    world = two_choices()
-    world.change("spot", target=1)
-    begin_deleting(world, *world.join("spot", age=3600, ready=ready))
-    assert (ask(world), world.step().plan.wake_at) == ({}, world.now + wait)
-    world.wait(wait)
-    assert world.step().grown == {"spot": 1}
-
-
-def test_a_slow_deletion_alone_leads_to_no_write_and_no_back_off(two_choices):
-    world = with_slow_deletion(two_choices)
-    world.wait(3600)
-    outcome = world.step()
-    assert (outcome.plan.actions, outcome.group("spot").backoff, outcome.group("spot").awaited) == ((), None, 0)
-
-
-@pytest.mark.parametrize("target", [0, 1])
-def test_a_slow_deletion_that_fills_the_maximum_sends_pods_to_another_group(two_choices, target):
-    world = with_slow_deletion(two_choices, target, max=1)
-    assert ask(world) == {"steady": 1}
-    world.pods("pinned", pool="spot")
-    assert world.step().ruled_out("pinned-0")["spot"].why is ReasonCode.SLOW_DELETION
-
-
-@pytest.mark.parametrize("joins_unready", [False, True])
-@pytest.mark.parametrize(("deletion_takes", "given_up_after"), [(0, 300), (20, 300), (120, 40)])
-def test_a_health_check_that_replaces_a_machine_does_not_restart_its_clock(
-    two_choices, joins_unready, deletion_takes, given_up_after
-):
-    world = two_choices()
-    ask(world)
-    make_machines(world)
-    world.step()
-    if joins_unready:
-        world.join("spot", ready=False)
-    world.wait(600)
-    begin_deleting(world, "spot-0")
-    for elapsed in range(0, given_up_after, 20):
-        if elapsed == deletion_takes:
-            [old] = world.groups["spot"].instances
-            finish_deleting(world, "spot-0")
-            world.change(
-                "spot", instances=(replace(old, id="next", state=InstanceState.CREATING, holds_replica=False),)
-            )
-        assert world.step().grown == {}
-        world.wait(20)
-    outcome = world.step()
-    assert (outcome.grown, world.groups["spot"].target) == ({"steady": 1}, 0)
-    assert outcome.group("spot").cannot_grow.why is ReasonCode.BACKED_OFF
-
-
-def conflict(world, action):
-    group = action.group
-    after = getattr(action, "target", group.target - 1)
-    failure = Failure("conflict", "someone else was first")
-    world.events.append(
-        Event(EventKind.CONFLICT, world.now, group.id, before=group.target, after=after, failure=failure)
-    )
-
-
-def conflict_for(world, seconds):
-    """Plans ten times a second, and every write to spot conflicts. Returns the outcomes."""
-    outcomes = []
-    for _ in range(10 * seconds):
-        outcomes.append(world.plan())
-        for action in outcomes[-1].plan.actions:
-            if action.group.id == "spot":
-                conflict(world, action)
-        world.wait(0.1)
-    return outcomes
-
-
-def test_a_raise_that_keeps_conflicting_is_paced_shown_and_left_to_another_group(two_choices):
-    world = two_choices()
-    world.pods("web", cpu=3)
-    outcomes = conflict_for(world, 25)
-    assert sum("spot" in one.grown for one in outcomes) <= write_conflicts.PERSISTENT_AFTER + 2
-    assert (outcomes[100].plan.problems, world.step().grown) == ((), {"steady": 1})
-    assert [one.message for one in outcomes[-1].plan.problems] == [
-        "writes to raise it keep conflicting: someone else was first"
-    ]
-    world.wait(write_conflicts.LONG_PAUSE + write_conflicts.FORGOTTEN_AFTER)
-    assert (world.step().plan.problems, ask(world)) == ((), {"spot": 1})
-
-
-def test_a_withdrawal_that_keeps_conflicting_is_paced_shown_and_does_not_stop_a_raise(two_choices):
-    world = two_choices(initial_node_group_backoff_duration=30)
-    ask(world)
-    world.wait(900)
-    outcomes = conflict_for(world, 25)
-    assert sum(len(one.actions(Withdraw)) for one in outcomes) <= write_conflicts.PERSISTENT_AFTER + 2
-    assert [one.subject for one in outcomes[-1].plan.problems] == ["spot"]
-    world.wait(10)
-    assert world.step().grown == {"spot": 1}
-
-
 def test_a_group_whose_failed_requests_cannot_be_withdrawn_is_not_raised_further(two_choices):
     world = two_choices()
     ask(world)
@@ -403,35 +181,6 @@ def test_a_group_whose_failed_requests_cannot_be_withdrawn_is_not_raised_further
     world.wait(3600)
     world.events.append(Event(EventKind.WITHDRAW_FAILED, world.now, "spot"))
     assert world.step().grown == {"steady": 1}
-
-
-@pytest.mark.parametrize(("declared_gpus", "usable"), [(0, 4), (1, 0)])
-def test_nodes_with_the_accelerator_label_and_no_gpu_stop_no_other_group(two_choices, declared_gpus, usable):
-    world = two_choices()
-    world.group("gpu", cpu=1, gpus=declared_gpus, gpu_label="pool")
-    world.change("gpu", target=4)
-    world.join("gpu", age=3600, gpus=0)
-    assert ask(world) == {"spot": 1}
-    assert len(world.step().group("gpu").ready) == usable
-
-
-def test_a_new_node_does_not_wait_for_gpus_that_no_node_of_its_group_lists():
-    world = World()
-    world.group("claimed", size=1, gpu_label="pool")
-    world.step()
-    world.change("claimed", target=2)
-    world.join("claimed")
-    assert len(world.step().group("claimed").ready) == 2
-
-
-@pytest.mark.parametrize("age", [5, 3600])
-def test_suspended_nodes_take_no_pods_and_make_nothing_unhealthy(two_choices, age):
-    world = two_choices()
-    world.change("spot", target=5)
-    strangers = [world.add(node(f"stranger-{number}", ready=False), age=age)["metadata"]["name"] for number in range(5)]
-    for name in (*strangers, *world.join("spot", age=age, ready=False)):
-        world.edit("Node", name, lambda one: one["status"]["conditions"].append(condition("Suspended", True)))
-    assert ask(world) == {"spot": 1}
 
 
 @pytest.mark.parametrize(
@@ -500,45 +249,6 @@ def test_groups_that_come_and_go_do_not_pile_up_in_the_stored_state(at_once, rem
             world.step()
             world.wait(10)
     assert world.memory.durable.groups.keys() == set(names[-remembered:])
-
-
-def test_a_group_whose_raises_are_set_back_is_left_to_another(two_choices):
-    world = two_choices()
-    world.pods("web", cpu=3)
-    raises = 0
-    while (grown := world.plan().grown) != {"steady": 1}:
-        if grown:
-            raises += 1
-            world.events.append(Event(EventKind.GREW, world.now, "spot", after=1))
-        world.wait(0.25)
-        assert raises <= write_conflicts.PERSISTENT_AFTER + 2
-    assert "set its target back" in world.plan().plan.problems[0].message
-
-
-def test_new_nodes_that_never_get_ready_stop_their_own_group_and_no_other(two_choices):
-    world = two_choices()
-    ask(world, 5)
-    world.join("spot", ready=False)
-    world.step()
-    world.wait(900)
-    assert world.step().grown == {"steady": 5}
-    world.wait(300)
-    outcome = world.step()
-    assert (outcome.plan.halted, outcome.group("spot").cannot_grow.why) == (None, ReasonCode.GROUP_UNHEALTHY)
-
-
-def test_a_deletion_that_turns_slow_does_not_restart_the_clock_of_an_open_request(two_choices):
-    world = two_choices()
-    world.change("spot", target=1)
-    [name] = world.join("spot", age=3600)
-    world.pods("db", node=name, cpu=3)
-    ask(world)
-    world.wait(600)
-    begin_deleting(world, name)
-    for wait in (slow_deletions.SLOW_DRAIN, 300 - slow_deletions.SLOW_DRAIN):
-        assert world.step().grown == {}
-        world.wait(wait)
-    assert world.step().grown == {"steady": 1}
 
 
 def test_pods_do_not_wait_for_the_replacement_of_an_overdue_machine_that_could_not_be_withdrawn(two_choices):
