@@ -43,6 +43,8 @@ class Caches:
     """Why no group takes the stuck pods of each shape."""
     node_index: Cached[Any] = field(default_factory=Cached, compare=False)
     """Planning's `NodeIndex`."""
+    members: Cached[Any] = field(default_factory=Cached, compare=False)
+    """The `Members` of each group, and the names of the nodes that are in none."""
     deletion_costs: Cached[list["DeletionCost"]] = field(default_factory=Cached, compare=False)
     quotas: Cached[Quotas] = field(default_factory=Cached, compare=False)
     shares: Cached[Quotas] = field(default_factory=Cached, compare=False)

@@ -133,7 +133,7 @@ class PlanningContext:
 
     @cached_property
     def node_index(self) -> NodeIndex:
-        inputs = self.cluster.node_infos, self.settings
+        inputs = [info.node for info in self.cluster.node_infos.values()], self.settings
         index: NodeIndex = self.memory.caches.node_index.get(inputs, lambda: NodeIndex(*inputs))
         return index
 

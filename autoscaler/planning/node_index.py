@@ -1,11 +1,11 @@
-"""Lookups that take a pass over all the nodes. They are kept until a node changes, so an idle loop makes no pass."""
+"""Lookups that take a pass over all the nodes. They are kept until a Node changes, whatever its pods do."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import takewhile
 
+from autoscaler.model.groups import Instance
 from autoscaler.model.nodes import AVOID_TAINT, CANDIDATE_TAINT, DELETION_TAINT, Node
-from autoscaler.model.snapshot import NodeInfo
 from autoscaler.planning.groups.notices import notice_of
 from autoscaler.settings import Settings
 
@@ -13,13 +13,13 @@ _OUR_TAINTS = {AVOID_TAINT, CANDIDATE_TAINT, DELETION_TAINT}
 
 
 class NodeIndex:
-    def __init__(self, node_infos: Mapping[str, NodeInfo], settings: Settings) -> None:
-        self._node_infos, self._settings = node_infos, settings
-        self._nodes = [info.node for info in node_infos.values()]
+    def __init__(self, nodes: Sequence[Node], settings: Settings) -> None:
+        self._nodes, self._settings = nodes, settings
+        self._by_name = {node.name: node for node in nodes}
+        self._by_provider_id = {node.provider_id: node for node in nodes if node.provider_id}
 
-    @cached_property
-    def by_provider_id(self) -> dict[str, NodeInfo]:
-        return {info.node.provider_id: info for info in self._node_infos.values() if info.node.provider_id}
+    def of_instance(self, instance: Instance) -> Node | None:
+        return self._by_provider_id.get(instance.provider_id) or self._by_name.get(instance.node_name)
 
     @cached_property
     def interrupted(self) -> dict[str, str]:

@@ -1,7 +1,8 @@
 """The first step of a plan: matches each group with its Nodes and its memory, to work out the group's state."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice, takewhile
 
 from msgspec.structs import replace
 
@@ -11,11 +12,12 @@ from autoscaler.model.memory import GroupMemory, LearnedTemplate, Memory
 from autoscaler.model.nodes import Node, NodeTemplate
 from autoscaler.model.plan import Action, GroupState
 from autoscaler.model.reasons import Reason, ReasonCode
-from autoscaler.model.snapshot import NodeInfo, Snapshot
+from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.context import PlanningContext
 from autoscaler.planning.decisions import Decisions
 from autoscaler.planning.groups import slow_deletions, templates, unmatched_nodes, upcoming_nodes, write_conflicts
 from autoscaler.planning.groups.avoidance import record_notices, with_avoidance
+from autoscaler.planning.groups.members import Members
 from autoscaler.planning.groups.peaks import follow_peaks
 from autoscaler.planning.groups.prices import core_price_of, estimated_price
 from autoscaler.planning.groups.readiness import (
@@ -31,6 +33,8 @@ from autoscaler.settings import Settings
 
 KEPT_LOSSES = 10
 """Missing groups are remembered from the last this many times that any went. Short-lived ones must not pile up."""
+
+_Matches = tuple[list[Members], list[str]]
 
 
 def assess(snapshot: Snapshot, memory: Memory, settings: Settings, now: float) -> tuple[PlanningContext, Decisions]:
@@ -56,6 +60,19 @@ def _recall_groups(snapshot: Snapshot, memory: Memory, settings: Settings, now: 
     return remembered
 
 
+def _match_nodes(context: PlanningContext, groups: Sequence[NodeGroup]) -> _Matches:
+    """The members of each group, and the names of the nodes that are in none."""
+
+    def match() -> _Matches:
+        members = [Members(group, context.node_index, context.settings) for group in groups]
+        matched = {name for own in members for name in own.by_name}
+        return members, sorted(context.cluster.node_infos.keys() - matched)
+
+    # The index stands for the Nodes and the settings: a new one is made whenever either changes.
+    matches: _Matches = context.memory.caches.members.get((context.node_index, groups), match)
+    return matches
+
+
 class _Assessment:
     def __init__(self, context: PlanningContext) -> None:
         self._context, self._snapshot, self._cluster = context, context.snapshot, context.cluster
@@ -73,11 +90,15 @@ class _Assessment:
         decisions, node_infos = self._decisions, self._cluster.node_infos
         for event in self._snapshot.activity.events:
             decisions.learn_from(event)
-        groups = {state.id: state for state in self._assess_groups()}
+        listed = sorted(self._snapshot.groups, key=lambda group: group.id)
+        members, unmatched = _match_nodes(self._context, listed)
+        busy = [node_infos[name].node for name in unmatched if node_infos[name].occupied]
+        states = [self._assess(group, own, busy) for group, own in zip(listed, members, strict=True)]
+        groups = {state.id: state for state in _with_estimated_prices(states)}
         record_notices(self._context, groups, decisions)
         groups = {name: with_avoidance(state, self._now, decisions) for name, state in groups.items()}
         group_of = {name: state for state in groups.values() for name in state.members}
-        outside = (name for name in node_infos.keys() - group_of.keys() if not node_infos[name].node.deleting)
+        outside = (name for name in unmatched if not node_infos[name].node.deleting)
         unmanaged = {name: readiness_of(node_infos[name], self._settings, self._now) for name in outside}
         halted = self._why_halted(groups, unmanaged)
         if not halted:
@@ -94,27 +115,7 @@ class _Assessment:
         )
         return context, decisions
 
-    def _assess_groups(self) -> Iterator[GroupState]:
-        node_infos = self._cluster.node_infos
-        by_provider_id = self._context.node_index.by_provider_id
-        groups = sorted(self._snapshot.groups, key=lambda group: group.id)
-        found = [
-            [by_provider_id.get(one.provider_id) or node_infos.get(one.node_name) for one in group.instances]
-            for group in groups
-        ]
-        unmatched = node_infos.keys() - {info.node.name for matches in found for info in matches if info}
-        busy = [node_infos[name].node for name in sorted(unmatched) if node_infos[name].occupied]
-        states = [self._assess(group, matches, busy) for group, matches in zip(groups, found, strict=True)]
-        core_price = core_price_of(
-            (one.price, one.template) for one in states if one.template and not one.price_is_estimate
-        )
-        for state in states:
-            if state.price_is_estimate and state.template:
-                state = replace(state, price=estimated_price(state.template, core_price))
-            yield state
-
-    def _assess(self, group: NodeGroup, found: Sequence[NodeInfo | None], busy_unmatched: Sequence[Node]) -> GroupState:
-        """`found` has the Node of each of the group's instances, or None for an instance without one."""
+    def _assess(self, group: NodeGroup, members: Members, busy_unmatched: Sequence[Node]) -> GroupState:
         peak, next_peak = follow_peaks(self._context, group, self._decisions)
         if peak and peak.nodes > group.min:
             group = replace(group, min=peak.nodes)
@@ -127,53 +128,31 @@ class _Assessment:
             group = replace(group, template=learned.declared, template_revision=learned.revision)
         learned = templates.follow_edits(learned, group, now)
         expected = templates.template_of(group, learned, settings)
-        if busy_unmatched and not all(found):
-            group = self._protect_unmatched_nodes(group, found, expected, busy_unmatched)
-        members: dict[str, Instance] = {}
+        if busy_unmatched and members.without_node:
+            group = self._protect_unmatched_nodes(group, members.without_node, expected, busy_unmatched)
+        without_node = (group.instances[position] for position in members.without_node)
+        absent = [instance for instance in without_node if instance.state is not InstanceState.DELETING]
+        unusable = self._unusable_nodes(group, members, learned, expected)
         nodes: dict[Readiness, list[str]] = {readiness: [] for readiness in Readiness}
-        absent, deleting, draining = [], [], set[str]()
-        sees_devices = not self._cluster.dynamic_resources.unreadable
-        for instance, info in zip(group.instances, found, strict=True):
-            if info is None:
-                if instance.state is not InstanceState.DELETING:
-                    absent.append(instance)
-                continue
-            node = info.node
-            members[node.name] = instance
-            if instance.state is InstanceState.DELETING or node.deleting:
-                deleting.append(node.name)
-                if node.ready:
-                    draining.add(instance.id)
-                continue
-            readiness = readiness_of(info, settings, now, group)
-            if readiness is Readiness.READY:
-                readiness = gpu_readiness(node, group, expected, learned is not None, settings, now)
-            if (
-                readiness is Readiness.READY
-                and expected
-                and is_young(node, group, settings, now)
-                and not _predates(node, learned)
-                and (
-                    is_initializing(info, group, expected, upcoming_nodes.is_awaited(instance.id, known), settings, now)
-                    or (sees_devices and awaits_devices(node, group, expected, settings, now))
-                )
-            ):
-                readiness = Readiness.STARTING
-            nodes[readiness].append(node.name)
+        ready = members.staying
+        if unusable:
+            for name in members.staying:
+                nodes[unusable.get(name, Readiness.READY)].append(name)
+            ready = tuple(nodes[Readiness.READY])
 
-        target = max(group.target, self._snapshot.activity.growing.get(group.id, 0))
+        target, instances = max(group.target, self._snapshot.activity.growing.get(group.id, 0)), members.by_name
         faulty = nodes[Readiness.UNREADY] + nodes[Readiness.WITHOUT_GPUS]
-        starting, unready = ({members[name].id for name in names} for names in (nodes[Readiness.STARTING], faulty))
+        starting, unready = ({instances[name].id for name in names} for names in (nodes[Readiness.STARTING], faulty))
         self._detect_set_back(group)
         self._pace_writes(group.id)
-        slow = self._slow_deletions[group.id] = slow_deletions.find_slow(group, target, draining, known, now)
+        slow = self._slow_deletions[group.id] = slow_deletions.find_slow(group, target, members.draining, known, now)
         self._decisions.wake_at(slow.next_change)
         upcoming = self._follow_upcoming(group, target, absent, starting, unready)
-        self._unready += sum(members[name].id not in upcoming.memory.never_ready for name in nodes[Readiness.UNREADY])
+        self._unready += sum(instances[name].id not in upcoming.memory.never_ready for name in nodes[Readiness.UNREADY])
         self._plan_withdrawal(group, target, upcoming)
         # Without any template, even an unready node shows what the next node will look like.
-        others = [] if expected else faulty + nodes[Readiness.STARTING] + nodes[Readiness.SUSPENDED]
-        learned = self._relearn(group, learned, expected, nodes[Readiness.READY] or others)
+        left_out = unusable if ready or expected else {}
+        learned = self._relearn(group, learned, expected, (n for n in members.newest_first if n.name not in left_out))
         self._decisions.remember(group.id, learned_template=learned)
         backoff = self._decisions.recall(group.id).backoff
         state = GroupState(
@@ -182,15 +161,15 @@ class _Assessment:
             template=templates.template_of(group, learned, settings),
             price=group.price or 0.0,
             price_is_estimate=group.price is None,
-            members=members,
-            ready=tuple(nodes[Readiness.READY]),
+            members=instances,
+            ready=ready,
             starting=tuple(nodes[Readiness.STARTING]),
             unready=(*faulty, *nodes[Readiness.SUSPENDED]),
-            deleting=tuple(deleting),
+            deleting=tuple(members.deleting),
             awaited=upcoming.awaited,
             given_up=len(upcoming.lost) + upcoming.memory.given_up_unfilled,
             backoff=backoff if backoff and now < backoff.until else None,
-            healthy=not self._too_many_unready(len(faulty), len(members)),
+            healthy=not self._too_many_unready(len(faulty), len(instances)),
             cannot_grow=None,
             held_over_target=slow.over_target,
             peak=peak,
@@ -198,21 +177,43 @@ class _Assessment:
         )
         return replace(state, cannot_grow=self._why_not_grow(state))
 
+    def _unusable_nodes(
+        self, group: NodeGroup, members: Members, learned: LearnedTemplate | None, expected: NodeTemplate | None
+    ) -> dict[str, Readiness]:
+        """The readiness of each node that is not ready. Only young and doubtful nodes need a look."""
+        settings, now, known = self._settings, self._now, self._decisions.recall(group.id)
+        sees_devices = not self._cluster.dynamic_resources.unreadable
+        unusable = {}
+        for node in members.doubtful:
+            readiness = readiness_of(self._cluster.node_infos[node.name], settings, now, group)
+            if readiness is Readiness.READY:
+                readiness = gpu_readiness(node, group, expected, learned is not None, settings, now)
+            if readiness is not Readiness.READY:
+                unusable[node.name] = readiness
+        for node in takewhile(lambda node: is_young(node, group, settings, now), members.newest_first):
+            if expected and node.name not in unusable and not _predates(node, learned):
+                info = self._cluster.node_infos[node.name]
+                awaited = upcoming_nodes.is_awaited(members.by_name[node.name].id, known)
+                lacks_devices = sees_devices and awaits_devices(node, expected)
+                if lacks_devices or is_initializing(info, expected, awaited, settings, now):
+                    unusable[node.name] = Readiness.STARTING
+        return unusable
+
     def _protect_unmatched_nodes(
-        self, group: NodeGroup, found: Sequence[NodeInfo | None], template: NodeTemplate | None, busy: Sequence[Node]
+        self, group: NodeGroup, without_node: Sequence[int], template: NodeTemplate | None, busy: Sequence[Node]
     ) -> NodeGroup:
         """Puts a removal hold on each instance without a Node that may be the machine of one of the `busy` Nodes."""
-        known, instances = self._decisions.recall(group.id), []
+        known, instances = self._decisions.recall(group.id), list(group.instances)
         first_asked = known.unfilled[0][0] if known.unfilled else self._now
-        for instance, info in zip(group.instances, found, strict=True):
+        for position in without_node:
+            instance = instances[position]
             since = known.awaited.get(instance.id, first_asked)
-            if not info and (node := unmatched_nodes.possible_node(instance, since, template, busy)):
+            if node := unmatched_nodes.possible_node(instance, since, template, busy):
                 hold = f"it may be node {node.name}, which has pods and whose provider id matches no machine"
-                instance = replace(instance, removal_hold=hold, replaceable=False)
+                instances[position] = replace(instance, removal_hold=hold, replaceable=False)
                 if instance.id in known.given_up:
                     self._keeping_overdue.add(group.id)
                     self._decisions.problems.append(Problem(group.id, f"overdue machine {instance.id} is kept: {hold}"))
-            instances.append(instance)
         return replace(group, instances=tuple(instances))
 
     def _follow_upcoming(
@@ -276,11 +277,11 @@ class _Assessment:
                 )
 
     def _relearn(
-        self, group: NodeGroup, learned: LearnedTemplate | None, expected: NodeTemplate | None, names: Sequence[str]
+        self, group: NodeGroup, learned: LearnedTemplate | None, expected: NodeTemplate | None, nodes: Iterable[Node]
     ) -> LearnedTemplate | None:
-        nodes = (self._cluster.node_infos[name].node for name in names)
-        newest = sorted((node for node in nodes if not _predates(node, learned)), key=lambda n: (-n.created, n.name))
-        sample_nodes = tuple(settled(node, expected, self._now) for node in newest[: templates.MAX_SAMPLE_NODES])
+        """`nodes` are those that may serve as samples, the newest first."""
+        newest = islice((node for node in nodes if not _predates(node, learned)), templates.MAX_SAMPLE_NODES)
+        sample_nodes = tuple(settled(node, expected, self._now) for node in newest)
         self._samples[group.id] = sample_nodes
         if not sample_nodes:
             return learned and self._age(learned)
@@ -342,6 +343,16 @@ class _Assessment:
         return (
             unready > settings.ok_total_unready_count and 100 * unready > settings.max_total_unready_percentage * total
         )
+
+
+def _with_estimated_prices(states: Sequence[GroupState]) -> Iterator[GroupState]:
+    core_price = core_price_of(
+        (one.price, one.template) for one in states if one.template and not one.price_is_estimate
+    )
+    for state in states:
+        if state.price_is_estimate and state.template:
+            state = replace(state, price=estimated_price(state.template, core_price))
+        yield state
 
 
 def _predates(node: Node, learned: LearnedTemplate | None) -> bool:

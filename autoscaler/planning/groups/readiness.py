@@ -33,12 +33,22 @@ class Readiness(Enum):
     """The node was suspended on purpose. It takes no pods, and does not count as unhealthy."""
 
 
+def is_up(node: Node, settings: Settings) -> bool:
+    """Whether the node is Ready, is not suspended, and has no startup taint."""
+    return node.ready and not node.suspended and not any(is_startup(one, settings) for one in node.taints)
+
+
+def lacks_gpus(node: Node, group: NodeGroup) -> bool:
+    """Whether the node is labelled as a GPU node, but lists no GPUs."""
+    return group.gpu_label in node.labels and not _reports_gpus(node)
+
+
 def readiness_of(info: NodeInfo, settings: Settings, now: float, group: NodeGroup | None = None) -> Readiness:
     node = info.node
+    if is_up(node, settings):
+        return Readiness.READY
     if node.suspended:
         return Readiness.SUSPENDED
-    if node.ready and not (node.taints and any(is_startup(one, settings) for one in node.taints)):
-        return Readiness.READY
     # An unreachable node that has pods had finished starting, like a spot instance that was reclaimed.
     died = info.occupied and node.taint(_UNREACHABLE)
     return Readiness.STARTING if is_young(node, group, settings, now) and not died else Readiness.UNREADY
@@ -48,7 +58,7 @@ def gpu_readiness(
     node: Node, group: NodeGroup, template: NodeTemplate | None, is_learned: bool, settings: Settings, now: float
 ) -> Readiness:
     """Whether a Ready node still lacks its GPUs. Under Dynamic Resource Allocation a GPU node may never list any."""
-    if group.gpu_label not in node.labels or _reports_gpus(node):
+    if not lacks_gpus(node, group):
         return Readiness.READY
     expects_gpus = template is not None and _reports_gpus(template)
     if is_young(node, group, settings, now) and (expects_gpus or not is_learned):
@@ -56,13 +66,9 @@ def gpu_readiness(
     return Readiness.WITHOUT_GPUS if expects_gpus else Readiness.READY
 
 
-def is_initializing(
-    info: NodeInfo, group: NodeGroup, template: NodeTemplate, awaited: bool, settings: Settings, now: float
-) -> bool:
-    """Whether a Ready node is still waiting for its device plugins to report, or for an agent to lift a taint."""
+def is_initializing(info: NodeInfo, template: NodeTemplate, awaited: bool, settings: Settings, now: float) -> bool:
+    """Whether a young, Ready node is still waiting for its device plugins to report, or for a taint to be lifted."""
     node = info.node
-    if not is_young(node, group, settings, now):
-        return False
     if gpu_count(template.allocatable) and not _reports_gpus(node):
         return True
     if not awaited or info.occupied or now - node.created >= SETTLING_TIME:
@@ -70,9 +76,9 @@ def is_initializing(
     return bool(_missing_devices(node, template)) or not set(lasting(node.taints, settings)) <= set(template.taints)
 
 
-def awaits_devices(node: Node, group: NodeGroup, template: NodeTemplate, settings: Settings, now: float) -> bool:
-    """Whether a new node's DRA drivers have yet to publish their ResourceSlices."""
-    if not (template.devices and is_young(node, group, settings, now)):
+def awaits_devices(node: Node, template: NodeTemplate) -> bool:
+    """Whether a young node's DRA drivers have yet to publish their ResourceSlices."""
+    if not template.devices:
         return False
     return bool(unpublished(node.devices, template.devices)) or any(one.pool_incomplete for one in node.devices)
 
