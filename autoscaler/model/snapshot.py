@@ -38,13 +38,26 @@ class NodeInfo(Value, frozen=True):
     ending: bool
     """The node has a terminating pod."""
     lowest_priority: float
+    # Few pods are in these, which spares their readers a pass over all the pods of the cluster.
+    with_anti_affinity: tuple[Pod, ...]
+    with_volumes: tuple[Pod, ...]
+    with_deletion_cost: tuple[Pod, ...]
 
     @classmethod
     def of(cls, node: Node, pods: Iterable[Pod]) -> "NodeInfo":
         pods = tuple(pods)
-        lowest = min((pod.shape.priority for pod in pods if pod.shape.priority is not None), default=math.inf)
-        occupied = not all(pod.stays_with_node for pod in pods)
-        return cls(node, pods, total_requests(pods), occupied, any(pod.ends_at for pod in pods), lowest)
+        priorities = (pod.shape.priority for pod in pods if pod.shape.priority is not None)
+        return cls(
+            node,
+            pods,
+            requested=total_requests(pods),
+            occupied=not all(pod.stays_with_node for pod in pods),
+            ending=any(pod.ends_at for pod in pods),
+            lowest_priority=min(priorities, default=math.inf),
+            with_anti_affinity=tuple(pod for pod in pods if pod.shape.anti_affinity),
+            with_volumes=tuple(pod for pod in pods if pod.claims or pod.shape.disks),
+            with_deletion_cost=tuple(pod for pod in pods if pod.deletion_cost is not None),
+        )
 
 
 class ClusterSnapshot(Value, frozen=True):

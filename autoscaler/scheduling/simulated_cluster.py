@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autoscaler.model.pods import Disk, HostPort, Pod, Shape
-from autoscaler.model.snapshot import ClusterSnapshot, total_requests
+from autoscaler.model.snapshot import ClusterSnapshot, NodeInfo, total_requests
 from autoscaler.model.storage import VolumeId
 from autoscaler.scheduling.anti_affinity import AntiAffinityIndex
 from autoscaler.scheduling.claims import ClaimResolver, UnboundClaim
@@ -185,7 +185,7 @@ class SimulatedCluster:
 
     @cached_property
     def anti_affinity_index(self) -> AntiAffinityIndex:
-        return self._register(AntiAffinityIndex(self.cluster.namespaces))
+        return self._register(AntiAffinityIndex(self.cluster.namespaces), attrgetter("with_anti_affinity"))
 
     @cached_property
     def ports(self) -> PodsByUse[HostPort]:
@@ -193,24 +193,32 @@ class SimulatedCluster:
 
     @cached_property
     def disks(self) -> PodsByUse[Disk]:
-        return self._register(PodsByUse(attrgetter("shape.disks"), attrgetter("id")))
+        return self._register(PodsByUse(attrgetter("shape.disks"), attrgetter("id")), attrgetter("with_volumes"))
 
     @cached_property
     def claimants(self) -> PodsByKey[str]:
-        return self._register(PodsByKey(attrgetter("claims")))
+        return self._register(PodsByKey(attrgetter("claims")), attrgetter("with_volumes"))
 
     @cached_property
     def attached(self) -> "AttachedVolumes":
-        return self._register(AttachedVolumes(self))
+        return self._register(AttachedVolumes(self), attrgetter("with_volumes"))
 
     @cached_property
     def devices(self) -> DeviceAllocations:
         return self._register(DeviceAllocations(self.cluster, self.nodes))
 
-    def _register(self, counter: L) -> L:
-        counter.count(enumerate(self.pods), 1)
+    def _register(self, counter: L, relevant: Callable[[NodeInfo], Sequence[Pod]] = attrgetter("pods")) -> L:
+        """Fill a new index and keep it up to date. Of the snapshot's pods, it needs to see only the `relevant`."""
+        unchanged = self._unchanged_nodes()
+        pods = (relevant(unchanged[index]) if index in unchanged else own for index, own in enumerate(self.pods))
+        counter.count(enumerate(pods), 1)
         self._counters.append(counter)
         return counter
+
+    def _unchanged_nodes(self) -> dict[int, NodeInfo]:
+        """By index: the nodes that have just the pods that the snapshot shows on them."""
+        found = (self.cluster.node_infos.get(node.name) for node in self.nodes)
+        return {index: info for index, info in enumerate(found) if info and info.pods is self.pods[index]}
 
     def _forget_room(self) -> None:
         self._with_room.clear()

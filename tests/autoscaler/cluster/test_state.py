@@ -34,12 +34,14 @@ def contents(cluster):
     def plain(value):
         return msgspec.to_builtins(value, enc_hook=lambda one: [getattr(one, key) for key in Identity.__slots__[1:]])
 
+    def in_order(info):
+        lists = ("pods", "with_anti_affinity", "with_volumes", "with_deletion_cost")
+        ordered = {name: sorted(getattr(info, name), key=lambda pod: pod.key) for name in lists}
+        return msgspec.structs.replace(info, **ordered)
+
     fields = msgspec.structs.asdict(cluster)
     del fields["revision"]
-    fields["node_infos"] = {
-        name: msgspec.structs.replace(host, pods=sorted(host.pods, key=lambda pod: pod.key))
-        for name, host in cluster.node_infos.items()
-    }
+    fields["node_infos"] = {name: in_order(info) for name, info in cluster.node_infos.items()}
     return {
         name: {key: plain(one) for key, one in value.items()} if isinstance(value, dict) else plain(value)
         for name, value in fields.items()
