@@ -135,7 +135,7 @@ def _fill_for_price(context: PlanningContext, info: NodeInfo) -> float:
 def _deletion_costs(context: PlanningContext) -> list[DeletionCost]:
     """A pod keeps the cost that we first gave it, so each is written at most twice: once set, and once removed."""
     turn = _turns(context)
-    pods = list(_replica_set_pods(context))
+    pods = list(_replica_set_pods(context, turn))
     user_ranked = {pod.owner for pod in pods if pod.deletion_cost is not None and pod.deletion_cost not in OUR_COSTS}
     writes = []
     for pod in pods:
@@ -148,9 +148,13 @@ def _deletion_costs(context: PlanningContext) -> list[DeletionCost]:
     return writes[:MOST_COST_WRITES]
 
 
-def _replica_set_pods(context: PlanningContext) -> Iterator[Pod]:
-    """No other controller reads the deletion cost. Pods on other nodes may have theirs from another installation."""
+def _replica_set_pods(context: PlanningContext, turn: Container[str]) -> Iterator[Pod]:
+    """Those that have a deletion cost or may need one. No other controller reads it.
+
+    Pods on nodes outside the groups may have their cost from another installation.
+    """
     for name, info in context.cluster.node_infos.items():
-        for pod in info.pods if name in context.group_of else ():
+        pods = info.pods if name in turn else info.with_deletion_cost
+        for pod in pods if name in context.group_of else ():
             if pod.owner and pod.owner.kind == "ReplicaSet" and not pod.ends_at:
                 yield pod
