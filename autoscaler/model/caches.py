@@ -45,6 +45,8 @@ class Caches:
     """Planning's `NodeIndex`."""
     members: Cached[Any] = field(default_factory=Cached, compare=False)
     """The `Members` of each group, and the names of the nodes that are in none."""
+    bound_pods: Cached[Any] = field(default_factory=Cached, compare=False)
+    """Scheduling's `BoundPods`. It needs no key, because it brings itself up to date with each snapshot."""
     deletion_costs: Cached[list["DeletionCost"]] = field(default_factory=Cached, compare=False)
     quotas: Cached[Quotas] = field(default_factory=Cached, compare=False)
     shares: Cached[Quotas] = field(default_factory=Cached, compare=False)

@@ -22,7 +22,7 @@ from autoscaler.model.snapshot import ClusterSnapshot, Snapshot
 from autoscaler.planning.groups.readiness import SETTLING_TIME, Readiness
 from autoscaler.planning.groups.slow_deletions import SlowDeletions
 from autoscaler.planning.node_index import NodeIndex
-from autoscaler.scheduling.pod_index import selects
+from autoscaler.scheduling.pod_index import BoundPods, selects
 from autoscaler.settings import Settings
 
 UNMEASURED_BOOT_TIME = 60.0
@@ -136,6 +136,11 @@ class PlanningContext:
         inputs = [info.node for info in self.cluster.node_infos.values()], self.settings
         index: NodeIndex = self.memory.caches.node_index.get(inputs, lambda: NodeIndex(*inputs))
         return index
+
+    @property
+    def bound_pods(self) -> BoundPods:
+        bound: BoundPods = self.memory.caches.bound_pods.get(None, BoundPods)
+        return bound
 
     @property
     def interrupted(self) -> dict[str, str]:

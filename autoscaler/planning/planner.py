@@ -30,6 +30,7 @@ class Planner:
 
     def __init__(self, snapshot: Snapshot, memory: Memory, settings: Settings, now: float) -> None:
         self._context, assessed = assess(snapshot, memory, settings, now)
+        self._context.bound_pods.keep_up(snapshot.cluster)
         self._steps = [assessed]
         self._purchasing = Purchasing(self._context)
         self._in_cooldown = False

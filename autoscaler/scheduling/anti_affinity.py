@@ -5,13 +5,13 @@ JobSet with exclusive placement. Every such term selects nearly every pod. So a 
 all the tenants share, and the few pods that it exempts. Both are cheap to count, and one is subtracted from the other.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
 from autoscaler.model.pods import AffinityTerm, Identity
 from autoscaler.model.selectors import Requirement, SelectorIndex
-from autoscaler.scheduling.pod_index import Placement, PodIndex, PodsPerNode, Terms, selects, shift
+from autoscaler.scheduling.pod_index import Namespaces, Placement, PodIndex, PodsPerNode, Terms, selects, shift
 
 Repellers = tuple[PodsPerNode, PodsPerNode]
 """Some pods, and those among them that do not count."""
@@ -47,7 +47,7 @@ class _Holders:
 class AntiAffinityIndex:
     """The anti-affinity terms of placed pods."""
 
-    def __init__(self, namespaces: Mapping[str, Mapping[str, str]]) -> None:
+    def __init__(self, namespaces: Namespaces) -> None:
         self.label_keys: set[str] = set()
         self._namespaces = namespaces
         self._holders: dict[tuple[AffinityTerm, str], _Holders] = {}

@@ -20,6 +20,7 @@ from autoscaler.scheduling.devices.needs import needs_devices
 from autoscaler.scheduling.free_volumes import FreeVolumes
 from autoscaler.scheduling.masks import Mask, from_flags, to_flags
 from autoscaler.scheduling.pod_index import (
+    BoundPods,
     Placement,
     PodCounter,
     PodIndex,
@@ -46,10 +47,15 @@ class Trial:
 
 
 class SimulatedCluster:
-    """Each index of pods is built when a rule first needs it, so a cluster pays only for the rules that it uses."""
+    """Each index of pods is built when a rule first needs it, so a cluster pays only for the rules that it uses.
 
-    def __init__(self, cluster: ClusterSnapshot, nodes: Iterable[SimulatedNode]) -> None:
-        self.cluster = cluster
+    With `bound`, the pods that the snapshot shows are looked up there, and not indexed again for this simulation.
+    """
+
+    def __init__(
+        self, cluster: ClusterSnapshot, nodes: Iterable[SimulatedNode], bound: BoundPods | None = None
+    ) -> None:
+        self.cluster, self._bound = cluster, bound
         self.nodes = SimulatedNodes(nodes)
         self.pods: list[tuple[Pod, ...]] = [node.pods for node in self.nodes]
         self.placed: list[Placement] = []
@@ -181,7 +187,11 @@ class SimulatedCluster:
 
     @cached_property
     def pod_index(self) -> PodIndex:
-        return self._register(PodIndex(self.cluster.namespaces))
+        if self._bound is None:
+            return self._register(PodIndex(self.cluster.namespaces, lambda _: {}))
+        index_of = {info.node.name: index for index, info in self._unchanged_nodes().items()}
+        at_first = partial(self._bound.selected, self.cluster, index_of=index_of)
+        return self._register(PodIndex(self.cluster.namespaces, at_first), lambda _: ())
 
     @cached_property
     def anti_affinity_index(self) -> AntiAffinityIndex:

@@ -38,9 +38,8 @@ class Relocation:
     def __init__(self, context: PlanningContext, pending: PendingPods) -> None:
         self._context, self._nominated = context, pending.nominated
         node_infos = sorted(context.cluster.node_infos.values(), key=self._worth_removing)
-        self.simulation = SimulatedCluster(
-            context.cluster, [simulated_node_of(context, info, pending.nominated) for info in node_infos]
-        )
+        nodes = [simulated_node_of(context, info, pending.nominated) for info in node_infos]
+        self.simulation = SimulatedCluster(context.cluster, nodes, context.bound_pods)
         self.index = {info.node.name: index for index, info in enumerate(node_infos)}
         progress = context.memory.progress
         self.due = self.mask(progress.due)
