@@ -95,7 +95,7 @@ class Estimator:
                 self._empty[option.state.id].append(replace(node, group=option.state.id))
             else:
                 nodes.append(node)
-        self.simulation = SimulatedCluster(context.cluster, nodes)
+        self.simulation = SimulatedCluster(context.cluster, nodes, context.bound_pods)
         self._planned_nodes = PlannedNodes(self.simulation, options, self.limits, context.settings)
         self._template_nodes = self.simulation.nodes.roles[Role.TEMPLATE]
         self._barred: dict[str, Mask] = {}
