@@ -1,5 +1,6 @@
 """Results that planning keeps from one loop to the next, only to save time. Dropping them changes no plan."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -45,6 +46,8 @@ class Caches:
     """Planning's `NodeIndex`."""
     members: Cached[Any] = field(default_factory=Cached, compare=False)
     """The `Members` of each group, and the names of the nodes that are in none."""
+    node_totals: Cached[Counter[str]] = field(default_factory=Cached, compare=False)
+    """What the Nodes add up to, for the cluster's size limits."""
     bound_pods: Cached[Any] = field(default_factory=Cached, compare=False)
     """Scheduling's `BoundPods`. It needs no key, because it brings itself up to date with each snapshot."""
     deletion_costs: Cached[list["DeletionCost"]] = field(default_factory=Cached, compare=False)

@@ -21,7 +21,6 @@ class SizeLimits:
 
     def __init__(self, context: PlanningContext) -> None:
         settings = context.settings
-        self._context = context
         self._gpu_labels = {state.group.gpu_label for state in context.groups.values()} if settings.gpu_total else set()
         self._bounds = {
             _NODES: (0, settings.max_nodes_total or sys.maxsize),
@@ -31,7 +30,6 @@ class SizeLimits:
         self._default_limits = {
             name: most * _UNITS[name] for name, most in _DEFAULTS.items() if self._bounds[name][1] == most
         }
-        self._totals: Counter[str] = Counter()
         self._ceilings: dict[str, list[tuple[str, int, int]]] = {}
         """By group, for each total that its nodes add to: the name, the highest value, and what one node adds."""
         self._of_template = {
@@ -40,12 +38,17 @@ class SizeLimits:
         }
         self.added: Counter[str] = Counter()
         """By group: the nodes that the plan adds. Negative for nodes that it removes."""
-        for name, info in context.cluster.node_infos.items():
-            if name in context.unclaimed:
-                continue
-            state = context.group_of.get(name)
-            starting = state and state.template and name in state.starting
-            self._count(self._of_template[state.id] if state and starting else self._amounts(info.node), 1)
+        node_infos = context.cluster.node_infos
+        # The index stands for the Nodes and the settings: a new one is made whenever either changes.
+        key = context.node_index, self._gpu_labels
+        self._totals = context.memory.caches.node_totals.get(key, lambda: self._add_up(context)).copy()
+        # An unclaimed node counts among the upcoming ones, and a starting one as what its template promises.
+        for name in context.unclaimed:
+            self._count(self._amounts(node_infos[name].node), -1)
+        for name, state in context.group_of.items():
+            if name in state.starting and state.template:
+                self._count(self._amounts(node_infos[name].node), -1)
+                self._count(self._of_template[state.id], 1)
         for state in context.groups.values():
             # Upcoming amounts that alone exceed a default limit count against their own group only.
             outsized = self._count(self._of_template[state.id], state.awaited)
@@ -95,6 +98,19 @@ class SizeLimits:
                 return Reason(ReasonCode.CLUSTER_MINIMUM, name)
         return None
 
+    def _add_up(self, context: PlanningContext) -> Counter[str]:
+        """The totals of all the Nodes, as they are."""
+        totals: Counter[str] = Counter()
+        for info in context.cluster.node_infos.values():
+            for name, amount in self._amounts(info.node).items():
+                if not self._is_outsized(name, amount):
+                    totals[name] += amount
+        return totals
+
+    def _is_outsized(self, name: str, amount: int) -> bool:
+        """An amount that alone exceeds a default limit is a mistake."""
+        return name in self._default_limits and abs(amount) > self._default_limits[name]
+
     def _group_room(self, state: GroupState) -> int:
         return state.group.max - state.target - state.held_over_target - self.added[state.id]
 
@@ -113,10 +129,10 @@ class SizeLimits:
         return amounts
 
     def _count(self, amounts: Mapping[str, int], times: int) -> Mapping[str, int]:
-        """Adds to the totals. An amount that alone exceeds a default limit is a mistake, and is returned instead."""
+        """Adds to the totals. An outsized amount is returned instead."""
         outsized = {}
         for name, amount in amounts.items():
-            if name in self._default_limits and abs(amount * times) > self._default_limits[name]:
+            if self._is_outsized(name, amount * times):
                 outsized[name] = amount * times
             else:
                 self._totals[name] += amount * times
