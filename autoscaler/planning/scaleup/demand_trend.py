@@ -41,7 +41,8 @@ def _stand_ins(context: PlanningContext, samples: tuple[DemandSample, ...]) -> t
     first, last = samples[0].counts, samples[-1].counts
     if len(samples) <= INTERVALS or first is last:
         return ()
-    shapes = {shape for sample in samples for shape in sample.counts if _can_be_expected(context, shape)}
+    seen = dict.fromkeys(shape for sample in samples for shape in sample.counts)
+    shapes = {shape for shape in seen if _can_be_expected(context, shape)}
     sizes = {shape: size_of(dict(shape.requests)) for shape in shapes}
     steps = {
         shape: [new.counts.get(shape, 0) - old.counts.get(shape, 0) for old, new in pairwise(samples)]
