@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 from autoscaler.model.devices import PodClaim
 from autoscaler.model.eviction_limit import EvictionLimit
 from autoscaler.model.nodes import Node, Taint
-from autoscaler.model.selectors import EVERYWHERE, NodeTerms, Requirement, Selector
+from autoscaler.model.selectors import EVERYWHERE, NodeTerms, Requirement, Selector, matches
 from autoscaler.model.storage import Claim, VolumeId
 from autoscaler.model.value import Value
 
@@ -102,6 +102,11 @@ class Shape(Value, frozen=True, cache_hash=True, weakref=True, gc=True):
 
     def request(self, resource: str) -> int:
         return dict(self.requests).get(resource, 0)
+
+    def is_meant_for(self, node: Node) -> bool:
+        """Whether it selects the node and tolerates its taints, which is all that the DaemonSet controller asks."""
+        selected = any(matches(term, node.labels) for term in self.node_terms)
+        return selected and not any(repels(taint, self.tolerations) for taint in node.taints)
 
 
 class Identity:

@@ -5,16 +5,10 @@ from functools import partial
 from api.whatif.simulation.cluster import Cluster
 from api.whatif.simulation.scheduler import Scheduler
 from autoscaler.model.nodes import Node
-from autoscaler.model.pods import Pod, repels
-from autoscaler.model.selectors import matches
+from autoscaler.model.pods import Pod
 
 LATENCY = 0.05
 """Seconds until a node has its pods. It is longer than the scheduler's, so pods that were waiting come first."""
-
-
-def belongs_on(daemon: Pod, node: Node) -> bool:
-    selected = any(matches(term, node.labels) for term in daemon.shape.node_terms)
-    return selected and not any(repels(taint, daemon.shape.tolerations) for taint in node.taints)
 
 
 class DaemonSets:
@@ -53,6 +47,7 @@ class DaemonSets:
             return
         present = {str(pod.owner) for pod in cluster.pods_on(name).values() if pod.traits.daemon}
         for key, daemon in cluster.state.snapshot().daemons.items():
-            if str(daemon.owner) not in present and f"{key}-{name}" not in cluster.pods and belongs_on(daemon, node):
+            is_missing = str(daemon.owner) not in present and f"{key}-{name}" not in cluster.pods
+            if is_missing and daemon.shape.is_meant_for(node):
                 pod = cluster.create_pod(daemon, f"{daemon.name}-{name}", daemon.owner)
                 self._scheduler.pinned[pod.key] = name

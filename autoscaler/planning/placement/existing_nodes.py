@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from autoscaler.model.nodes import DELETION_TAINT, Node
-from autoscaler.model.pods import Pod, repels
-from autoscaler.model.selectors import matches
+from autoscaler.model.pods import Pod, Shape
 from autoscaler.model.snapshot import NodeInfo
 from autoscaler.planning.context import PlanningContext
 from autoscaler.planning.groups.readiness import SETTLING_TIME, settled
@@ -40,17 +39,12 @@ def missing_daemon_pods(context: PlanningContext, info: NodeInfo) -> list[Pod]:
         return []
     present = {pod.owner for pod in info.pods if pod.traits.daemon}
     absent = [pod for pod in context.cluster.daemons.values() if pod.owner not in present]
-    matching = [pod for pod in absent if _is_meant_for(pod, node) and not context.can_be_preempted(pod)]
+    matching = [pod for pod in absent if _can_run_on(pod.shape, node) and not context.can_be_preempted(pod)]
     return [replace(pod, node=node.name) for pod in matching]
 
 
-def _is_meant_for(daemon: Pod, node: Node) -> bool:
-    shape = daemon.shape
-    return (
-        any(matches(term, node.labels) for term in shape.node_terms)
-        and not any(repels(taint, shape.tolerations) for taint in node.taints)
-        and all(amount <= node.allocatable.get(resource, 0) for resource, amount in shape.requests)
-    )
+def _can_run_on(shape: Shape, node: Node) -> bool:
+    return shape.is_meant_for(node) and all(need <= node.allocatable.get(name, 0) for name, need in shape.requests)
 
 
 def expected_node_info(context: PlanningContext, name: str) -> NodeInfo:
