@@ -1,4 +1,4 @@
-"""References to the custom resources that we write to."""
+"""References to the objects that we write to, or send events about."""
 
 from autoscaler.model.value import Value
 

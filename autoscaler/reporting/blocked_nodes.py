@@ -3,7 +3,8 @@
 from collections.abc import Hashable, Iterator
 
 from autoscaler.model.reasons import Reason, ReasonCode
-from autoscaler.reporting.kubernetes_events import KubernetesEvent, Subject
+from autoscaler.model.references import Ref
+from autoscaler.reporting.kubernetes_events import KubernetesEvent
 from autoscaler.reporting.node_states import state_of
 from autoscaler.reporting.report import Report
 
@@ -36,7 +37,7 @@ class BlockedNodes:
             uid, obstacles = node_infos[name].node.uid, frozenset((one.why, one.subject) for one in reason.obstacles)
             if self._told.get(uid) != obstacles:
                 self._told[uid] = obstacles
-                subject = Subject("v1", "Node", "", name, uid)
+                subject = Ref("v1", "Node", "", name, uid)
                 if due := report.memory.progress.due.get(name):
                     text = _message(f"node is due for replacement {due}, but", reason)
                     yield KubernetesEvent(subject, "ReplacementBlocked", text, True)

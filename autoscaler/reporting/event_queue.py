@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from autoscaler.model.events import Event
 from autoscaler.model.plan import Verdict
 from autoscaler.model.reasons import ReasonCode
+from autoscaler.model.references import Ref
 from autoscaler.reporting import kubernetes_events
 from autoscaler.reporting.blocked_nodes import BlockedNodes
 from autoscaler.reporting.kubernetes_events import KubernetesEvent
@@ -95,7 +96,7 @@ class EventQueue:
     def _unexplained(self, verdicts: Sequence[Verdict], now: float) -> Iterator[KubernetesEvent]:
         """NotTriggerScaleUp events. Each pod gets one, and another only when the kinds of reason change."""
 
-        def of(verdict: Verdict) -> Iterator[tuple[Verdict, Hashable, kubernetes_events.Subject]]:
+        def of(verdict: Verdict) -> Iterator[tuple[Verdict, Hashable, Ref]]:
             kinds = hash(verdict.obstacle_kinds)
             for pod in kubernetes_events.real(verdict.pods):
                 told, at = self._explained.get(pod.uid, (None, None))

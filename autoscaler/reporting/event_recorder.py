@@ -14,8 +14,9 @@ from autoscaler.client.errors import GateClosed, Rejected, RequestError
 from autoscaler.client.limiter import Priority
 from autoscaler.clock import rfc3339
 from autoscaler.model.events import Event
+from autoscaler.model.references import Ref
 from autoscaler.reporting.event_queue import QUIET_FOR, ROOM, EventQueue
-from autoscaler.reporting.kubernetes_events import KubernetesEvent, Subject
+from autoscaler.reporting.kubernetes_events import KubernetesEvent
 from autoscaler.reporting.report import Report
 from autoscaler.settings import Settings
 
@@ -39,7 +40,7 @@ class EventRecorder:
         self._number = -1
         self._events: deque[tuple[Event, ...]] = deque()
         self._overflow = self._failed = 0
-        self._uids: dict[Subject, tuple[str, float]] = {}
+        self._uids: dict[Ref, tuple[str, float]] = {}
         self._warned = False
         self._arriving = False
         qps, burst = client.limiter.qps, client.limiter.burst
@@ -120,7 +121,7 @@ class EventRecorder:
             self._queue.put_back(kube_event, at, clock.now())
             self._closed.wait(PAUSE_AFTER_FAILURE)
 
-    def _uid_of(self, subject: Subject) -> str:
+    def _uid_of(self, subject: Ref) -> str:
         """The UID of one of our two ConfigMaps, which no cache holds. Empty for other kinds."""
         if subject.kind != "ConfigMap":
             return ""

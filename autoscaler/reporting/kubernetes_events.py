@@ -11,6 +11,7 @@ from autoscaler.model.events import Event, EventKind
 from autoscaler.model.plan import Verdict
 from autoscaler.model.pods import Pod, Rank
 from autoscaler.model.reasons import Reason, ReasonCode
+from autoscaler.model.references import Ref
 from autoscaler.model.snapshot import PRIORITY_CONFIG_MAP
 from autoscaler.model.value import Value
 from autoscaler.planning.scaleup.expanders import parse_ranking, rank_of
@@ -21,18 +22,9 @@ from autoscaler.settings import Settings
 T = TypeVar("T")
 
 
-class Subject(Value, frozen=True):
-    """The object that an event is about. Without its UID, `kubectl describe` does not show the event."""
-
-    api_version: str
-    kind: str
-    namespace: str
-    name: str
-    uid: str = ""
-
-
 class KubernetesEvent(Value, frozen=True):
-    subject: Subject
+    subject: Ref
+    """The object that the event is about. Without its UID, `kubectl describe` does not show the event."""
     reason: str
     message: str
     warning: bool = False
@@ -87,7 +79,7 @@ def about_cluster(events: Sequence[Event], report: Report, settings: Settings) -
             yield KubernetesEvent(subject, reason, text.format(event), warning, ",".join((event.group, *event.nodes)))
         if event.kind in _ON_NODES:
             reason, text, warning = _ON_NODES[event.kind]
-            subject = Subject("v1", "Node", "", event.nodes[0], event.node_uid)
+            subject = Ref("v1", "Node", "", event.nodes[0], event.node_uid)
             yield KubernetesEvent(subject, reason, text.format(event), warning)
 
 
@@ -127,11 +119,9 @@ def standing(report: Report, settings: Settings) -> Iterator[KubernetesEvent]:
     plan = report.plan
     for figures in plan.quotas:
         if trouble := figures.trouble:
-            ref, message = figures.queue.ref, f"The quota is left alone: {trouble}. {trouble.remedy}"
-            subject = Subject(ref.api_version, ref.kind, ref.namespace, ref.name, ref.uid)
-            yield KubernetesEvent(
-                subject, _ON_QUEUES.get(trouble.why, "QuotaAnnotationInvalid"), message, True, message
-            )
+            reason = _ON_QUEUES.get(trouble.why, "QuotaAnnotationInvalid")
+            message = f"The quota is left alone: {trouble}. {trouble.remedy}"
+            yield KubernetesEvent(figures.queue.ref, reason, message, True, message)
     for problem in (*plan.problems, *report.problems):
         if problem.subject == PRIORITY_CONFIG_MAP:
             subject = _config_map(settings, PRIORITY_CONFIG_MAP)
@@ -158,8 +148,8 @@ def refusal(verdict: Verdict) -> str:
     return f"pod didn't trigger scale-up: {reasons or 'there is no node group'}"
 
 
-def pod_subject(pod: Pod) -> Subject:
-    return Subject("v1", "Pod", pod.namespace, pod.name, pod.uid)
+def pod_subject(pod: Pod) -> Ref:
+    return Ref("v1", "Pod", pod.namespace, pod.name, pod.uid)
 
 
 def real(pods: Iterable[Pod]) -> Iterator[Pod]:
@@ -170,5 +160,5 @@ def in_turns(sources: Iterable[Iterable[T]]) -> Iterator[T]:
     return filter(None, chain.from_iterable(zip_longest(*sources)))
 
 
-def _config_map(settings: Settings, name: str) -> Subject:
-    return Subject("v1", "ConfigMap", settings.namespace, name)
+def _config_map(settings: Settings, name: str) -> Ref:
+    return Ref("v1", "ConfigMap", settings.namespace, name, uid="")
