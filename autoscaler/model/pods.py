@@ -136,6 +136,10 @@ class Owner(Value, frozen=True, cache_hash=True, weakref=True, gc=True):
     builtin: bool = True
     """False for a custom resource, even one whose kind has a built-in's name."""
 
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
     def __str__(self) -> str:
         return f"{self.kind}/{self.namespace}/{self.name}"
 

@@ -56,14 +56,10 @@ class Budgets:
 
     def _count_pods(self, key: str, spec: Budget) -> None:
         namespace = key.partition("/")[0]
-        pods = [
-            pod
-            for pod in self._cluster.pods.values()
-            if pod.identity.namespace == namespace and matches(spec.selector, pod.identity.labels)
-        ]
         self._expected[key] = self._healthy[key] = 0
-        for pod in pods:
-            self._count(key, pod, 1)
+        for pod in self._cluster.pods.values():
+            if pod.identity.namespace == namespace and matches(spec.selector, pod.identity.labels):
+                self._count(key, pod, 1)
 
     def _count(self, key: str, pod: Pod | None, step: int) -> None:
         if pod and not pod.ends_at:
@@ -80,7 +76,7 @@ class Budgets:
 
     def _replicas_of(self, pod: Pod) -> int:
         owner = pod.owner
-        controller = owner and self._cluster.tables[owner.kind].get(f"{owner.namespace}/{owner.name}")
+        controller = owner and self._cluster.tables[owner.kind].get(owner.key)
         return getattr(controller, "replicas", 0)
 
     def _publish(self, key: str, spec: Budget, least_expected: int = 0) -> None:

@@ -111,11 +111,11 @@ class Controllers:
 
     def _assume_controller(self, owner: Owner, is_new: bool) -> None:
         """A standalone pod's controller is taken to exist for as long as it has pods."""
-        key, count = f"{owner.namespace}/{owner.name}", len(self._cluster.pods_of(owner))
-        if is_new and self._standalone and key not in self._cluster.tables[owner.kind]:
+        count = len(self._cluster.pods_of(owner))
+        if is_new and self._standalone and owner.key not in self._cluster.tables[owner.kind]:
             self._assumed.add(owner)
         if owner in self._assumed:
-            self._cluster.put(owner.kind, key, Controller(owner, str(owner), count) if count else None)
+            self._cluster.put(owner.kind, owner.key, Controller(owner, str(owner), count) if count else None)
             if not count:
                 self._assumed.remove(owner)
 
@@ -140,4 +140,4 @@ class Controllers:
         del self._workloads[workload.name]
         for owner in workload.owners:
             del self._by_owner[owner]
-            self._cluster.put(owner.kind, f"{owner.namespace}/{owner.name}", None)
+            self._cluster.put(owner.kind, owner.key, None)

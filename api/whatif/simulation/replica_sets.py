@@ -58,7 +58,7 @@ class ReplicaSet:
 
     def reconcile(self, family: Sequence["ReplicaSet"]) -> None:
         cluster, owner, pods = self._cluster, self.owner, self.pods
-        cluster.put(owner.kind, f"{owner.namespace}/{owner.name}", Controller(owner, self.workload, self.replicas))
+        cluster.put(owner.kind, owner.key, Controller(owner, self.workload, self.replicas))
         if len(pods) > self.replicas:
             related = (pod for one in family for pod in one.pods)
             order = scale_in_order(pods, related, cluster.ready_since, cluster.clock.now)

@@ -99,7 +99,7 @@ class Deployment(WorkloadController):
         for one in old:
             if not one.replicas and not self._cluster.pods_of(one.owner):
                 self._sets.remove(one)
-                self._cluster.put(one.owner.kind, f"{one.owner.namespace}/{one.owner.name}", None)
+                self._cluster.put(one.owner.kind, one.owner.key, None)
 
     def _roll(self, old: list[ReplicaSet], new: ReplicaSet, spec: Workload) -> None:
         """One step of a rolling update."""
@@ -154,7 +154,7 @@ class StatefulSet(WorkloadController):
         cluster, owner, spec = self._cluster, self._owner, self._spec
         if not (owner and spec and self.template):
             return
-        cluster.put(owner.kind, f"{owner.namespace}/{owner.name}", Controller(owner, self.name, self.replicas))
+        cluster.put(owner.kind, owner.key, Controller(owner, self.name, self.replicas))
         pods = {pod.name: pod for pod in cluster.pods_of(owner).values()}
         names = [f"{owner.name}-{spec.first_ordinal + index}" for index in range(self.replicas)]
         all_ready = True
