@@ -9,7 +9,7 @@ from autoscaler.model.pods import HostPort, Pod, Shape
 from autoscaler.model.reasons import Reason, ReasonCode
 from autoscaler.model.selectors import describe_terms
 from autoscaler.scheduling.devices.rule import DeviceRule
-from autoscaler.scheduling.masks import Mask, lowest
+from autoscaler.scheduling.masks import Mask, lowest, partition
 from autoscaler.scheduling.pod_groups import PodGroup
 from autoscaler.scheduling.pod_index import Placement
 from autoscaler.scheduling.rule import CapacityRule, ExclusionRule, FixedRule, Obstacles, Rule, itself
@@ -170,11 +170,7 @@ class Fit:
 
     def _unmet_terms(self, refused: Mask) -> Obstacles:
         nodes, terms = self._simulation.nodes, self._pod_group.shape.node_terms
-        alike = [refused]
-        for rule in chain(*terms):
-            met = nodes.matching(((rule,),))
-            alike = [part for whole in alike for part in (whole & met, whole & ~met) if part]
-        for part in alike:
+        for part in partition(refused, (nodes.matching(((rule,),)) for rule in chain(*terms))):
             node = nodes[lowest(part)]
             unmet = tuple(tuple(rule for rule in term if not rule.admits(node.label(rule.key))) for term in terms)
             yield Reason(ReasonCode.NODE_AFFINITY, describe_terms(unmet)), part

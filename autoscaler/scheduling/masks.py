@@ -31,6 +31,14 @@ def union(masks: Iterable[Mask]) -> Mask:
     return whole
 
 
+def partition(nodes: Mask, by: Iterable[Mask]) -> list[Mask]:
+    """Split the nodes into sets that each of the other masks holds wholly or not at all."""
+    parts = [nodes]
+    for mask in by:
+        parts = [part for whole in parts for part in (whole & mask, whole & ~mask) if part]
+    return parts
+
+
 def from_flags(flags: NDArray[np.bool_]) -> Mask:
     return int.from_bytes(np.packbits(flags, bitorder="little").tobytes(), "little")
 

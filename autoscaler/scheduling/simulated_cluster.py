@@ -153,9 +153,7 @@ class SimulatedCluster:
         """Close a node as a removal would, and take these of its pods off it."""
         self._undo.append(partial(self._reopen, index, pods, self.pods[index], self.leaving))
         self.leaving |= 1 << index
-        self._count_mixed(index, pods, -1)
-        gone = set(map(id, pods))
-        self.pods[index] = tuple(pod for pod in self.pods[index] if id(pod) not in gone)
+        self._take_off(index, pods)
 
     def topology_counts(self, where: PodsPerNode, key: str, eligible: Mask, with_terminating: bool) -> TopologyCounts:
         """The pods in each domain of a topology key. `where` must come from one of this simulation's indexes."""
@@ -251,6 +249,11 @@ class SimulatedCluster:
         for resource, amount in total_requests(pods).items():
             self.free(resource)[index] -= amount * step
         self._update_indexes([(index, pods)], step)
+
+    def _take_off(self, index: int, pods: Sequence[Pod]) -> None:
+        self._count_mixed(index, pods, -1)
+        gone = set(map(id, pods))
+        self.pods[index] = tuple(pod for pod in self.pods[index] if id(pod) not in gone)
 
     def _unbind(self, placements: Sequence[Placement], before: Mapping[int, tuple[Pod, ...]]) -> None:
         del self.placed[-len(placements) :]

@@ -77,9 +77,7 @@ class SchedulerCache(SimulatedCluster):
         self.pods[index] += tuple(pods)
 
     def release(self, index: int, pods: Sequence[Pod]) -> None:
-        self._count_mixed(index, pods, -1)
-        gone = set(map(id, pods))
-        self.pods[index] = tuple(pod for pod in self.pods[index] if id(pod) not in gone)
+        self._take_off(index, pods)
 
     def _count_bound(self, pod: Pod, step: int) -> None:
         self.priorities[pod.shape.priority or 0] += step

@@ -25,7 +25,7 @@ from autoscaler.scheduling.devices.allocator import (
 from autoscaler.scheduling.devices.matching import Devices, Matcher
 from autoscaler.scheduling.devices.needs import ClaimNeed, NeedsResolver, needs_devices
 from autoscaler.scheduling.devices.usage import real_usage
-from autoscaler.scheduling.masks import Mask, lowest, mask_of, members
+from autoscaler.scheduling.masks import Mask, lowest, mask_of, members, partition
 from autoscaler.scheduling.pod_index import Placement
 from autoscaler.scheduling.simulated_nodes import SimulatedNode, SimulatedNodes
 
@@ -166,10 +166,8 @@ class DeviceAllocations:
     def _feasible_with_networks(self, claims: Claims) -> Mask:
         """One allocation changes the answer for many nodes. Nodes without devices differ only in what they reach."""
         equipped = mask_of(index for index, node in enumerate(self._nodes) if node.devices)
-        alike = [self._nodes.everything & ~equipped]
-        for network in self.networks(claims):
-            reach = self._nodes.matching(network.node_terms)
-            alike = [part for whole in alike for part in (whole & reach, whole & ~reach) if part]
+        reaches = (self._nodes.matching(network.node_terms) for network in self.networks(claims))
+        alike = partition(self._nodes.everything & ~equipped, reaches)
         parts = chain(alike, (1 << index for index in members(equipped)))
         return sum(part for part in parts if self.copies(claims, lowest(part), 1))
 
