@@ -15,8 +15,6 @@ from autoscaler.model.value import Value
 
 GROUP = "resource.k8s.io"
 
-_Quantity = str | int | float
-
 
 class _Cel(Wire, frozen=True):
     expression: str = ""
@@ -198,19 +196,19 @@ class _Attribute(Wire, frozen=True, rename={"integer": "int", "boolean": "bool"}
 
 
 class _Range(Wire, frozen=True):
-    min: _Quantity = 0
-    max: _Quantity | None = None
-    step: _Quantity = 0
+    min: wire.Quantity = 0
+    max: wire.Quantity | None = None
+    step: wire.Quantity = 0
 
 
 class _Policy(Wire, frozen=True):
-    default: _Quantity | None = None
-    valid_values: tuple[_Quantity, ...] | None = None
+    default: wire.Quantity | None = None
+    valid_values: tuple[wire.Quantity, ...] | None = None
     valid_range: _Range = _Range()
 
 
 class _Amount(Wire, frozen=True):
-    value: _Quantity = 0
+    value: wire.Quantity = 0
     request_policy: _Policy = _Policy()
 
 

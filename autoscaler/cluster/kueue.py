@@ -12,8 +12,8 @@ GROUP = "kueue.x-k8s.io"
 
 class _Quota(wire.Wire, frozen=True):
     name: str
-    nominal_quota: str | int | float
-    lending_limit: str | int | float | None = None
+    nominal_quota: wire.Quantity
+    lending_limit: wire.Quantity | None = None
 
 
 class _FlavorQuotas(wire.Wire, frozen=True):
@@ -31,8 +31,8 @@ class _QueueSpec(wire.Wire, frozen=True):
 
 class _Usage(wire.Wire, frozen=True):
     name: str
-    total: str | int | float = 0
-    borrowed: str | int | float = 0
+    total: wire.Quantity = 0
+    borrowed: wire.Quantity = 0
 
 
 class _FlavorUsage(wire.Wire, frozen=True):

@@ -8,7 +8,8 @@ from autoscaler.model.nodes import Taint
 from autoscaler.model.pods import Toleration
 from autoscaler.model.references import Ref
 
-Quantities = dict[str, str | int | float]
+Quantity = str | int | float
+Quantities = dict[str, Quantity]
 
 
 class Wire(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True, gc=False):

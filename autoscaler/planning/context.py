@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
@@ -107,16 +107,17 @@ class PlanningContext:
     @cached_property
     def _affinity_terms(self) -> SelectorIndex[AffinityTerm]:
         """The required pod affinity of every pod that is not expendable itself."""
-        pods = chain(self.cluster.pending.values(), *(info.pods for info in self.cluster.node_infos.values()))
         filed: SelectorIndex[AffinityTerm] = SelectorIndex()
-        for term in {term for pod in pods if not self.is_expendable(pod) for term in pod.shape.affinity}:
+        for term in {term for pod in self._all_pods() if not self.is_expendable(pod) for term in pod.shape.affinity}:
             filed.add(term, term.selector, term.scope)
         return filed
 
     @cached_property
     def all_preempt(self) -> bool:
-        pods = chain(self.cluster.pending.values(), *(info.pods for info in self.cluster.node_infos.values()))
-        return all(pod.shape.preempts or pod.stays_with_node or self.is_expendable(pod) for pod in pods)
+        return all(pod.shape.preempts or pod.stays_with_node or self.is_expendable(pod) for pod in self._all_pods())
+
+    def _all_pods(self) -> Iterator[Pod]:
+        return chain(self.cluster.pending.values(), *(info.pods for info in self.cluster.node_infos.values()))
 
     @cached_property
     def required_drivers(self) -> list[str]:

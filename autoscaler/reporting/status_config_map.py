@@ -16,7 +16,7 @@ from autoscaler.model.groups import Failure
 from autoscaler.model.plan import GroupState
 from autoscaler.model.reasons import ReasonCode
 from autoscaler.model.value import Value
-from autoscaler.planning.groups.taints import is_startup
+from autoscaler.planning.groups.readiness import is_up
 from autoscaler.reporting.node_counts import NodeCounts, count_cluster, count_group
 from autoscaler.reporting.report import Report
 from autoscaler.settings import Settings
@@ -130,10 +130,8 @@ def _group_section(state: GroupState, report: Report, settings: Settings) -> _Se
         scale_up = "Unhealthy" if not state.healthy else "Backoff" if state.backoff else "NoActivity"
     sizes = state.target, state.group.min, state.group.max
     failure = state.backoff.failure if state.backoff else None
-    # If the kubelet reports a node ready, only a startup taint or missing GPUs can make it count as unready.
-    nodes = (report.snapshot.cluster.node_infos[name].node for name in state.unready)
-    running = (node for node in nodes if node.ready and not node.suspended)
-    without_gpus = sum(not any(is_startup(one, settings) for one in node.taints) for node in running)
+    # Only missing GPUs can make a node that is up count as unready.
+    without_gpus = sum(is_up(report.snapshot.cluster.node_infos[name].node, settings) for name in state.unready)
     return _Section(count_group(state, report), state.healthy, scale_up, without_gpus, sizes, failure)
 
 

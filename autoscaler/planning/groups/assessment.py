@@ -286,7 +286,7 @@ class _Assessment:
         if not sample_nodes:
             return learned and self._age(learned)
         limits = self._cluster.storage.attach_limits
-        if learned and sample_nodes == self._context.memory.transient.samples.get(group.id):
+        if learned and sample_nodes == self._context.samples.get(group.id):
             drivers = set(limits.get(sample_nodes[0].name, ()))
             if drivers <= set(learned.template.attach_limits):
                 return learned

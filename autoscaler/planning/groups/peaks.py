@@ -20,7 +20,7 @@ UNMEASURED_LEAD_TIME = 300.0
 
 def lead_time(context: PlanningContext, group: str) -> float:
     """How long before a peak the group must be asked for its nodes."""
-    if not any(known.boot_time for known in context.memory.durable.groups.values()):
+    if not context.has_seen_a_boot:
         return UNMEASURED_LEAD_TIME
     return BOOT_MARGIN * context.boot_time(group) + context.settings.scan_interval
 
