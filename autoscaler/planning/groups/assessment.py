@@ -183,7 +183,7 @@ class _Assessment:
         """The readiness of each node that is not ready. Only young and doubtful nodes need a look."""
         settings, now, known = self._settings, self._now, self._decisions.recall(group.id)
         sees_devices = not self._cluster.dynamic_resources.unreadable
-        unusable = {}
+        unusable: dict[str, Readiness] = {}
         for node in members.doubtful:
             readiness = readiness_of(self._cluster.node_infos[node.name], settings, now, group)
             if readiness is Readiness.READY:
