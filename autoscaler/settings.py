@@ -129,7 +129,7 @@ class Settings:
         True,
         ValueType.BOOL,
         FlagSection.OWN,
-        "While demand rises steadily, add nodes for the pods that will come next.",
+        "While pods keep arriving, choose nodes that have room for the next ones.",
     )
     steer_scale_in: bool = _flag(
         False,

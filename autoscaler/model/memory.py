@@ -9,7 +9,7 @@ from autoscaler.model.batch import Reservation, Retry
 from autoscaler.model.caches import Caches
 from autoscaler.model.groups import Failure, NodeGroup
 from autoscaler.model.nodes import Node, NodeTemplate
-from autoscaler.model.pods import Pod, Shape
+from autoscaler.model.pods import Shape
 from autoscaler.model.quota import NodePool, Reverts
 from autoscaler.model.reasons import Reason
 from autoscaler.model.replacement import Cause, Due, Occupancy, Replacement, Review
@@ -190,8 +190,8 @@ class DemandSample(Value, frozen=True):
 class DemandTrend(Value, frozen=True):
     samples: tuple[DemandSample, ...] = ()
     """Oldest first."""
-    expected: tuple[Pod, ...] = ()
-    """Stand-ins for the pods that are likely to come next."""
+    expected: Mapping[Shape, int] = {}
+    """How many more pods of each shape are likely to come."""
 
 
 class DurableMemory(Value, frozen=True):

@@ -17,7 +17,7 @@ from autoscaler.planning.context import PlanningContext
 from autoscaler.planning.decisions import Decisions
 from autoscaler.planning.placement.existing_nodes import movable_pods
 from autoscaler.planning.placement.pending_pods import PendingPods, sort_pending
-from autoscaler.planning.scaleup.demand_trend import expected_pods
+from autoscaler.planning.scaleup.demand_trend import follow_demand
 from autoscaler.planning.scaleup.estimator import Estimate, Estimator
 from autoscaler.planning.scaleup.ineffective import IneffectiveScaleUps
 from autoscaler.planning.scaleup.nominations import plan_nominations
@@ -40,7 +40,8 @@ def plan_scale_up(context: PlanningContext, purchasing: Purchasing) -> tuple[Dec
     requests.settle()
     pending = pending.with_wanted(requests.crowded_out).with_room_held(requests.bookings)
     decisions.verdicts += pending.passed_over
-    headroom = [*buffers.pods(), *expected_pods(context, decisions)]
+    follow_demand(context, decisions)
+    headroom = buffers.pods()
     decisions.wake_at(buffers.next_change)
     doomed = interrupted_pods(context)
     ineffective = IneffectiveScaleUps(context, decisions)

@@ -27,7 +27,7 @@ from autoscaler.planning.scaleup.loads import LoadKeeper, Loads
 from autoscaler.planning.scaleup.planned_nodes import PlannedNodes
 from autoscaler.planning.scaleup.refusals import Refusals
 from autoscaler.planning.scaleup.storage_guesses import StorageGuesses
-from autoscaler.planning.scaleup.streams import stream_ends_at
+from autoscaler.planning.scaleup.streams import expected_pods
 from autoscaler.planning.scaleup.zones import avoidable_zones
 from autoscaler.scheduling.fit import Fit
 from autoscaler.scheduling.masks import Mask, members, union
@@ -37,10 +37,6 @@ from autoscaler.scheduling.simulated_nodes import Role, SimulatedNode
 
 MAX_ROUNDS = 8
 MAX_TRIMS = 3
-EXPECTED_SHARE = 0.25
-"""While pods wait for booting nodes and more keep coming, this share of their number is expected to follow soon."""
-MOST_OWED = 100
-"""Of the pods that one controller has yet to create, at most this many are expected."""
 OVERDUE_AFTER = 30.0
 """Seconds past its grace period after which a terminating pod is taken to be stuck, and to keep its room."""
 CLEARLY_CHEAPER = 0.75
@@ -235,8 +231,8 @@ class Estimator:
                 if number == 0:
                     if learn and left:
                         self._ineffective.note(self.simulation, self._options, self._guesses, left)
+                        selector.expected = expected_pods(self._context, pod_groups, self._placed(first))
                     self._barred = self._ineffective.barred_options(self._options)
-                    selector.expected = self._expected(pod_groups, first) if left and learn else ()
                 elif used == chosen or waiting <= _ids(left):
                     break
                 chosen, chosen_loads, waiting, laid_out = used, loads, _ids(left), len(self.simulation.nodes)
@@ -282,30 +278,6 @@ class Estimator:
                     yield used, left
                     return
             planned = used
-
-    def _expected(self, pod_groups: Sequence[PodGroup], first: int) -> list[PodGroup]:
-        """More pods like these: a share of those that wait for booting nodes, and those that controllers still owe."""
-        context, nodes = self._context, self.simulation.nodes
-        if not context.settings.scale_up_ahead:
-            return []
-        placed = self.simulation.placed[first:]
-        booting = {id(pod) for index, pods in placed if nodes[index].role is Role.UPCOMING for pod in pods}
-        is_flowing = context.now < stream_ends_at(context, (one.pods[-1] for one in pod_groups))
-        share = EXPECTED_SHARE if is_flowing else 0.0
-        expected, carried, owners = [], 0.0, set()
-        for pod_group in pod_groups:
-            pod = pod_group.pods[0]
-            if not pod_group.plain or pod.traits.rank or pod.claims:
-                continue
-            # Fractions of a pod are carried over, so that many small workloads add up.
-            count, carried = divmod(carried + share * sum(id(one) in booting for one in pod_group.pods), 1)
-            if pod.owner and pod.owner not in owners and pod.owner.kind != "Job":
-                owners.add(pod.owner)
-                controller, made = context.cluster.controllers.get(pod.owner), context.cluster.pod_counts.get(pod.owner)
-                count += min(max(0, controller.replicas - made.live), MOST_OWED) if controller and made else 0
-            if count:
-                expected.append(replace(pod_group, pods=(pod,) * int(count)))
-        return expected
 
     def _placed(self, first: int) -> list[tuple[SimulatedNode, Sequence[Pod]]]:
         return [(self.simulation.nodes[index], pods) for index, pods in self.simulation.placed[first:]]

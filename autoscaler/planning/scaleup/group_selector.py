@@ -21,7 +21,7 @@ from autoscaler.planning.scaleup.fit_matrix import FitMatrix, Numbers
 from autoscaler.planning.scaleup.mix import Purchase, cheapest_mix
 from autoscaler.planning.scaleup.mix_buyer import MixBuyer
 from autoscaler.planning.scaleup.planned_nodes import PlannedNodes
-from autoscaler.planning.scaleup.streams import nodes_for_stream
+from autoscaler.planning.scaleup.streams import is_stream, nodes_for_stream
 from autoscaler.scheduling.fit import Fit, fill
 from autoscaler.scheduling.masks import Mask, lowest, mask_of, members, to_flags, union
 from autoscaler.scheduling.pod_groups import PodGroup
@@ -271,18 +271,11 @@ class GroupSelector:
         if expected := [Unserved(pod_group, allowed) for pod_group, allowed in choices if allowed]:
             matrix = self._matrix([*waiting, *expected], indexes)
             pending = matrix.counts * (np.arange(len(matrix.counts)) < len(waiting))
-            if 2 * pending @ matrix.sizes <= matrix.counts @ matrix.sizes:
+            if is_stream(matrix, pending):
                 self.chose_for_stream = True
-                return matrix, nodes_for_stream(matrix, pending, self._room_on_booting_nodes(matrix, groups))
+                return matrix, nodes_for_stream(matrix, pending)
         matrix = self._matrix(waiting, indexes)
         return matrix, cheapest_mix(matrix, self._budget)
-
-    def _room_on_booting_nodes(self, matrix: FitMatrix, groups: Mask) -> Numbers:
-        simulation, names = self._simulation, {self._options[group].state.id for group in members(groups)}
-        booting = [i for i in members(simulation.nodes.roles[Role.UPCOMING]) if simulation.nodes[i].group in names]
-        room = np.zeros(matrix.need.shape[1])
-        room[: len(matrix.resources)] = [simulation.free(name)[booting].sum() for name in matrix.resources]
-        return room
 
     def _still_unserved(self, unserved_groups: Sequence[Unserved]) -> list[Unserved]:
         for unserved in unserved_groups:

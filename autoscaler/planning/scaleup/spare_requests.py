@@ -48,7 +48,8 @@ def withdraw_spare_requests(
             if recent[group].for_stream and group not in decisions.busy_groups and len(loads) == state.awaited:
                 ends_at = stream_ends_at(context, pending.wanted)
                 decisions.wake_at(ends_at)
-                if context.now >= ends_at and _has_oversized_node(context, purchasing, state, loads):
+                has_stopped = context.now >= ends_at and not context.memory.transient.demand_trend.expected
+                if has_stopped and _has_oversized_node(context, purchasing, state, loads):
                     recent[group] = _withdraw(context, state, recent[group], 1, decisions)
     else:
         recent = {group: replace(request, idle_since=0.0) for group, request in recent.items()}
