@@ -9,7 +9,7 @@ from autoscaler.model.batch import Reservation, Retry
 from autoscaler.model.caches import Caches
 from autoscaler.model.groups import Failure, NodeGroup
 from autoscaler.model.nodes import Node, NodeTemplate
-from autoscaler.model.pods import Shape
+from autoscaler.model.pods import Pod, Shape
 from autoscaler.model.quota import NodePool, Reverts
 from autoscaler.model.reasons import Reason
 from autoscaler.model.replacement import Cause, Due, Occupancy, Replacement, Review
@@ -235,6 +235,8 @@ class ScaleDownProgress(Value, frozen=True):
     occupancy: Mapping[str, Occupancy] = {}
     eviction_weights: Mapping[str, int] = {}
     """By node: how many times the usual saving an eviction must bring, as the last consolidation search found."""
+    evicted_pods: tuple[tuple[Pod, float], ...] = ()
+    """The latest ones, which may not have been made again yet, each with the time of its eviction."""
     evicted_at: Mapping[str, frozenset[float]] = {}
     """By workload: the times of its recent evictions."""
 

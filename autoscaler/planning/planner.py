@@ -14,6 +14,7 @@ from autoscaler.model.snapshot import Snapshot
 from autoscaler.planning.decisions import Decisions
 from autoscaler.planning.groups.assessment import assess
 from autoscaler.planning.kueue.quotas import plan_quotas
+from autoscaler.planning.placement.unreplaced import remember_evicted
 from autoscaler.planning.scale_up import plan_scale_up
 from autoscaler.planning.scaledown import drains, removal_selection, steering, unneeded
 from autoscaler.planning.scaledown.eligibility import Eligibility
@@ -53,6 +54,7 @@ class Planner:
             eligibility = eligibility.in_context(self._context)
 
         # 1. Removals that are under way go on, whatever else holds.
+        run(lambda current: remember_evicted(current.context))
         run(drains.take_in_results)
         run(lambda current: moved_pods.note_evictions(current.context))
         run(due.find_due)

@@ -49,7 +49,8 @@ class Relocation:
 
         removals = {name: one for name, one in progress.removals.items() if name in self.index}
         draining = [name for name, one in removals.items() if one.step is RemovalStep.DRAINING]
-        needing_room = [*self.vacate(draining), *unreplaced_pods(context, draining), *pending.wanted]
+        evicted = (pod for pod, _ in progress.evicted_pods)
+        needing_room = [*self.vacate(draining), *unreplaced_pods(context, draining, evicted), *pending.wanted]
         self.waiting = self._place_waiting([*needing_room, *_not_yet_wanted(context, pending)])
         """The pods that have no room on the ready nodes."""
         self.stranded: dict[str, Reason | None] = {}

@@ -8,6 +8,7 @@ from autoscaler.model.reasons import ReasonCode
 from autoscaler.model.snapshot import Activity, Snapshot
 from autoscaler.model.unconfirmed_resize import UnconfirmedResize
 from autoscaler.planning.placement.relocation import SCHEDULER_PATIENCE
+from autoscaler.planning.placement.unreplaced import CONTROLLER_PATIENCE
 from autoscaler.planning.planner import plan
 from tests.autoscaler.planning.shrinking import Shrinking, choose_through_volume, occupied
 
@@ -80,6 +81,21 @@ def test_a_terminating_pod_keeps_room_for_a_replacement_that_is_yet_to_be_made(r
     world.edit("StatefulSet", "default/db", lambda one: one["spec"].update(replicas=replicas))
     world.run(30)
     assert world.why("pool-1") is why
+
+
+@pytest.mark.parametrize(("replicas", "why"), [(1, ReasonCode.RECEIVES), (0, ReasonCode.UNNEEDED)])
+def test_an_evicted_pod_that_is_gone_keeps_room_for_a_while_if_its_controller_is_behind(replicas, why):
+    world = occupied()
+    world.begin_removal()
+    world.run_until(lambda: not world.nodes)
+    world.delete("Node", "spare")
+    world.change("pool", target=1)
+    (node,) = world.join("pool", age=3600)
+    world.edit("ReplicaSet", "default/web", lambda one: one["spec"].update(replicas=replicas))
+    world.run(30)
+    assert world.why(node) is why
+    world.run(CONTROLLER_PATIENCE + world.settings.unremovable_node_recheck_timeout + 700, every=50)
+    assert world.groups["pool"].target == 0
 
 
 @pytest.mark.parametrize("new_leader", [False, True])
