@@ -9,7 +9,7 @@ STEADY_AFTER = 6
 """A node is steady once its number of pods has not changed for this many times `--scale-down-unneeded-time`."""
 UNSTEADY_WEIGHT = 5
 """An eviction from a node whose pods keep changing must save this many times as much, as the saving will not last."""
-EMPTYING_WEIGHT = 10
+EMPTYING_WEIGHT = 20
 """Applies instead while avoided nodes are losing pods. Demand is then falling, and frees nodes without evictions."""
 
 
