@@ -123,7 +123,7 @@ def _assume_controllers(inputs: Inputs) -> None:
         table = inputs.tables[kind]
         made: dict[str, Controller] = {}
         for pod in owned:
-            if pod.owner.kind == kind and (key := f"{pod.owner.namespace}/{pod.owner.name}") not in table:
+            if pod.owner.kind == kind and (key := pod.owner.key) not in table:
                 count = made[key].replicas + 1 if key in made else 1
                 made[key] = Controller(pod.owner, "/".join(infer_workload(pod, pod.owner)), count)
         table |= made

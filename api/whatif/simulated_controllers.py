@@ -14,8 +14,7 @@ from autoscaler.cluster.capacity import ControllerWithTemplate
 from autoscaler.cluster.pods import read_daemon_set, read_pod
 from autoscaler.files import errors_at
 from autoscaler.model.nodes import Node
-from autoscaler.model.pods import Owner, Pod, SchedulingStage, Shape, repels
-from autoscaler.model.selectors import matches
+from autoscaler.model.pods import Owner, Pod, SchedulingStage, Shape
 from autoscaler.model.units import CPU, MEMORY, parse_resources
 from autoscaler.model.workloads import Controller
 
@@ -32,7 +31,7 @@ def infer_workload(pod: Pod, owner: Owner) -> tuple[str, str]:
         suffix = f"-{pod.identity.labels.get(label)}"
         if owner.kind == "ReplicaSet" and owner.name.endswith(suffix):
             return kind, f"{owner.namespace}/{owner.name.removesuffix(suffix)}"
-    return owner.kind, f"{owner.namespace}/{owner.name}"
+    return owner.kind, owner.key
 
 
 class SimulatedControllers:
@@ -103,7 +102,7 @@ class SimulatedControllers:
     def _add_controller(self, wanted: DesiredWorkload, key: str, present: Sequence[Pod], count: int) -> Owner:
         meta, kind = wanted.manifest.metadata, "ReplicaSet" if wanted.kind in _TEMPLATE_HASH_LABELS else wanted.kind
         owner = (present[0].owner if present else None) or Owner(kind, meta.namespace, meta.name, meta.uid)
-        table, place = self._tables[kind], f"{owner.namespace}/{owner.name}"
+        table, place = self._tables[kind], owner.key
         held, controller = table.get(place), Controller(owner, f"{wanted.kind}/{key}", count)
         table[place] = replace(held, controller=controller) if isinstance(held, ControllerWithTemplate) else controller
         return owner
@@ -120,10 +119,8 @@ class SimulatedControllers:
             self._add_daemon_pods(daemon, self._tables["Node"].values())
 
     def _add_daemon_pods(self, daemon: Pod, nodes: Iterable[Node]) -> None:
-        shape = daemon.shape
         for node in nodes:
-            selected = any(matches(term, node.labels) for term in shape.node_terms)
-            if selected and not any(repels(taint, shape.tolerations) for taint in node.taints):
+            if daemon.shape.is_meant_for(node):
                 self._count(1)
                 key = f"{daemon.key}-{node.name}"
                 name = key.partition("/")[2]
