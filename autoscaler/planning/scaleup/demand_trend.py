@@ -19,8 +19,8 @@ from autoscaler.scheduling.pod_groups import PodGroup
 INTERVALS = 6
 RECENT_INTERVALS = 2
 SHORTEST_INTERVAL = 5.0
-BOOT_TIMES_AHEAD = 3
-MOST_AHEAD = 0.15
+BOOT_TIMES_AHEAD = 5
+MOST_AHEAD = 0.25
 """The expected pods are never more than this share of present demand. It bounds what a wrong guess costs."""
 MOST_SHAPES = 30
 """Only the shapes that have grown most are expected. They are enough to tell what kind of node is wanted."""
