@@ -236,7 +236,7 @@ class ScaleDownProgress(Value, frozen=True):
     eviction_weights: Mapping[str, int] = {}
     """By node: how many times the usual saving an eviction must bring, as the last consolidation search found."""
     evicted_pods: tuple[tuple[Pod, float], ...] = ()
-    """The latest ones, which may not have been made again yet, each with the time of its eviction."""
+    """Those that may not have been made again yet, each with the time of its eviction. The latest comes first."""
     evicted_at: Mapping[str, frozenset[float]] = {}
     """By workload: the times of its recent evictions."""
 

@@ -22,23 +22,41 @@ def remember_evicted(context: PlanningContext) -> Decisions:
     """An evicted pod can be gone, and its node too, before there is any trace of its replacement."""
     decisions = Decisions(context)
     events = (event for event in context.snapshot.activity.events if event.kind is EventKind.EVICTED)
-    new = ((replace(event.pods[0], node=""), event.at) for event in events)
-    evicted = (*context.memory.progress.evicted_pods, *new)
-    recent = tuple((pod, at) for pod, at in evicted if context.now < at + CONTROLLER_PATIENCE)
-    decisions.progress = replace(decisions.progress, evicted_pods=recent)
+    # A Job that is short of pods cannot be told from one that has finished.
+    new = ((event.pods[0], event.at) for event in events if event.pods[0].owner and event.pods[0].owner.kind != "Job")
+    evicted = tuple(
+        (pod, at)
+        for pod, at in (*new, *context.memory.progress.evicted_pods)
+        if context.now < at + CONTROLLER_PATIENCE and (_missing(context, pod) > 0 or _still_runs(context, pod))
+    )
+    decisions.progress = replace(decisions.progress, evicted_pods=evicted)
     return decisions
 
 
 def unreplaced_pods(context: PlanningContext, nodes: Sequence[str], evicted: Iterable[Pod] = ()) -> list[Pod]:
-    """Of these nodes' terminating pods and the `evicted` ones, as many as their controllers are short of."""
-    cluster = context.cluster
-    terminating = (pod for name in nodes for pod in movable_pods(cluster.node_infos[name].pods) if pod.ends_at)
-    counted: Counter[Owner] = Counter()
+    """Of these nodes' terminating pods and then the `evicted` ones, as many as their controllers are short of."""
+    node_infos = context.cluster.node_infos
+    candidates = {pod.uid: pod for name in nodes for pod in movable_pods(node_infos[name].pods) if pod.ends_at}
+    for pod in evicted:
+        candidates.setdefault(pod.uid, replace(pod, node=""))
+    counted: Counter[Owner | None] = Counter()
     pods = []
-    for pod in {pod.uid: pod for pod in (*evicted, *terminating)}.values():
-        if pod.owner and pod.owner in cluster.controllers and not (pod.stays_with_node or context.is_expendable(pod)):
-            pod_count = cluster.pod_counts.get(pod.owner)
+    for pod in candidates.values():
+        if counted[pod.owner] < _missing(context, pod) and not (pod.stays_with_node or context.is_expendable(pod)):
             counted[pod.owner] += 1
-            if (pod_count.live if pod_count else 0) + counted[pod.owner] <= cluster.controllers[pod.owner].replicas:
-                pods.append(replace(pod, ends_at=0.0))
+            pods.append(replace(pod, ends_at=0.0))
     return pods
+
+
+def _missing(context: PlanningContext, pod: Pod) -> int:
+    """How many pods this pod's controller has yet to make."""
+    if not (pod.owner and (controller := context.cluster.controllers.get(pod.owner))):
+        return 0
+    pod_count = context.cluster.pod_counts.get(pod.owner)
+    return controller.replicas - (pod_count.live if pod_count else 0)
+
+
+def _still_runs(context: PlanningContext, pod: Pod) -> bool:
+    """The answer to an eviction can come before the watch shows it."""
+    info = context.cluster.node_infos.get(pod.node)
+    return info is not None and any(one.uid == pod.uid and not one.ends_at for one in info.pods)

@@ -98,6 +98,33 @@ def test_an_evicted_pod_that_is_gone_keeps_room_for_a_while_if_its_controller_is
     assert world.groups["pool"].target == 0
 
 
+def test_an_evicted_pod_keeps_no_room_once_it_was_made_again_even_if_its_controller_falls_behind_later():
+    world = occupied()
+    world.begin_removal()
+    world.run_until(lambda: not world.nodes)
+    world.pods("web", node="spare")
+    world.edit("ReplicaSet", "default/web", lambda one: one["spec"].update(replicas=1))
+    world.step()
+    world.delete("Pod", "default/web-0")
+    world.delete("Node", "spare")
+    world.change("pool", target=1)
+    (node,) = world.join("pool", age=3600)
+    world.run(30)
+    assert world.why(node) is ReasonCode.UNNEEDED
+
+
+def test_an_evicted_pod_of_a_job_keeps_no_room_since_the_job_may_have_finished():
+    world = Shrinking()
+    world.pods("report", node="pool-0", kind="Job")
+    world.begin_removal()
+    world.run_until(lambda: not world.nodes)
+    world.delete("Node", "spare")
+    world.change("pool", target=1)
+    (node,) = world.join("pool", age=3600)
+    world.run(30)
+    assert world.why(node) is ReasonCode.UNNEEDED
+
+
 @pytest.mark.parametrize("new_leader", [False, True])
 def test_a_node_stays_tainted_while_the_cloud_may_still_be_deleting_it(new_leader):
     world = Shrinking()
