@@ -3,6 +3,8 @@
 A pattern is one node's load: how many pods of each class it holds. A linear program picks how many nodes of each
 pattern to buy. Its dual values say what each pod is worth, and a greedy search then looks for patterns that are worth
 more than their node costs. When it finds none, whole nodes are fixed, and the rest is solved again.
+That rounding can waste most of a node, which matters in a small purchase. If it did, and there are few classes, an
+integer program chooses again among all the patterns found.
 
 This module knows only numbers. Its budget counts steps, not seconds, so a problem always gets the same answer.
 """
@@ -18,6 +20,11 @@ Indexes = NDArray[np.intp]
 FIRST_ROUNDS, LATER_ROUNDS = 40, 4
 """Rounds of looking for patterns: before any node is fixed, and after each time that some were."""
 SEARCHES_PER_KIND = 12
+WIDE_GAP = 0.03
+"""The integer program is tried if whole nodes cost this share more than fractions of nodes would."""
+FEW_CLASSES = 4
+"""With more classes, pods fill each other's gaps. The integer program then gains little, and can take seconds."""
+_MOST_BRANCHES = 20
 _MOST_NOISE = 0.2
 """The searches for one kind of node differ in how far their idea of each pod's worth is randomly off."""
 _SHARE_PER_STEP = 0.4
@@ -62,24 +69,34 @@ class StepBudget:
     """For all the searches of one plan. A step weighs one class of pods for one node."""
 
     left: int = 60_000_000
+    integer_programs: int = 3
 
 
 def pack_cheaply(problem: PackingProblem, budget: StepBudget) -> list[Pattern]:
     """Holds as many of the pods as the available nodes allow. If the budget runs out, some may be left over."""
     program = _Program(problem, budget)
     patterns: list[Pattern] = []
-    rounds = FIRST_ROUNDS
-    may_leave = problem.spare * problem.counts.sum()
-    while program.unplaced.sum() > may_leave and (nodes := program.solve(rounds)).max(initial=0) > 1e-6:
+    nodes = program.solve(FIRST_ROUNDS)
+    fractional_cost = program.cost
+    while nodes.max(initial=0) > 1e-6:
         whole = np.floor(nodes + 1e-6)
         if not whole.any():
             whole[nodes.argmax()] = 1
-        for column in np.flatnonzero(whole).tolist():
-            patterns += program.fix(column, int(whole[column]))
-        if budget.left <= 0:
+        patterns += program.fix(whole)
+        if budget.left <= 0 or program.unplaced.sum() <= problem.spare * problem.counts.sum():
             break
-        rounds = LATER_ROUNDS
+        nodes = program.solve(LATER_ROUNDS)
+
+    may_branch = len(problem.counts) <= FEW_CLASSES and budget.left > 0 and budget.integer_programs > 0
+    if may_branch and patterns and _cost(problem, patterns) > fractional_cost * (1 + WIDE_GAP):
+        return min(patterns, program.solve_in_whole_nodes(), key=lambda some: _cost(problem, some))
     return patterns
+
+
+def _cost(problem: PackingProblem, patterns: list[Pattern]) -> float:
+    """The nodes' prices, and the penalties for the pods that they leave out."""
+    left_out = problem.counts - sum(one.nodes * one.pods for one in patterns)
+    return float(sum(one.nodes * problem.prices[one.kind] for one in patterns) + left_out @ problem.penalties)
 
 
 class _Program:
@@ -98,6 +115,8 @@ class _Program:
         self._kinds: Indexes = np.zeros(0, np.intp)
         self._patterns: Numbers = np.zeros((0, self._classes))
         self._known: set[tuple[int, bytes]] = set()
+        self._found: list[tuple[Indexes, Numbers]] = []
+        """Every pattern so far, as it was before any was cut down."""
         self._highs = highspy.Highs()  # type: ignore[no-untyped-call]
         primal_simplex = 4  # It goes on from the last solution when columns are added.
         options: dict[str, int | str] = {
@@ -105,6 +124,12 @@ class _Program:
             "presolve": "off",
             "threads": 1,
             "simplex_strategy": primal_simplex,
+            "mip_max_nodes": _MOST_BRANCHES,
+            # These heuristics take longer than the search itself does on so small a problem.
+            "mip_heuristic_run_feasibility_jump": False,
+            "mip_heuristic_run_rens": False,
+            "mip_heuristic_run_rins": False,
+            "mip_heuristic_run_root_reduced_cost": False,
         }
         for name, value in options.items():
             self._highs.setOptionValue(name, value)
@@ -123,10 +148,33 @@ class _Program:
             self._highs.run()
             if self._budget.left <= 0:
                 break
+        return self._nodes
+
+    @property
+    def _nodes(self) -> Numbers:
         return np.array(self._highs.getSolution().col_value)[self._classes :]
 
-    def fix(self, column: int, nodes: int) -> list[Pattern]:
-        """Buy so many nodes of a pattern. The last ones carry less if its pods run out."""
+    @property
+    def cost(self) -> float:
+        return float(self._highs.getObjectiveValue())
+
+    def solve_in_whole_nodes(self) -> list[Pattern]:
+        """Starts again with all the pods, and buys the best nodes that a short branch-and-bound search finds."""
+        self.unplaced, self._available = self._problem.counts.copy(), self._problem.available.copy()
+        self._kinds, self._patterns = map(np.concatenate, zip(*self._found, strict=True))
+        self._start_over()
+        columns = self._classes + np.arange(len(self._kinds), dtype=np.int32)
+        self._highs.changeColsIntegrality(len(columns), columns, np.ones(len(columns), np.uint8))
+        self._highs.run()
+        self._budget.integer_programs -= 1
+        return self.fix(np.floor(self._nodes + 1e-6))
+
+    def fix(self, nodes: Numbers) -> list[Pattern]:
+        """Buy so many whole nodes of each pattern."""
+        return [one for column in np.flatnonzero(nodes).tolist() for one in self._fix(column, int(nodes[column]))]
+
+    def _fix(self, column: int, nodes: int) -> list[Pattern]:
+        """The last nodes carry less if the pattern's pods run out."""
         kind, fixed = int(self._kinds[column]), []
         while nodes and (pods := np.minimum(self._patterns[column], self.unplaced)).any():
             alike = int(min(nodes, (self.unplaced[pods > 0] // pods[pods > 0]).min()))
@@ -170,6 +218,7 @@ class _Program:
                 new.append(position)
         if new:
             kinds, patterns = kinds[new], patterns[new]
+            self._found.append((kinds, patterns))
             self._kinds, self._patterns = np.append(self._kinds, kinds), np.vstack((self._patterns, patterns))
             self._add_columns(self._problem.prices[kinds], np.hstack((patterns, np.eye(len(self._available))[kinds])))
         return bool(new)
