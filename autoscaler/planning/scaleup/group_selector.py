@@ -21,7 +21,7 @@ from autoscaler.planning.scaleup.fit_matrix import FitMatrix, Numbers
 from autoscaler.planning.scaleup.mix import Purchase, cheapest_mix
 from autoscaler.planning.scaleup.mix_buyer import MixBuyer
 from autoscaler.planning.scaleup.planned_nodes import PlannedNodes
-from autoscaler.planning.scaleup.streams import is_stream, nodes_for_stream
+from autoscaler.planning.scaleup.streams import may_be_stream, nodes_for_stream
 from autoscaler.scheduling.fit import Fit, fill
 from autoscaler.scheduling.masks import Mask, lowest, mask_of, members, to_flags, union
 from autoscaler.scheduling.pod_groups import PodGroup
@@ -266,16 +266,21 @@ class GroupSelector:
 
     def _choose_mix(self, waiting: list[Unserved], indexes: list[int]) -> tuple[FitMatrix, list[Purchase]]:
         """The matrix's first rows are the waiting pods."""
-        groups = mask_of(indexes) & ~self._gpu_groups
-        choices = ((one, Fit(self._simulation, one).allowed & groups) for one in self.expected)
-        if expected := [Unserved(pod_group, allowed) for pod_group, allowed in choices if allowed]:
+        if may_be_stream([one.pod_group for one in waiting]) and (expected := self._expected_without_room(indexes)):
             matrix = self._matrix([*waiting, *expected], indexes)
             pending = matrix.counts * (np.arange(len(matrix.counts)) < len(waiting))
-            if is_stream(matrix, pending):
+            if purchases := nodes_for_stream(matrix, pending):
                 self.chose_for_stream = True
-                return matrix, nodes_for_stream(matrix, pending)
+                return matrix, purchases
         matrix = self._matrix(waiting, indexes)
         return matrix, cheapest_mix(matrix, self._budget)
+
+    def _expected_without_room(self, indexes: list[int]) -> list[Unserved]:
+        """The expected pods that the nodes so far cannot hold, and that one of these groups without GPUs can."""
+        groups = mask_of(indexes) & ~self._gpu_groups
+        with self._simulation.trial():
+            fits = (Fit(self._simulation, one).fill() for one in self.expected)
+            return [Unserved(fit.left, fit.allowed & groups) for fit in fits if fit.unplaced and fit.allowed & groups]
 
     def _still_unserved(self, unserved_groups: Sequence[Unserved]) -> list[Unserved]:
         for unserved in unserved_groups:

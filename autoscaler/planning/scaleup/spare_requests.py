@@ -1,8 +1,10 @@
 """Withdraws nodes that we have just requested for pods, once those pods no longer need them.
 
-The pods may have gone or found other room. Or a large node was chosen for a stream of pods that then stopped: its few
-pods get smaller nodes in the next loop. Only the first half of a boot is open to this, so that the machine cannot join
-and take pods while its provider acts on the withdrawal. Later, an unneeded node is left to scale-down.
+The pods may have gone or found other room. Or a large node was chosen for a stream of pods that then stopped, and
+demand is not rising: its few pods get smaller nodes in the next loop.
+
+Only the first half of a boot is open to this, so that the machine cannot join and take pods while its provider acts on
+the withdrawal. Later, an unneeded node is left to scale-down.
 """
 
 from collections import defaultdict

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from autoscaler.model.pods import Pod
 from autoscaler.planning.context import PlanningContext
+from autoscaler.planning.placement.packing import count_pods, needs_gpus
 from autoscaler.planning.scaleup.bin_packing import Indexes
 from autoscaler.planning.scaleup.demand_trend import stand_ins
 from autoscaler.planning.scaleup.fit_matrix import FitMatrix, Numbers
@@ -51,15 +52,16 @@ def expected_pods(
     real = [one for one in pod_groups if one.plain and not (one.pods[0].traits.rank or one.pods[0].claims)]
     if not context.settings.scale_up_ahead or all(one.pods[0].node for one in real):
         return []
-    booting = {id(pod) for node, pods in placed if node.role is Role.UPCOMING for pod in pods}
-    is_flowing = context.now < stream_ends_at(context, (one.pods[-1] for one in pod_groups))
-    share = EXPECTED_SHARE if is_flowing else 0.0
     expected = [stand_ins(shape, count) for shape, count in context.memory.transient.demand_trend.expected.items()]
+    # A controller that has stopped making pods, as under a quota, may never make those that it owes.
+    if context.now >= stream_ends_at(context, (one.pods[-1] for one in pod_groups)):
+        return expected
+    booting = {id(pod) for node, pods in placed if node.role is Role.UPCOMING for pod in pods}
     carried, owners = 0.0, set()
     for pod_group in real:
         pod = pod_group.pods[0]
         # Fractions of a pod are carried over, so that many small workloads add up.
-        count, carried = divmod(carried + share * sum(id(one) in booting for one in pod_group.pods), 1)
+        count, carried = divmod(carried + EXPECTED_SHARE * sum(id(one) in booting for one in pod_group.pods), 1)
         if pod.owner and pod.owner not in owners and pod.owner.kind != "Job":
             owners.add(pod.owner)
             controller, made = context.cluster.controllers.get(pod.owner), context.cluster.pod_counts.get(pod.owner)
@@ -69,36 +71,52 @@ def expected_pods(
     return expected
 
 
-def is_stream(matrix: FitMatrix, pending: Numbers) -> bool:
-    """`pending` counts each row's pods that exist. The others are expected."""
-    return bool(pending.sum() <= MOST_PENDING and 2 * pending @ matrix.sizes <= matrix.counts @ matrix.sizes)
+def may_be_stream(pending: Sequence[PodGroup]) -> bool:
+    """GPU nodes cost too much to be chosen on a guess, and their pods need the cheapest mix."""
+    return count_pods(pending) <= MOST_PENDING and not any(map(needs_gpus, pending))
 
 
 def nodes_for_stream(matrix: FitMatrix, pending: Numbers) -> list[Purchase]:
-    """Chooses one node after another: the one that holds most for its price once the expected pods have come too."""
-    # Each array of this block has a row for each option, and counts only the expected pods that may run there.
-    expected = matrix.fits.T * (matrix.counts - pending)
-    requests, size = expected @ matrix.need, expected @ matrix.sizes
-    typical_pod = (expected * matrix.sizes) @ matrix.need / size.clip(min=1e-9)[:, None]
+    """Chooses one node after another: the one that holds most for its price once the expected pods have come too.
 
+    `pending` counts each row's pods that exist, and the others are expected. The result is empty if fewer are expected
+    than are pending, or if a pending pod would be left out.
+    """
+    expected = matrix.counts - pending
+    if expected @ matrix.sizes < pending @ matrix.sizes:
+        return []
+    hardest_first = np.lexsort((-matrix.sizes, matrix.fits.sum(axis=1))).tolist()
     left, headroom, purchases = pending.astype(np.intp), matrix.headroom.copy(), []
-    while (loads := _greedy_loads(matrix, left) * (headroom >= 1)[:, None]).any():
-        free = matrix.room - loads @ matrix.need - UNFILLED * typical_pod
-        share_held = np.divide(free, requests, out=np.ones_like(free), where=requests > 0).min(axis=1).clip(0, 1)
-        held = (loads @ matrix.sizes + CONFIDENCE * share_held * size) * loads.any(axis=1)
-        column = int((held / matrix.prices.clip(min=1e-9)).argmax())
+    while rows := [row for row in hardest_first if left[row]]:
+        loads = _greedy_loads(matrix, rows, left)
+        to_come = _expected_loads(matrix, expected, matrix.room - loads @ matrix.need)
+        merit = (loads + CONFIDENCE * to_come) @ matrix.sizes / matrix.prices.clip(min=1e-9)
+        # The hardest pod is served first. Other pods could use up its few options, or get a node beside its larger one.
+        merit *= (loads[:, rows[0]] > 0) & (headroom >= 1)
+        if not merit[column := int(merit.argmax())]:
+            return []
         purchases.append(Purchase([column], loads[column], 1))
-        left = left - loads[column]
+        left, expected = left - loads[column], expected - to_come[column]
         headroom[column] -= 1
     return purchases
 
 
-def _greedy_loads(matrix: FitMatrix, counts: Indexes) -> Indexes:
-    """By option and row: as many of these pods as one node holds, largest first."""
+def _greedy_loads(matrix: FitMatrix, rows: Sequence[int], counts: Indexes) -> Indexes:
+    """By option and row: as many of these pods as one node holds, when it takes the `rows` in their order."""
     free, loads = matrix.room.copy(), np.zeros((len(matrix.room), len(counts)), np.intp)
-    for row in sorted(np.flatnonzero(counts).tolist(), key=lambda row: -matrix.sizes[row]):
+    for row in rows:
         need = matrix.need[row]
         fitting = (free[:, need > 0] // need[need > 0]).min(axis=1, initial=counts[row])
         loads[:, row] = np.minimum(fitting, matrix.per_node[row]).clip(min=0) * matrix.fits[row]
         free -= np.outer(loads[:, row], need)
+    return loads
+
+
+def _expected_loads(matrix: FitMatrix, expected: Numbers, free: Numbers) -> Numbers:
+    """By option and row: the expected pods that its `free` room holds, if they come well mixed. Fractions count."""
+    allowed = matrix.fits.T * expected
+    requests, size = allowed @ matrix.need, allowed @ matrix.sizes
+    typical_pod = (allowed * matrix.sizes) @ matrix.need / size.clip(min=1e-9)[:, None]
+    shares = np.divide(free - UNFILLED * typical_pod, requests, out=np.ones_like(free), where=requests > 0)
+    loads: Numbers = allowed * shares.min(axis=1, keepdims=True).clip(0, 1)
     return loads

@@ -10,6 +10,7 @@ from tests.rig import builders
 from tests.world import World
 
 CPUS = {"small": 2, "medium": 8, "large": 32}
+TAINT = {"key": "reserved", "value": "yes", "effect": "NoSchedule"}
 
 
 def menu(**settings):
@@ -60,6 +61,43 @@ def test_owed_pods_get_no_node_that_they_may_not_run_on_or_that_has_gpus():
     world.pods("web", cpu=1)
     want_replicas(world, "web", 100)
     assert world.step().grown == {"medium": 1}
+
+
+def test_pods_that_a_controller_has_stopped_making_are_not_expected():
+    """Otherwise a large node would be bought for them, withdrawn as too large, and bought again without end."""
+    world = menu()
+    world.pods("web", cpu=1, age=60)
+    want_replicas(world, "web", 100)
+    assert world.step().grown == {"small": 1}
+
+
+def test_owed_pods_that_fit_on_present_nodes_do_not_make_a_new_node_larger():
+    world = menu()
+    world.group("full", size=1, max=1, cpu=32, memory="128Gi", price=32.0, taints=[TAINT])
+    world.pods("web", cpu=1, tolerations=[TAINT])
+    want_replicas(world, "web", 30)
+    world.pods("report", cpu=1)
+    assert world.step().grown == {"small": 1}
+
+
+def test_in_a_stream_a_pod_with_one_group_gets_that_group_before_others_use_it_up():
+    world = menu()
+    world.change("large", max=1, price=24.0)
+    world.pods("pinned", cpu=2, pool="large")
+    world.pods("web", 2, cpu=7.75)
+    world.pods("web", 2, cpu=8)
+    want_replicas(world, "web", 100)
+    assert {one.reason.why for one in world.step().plan.pods} == {ReasonCode.GROWING}
+
+
+def test_gpu_pods_get_the_cheapest_mix_even_beside_a_stream():
+    world = menu()
+    world.group("four-gpus", cpu=16, memory="64Gi", gpus=4, price=40.0)
+    world.group("six-gpus", cpu=24, memory="96Gi", gpus=6, price=58.0)
+    world.pods("train", 8, cpu=1, gpus=1)
+    world.pods("web", cpu=24, memory="96Gi")
+    want_replicas(world, "web", 100)
+    assert world.step().grown == {"four-gpus": 2, "large": 1}
 
 
 @pytest.mark.parametrize("seed", range(8))
