@@ -7,8 +7,9 @@ from itertools import chain, count, pairwise, zip_longest
 
 from api.sandbox.controller import Informer
 from autoscaler.model.nodes import DELETION_TAINT
+from tests.cluster.faults.device_driver import DeviceDriver
 from tests.cluster.shrinking import marked
-from tests.rig import CAPI, Group, daemon_set, deployment, pdb, rule, wait_for
+from tests.rig import CAPI, Group, daemon_set, deployment, devices, pdb, rule, wait_for
 
 EVICTIONS, EVICTION_WINDOW = 3, 6
 FLAGS = (
@@ -16,6 +17,7 @@ FLAGS = (
     f"--eviction-window={EVICTION_WINDOW}s",
     # Every node that is not full may go, so the right size is the least that holds the pods.
     "--scale-down-utilization-threshold=0.8",
+    "--scale-down-gpu-utilization-threshold=0.8",
     "--scale-down-unneeded-time=1s",
     "--scale-down-delay-after-add=1s",
     "--scale-down-delay-after-failure=2s",
@@ -40,6 +42,8 @@ class Tenant:
     large: tuple
     """The bounds of its replicas at low and at high tide."""
     pinned_nodes: int = 0
+    claims_gpus: bool = False
+    """If so, devices and not cores bound the pods on a node."""
     replicas: int = 0
     peak_need: int = 0
     interrupted: bool = False
@@ -51,6 +55,12 @@ class Tenant:
     @property
     def need(self):
         return self.pinned_nodes + math.ceil(self.replicas / self.per_node)
+
+    @property
+    def requests(self):
+        if self.claims_gpus:
+            return {"cpu": "100m", **devices.from_template("gpu")}
+        return {"cpu": f"{3800 // self.per_node}m"}
 
     def check_purchases(self):
         """A node that is being drained is no capacity, so demand that returns in mid-drain may buy one for it."""
@@ -71,10 +81,14 @@ class Workload:
             return cluster.add_group(name, size, max=20, **timing, **options)
 
         self.pool = Tenant(add("pool", kind="MachinePool"), 1, (0, 0), (1, 3))
+        train = add("train", annotations={"nodetide.io/devices": f"{devices.DRIVER}=2 capacity:memory=80Gi"})
+        DeviceDriver(cluster, "train", gpus=2, delay=random.uniform(0.2, 2))
+        cluster.create(devices.device_class(), devices.claim_template("gpu"))
         self.tenants = [
             Tenant(add("web"), 4, (6, 8), (15, 20)),
             Tenant(add("api", kind="MachineSet"), 2, (2, 2), (5, 7)),
             Tenant(add("batch", 1, delete_order="Oldest"), 1, (0, 0), (2, 4), pinned_nodes=1),
+            Tenant(train, 2, (0, 2), (3, 6), claims_gpus=True),
             self.pool,
         ]
         self._bystander = add("bystander", 1, annotations=_UNMANAGED)
@@ -86,7 +100,7 @@ class Workload:
         cluster.create(pdb("api", maxUnavailable=1))
         for tenant in self.tenants:
             name = tenant.group.name
-            cluster.create(deployment(name, 0, cpu=f"{3800 // tenant.per_node}m", pool=name, stop_seconds=0.5))
+            cluster.create(deployment(name, 0, pool=name, stop_seconds=0.5, **tenant.requests))
         (self._pinned,) = wait_for(lambda: cluster.running("pinned"))
         cluster.callback(Informer(cluster.admin, "Node", self._notice).stop)
 
