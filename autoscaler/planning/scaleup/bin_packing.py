@@ -3,8 +3,8 @@
 A pattern is one node's load: how many pods of each class it holds. A linear program picks how many nodes of each
 pattern to buy. Its dual values say what each pod is worth, and a greedy search then looks for patterns that are worth
 more than their node costs. When it finds none, whole nodes are fixed, and the rest is solved again.
-That rounding can waste most of a node, which matters in a small purchase. If it did, and there are few classes, an
-integer program chooses again among all the patterns found.
+That rounding can waste most of a node, which matters in a small purchase. If it did, and few patterns were found, an
+integer program chooses again among them all.
 
 This module knows only numbers. Its budget counts steps, not seconds, so a problem always gets the same answer.
 """
@@ -22,8 +22,8 @@ FIRST_ROUNDS, LATER_ROUNDS = 40, 4
 SEARCHES_PER_KIND = 12
 WIDE_GAP = 0.03
 """The integer program is tried if whole nodes cost this share more than fractions of nodes would."""
-FEW_CLASSES = 4
-"""With more classes, pods fill each other's gaps. The integer program then gains little, and can take seconds."""
+FEW_PATTERNS = 100
+"""With more patterns, pods fill each other's gaps. The integer program then gains little, and can take seconds."""
 _MOST_BRANCHES = 20
 _MOST_NOISE = 0.2
 """The searches for one kind of node differ in how far their idea of each pod's worth is randomly off."""
@@ -66,7 +66,7 @@ class Pattern:
 
 @dataclass
 class StepBudget:
-    """For all the searches of one plan. A step weighs one class of pods for one node."""
+    """For all the searches of one estimate. A step weighs one class of pods for one node."""
 
     left: int = 60_000_000
     integer_programs: int = 3
@@ -87,7 +87,7 @@ def pack_cheaply(problem: PackingProblem, budget: StepBudget) -> list[Pattern]:
             break
         nodes = program.solve(LATER_ROUNDS)
 
-    may_branch = len(problem.counts) <= FEW_CLASSES and budget.left > 0 and budget.integer_programs > 0
+    may_branch = len(program.found) <= FEW_PATTERNS and budget.left > 0 and budget.integer_programs > 0
     if may_branch and patterns and _cost(problem, patterns) > fractional_cost * (1 + WIDE_GAP):
         return min(patterns, program.solve_in_whole_nodes(), key=lambda some: _cost(problem, some))
     return patterns
@@ -115,8 +115,8 @@ class _Program:
         self._kinds: Indexes = np.zeros(0, np.intp)
         self._patterns: Numbers = np.zeros((0, self._classes))
         self._known: set[tuple[int, bytes]] = set()
-        self._found: list[tuple[Indexes, Numbers]] = []
-        """Every pattern so far, as it was before any was cut down."""
+        self.found: dict[tuple[int, bytes], Numbers] = {}
+        """Every pattern so far, also those that have since been cut down. The key begins with its kind of node."""
         self._highs = highspy.Highs()  # type: ignore[no-untyped-call]
         primal_simplex = 4  # It goes on from the last solution when columns are added.
         options: dict[str, int | str] = {
@@ -161,13 +161,13 @@ class _Program:
     def solve_in_whole_nodes(self) -> list[Pattern]:
         """Starts again with all the pods, and buys the best nodes that a short branch-and-bound search finds."""
         self.unplaced, self._available = self._problem.counts.copy(), self._problem.available.copy()
-        self._kinds, self._patterns = map(np.concatenate, zip(*self._found, strict=True))
+        self._kinds, self._patterns = np.array([kind for kind, _ in self.found]), np.array([*self.found.values()])
         self._start_over()
         columns = self._classes + np.arange(len(self._kinds), dtype=np.int32)
         self._highs.changeColsIntegrality(len(columns), columns, np.ones(len(columns), np.uint8))
         self._highs.run()
         self._budget.integer_programs -= 1
-        return self.fix(np.floor(self._nodes + 1e-6))
+        return self.fix(np.floor(self._nodes + 1e-6)) if self._highs.getSolution().value_valid else []
 
     def fix(self, nodes: Numbers) -> list[Pattern]:
         """Buy so many whole nodes of each pattern."""
@@ -215,10 +215,10 @@ class _Program:
             key = kind, pattern.tobytes()
             if key not in self._known and self._available[kind] > 0 and pattern.any():
                 self._known.add(key)
+                self.found[key] = pattern
                 new.append(position)
         if new:
             kinds, patterns = kinds[new], patterns[new]
-            self._found.append((kinds, patterns))
             self._kinds, self._patterns = np.append(self._kinds, kinds), np.vstack((self._patterns, patterns))
             self._add_columns(self._problem.prices[kinds], np.hstack((patterns, np.eye(len(self._available))[kinds])))
         return bool(new)
