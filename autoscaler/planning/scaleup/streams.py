@@ -53,16 +53,17 @@ def expected_pods(
     if not context.settings.scale_up_ahead or all(one.pods[0].node for one in real):
         return []
     expected = [stand_ins(shape, count) for shape, count in context.memory.transient.demand_trend.expected.items()]
-    # A controller that has stopped making pods, as under a quota, may never make those that it owes.
     if context.now >= stream_ends_at(context, (one.pods[-1] for one in pod_groups)):
         return expected
     booting = {id(pod) for node, pods in placed if node.role is Role.UPCOMING for pod in pods}
     carried, owners = 0.0, set()
     for pod_group in real:
-        pod = pod_group.pods[0]
+        pod = pod_group.pods[-1]
         # Fractions of a pod are carried over, so that many small workloads add up.
         count, carried = divmod(carried + EXPECTED_SHARE * sum(id(one) in booting for one in pod_group.pods), 1)
-        if pod.owner and pod.owner not in owners and pod.owner.kind != "Job":
+        # A controller that has stopped making pods, as under a quota, may never make those that it owes.
+        is_creating = context.now < stream_ends_at(context, pod_group.pods[-1:])
+        if is_creating and pod.owner and pod.owner not in owners and pod.owner.kind != "Job":
             owners.add(pod.owner)
             controller, made = context.cluster.controllers.get(pod.owner), context.cluster.pod_counts.get(pod.owner)
             count += min(max(0, controller.replicas - made.live), MOST_OWED) if controller and made else 0

@@ -63,9 +63,11 @@ def test_owed_pods_get_no_node_that_they_may_not_run_on_or_that_has_gpus():
     assert world.step().grown == {"medium": 1}
 
 
-def test_pods_that_a_controller_has_stopped_making_are_not_expected():
+@pytest.mark.parametrize("new_pods_of_others", [0, 1])
+def test_pods_that_a_controller_has_stopped_making_are_not_expected(new_pods_of_others):
     """Otherwise a large node would be bought for them, withdrawn as too large, and bought again without end."""
     world = menu()
+    world.pods("report", new_pods_of_others, cpu=0.5, kind="Job")
     world.pods("web", cpu=1, age=60)
     want_replicas(world, "web", 100)
     assert world.step().grown == {"small": 1}
