@@ -23,6 +23,7 @@ Case = Callable[[Cluster, Autoscaler], Figures]
 def all_cases(nodes: int, seed: int) -> dict[str, Case]:
     return {
         "fanout": burst.FANOUT.run,
+        "stuck": burst.STUCK.run,
         "large": replace(burst.LARGE, nodes=nodes).run,
         "packing": partial(bill.packing, workloads=demand.mixed_workloads(seed)),
         "trickle": partial(bill.trickle, arrivals=demand.arrival_order(seed)),
@@ -38,7 +39,7 @@ def all_cases(nodes: int, seed: int) -> dict[str, Case]:
 def main(words: tuple[str, ...], command: str, nodes: int, seed: int) -> None:
     """Measures an autoscaler on a real control plane with simulated machines.
 
-    The cases are fanout, large, packing, trickle and hour, and all run if none is named. Each FLAG goes to the
+    The cases are fanout, stuck, large, packing, trickle and hour, and all run if none is named. Each FLAG goes to the
     autoscaler, after the case's own.
     """
     cases = all_cases(nodes, seed)

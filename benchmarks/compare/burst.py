@@ -1,7 +1,7 @@
 """The cases about speed: a full cluster stands idle, and then several of its groups need more nodes at once."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from benchmarks.compare import Figures
 from benchmarks.compare.autoscaler import PATIENCE, Autoscaler
@@ -24,6 +24,8 @@ class Burst:
     """They fill the node, so that it is neither removed nor has room for a pod of the burst."""
     growing_groups: int
     new_nodes_per_group: int
+    stuck_pods: int = 0
+    """Pods that are pending throughout. Each has requests of its own, and needs more memory than any node has."""
     settle_seconds: float = 5
     """The pause after the start and after the burst, so that late work is counted where it belongs."""
     idle_seconds: float = 60
@@ -32,6 +34,7 @@ class Burst:
         pods = PodWatch(cluster)
         groups = [self._add_full_group(cluster, index) for index in range(self.groups)]
         wait_for(lambda: pods.running.value == self.nodes * self.residents_per_node, PATIENCE)
+        self._add_stuck_pods(cluster, pods)
         figures = {"start_seconds": autoscaler.start()}
         autoscaler.let_run(self.settle_seconds)
         figures |= self._idle(autoscaler)
@@ -47,6 +50,12 @@ class Burst:
         owner = cluster.add_owner(self.resident.name, len(nodes))
         create_all(cluster, (new_pod(self.resident, owner, node=node) for node in nodes))
         return group
+
+    def _add_stuck_pods(self, cluster: Cluster, pods: PodWatch) -> None:
+        owner = cluster.add_owner("stuck", self.stuck_pods)
+        workloads = (Workload("stuck", millicores=100 + n, mebibytes=2**20 + n) for n in range(self.stuck_pods))
+        create_all(cluster, (new_pod(workload, owner) for workload in workloads))
+        wait_for(lambda: len(pods.marked_at) == self.stuck_pods, PATIENCE)
 
     def _idle(self, autoscaler: Autoscaler) -> Figures:
         began, cpu_before = time.time(), autoscaler.cpu_seconds()
@@ -86,6 +95,7 @@ FANOUT = Burst(
     growing_groups=10,
     new_nodes_per_group=2,
 )
+STUCK = replace(FANOUT, stuck_pods=5000)
 LARGE = Burst(
     groups=100,
     nodes=1000,

@@ -21,7 +21,7 @@ def autoscaler(cluster, tmp_path):
 
 
 def test_a_burst_counts_the_nodes_that_it_needed(cluster, autoscaler):
-    tiny = replace(burst.FANOUT, groups=3, nodes=4, growing_groups=2, settle_seconds=0, idle_seconds=0.1)
+    tiny = replace(burst.STUCK, groups=3, nodes=4, growing_groups=2, stuck_pods=3, settle_seconds=0, idle_seconds=0.1)
     figures = tiny.run(cluster, autoscaler)
     assert (figures["nodes_added"], len(cluster.nodes()), len(cluster.running())) == (4, 8, 12)
     assert all(figures[name] > 0 for name in ("last_pod_marked_seconds", "last_group_raised_seconds", "peak_mib"))
