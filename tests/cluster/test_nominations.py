@@ -1,5 +1,7 @@
 """The real scheduler puts pods where the service has nominated them."""
 
+import time
+
 import pytest
 
 from tests.rig import rule, taint, wait_for
@@ -22,11 +24,14 @@ def test_a_tight_purchase_holds_its_pods_because_they_land_as_nominated(cluster,
     wait_for(lambda: len(cluster.unschedulable()) == 8)
     service = cluster.run_service("--scan-interval=300ms")
 
-    def all_nominated():
-        nominated = by_pod(cluster.pods(), "status", "nominatedNodeName")
-        return all(nominated.values()) and nominated
+    def all_nominated_and_at_rest():
+        """The scheduler tries the pods again as each node joins, and clears their nominations when that fails."""
+        pods = cluster.pods()
+        time.sleep(3)
+        nominated = by_pod(pods, "status", "nominatedNodeName")
+        return all(nominated.values()) and cluster.pods() == pods and nominated
 
-    nominated = wait_for(all_nominated)
+    nominated = wait_for(all_nominated_and_at_rest)
     for node in cluster.nodes():
         cluster.admin.patch("Node", node["metadata"]["name"], {"spec": {"taints": None}})
     wait_for(lambda: len(cluster.running()) == 8)
