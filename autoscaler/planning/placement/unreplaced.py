@@ -21,12 +21,17 @@ CONTROLLER_PATIENCE = 600.0
 def remember_evicted(context: PlanningContext) -> Decisions:
     """An evicted pod can be gone, and its node too, before there is any trace of its replacement."""
     decisions = Decisions(context)
-    events = (event for event in context.snapshot.activity.events if event.kind is EventKind.EVICTED)
-    # A Job that is short of pods cannot be told from one that has finished.
-    new = ((event.pods[0], event.at) for event in events if event.pods[0].owner and event.pods[0].owner.kind != "Job")
+    latest = {pod.uid: (pod, at) for pod, at in context.memory.progress.evicted_pods}
+    for event in context.snapshot.activity.events:
+        # An eviction that failed may have taken effect all the same, with only its answer lost.
+        if event.kind in (EventKind.EVICTED, EventKind.EVICTION_FAILED):
+            pod = event.pods[0]
+            # A Job that is short of pods cannot be told from one that has finished.
+            if pod.owner and pod.owner.kind != "Job":
+                latest[pod.uid] = pod, event.at
     evicted = tuple(
         (pod, at)
-        for pod, at in (*new, *context.memory.progress.evicted_pods)
+        for pod, at in sorted(latest.values(), key=lambda one: -one[1])
         if context.now < at + CONTROLLER_PATIENCE and (_missing(context, pod) > 0 or _still_runs(context, pod))
     )
     decisions.progress = replace(decisions.progress, evicted_pods=evicted)
@@ -38,7 +43,8 @@ def unreplaced_pods(context: PlanningContext, nodes: Sequence[str], evicted: Ite
     node_infos = context.cluster.node_infos
     candidates = {pod.uid: pod for name in nodes for pod in movable_pods(node_infos[name].pods) if pod.ends_at}
     for pod in evicted:
-        candidates.setdefault(pod.uid, replace(pod, node=""))
+        if not _still_runs(context, pod):
+            candidates.setdefault(pod.uid, replace(pod, node=""))
     counted: Counter[Owner | None] = Counter()
     pods = []
     for pod in candidates.values():

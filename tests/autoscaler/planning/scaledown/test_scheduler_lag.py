@@ -3,8 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
+from autoscaler.model.events import EventKind
 from autoscaler.model.plan import Evict, TaintUpdate
 from autoscaler.model.reasons import ReasonCode
+from autoscaler.model.replacement import REPLACE_ANNOTATION
 from autoscaler.model.snapshot import Activity, Snapshot
 from autoscaler.model.unconfirmed_resize import UnconfirmedResize
 from autoscaler.planning.placement.relocation import SCHEDULER_PATIENCE
@@ -96,6 +98,23 @@ def test_an_evicted_pod_that_is_gone_keeps_room_for_a_while_if_its_controller_is
     assert world.why(node) is why
     world.run(CONTROLLER_PATIENCE + world.settings.unremovable_node_recheck_timeout + 700, every=50)
     assert world.groups["pool"].target == 0
+
+
+@pytest.mark.parametrize("is_due", [False, True])
+@pytest.mark.parametrize("answer", [EventKind.EVICTED, EventKind.EVICTION_FAILED])
+def test_an_evicted_pod_keeps_room_even_on_a_due_node_and_if_the_answer_was_lost(answer, is_due):
+    world = occupied()
+    (eviction,) = world.until_evicting().actions(Evict)
+    world.fail(answer, pods=(eviction.pod,))
+    world.delete("Pod", eviction.pod.key)
+    world.run_until(lambda: not world.nodes)
+    world.delete("Node", "spare")
+    world.change("pool", target=1)
+    (node,) = world.join("pool", age=3600)
+    world.annotate(node, {REPLACE_ANNOTATION: "true"} if is_due else {})
+    world.run(30)
+    assert world.nodes == [node]
+    assert world.why(node) is (ReasonCode.AWAITS_ROOM if is_due else ReasonCode.RECEIVES)
 
 
 def test_an_evicted_pod_keeps_no_room_once_it_was_made_again_even_if_its_controller_falls_behind_later():
