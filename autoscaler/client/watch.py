@@ -58,7 +58,7 @@ class Pace:
     look_again: float = MAX_AGE
     """How often to check again for an optional kind that is absent or forbidden."""
     grace: float = 10.0
-    """How long a kind that existed may be denied before it counts as absent. A starting server can deny it briefly."""
+    """How long a starting server may deny a kind. One that existed counts as absent only after that."""
 
 
 class Unreadable(Value, frozen=True):
@@ -255,7 +255,8 @@ class Watch(Generic[W, T]):
         if self._denied_since is None:
             self._denied_since = time.monotonic()
         had_it = self._synced and not self.absent
-        if not self.kind.optional or (had_it and time.monotonic() - self._denied_since < self._pace.grace):
+        may_be_starting = time.monotonic() - self._denied_since < self._pace.grace
+        if not self.kind.optional or (had_it and may_be_starting):
             self._fail(message, message)
             return None
         refusal = f"{message}; going on without them" if refused else ""
@@ -264,6 +265,9 @@ class Watch(Generic[W, T]):
         self.absent, self._version, self._heard_at = True, "", clock.now()
         self._recovered()
         self._report(synced=True, refusal=refusal)
+        if refused and may_be_starting:
+            # A server forbids everything until it has read its RBAC roles, so a first refusal may not be meant.
+            return min(self._pace.grace, self._pace.look_again)
         # Discovery is cached and shared, so checking it often costs no request.
         return self._pace.look_again if self._path else self._pace.look_again / 20
 

@@ -119,7 +119,7 @@ def test_200_queues_become_current_and_then_cost_no_requests(cluster):
     since = time.time()
     cluster.admin.patch("ClusterQueue", "team-0", {"status": {"pendingWorkloads": 3}}, subresource="status")
     service.wait_for_loops(6)
-    assert cluster.audit.requests(since) == []
+    assert [request for request in cluster.audit.requests(since) if not request.is_probe] == []
     assert len(cluster.audit.requests(verb="patch")) == 200
 
 

@@ -24,7 +24,7 @@ def test_fifty_groups_cost_no_request_when_idle_and_ten_grow_together_on_a_small
     idle_from = time.time()
     service.wait_for_loops(5)
     idle = cluster.audit.requests(idle_from, user=USER)
-    assert {request.resource for request in idle} <= {"leases", "configmaps"}
+    assert {request.resource for request in idle if not request.is_probe} <= {"leases", "configmaps"}
 
     for group in groups[:10]:
         cluster.add_pods("web", cpu=3, pool=group.name)

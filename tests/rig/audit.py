@@ -19,6 +19,11 @@ class Request:
     code: int | None
     """The HTTP status, or None until the request has ended."""
 
+    @property
+    def is_probe(self):
+        """A watch that was not granted. An idle service still checks this way whether a kind is still forbidden."""
+        return self.verb == "watch" and self.code in (403, None)
+
 
 class AuditLog:
     """The requests since this object was made, except those of the administrator and the cluster's controllers."""

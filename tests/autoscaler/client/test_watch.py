@@ -142,6 +142,16 @@ def test_an_optional_kind_is_not_emptied_by_a_brief_refusal(shelf):
     assert (shelf.mirror.items, watch.absent) == ({"shelf/a": 12}, False)
 
 
+@pytest.mark.parametrize("refused", ["list", "watch"])
+def test_an_optional_kind_that_a_starting_server_refused_is_soon_asked_for_again(shelf, refused):
+    shelf.refusal = 403
+    first = [(403, {})] if refused == "list" else []
+    watch = shelf.watch(*first, page(box("a", 1)), optional=True, grace=2, look_again=3600)
+    wait_for(watch.problem)
+    shelf.refusal = None
+    wait_for(lambda: shelf.mirror.items == {"shelf/a": 12} and not watch.problem())
+
+
 def test_an_outage_is_one_line_and_its_end_another_however_many_kinds_are_watched(shelf, caplog):
     caplog.set_level("INFO", "autoscaler.client.watch")
     shelf.refusal = 503
