@@ -86,7 +86,8 @@ class ClusterState:
             return self._last
         last, changed = self._last, self._changed_kinds
         self._changed_nodes |= self._devices.rebuild_pools()
-        for name in self._changed_nodes:
+        # A set's order differs from one process to the next, and the order of nodes breaks ties.
+        for name in sorted(self._changed_nodes):
             if node := self._tables["Node"].get(name):
                 if devices := self._devices.devices_of(name):
                     node = replace(node, devices=devices)
