@@ -7,6 +7,9 @@ Delete marks and replicas are in different objects, so the order is what keeps t
 3. Check the group again, and lower replicas in one conditional write to an absolute number.
 4. Take the marks off only when that write cannot be applied any more, and no Machine is about to be chosen. A later
    scale-up does not settle that: each controller must first report that it has acted on its object's latest generation.
+
+Cluster API deletes any marked Machine for any decrement. So an earlier batch's mark may be the one that is left for an
+unanswered write, and the marks alone never prove that no write is under way.
 """
 
 import logging
@@ -47,7 +50,8 @@ class Remover:
 
     def __init__(self, cache: CapiCache, writer: Writer, workload: ApiClient, clock: Callable[[], float]) -> None:
         self._cache, self._writer, self._workload, self._clock = cache, writer, workload, clock
-        self._unconfirmed: dict[Key, tuple[str, float]] = {}
+        self._waiting: dict[Key, tuple[str, float]] = {}
+        """For a group whose marks should come off: its resourceVersion and the time when the wait for that began."""
         self.closing = False
 
     def remove(self, key: Key, seen: NodeGroup, instances: Set[str]) -> None:
@@ -90,17 +94,17 @@ class Remover:
         tree = self._writer.tree(key)
         if not tree.undecided and (not tree.marked or tree.shrinking or tree.marks_are_final):
             return
+        read_at = self._clock()
         tree = self._writer.reread_for_marks(key)
         undecided = tree.undecided
         if not undecided:
-            self._unconfirmed.pop(key, None)
-            if tree.marked and not (tree.shrinking or tree.marks_are_final):
+            if tree.marked and not (tree.shrinking or tree.marks_are_final or self._may_be_lowered(tree, read_at)):
                 log.info("%s keeps %d marked Machines after all; unmarking them", key, len(tree.marked))
                 self._unmark([machine.key for machine in tree.marked])
             return
         batch = undecided[0].mark
         assert batch
-        # If part of the batch is unmarked, the decrement was never sent.
+        # Only a batch that is marked in full can be finished.
         if len(undecided) >= batch.before - batch.after:
             try:
                 if all(machine.instance.id in drained or self._is_still_drained(machine) for machine in undecided):
@@ -108,8 +112,9 @@ class Remover:
                     return
             except (Conflict, Refused) as error:
                 log.info("cannot finish a removal that was interrupted: %s", error)
-            if self._may_still_be_lowered(self._writer.tree(key), batch):
-                return
+        tree = self._writer.tree(key)
+        if tree.owner.generation == batch.generation and self._may_be_lowered(tree, read_at):
+            return
         log.info("%s: unmarking %d Machines of a removal that was interrupted", key, len(undecided))
         self._undo(key, [machine.key for machine in undecided], batch)
 
@@ -147,12 +152,15 @@ class Remover:
             self._check(tree, tree.undecided, batch, seen)
             return True
 
-        self._writer.scale(key, batch.after, Priority.ACTION, needed)
-        self._unconfirmed.pop(key, None)
+        try:
+            self._writer.scale(key, batch.after, Priority.ACTION, needed)
+        except UnconfirmedWrite:
+            # The wait starts again with each write that gets no answer.
+            self._waiting.pop(key, None)
+            raise
 
     def _undo(self, key: Key, machines: list[Key], batch: DeleteMark) -> None:
         """Removes a batch's delete marks if that is safe. `settle` later retries any that stay."""
-        self._unconfirmed.pop(key, None)
         tree = self._cache.tree(key)
         if tree and tree.marks_are_final:
             return
@@ -170,11 +178,17 @@ class Remover:
                 if isinstance(error, Unavailable):
                     return
 
-    def _may_still_be_lowered(self, tree: ObjectTree, batch: DeleteMark) -> bool:
-        if self.closing or tree.owner.generation != batch.generation:
-            return False
-        version, since = self._unconfirmed.setdefault(tree.owner.key, (tree.owner.version, self._clock()))
-        return version == tree.owner.version and self._clock() - since < UNCONFIRMED_WAIT
+    def _may_be_lowered(self, tree: ObjectTree, read_at: float) -> bool:
+        """Whether an unanswered decrement, ours or an earlier leader's, could be applied after `tree` was read.
+
+        Such a write names a resourceVersion, so any change of the object rules it out. So does enough time.
+        """
+        key = tree.owner.key
+        version, since = self._waiting.setdefault(key, (tree.owner.version, self._clock()))
+        if version == tree.owner.version and read_at - since < UNCONFIRMED_WAIT:
+            return True
+        del self._waiting[key]
+        return False
 
     def _is_still_drained(self, machine: Machine) -> bool:
         """Whether the Machine's Node is still drained. The drain that came before the mark may have been long ago."""

@@ -195,13 +195,15 @@ def test_a_successor_unmarks_a_node_that_is_back_in_use_once_no_decrement_can_ar
     assert (bench.marked(), group.history, states(second)) == ([], [2], ["running"] * 2)
 
 
-def test_a_batch_that_was_only_half_marked_is_undone(cluster, bench):
+def test_a_batch_that_was_only_half_marked_is_undone(cluster, bench, monkeypatch):
+    monkeypatch.setattr(removal, "UNCONFIRMED_WAIT", 0.5)
     group = cluster.add_group("w", 4)
     drain(cluster, "w-001", "w-002")
     die_before_the_decrement(bench, "w-001", "w-002")
     annotate(cluster, "w-002", None)
-    bench.start().recover()
-    assert (bench.marked(), group.history) == ([], [4])
+    second = bench.start()
+    wait_for(lambda: second.recover() or not bench.marked())
+    assert group.history == [4]
 
 
 def test_marks_stay_while_cluster_api_has_yet_to_act_on_the_decrement(cluster, bench):
@@ -316,14 +318,17 @@ def test_closing_in_the_middle_of_marking_leaves_no_mark(cluster, bench, monkeyp
     assert (bench.marked(), group.history) == ([], [3])
 
 
-def test_closing_settles_a_removal_of_unknown_outcome(cluster, bench, monkeypatch):
+@pytest.mark.parametrize(("drained", "history"), [(["w-001"], [3, 2]), ([], [3])])
+def test_closing_finishes_a_removal_of_unknown_outcome_or_keeps_its_mark(cluster, bench, monkeypatch, drained, history):
     monkeypatch.setattr(provider, "CLOSE_WITHIN", 60)
     group = cluster.add_group("w", 3)
+    drain(cluster, *drained)
     started = bench.start()
     with bench.intercept(lambda _: None), pytest.raises(Unavailable):
         remove(started, "w-001")
     started.close()
-    assert (bench.marked(), group.history) == ([], [3])
+    wait_for(lambda: (group.history, group.victims) == (history, drained))
+    assert drained or bench.marked() == ["w-001"]
 
 
 def test_cleanup_lists_and_removes_only_our_marks(cluster, bench):

@@ -40,7 +40,12 @@ class FedCache(CapiCache):
     def _watch(self, kind, namespace):
         fresh = Freshness(kind, synced=True)
         return SimpleNamespace(
-            kind=Kind(kind), api_version="capi/v1beta2", absent=False, freshness=lambda: fresh, problem=lambda: None
+            kind=Kind(kind),
+            api_version="capi/v1beta2",
+            absent=False,
+            freshness=lambda: fresh,
+            problem=lambda: None,
+            stop=lambda: None,
         )
 
 

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from autoscaler.client.errors import RequestError
 from autoscaler.model.eviction_limit import EvictionLimit
 from autoscaler.model.nodes import CORDONED, DELETION_TAINT, REMOVING, UPSTREAM
+from autoscaler.model.plan import Withdraw
 from autoscaler.settings import Settings
 from tests.autoscaler.simulation.controllers import MIN_SIZE, Controllers, is_ending, is_ready, name_of, owner_of
 from tests.autoscaler.simulation.replica import WATCHED, Replica
@@ -56,7 +57,7 @@ class Run:
         self.server.witnesses.append(self._see_write)
         self._client = Client(self.server, self._fault, self._meanwhile, self._later)
         self._late, self._serial, self._stalled = [], itertools.count(), {}
-        self._paid, self._cordoned, self._tainted = set(), set(), set()
+        self._paid, self._cordoned, self._tainted, self._cancelled = set(), set(), set(), set()
         self._evictions, self._hurt_at = defaultdict(list), {}
         controllers.add_group("a", 4, 1)
         controllers.add_group("b", 3, 0)
@@ -228,6 +229,10 @@ class Run:
 
     def _see_turn(self, events):
         self.tally.update(event.kind for event in events)
+        for action in self.replica.plan.actions:
+            if isinstance(action, Withdraw) and action.unfilled:
+                group = action.group
+                self._cancelled.add((group.id.rpartition("/")[2], group.target, group.target - action.unfilled))
 
     def _see_victim(self, machine):
         if mark_of(machine) == "yes":
@@ -248,7 +253,9 @@ class Run:
             least = int(new["metadata"]["annotations"][MIN_SIZE])
             self._expect(new["spec"]["replicas"] >= least, "group under its minimum", new)
             marked = {name_of(one) for one in self.controllers.children("Machine", name) if "nodetide" in mark_of(one)}
-            self._expect(len(marked - self._paid) >= cut, "double decrement", new)
+            # A replica that has no Machine is given up without a mark.
+            is_cancelled = (name, old["spec"]["replicas"], new["spec"]["replicas"]) in self._cancelled
+            self._expect(is_cancelled or len(marked - self._paid) >= cut, "double decrement", new)
             self._paid |= marked
         elif kind == "Pod":
             self._see_eviction(old)

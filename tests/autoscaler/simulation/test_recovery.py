@@ -8,22 +8,24 @@ from autoscaler.client.errors import Rejected
 from autoscaler.model.events import EventKind
 from autoscaler.model.nodes import DELETION_TAINT
 from autoscaler.model.reasons import ReasonCode
+from autoscaler.provider import Unavailable
 from autoscaler.settings import Settings
 from tests.autoscaler.simulation.controllers import Controllers, name_of
 from tests.autoscaler.simulation.replica import WATCHED, Replica
 from tests.autoscaler.simulation.run import has_hard_taint, mark_of
-from tests.autoscaler.simulation.server import Client, Killed, Server
+from tests.autoscaler.simulation.server import LATEST_WRITE, Client, Killed, Server
 from tests.rig import builders
 
 
 class Bench:
-    """One group of two empty nodes. `faults` are by the end of a path, and each strikes one write."""
+    """One group of empty nodes. `faults` are by the end of a path, and each strikes one write, or a list several."""
 
-    def __init__(self, least=1, boots=True, **settings):
+    def __init__(self, least=1, boots=True, size=2, **settings):
         self.server, self.victims, self.faults, self.stalled, self.events = Server(), [], {}, (), []
+        self.late_writes = []
         self.settings = Settings(scale_down_unneeded_time=0, node_delete_delay_after_taint=0, **settings)
         self.controllers = Controllers(self.server, random.Random(0), self.victims.append)
-        self.controllers.add_group("a", 2, least)
+        self.controllers.add_group("a", size, least)
         self.controllers.machine_sets()
         self.server.now += 10
         if boots:
@@ -31,7 +33,8 @@ class Bench:
         self.start()
 
     def start(self):
-        self.replica = Replica(self.server, Client(self.server, self._fault), self.settings, self._watch)
+        client = Client(self.server, self._fault, later=self.late_writes.append)
+        self.replica = Replica(self.server, client, self.settings, self._watch)
 
     def run(self, seconds):
         for _ in range(seconds):
@@ -47,6 +50,9 @@ class Bench:
 
     def _fault(self, method, path):
         fault = self.faults.pop(path.rpartition("/")[2], None) if method != "GET" else None
+        if isinstance(fault, list):
+            self.faults[path.rpartition("/")[2]] = fault[1:] or None
+            fault = fault[0]
         if isinstance(fault, Exception):
             raise fault
         return fault
@@ -66,6 +72,15 @@ class Bench:
     @property
     def tainted(self):
         return [name_of(node) for node in self.server.all("Node") if has_hard_taint(node)]
+
+    def remove(self, names):
+        (group,) = self.replica.provider.groups()
+        self.replica.provider.remove(group, {f"default/{name}" for name in names})
+
+    def recover(self, seconds):
+        for _ in range(seconds):
+            self._watch()
+            self.replica.provider.recover()
 
     def bind_pod(self, node):
         self.server.put(builders.pod("late", node=node) | {"status": {"phase": "Running"}})
@@ -127,6 +142,45 @@ def test_marks_stay_when_another_machine_is_lost_before_the_machine_set_has_hear
     bench.server.delete(next(one for one in bench.server.all("Machine") if not mark_of(one)))
     bench.run(3)
     assert bench.marked == marked != []
+
+
+def with_a_decrement_unanswered(batch_size):
+    """A second removal gets no answer, and Cluster API spends the first decrement on one of its Machines."""
+    bench = Bench(size=6)
+    *second, first = sorted(map(name_of, bench.server.all("Machine")))[-batch_size - 1 :]
+    bench.remove([first])
+    bench.controllers.machine_deployments()
+    bench.faults["scale"] = ["late", "not sent"]
+    with pytest.raises(Unavailable):
+        bench.remove(second)
+    bench.controllers.machine_sets()
+    assert list(map(name_of, bench.victims)) == second[:1]
+    return bench, [*second, first]
+
+
+@pytest.mark.parametrize("batch_size", [1, 2])
+@pytest.mark.parametrize("then", ["goes on", "restarts", "closes"])
+def test_every_mark_stays_while_an_unanswered_decrement_can_still_arrive(batch_size, then):
+    bench, named = with_a_decrement_unanswered(batch_size)
+    if then == "restarts":
+        bench.start()
+    if then == "closes":
+        bench.replica.catch_up("Machine")
+        bench.replica.catch_up("MachineSet")
+        bench.replica.provider.close()
+    else:
+        bench.recover(int(LATEST_WRITE))
+    bench.late_writes.pop()()
+    bench.controllers.machine_deployments()
+    bench.controllers.machine_sets()
+    assert list(map(name_of, bench.victims)) == named
+
+
+@pytest.mark.parametrize("batch_size", [1, 2])
+def test_the_marks_come_off_when_the_unanswered_decrement_never_arrives(batch_size):
+    bench, named = with_a_decrement_unanswered(batch_size)
+    bench.recover(30)
+    assert (bench.replicas, bench.marked) == (5, named[:1])
 
 
 @pytest.mark.parametrize("unseen", ["Pod", "Node"])
