@@ -29,7 +29,7 @@ class Informer:
         self._react = react
         self._stopped = threading.Event()
         self._reply = self._open()
-        self._thread = threading.Thread(target=self._run, name=f"watch {kind}", daemon=True)
+        self._thread = threading.Thread(target=self._run, name=f"sandbox watch {kind}", daemon=True)
         self._thread.start()
 
     def stop(self) -> None:

@@ -1,4 +1,5 @@
 import contextlib
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -22,8 +23,11 @@ DEFAULT_TIMES = LeaseTimes()
 
 @pytest.fixture
 def stack():
+    earlier = set(threading.enumerate())
     with contextlib.ExitStack() as made:
         yield made
+    # A stopped watch that is waiting for a token still sends its request, which the next test would count.
+    wait_for(lambda: not any(one.name.startswith("watch ") for one in set(threading.enumerate()) - earlier))
 
 
 @pytest.fixture
