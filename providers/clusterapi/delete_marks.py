@@ -21,6 +21,8 @@ class DeleteMark(Value, frozen=True):
     """Replicas before and after the decrement. Their difference is the number of Machines marked together."""
     joined: bool = True
     """The Machine had a Node, which was drained."""
+    renewals: int = 0
+    """Counts up only so that writing the mark again changes the Machine's resourceVersion."""
 
     def __str__(self) -> str:
         return _FORMAT + msgspec.json.encode(self).decode()

@@ -110,6 +110,12 @@ class ObjectTree:
         return any(one.observed_generation < one.generation for one in above)
 
     @property
+    def controllers_are_current(self) -> bool:
+        """Whether the owner and all its MachineSets have acted on the owner's latest replicas."""
+        has_acted = all(one.observed_generation >= one.generation for one in (self.owner, *self.sets))
+        return has_acted and (self.rolling_out or sum(one.replicas for one in self.sets) <= self.owner.replicas)
+
+    @property
     def shrinking(self) -> bool:
         """Whether Cluster API may be about to delete a Machine. Removing a delete mark now could change which one."""
         ordered = sum(one.replicas for one in self.sets) if self.sets else self.owner.replicas

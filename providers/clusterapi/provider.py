@@ -18,6 +18,7 @@ from autoscaler.model.health import Freshness, Problem
 from autoscaler.polling import expect_minimum, expect_target
 from autoscaler.provider import BadConfig, Conflict, ProviderContext, ProviderError, Refused, Unavailable
 from providers.clusterapi.cache import CapiCache
+from providers.clusterapi.latecomers import Latecomers
 from providers.clusterapi.object_tree import ObjectTree
 from providers.clusterapi.objects import POOL, Key
 from providers.clusterapi.removal import Remover, current_group
@@ -57,6 +58,7 @@ class ClusterApi:
         self._cache, self._gate = cache, management.limiter.gate
         self._writer = Writer(management, scope, cache)
         self._remover = Remover(cache, self._writer, workload, clock)
+        self._latecomers = Latecomers(self._writer)
         self._locks: WeakValueDictionary[Key, threading.Lock] = WeakValueDictionary()
         self._making_lock = threading.Lock()
         self._has_acted = False
@@ -104,6 +106,7 @@ class ClusterApi:
             # Refused, not Conflict: this may last for days, and planning again would only repeat the call.
             if tree.cancel_hold:
                 raise Refused(f"{group.id}: {tree.cancel_hold}")
+            self._latecomers.expect(tree, target)
             return True
 
         with self._writing(group) as key:
@@ -154,8 +157,9 @@ class ClusterApi:
         for tree in self._cache.trees():
             key = tree.owner.key
             lock = self._lock_of(key)
-            if (tree.marked or lock.locked()) and lock.acquire(timeout=lock_timeout):
+            if (tree.marked or key in self._latecomers or lock.locked()) and lock.acquire(timeout=lock_timeout):
                 try:
+                    self._latecomers.mark(key)
                     self._remover.settle(key)
                 except ProviderError as error:
                     log.warning("cannot settle deletion marks yet: %s", error)

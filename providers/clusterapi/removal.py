@@ -76,7 +76,7 @@ class Remover:
                 self._expect_not_closing(key)
                 tried.append(machine.key)
                 mark = replace(batch, joined=machine.instance.id not in booting)
-                if not self._writer.mark(machine.key, partial(_mark, machine.uid, mark)):
+                if not self._writer.mark(machine.key, partial(checked_mark, machine.uid, mark)):
                     raise Conflict(f"{machine.key} is gone")
             echoed = self._cache.wait_for(lambda: self.closing or all(map(self._cache.echoed, tried)), WATCH_TIMEOUT)
             self._expect_not_closing(key)
@@ -108,6 +108,7 @@ class Remover:
         if len(undecided) >= batch.before - batch.after:
             try:
                 if all(machine.instance.id in drained or self._is_still_drained(machine) for machine in undecided):
+                    self._renew_marks(undecided)
                     self._lower(key, batch)
                     return
             except (Conflict, Refused) as error:
@@ -159,6 +160,12 @@ class Remover:
             self._waiting.pop(key, None)
             raise
 
+    def _renew_marks(self, machines: Sequence[Machine]) -> None:
+        """Changes each Machine, so that an unanswered write to take its mark off cannot be applied later."""
+        for machine in machines:
+            if not self._writer.mark(machine.key, _renewed_mark):
+                raise Conflict(f"{machine.key} is gone")
+
     def _undo(self, key: Key, machines: list[Key], batch: DeleteMark) -> None:
         """Removes a batch's delete marks if that is safe. `settle` later retries any that stay."""
         tree = self._cache.tree(key)
@@ -201,11 +208,18 @@ class Remover:
             raise Unavailable(f"{key}: shutting down")
 
 
-def _mark(uid: str, mark: DeleteMark, machine: Machine, _: str | None) -> str:
+def checked_mark(uid: str, mark: DeleteMark, machine: Machine, _: str | None) -> str:
+    """The annotation's value, for `Writer.mark`. Raises if the Machine is no longer one that we may mark."""
     if machine.uid != uid or machine.deleting or (machine.marked and not machine.mark):
         raise Conflict(f"someone else is removing {machine.key}")
     _expect_no_new_node(machine, mark)
     return str(mark)
+
+
+def _renewed_mark(machine: Machine, _: str | None) -> str:
+    if not machine.mark:
+        raise Conflict(f"{machine.key} has lost its mark")
+    return str(replace(machine.mark, renewals=machine.mark.renewals + 1))
 
 
 def _expect_no_new_node(machine: Machine, mark: DeleteMark) -> None:

@@ -57,7 +57,8 @@ class Run:
         self.server.witnesses.append(self._see_write)
         self._client = Client(self.server, self._fault, self._meanwhile, self._later)
         self._late, self._serial, self._stalled = [], itertools.count(), {}
-        self._paid, self._cordoned, self._tainted, self._cancelled = set(), set(), set(), set()
+        self._paid, self._cordoned, self._tainted = set(), set(), set()
+        self._cancelled, self._withdrawn = set(), set()
         self._evictions, self._hurt_at = defaultdict(list), {}
         controllers.add_group("a", 4, 1)
         controllers.add_group("b", 3, 0)
@@ -238,6 +239,9 @@ class Run:
         if mark_of(machine) == "yes":
             return self._hurt(machine)
         self.tally["removed"] += 1
+        # Nothing can stop a Machine from joining after its withdrawal, and a stalled watch can hide its Node.
+        if name_of(machine) in self._withdrawn and mark_of(machine):
+            return self._hurt(machine)
         node = self.server.objects["Node"].get(name_of(machine))
         self._expect(not node or (mark_of(machine) and has_hard_taint(node)), "wrong Machine removed", machine)
         return self._expect(not self.controllers.pods_on(name_of(machine)), "pod lost with its node", machine)
@@ -249,6 +253,9 @@ class Run:
             self._expect(name not in self._tainted or ADMIN_TAINT in new["spec"].get("taints", ()), "taint lifted", new)
         elif kind == "Machine" and not mark_of(new):
             self._paid.discard(name)
+            self._withdrawn.discard(name)
+        elif kind == "Machine" and name not in self.server.objects["Node"]:
+            self._withdrawn.add(name)
         elif kind == "MachineDeployment" and (cut := old["spec"]["replicas"] - new["spec"]["replicas"]) > 0:
             least = int(new["metadata"]["annotations"][MIN_SIZE])
             self._expect(new["spec"]["replicas"] >= least, "group under its minimum", new)

@@ -1,5 +1,6 @@
 """Single faults at chosen moments, which a random run meets too rarely to be relied on."""
 
+import copy
 import random
 
 import pytest
@@ -181,6 +182,49 @@ def test_the_marks_come_off_when_the_unanswered_decrement_never_arrives(batch_si
     bench, named = with_a_decrement_unanswered(batch_size)
     bench.recover(30)
     assert (bench.replicas, bench.marked) == (5, named[:1])
+
+
+def test_a_late_write_that_takes_a_mark_off_cannot_follow_the_decrement():
+    bench = killed_before_the_decrement()
+    (name,) = bench.marked
+    unmarked = copy.deepcopy(bench.server.objects["Machine"][name])
+    unmarked["metadata"]["annotations"] = {}
+    bench.start()
+    bench.run(9)
+    assert bench.replicas == 1
+    with pytest.raises(Rejected, match="conflict"):
+        bench.server.handle("PUT", f"/machines/{name}", unmarked, None)
+
+
+def with_a_machine_for_a_cancelled_replica():
+    bench = Bench()
+    before = set(bench.server.objects["Machine"])
+    bench.server.update(bench.group, spec={"replicas": 3})
+    bench.controllers.machine_deployments()
+    bench.recover(1)
+    bench.replica.provider.cancel(*bench.replica.provider.groups(), 2)
+    bench.controllers.machine_sets()
+    (latecomer,) = set(bench.server.objects["Machine"]) - before
+    bench.recover(9)
+    bench.controllers.machines()
+    return bench, latecomer
+
+
+def test_a_machine_that_comes_for_a_cancelled_replica_is_the_one_that_goes_although_it_has_joined():
+    bench, latecomer = with_a_machine_for_a_cancelled_replica()
+    assert bench.marked == [latecomer]
+    bench.controllers.machine_deployments()
+    bench.controllers.machine_sets()
+    assert (list(map(name_of, bench.victims)), bench.replicas) == ([latecomer], 2)
+
+
+def test_a_machine_that_comes_for_a_cancelled_replica_stays_if_the_group_is_raised_again():
+    bench, _ = with_a_machine_for_a_cancelled_replica()
+    bench.server.update(bench.group, spec={"replicas": 3})
+    bench.controllers.machine_deployments()
+    bench.controllers.machine_sets()
+    bench.recover(30)
+    assert (bench.victims, bench.marked, bench.replicas) == ([], [], 3)
 
 
 @pytest.mark.parametrize("unseen", ["Pod", "Node"])
