@@ -128,6 +128,7 @@ class ClusterApi:
         return sorted(str(machine.key) for tree in self._cache.trees() for machine in tree.marked)
 
     def clean(self, leftover: str) -> None:
+        self._remover.outwait_earlier_process()
         self._expect_healthy_watches()
         for tree in self._cache.trees():
             for machine in tree.marked:

@@ -52,6 +52,9 @@ class Remover:
         self._cache, self._writer, self._workload, self._clock = cache, writer, workload, clock
         self._waiting: dict[Key, tuple[str, float]] = {}
         """For a group whose marks should come off: its resourceVersion and the time when the wait for that began."""
+        self._renewed: dict[Key, int] = {}
+        """By group: the generation of the batch whose marks we have renewed, and not tried to take off since."""
+        self._made_at = clock()
         self.closing = False
 
     def remove(self, key: Key, seen: NodeGroup, instances: Set[str]) -> None:
@@ -100,7 +103,7 @@ class Remover:
         if not undecided:
             if tree.marked and not (tree.shrinking or tree.marks_are_final or self._may_be_lowered(tree, read_at)):
                 log.info("%s keeps %d marked Machines after all; unmarking them", key, len(tree.marked))
-                self._unmark([machine.key for machine in tree.marked])
+                self._unmark(key, [machine.key for machine in tree.marked])
             return
         batch = undecided[0].mark
         assert batch
@@ -108,7 +111,7 @@ class Remover:
         if len(undecided) >= batch.before - batch.after:
             try:
                 if all(machine.instance.id in drained or self._is_still_drained(machine) for machine in undecided):
-                    self._renew_marks(undecided)
+                    self._renew_marks(key, undecided, batch)
                     self._lower(key, batch)
                     return
             except (Conflict, Refused) as error:
@@ -118,6 +121,10 @@ class Remover:
             return
         log.info("%s: unmarking %d Machines of a removal that was interrupted", key, len(undecided))
         self._undo(key, [machine.key for machine in undecided], batch)
+
+    def outwait_earlier_process(self) -> None:
+        """Blocks until a decrement that was sent before this process started cannot be applied any more."""
+        self._cache.wait_for(lambda: self.closing, self._made_at + UNCONFIRMED_WAIT - self._clock())
 
     def _victims(self, tree: ObjectTree, instances: Set[str]) -> list[Machine]:
         """The named Machines that still count towards replicas. The others are already marked, deleting or gone."""
@@ -160,11 +167,14 @@ class Remover:
             self._waiting.pop(key, None)
             raise
 
-    def _renew_marks(self, machines: Sequence[Machine]) -> None:
+    def _renew_marks(self, key: Key, machines: Sequence[Machine], batch: DeleteMark) -> None:
         """Changes each Machine, so that an unanswered write to take its mark off cannot be applied later."""
+        if self._renewed.get(key) == batch.generation:
+            return
         for machine in machines:
             if not self._writer.mark(machine.key, _renewed_mark):
                 raise Conflict(f"{machine.key} is gone")
+        self._renewed[key] = batch.generation
 
     def _undo(self, key: Key, machines: list[Key], batch: DeleteMark) -> None:
         """Removes a batch's delete marks if that is safe. `settle` later retries any that stay."""
@@ -174,9 +184,10 @@ class Remover:
         # If the generation changed, replicas may have dropped, if only briefly. Cluster API may then be about to delete
         # a Machine, which should be a drained one. So the marks stay until `settle` sees the controllers catch up.
         if not tree or tree.owner.generation == batch.generation:
-            self._unmark(machines)
+            self._unmark(key, machines)
 
-    def _unmark(self, machines: list[Key]) -> None:
+    def _unmark(self, key: Key, machines: list[Key]) -> None:
+        self._renewed.pop(key, None)
         for machine in machines:
             try:
                 self._writer.unmark(machine)

@@ -261,8 +261,9 @@ class Run:
             self._expect(new["spec"]["replicas"] >= least, "group under its minimum", new)
             marked = {name_of(one) for one in self.controllers.children("Machine", name) if "nodetide" in mark_of(one)}
             # A replica that has no Machine is given up without a mark.
-            is_cancelled = (name, old["spec"]["replicas"], new["spec"]["replicas"]) in self._cancelled
-            self._expect(is_cancelled or len(marked - self._paid) >= cut, "double decrement", new)
+            change = name, old["spec"]["replicas"], new["spec"]["replicas"]
+            self._expect(change in self._cancelled or len(marked - self._paid) >= cut, "double decrement", new)
+            self._cancelled.discard(change)
             self._paid |= marked
         elif kind == "Pod":
             self._see_eviction(old)

@@ -1,5 +1,6 @@
 """Single faults at chosen moments, which a random run meets too rarely to be relied on."""
 
+import contextlib
 import copy
 import random
 
@@ -9,7 +10,7 @@ from autoscaler.client.errors import Rejected
 from autoscaler.model.events import EventKind
 from autoscaler.model.nodes import DELETION_TAINT
 from autoscaler.model.reasons import ReasonCode
-from autoscaler.provider import Unavailable
+from autoscaler.provider import Conflict, Unavailable
 from autoscaler.settings import Settings
 from tests.autoscaler.simulation.controllers import Controllers, name_of
 from tests.autoscaler.simulation.replica import WATCHED, Replica
@@ -196,13 +197,49 @@ def test_a_late_write_that_takes_a_mark_off_cannot_follow_the_decrement():
         bench.server.handle("PUT", f"/machines/{name}", unmarked, None)
 
 
-def with_a_machine_for_a_cancelled_replica():
+def test_a_removal_that_cannot_be_finished_yet_writes_its_mark_again_only_once():
+    bench = killed_before_the_decrement()
+    bench.start()
+    bench.faults["scale"] = ["not sent"] * 100
+    writes = bench.server.writes
+    bench.recover(30)
+    assert (bench.server.writes, bench.replicas) == (writes + 1, 2)
+
+
+def test_cleanup_waits_for_a_decrement_that_a_stopped_process_got_no_answer_to():
+    bench = Bench()
+    name = min(bench.server.objects["Machine"])
+    bench.faults["scale"] = ["late", "not sent"]
+    with pytest.raises(Unavailable):
+        bench.remove([name])
+    arrives_at = bench.server.now + LATEST_WRITE
+
+    def pass_time():
+        bench.server.now += 1
+        if bench.server.now == arrives_at:
+            bench.late_writes.pop()()
+
+    provider = Replica(bench.server, Client(bench.server), bench.settings, pass_time).provider
+    with pytest.raises(Conflict, match="about to be deleted"):
+        provider.clean(*provider.leftovers())
+    assert bench.marked == [name]
+
+
+def with_a_machine_for_a_cancelled_replica(answered=True):
     bench = Bench()
     before = set(bench.server.objects["Machine"])
     bench.server.update(bench.group, spec={"replicas": 3})
     bench.controllers.machine_deployments()
+    bench.controllers.may_create = lambda _: False
+    bench.controllers.machine_sets()
     bench.recover(1)
-    bench.replica.provider.cancel(*bench.replica.provider.groups(), 2)
+    bench.faults["scale"] = None if answered else ["late", "not sent"]
+    with contextlib.suppress(Unavailable):
+        bench.replica.provider.cancel(*bench.replica.provider.groups(), 2)
+    bench.recover(1)
+    for write in bench.late_writes:
+        write()
+    bench.controllers.may_create = lambda _: True
     bench.controllers.machine_sets()
     (latecomer,) = set(bench.server.objects["Machine"]) - before
     bench.recover(9)
@@ -210,8 +247,9 @@ def with_a_machine_for_a_cancelled_replica():
     return bench, latecomer
 
 
-def test_a_machine_that_comes_for_a_cancelled_replica_is_the_one_that_goes_although_it_has_joined():
-    bench, latecomer = with_a_machine_for_a_cancelled_replica()
+@pytest.mark.parametrize("answered", [True, False])
+def test_a_machine_that_comes_for_a_cancelled_replica_is_the_one_that_goes_although_it_has_joined(answered):
+    bench, latecomer = with_a_machine_for_a_cancelled_replica(answered)
     assert bench.marked == [latecomer]
     bench.controllers.machine_deployments()
     bench.controllers.machine_sets()
