@@ -1,4 +1,8 @@
-"""Set SIMULATION_SEEDS, such as to 100:900, for a longer search."""
+"""Set SIMULATION_SEEDS, such as to 100:900, for a longer search.
+
+Machines boot in seconds here. So in about one seed of 250, a Machine that comes for a cancelled replica joins before it
+is marked and before its MachineSet acts. "Removing a Machine" in docs/reference/clusterapi.md describes that race.
+"""
 
 import os
 from collections import Counter
