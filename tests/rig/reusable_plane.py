@@ -43,7 +43,9 @@ class ReusablePlane:
     def reset(self, capi_version):
         """Leaves no object of an earlier test, and this version of Cluster API served (none, for None)."""
         self.plane.check()
-        wait_for(self._clean, step=0)
+        # The first pass has no deadline: a long run leaves thousands of events, and each takes a request.
+        if not self._clean():
+            wait_for(self._clean, step=0)
         # The scheduler may not have seen the deletions yet, and would bind pods to a node of an earlier test.
         self.plane.restart_scheduler()
         wait_for_crds(self.plane.admin, *capi_crds(self._capi_version))
