@@ -77,7 +77,10 @@ class GroupMemory(Value, frozen=True):
     withdraw_after: float = 0.0
     grown_at: float = 0.0
     removed_at: float = 0.0
+    """When a removal last began, which may be long before its drain ends."""
     removal_failed_at: float = 0.0
+    lowered_at: float = 0.0
+    """When its provider was last asked to remove a node, or confirmed that."""
     learned_template: LearnedTemplate | None = field(default=None, name="lesson")
     misses: Mapping[str, frozenset[str]] = {}
     """Ineffective scale-ups: for each pending workload, the new nodes that should have taken its pods and did not."""

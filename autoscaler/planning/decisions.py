@@ -48,6 +48,9 @@ class Decisions:
         if isinstance(action, Grow | Withdraw | Remove):
             self.busy_groups.add(action.group.id)
             self.remember(action.group.id, raised_to=0)
+        if isinstance(action, Remove):
+            # The answer may never come, as after a crash.
+            self.remember(action.group.id, lowered_at=self._context.now)
 
     def record(self, event: Event) -> None:
         self.events.append(event)
@@ -73,8 +76,10 @@ class Decisions:
         if event.kind is EventKind.GREW:
             run = write_conflicts.after_raise(known.grow_conflicts)
             self.remember(group, grown_at=event.at, raised_to=event.after, grow_conflicts=run)
-        elif event.kind in (EventKind.WITHDREW, EventKind.REMOVED):
+        elif event.kind is EventKind.WITHDREW:
             self.remember(group, shrink_conflicts=None)
+        elif event.kind is EventKind.REMOVED:
+            self.remember(group, shrink_conflicts=None, lowered_at=event.at)
         elif event.kind is EventKind.CONFLICT and event.after > event.before:
             self.remember(group, grow_conflicts=write_conflicts.after_conflict(known.grow_conflicts, event))
         elif event.kind is EventKind.CONFLICT:

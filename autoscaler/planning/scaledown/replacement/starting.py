@@ -183,7 +183,7 @@ class _Starter:
         leaving = {name for name, one in removals.items() if not one.pods and one.step is not RemovalStep.RELEASING}
         without_successor = (name for one in self._replacements if not one.groups for name in one.nodes)
         leaving.update(name for name in without_successor if not context.cluster.node_infos[name].occupied)
-        if context.now < context.recall(group).removed_at + PROVIDER_LAG:
+        if context.now < context.recall(group).lowered_at + PROVIDER_LAG:
             leaving.update(name for name in state.deleting if not state.members[name].deleting_since)
         return not leaving.isdisjoint(state.members)
 

@@ -46,8 +46,9 @@ def test_a_requested_node_gets_a_ready_successor_before_it_is_drained():
     assert (world.nodes, world.unschedulable) == (["pool-1"], set())
 
 
-def test_no_successor_is_bought_while_the_provider_has_yet_to_act_on_the_last_removal():
-    world = Living(2).fill(cpu=3)
+@pytest.mark.parametrize("seconds_to_remove", [0, 90])
+def test_no_successor_is_bought_while_the_provider_has_yet_to_act_on_the_last_removal(seconds_to_remove):
+    world = Living(2, node_delete_delay_after_taint=seconds_to_remove).fill(cpu=3)
     first, second = world.nodes
     node, instance = world.node(first), world.groups["pool"].instances[0]
     world.annotate(first, REQUEST)
