@@ -71,6 +71,12 @@ class PlanningContext:
     def recall(self, group: str) -> GroupMemory:
         return self.memory.durable.groups[group]
 
+    @property
+    def last_removal(self) -> float:
+        """When a removal last began or ended, in any group."""
+        recalled = map(self.recall, self.groups)
+        return max((at for known in recalled for at in (known.removed_at, known.lowered_at)), default=0.0)
+
     def boot_time(self, group: str) -> float:
         """Seconds from a request to a usable node. A group that has had none is taken to be like the others."""
         return self.recall(group).boot_time or self.typical_boot_time

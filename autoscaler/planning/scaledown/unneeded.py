@@ -124,8 +124,7 @@ def _simulate_removals(
     context, floors = eligibility.context, eligibility.floors()
     started = (one for one in reversed(context.memory.durable.replacements) if not one.queued)
     first_added = {group: one.since // 1 for one in started for group in one.groups}
-    last_removal = max(context.recall(group).removed_at for group in context.groups)
-    excused = timers if context.memory.progress.removals or context.now - last_removal < AFTERMATH else {}
+    excused = timers if context.memory.progress.removals or context.now - context.last_removal < AFTERMATH else {}
 
     def held(info: NodeInfo) -> Reason | None:
         name, state = info.node.name, context.group_of[info.node.name]

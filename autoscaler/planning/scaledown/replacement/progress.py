@@ -86,7 +86,7 @@ def _why_abandon(
             continue
         if reason := floors().why_needed(state, info.node):
             return name, _failed_launch(context, replacement) or reason, False
-        last_progress = max(replacement.since, *(context.recall(group).removed_at for group in context.groups))
+        last_progress = max(replacement.since, context.last_removal)
         booting = max(map(context.boot_time, replacement.groups), default=0.0)
         is_overdue = context.now > last_progress + booting + context.option(state.group, "max_node_provision_time")
         if is_overdue and (reason := eligibility.obstacle(info, state)):
