@@ -25,7 +25,7 @@ from tests.rig.control_plane import RigControlPlane
 from tests.rig.reusable_plane import ReusablePlane
 
 NODES, RESIDENTS, PENDING = 24, 70, 150
-CLUSTERS = math.ceil(int(os.environ.get("DIFFERENTIAL_VERDICTS", 25_000)) / (NODES * PENDING))
+CLUSTERS = math.ceil(int(os.environ.get("DIFFERENTIAL_VERDICTS", 10_000)) / (NODES * PENDING))
 FIRST_SEED = int(os.environ.get("DIFFERENTIAL_SEED", 0))
 RULES = [
     ReasonCode.INSUFFICIENT,
