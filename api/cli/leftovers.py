@@ -33,7 +33,7 @@ from autoscaler.model.nodes import (
 )
 from autoscaler.model.plan import TaintUpdate
 from autoscaler.model.pods import DELETION_COST, Pod
-from autoscaler.planning.scaledown.steering import OUR_COSTS
+from autoscaler.planning.scaledown.deletion_costs import OUR_COSTS
 from autoscaler.provider import Cleanable, Conflict, Provider, ProviderError
 from autoscaler.settings import Settings
 from autoscaler.state import format

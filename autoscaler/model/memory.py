@@ -12,7 +12,7 @@ from autoscaler.model.nodes import Node, NodeTemplate
 from autoscaler.model.pods import Pod, Shape
 from autoscaler.model.quota import NodePool, Reverts
 from autoscaler.model.reasons import Reason
-from autoscaler.model.replacement import Cause, Due, Occupancy, Replacement, Review
+from autoscaler.model.replacement import Cause, Churn, Due, Replacement, Review
 from autoscaler.model.value import Value
 
 NO_ANSWER = "noAnswer"
@@ -228,6 +228,8 @@ class ScaleDownProgress(Value, frozen=True):
     """The nodes that new pods are steered away from, so that they empty by themselves. The first should go first."""
     next_in_line: tuple[str, ...] = ()
     """Nodes that are still needed, but whose pods a shrinking Deployment should give up after the avoided nodes'."""
+    dispensable_since: Mapping[str, float] = {}
+    """By node: since when every search has found that its pods would fit on the others, however full it is."""
     steered_at: float = 0.0
     due: Mapping[str, Due] = {}
     """The nodes that are due for replacement. During a roll, also those that are about to expire."""
@@ -235,7 +237,7 @@ class ScaleDownProgress(Value, frozen=True):
     """By node: when it reaches its maximum age."""
     replacements_review: Review = Review()
     consolidation: Review = Review()
-    occupancy: Mapping[str, Occupancy] = {}
+    churn: Churn = Churn()
     eviction_weights: Mapping[str, int] = {}
     """By node: how many times the usual saving an eviction must bring, as the last consolidation search found."""
     evicted_pods: tuple[tuple[Pod, float], ...] = ()

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from enum import StrEnum
 
+from autoscaler.model.pods import Owner
 from autoscaler.model.reasons import Reason
 from autoscaler.model.value import Value
 
@@ -56,11 +57,20 @@ class Replacement(Value, frozen=True):
     """The consolidation is planned and waits for its turn. `groups` are those that it expects to grow."""
 
 
-class Occupancy(Value, frozen=True):
-    """How many pods a node has, and when that was last seen to change."""
+class WatchedCount(Value, frozen=True):
+    """A number of pods, and when it was last seen to change."""
 
-    pods: int
-    changed_at: float = 0.0
+    count: int
+    changed_at: float
+
+
+class Churn(Value, frozen=True):
+    """What the consolidation searches have seen of pods coming and going."""
+
+    pods: Mapping[str, WatchedCount] = {}
+    """By node."""
+    replicas: Mapping[Owner, WatchedCount] = {}
+    """By ReplicaSet."""
 
 
 class Review(Value, frozen=True):

@@ -17,6 +17,7 @@ from autoscaler.planning.kueue.quotas import plan_quotas
 from autoscaler.planning.placement.unreplaced import remember_evicted
 from autoscaler.planning.scale_up import plan_scale_up
 from autoscaler.planning.scaledown import drains, removal_selection, steering, unneeded
+from autoscaler.planning.scaledown.deletion_costs import plan_deletion_costs
 from autoscaler.planning.scaledown.eligibility import Eligibility
 from autoscaler.planning.scaledown.replacement import consolidation, due, moved_pods, progress, starting
 from autoscaler.planning.scaledown.taint_updates import plan_taint_updates
@@ -76,7 +77,7 @@ class Planner:
             run(lambda current: starting.start_replacements(current, self._purchasing, self._pending))
             run(due.steer_away)
         # 5. Bring the taints on the Nodes into line with all that.
-        self._apply(steering.plan_deletion_costs(self._context))
+        self._apply(plan_deletion_costs(self._context))
         self._apply(plan_taint_updates(self._context))
         return [action for step in self._steps[first_step:] for action in step.actions]
 

@@ -15,7 +15,7 @@ from autoscaler.model.nodes import (
     UNNEEDED_SINCE,
 )
 from autoscaler.model.pods import DELETION_COST
-from autoscaler.planning.scaledown.steering import OUR_COSTS
+from autoscaler.planning.scaledown.deletion_costs import OUR_COSTS
 from providers.clusterapi.delete_marks import DeleteMark
 from tests.rig import DELETE_MARK, node, pod, taint, wait_for
 from tests.rig.rbac import rule

@@ -17,6 +17,7 @@ from autoscaler.planning.groups.readiness import is_rolled_back
 from autoscaler.planning.scaledown.disruption import DisruptionLimits, why_closed
 from autoscaler.planning.scaledown.eligibility import Eligibility
 from autoscaler.planning.scaledown.replacement.progress import why_not_ready
+from autoscaler.planning.scaledown.steering import timer_start
 
 
 def cooldowns(context: PlanningContext, after_add: bool = True) -> dict[str, Reason]:
@@ -68,7 +69,7 @@ class _RemovalSelection:
             info, state = context.cluster.node_infos.get(name), context.group_of.get(name)
             if not info or not state or name in self._removals or name in being_replaced:
                 continue
-            if reason := self._why_wait(info, state, since):
+            if reason := self._why_wait(info, state, timer_start(context, name, since)):
                 waiting[name] = reason
                 self._decisions.wake_at(reason.until)
             elif reason := self._why_needed(info, state):

@@ -1,4 +1,5 @@
 import json
+import math
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -211,3 +212,15 @@ def test_a_replay_says_why_pods_got_no_node_and_what_is_wrong_with_a_group(run):
     assert "asks for 9 nodes, but the group's maximum is 5" in notes[0]
     assert "Deployment/default/huge had pods that no node group could take. The nearest was pool: " in notes[1]
     assert notes[2].startswith("Note: With --max-nodes-total=1: Deployment/default/web had pods")
+
+
+def test_steering_lets_a_falling_tide_free_its_nodes_with_few_evictions():
+    """Six services grow to four times their size and shrink again, each with its peak at another time."""
+    services = [
+        workload(f"app{number}", round(4 + 12 * math.exp(-(((at - 4500 - 300 * number) / 2400) ** 2))), begins=at)
+        for at in range(0, 10800, 180)
+        for number in range(6)
+    ]
+    plain, steered = (replay([group(cpu=16)], services, steer_scale_in=steers) for steers in (False, True))
+    assert steered.cost < plain.cost
+    assert steered.evictions <= plain.evictions / 2

@@ -47,8 +47,8 @@ def consolidate(
     if not context.settings.consolidate:
         return decisions
     if _is_due(context) and not give_way():
-        occupancy = steadiness.observe(context)
-        weights = steadiness.eviction_weights(context, occupancy)
+        churn = steadiness.observe(context)
+        weights = steadiness.eviction_weights(context, churn)
         with eligibility.relocation.simulation.trial():
             search = _Search(eligibility, Room(eligibility, purchasing.options), pending, weights, give_way)
             savings = search.run()
@@ -59,7 +59,7 @@ def consolidate(
             decisions.progress,
             due={**decisions.progress.due, **due},
             consolidation=search.review(),
-            occupancy=occupancy,
+            churn=churn,
             eviction_weights=search.eviction_weights,
         )
     # Where plain scale-down stops at the threshold, it is this search that knows why the node stays.
@@ -236,7 +236,8 @@ class _Search:
         return Reason(ReasonCode.NOTHING_CHEAPER) if refusal.why is ReasonCode.NO_ROOM else refusal
 
     def _is_overpriced(self, state: GroupState) -> bool:
-        return any(not other.cannot_grow for other in self._cheaper_than(state))
+        """A cheaper group that is at its maximum, as reserved machines often are, makes no other too dear."""
+        return any(not other.cannot_grow and other.target < other.group.max for other in self._cheaper_than(state))
 
     def _cheaper_than(self, state: GroupState) -> list[GroupState]:
         """The groups whose price for a unit of size is lower by at least the least saving."""

@@ -71,8 +71,8 @@ class Savings:
                 return reason
         left = relocation.place_choosily(relocation.vacate(names), within)
         added: Counter[str] = Counter()
-        if left and may_add and not self._may_pay(node_infos, left):
-            return _NOTHING_CHEAPER
+        if left and may_add and (reason := self._why_cannot_pay(node_infos, left)):
+            return reason
         for _ in range(1 + MAX_TOP_UPS if may_add else 0):
             if not left:
                 break
@@ -87,10 +87,15 @@ class Savings:
                 break
         return relocation.why_left(left[0], within) if left else added
 
-    def _may_pay(self, node_infos: Sequence[NodeInfo], pods: Sequence[Pod]) -> bool:
-        """A quick check that saves most estimates: whether even perfectly filled new nodes would cost less."""
+    def _why_cannot_pay(self, node_infos: Sequence[NodeInfo], pods: Sequence[Pod]) -> Reason | None:
+        """A quick check that saves most estimates: whether even perfectly filled new nodes would save too little.
+
+        Only the evictions from unsteady nodes set a bar here. The others' nodes may yet stay, as twins of new ones.
+        """
         options = [option for option in self._room.options.values() if not option.state.cannot_grow]
-        return least_price(options, total_requests(pods)) < self._price(node_infos)
+        price = self._price(node_infos)
+        unsteady = [info for info in node_infos if info.node.name in self._eviction_weights]
+        return _why_too_small(price - least_price(options, total_requests(pods)), self._least_saving(unsteady), price)
 
     def _estimate(self, nodes: Sequence[str], pods: Sequence[Pod]) -> Mapping[str, int]:
         """The new nodes that scale-up would choose for these pods."""
@@ -127,16 +132,17 @@ class Savings:
         pods = [pod for info in node_infos for pod in eligibility.rules.pods_to_drain(info)]
         if reason := eligibility.shortfall(pods):
             return reason
-        price = self._price(node_infos)
+        price, least = self._price(node_infos), self._least_saving(node_infos)
         saving = price - sum(state.price for state in new)
-        if saving <= 0:
-            return _NOTHING_CHEAPER
-        # Nodes with more pods than their price suggests must save more, so that each eviction pays for itself.
+        names = tuple(info.node.name for info in node_infos)
+        return _why_too_small(saving, least, price) or Saving(names, added, saving - least)
+
+    def _least_saving(self, node_infos: Sequence[NodeInfo]) -> float:
+        """Nodes with more pods than their price suggests must save more, so that each eviction pays for itself."""
+        pods = (pod for info in node_infos for pod in self._eligibility.rules.pods_to_drain(info))
         evictions = sum(self._eviction_weights.get(pod.node, 1) for pod in pods)
-        least = context.settings.consolidate_min_saving * max(price, evictions * self._price_per_pod)
-        if saving < least:
-            return Reason(ReasonCode.SMALL_SAVING, need=round(least / price, 2), have=round(saving / price, 2))
-        return Saving(tuple(info.node.name for info in node_infos), added, saving - least)
+        price = max(self._price(node_infos), evictions * self._price_per_pod)
+        return self._context.settings.consolidate_min_saving * price
 
     def _price(self, node_infos: Sequence[NodeInfo]) -> float:
         return sum(self._context.group_of[info.node.name].price for info in node_infos)
@@ -148,6 +154,14 @@ class Savings:
         occupied = ((state, node_infos[name]) for name, state in self._context.group_of.items())
         prices = [state.price / len(movable_pods(info.pods)) for state, info in occupied if info.occupied]
         return median(prices or [0.0])
+
+
+def _why_too_small(saving: float, least: float, price: float) -> Reason | None:
+    if saving <= 0:
+        return _NOTHING_CHEAPER
+    if saving < least:
+        return Reason(ReasonCode.SMALL_SAVING, need=round(least / price, 2), have=round(saving / price, 2))
+    return None
 
 
 def _kind(state: GroupState) -> tuple[float, frozenset[tuple[str, int]]]:

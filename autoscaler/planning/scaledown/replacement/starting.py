@@ -22,6 +22,7 @@ from autoscaler.planning.scaledown.removal_selection import cooldowns, last_scal
 from autoscaler.planning.scaledown.replacement.progress import NEXT_LOOP
 from autoscaler.planning.scaledown.replacement.room import Room
 from autoscaler.planning.scaledown.replacement.savings import Savings
+from autoscaler.planning.scaledown.steering import timer_start
 from autoscaler.planning.scaleup.estimator import Estimate
 from autoscaler.planning.scaleup.purchasing import Purchasing
 
@@ -152,6 +153,8 @@ class _Starter:
             reason = self._try(queued.nodes, queued.cause, partial(self._weigh_again, queued))
             if reason is not _BUSY:
                 return
+        elif self._is_needed_again(queued):
+            return
         self._replacements.append(queued)
         self._reasons |= dict.fromkeys(queued.nodes, reason)
 
@@ -161,9 +164,18 @@ class _Starter:
             return None
         context, state = self._context, self._context.group_of[queued.nodes[0]]
         wait = context.option(state.group, "scale_down_unneeded_time")
-        if context.now < queued.since + wait:
-            return Reason(ReasonCode.UNNEEDED, need=wait, until=queued.since + wait)
+        until = timer_start(context, queued.nodes[0], queued.since) + wait
+        if context.now < until:
+            return Reason(ReasonCode.UNNEEDED, need=wait, until=until)
         return self._cooling.get(state.id)
+
+    def _is_needed_again(self, queued: Replacement) -> bool:
+        """Whether the room for its pods has been taken while it waits for the unneeded time, which then begins anew."""
+        progress = self._context.memory.progress
+        if queued.groups or queued.nodes[0] in progress.dispensable_since or progress.steered_at <= queued.since:
+            return False
+        with self._room.simulation.trial():
+            return self._weigh_again(queued) is not None
 
     def _weigh_again(self, queued: Replacement) -> Reason | None:
         progress, relocation = self._context.memory.progress, self._room.relocation

@@ -120,9 +120,12 @@ def test_a_small_saving_does_not_pay_for_many_evictions():
     assert world.why() is ReasonCode.SMALL_SAVING
 
 
-def test_a_modest_saving_waits_until_the_nodes_pods_have_stopped_changing():
+@pytest.mark.parametrize("has_full_cheap_group", [False, True])
+def test_a_modest_saving_waits_until_the_nodes_pods_have_stopped_changing(has_full_cheap_group):
     world = Living(group={"price": 4.0, "cpu": 16}, consolidate=True)
     world.group("smaller", cpu=12, price=3.0)
+    if has_full_cheap_group:
+        world.group("reserved", max=0, cpu=16, price=1.0)
     pods = world.pods("web", 13, node="pool-0", cpu=1)
     world.step()
     for pod in pods[:2]:
@@ -131,6 +134,19 @@ def test_a_modest_saving_waits_until_the_nodes_pods_have_stopped_changing():
     assert (world.why(), world.moves) == (ReasonCode.SMALL_SAVING, {})
     world.run(1800, every=60)
     assert world.nodes == ["smaller-0"]
+
+
+def test_a_modest_saving_also_waits_while_the_pods_deployment_is_being_scaled_on_other_nodes():
+    world = Living(group={"price": 4.0, "cpu": 16}, consolidate=True)
+    world.pods("web", 11, node="pool-0", cpu=1)
+    world.step()
+    [other] = world.group("other", 1, min=1, max=1, cpu=1, price=0.25)
+    world.pods("web", node=other, cpu=1)
+    world.group("smaller", cpu=11, price=3.0)
+    world.run(3000, every=60)
+    assert (world.why(), world.moves) == (ReasonCode.SMALL_SAVING, {})
+    world.run(1800, every=60)
+    assert world.nodes == ["other-0", "smaller-0"]
 
 
 def test_a_group_with_a_billion_upcoming_nodes_does_not_hold_up_the_search():

@@ -1,11 +1,13 @@
 """Nodes that the cluster could do without are left to empty by themselves: soft taints, and deletion costs."""
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from autoscaler.model.nodes import AVOID_TAINT, CANDIDATE_TAINT
 from autoscaler.model.plan import DeletionCost, TaintUpdate
 from autoscaler.model.pods import DELETION_COST
-from autoscaler.planning.scaledown.steering import MOST_COST_WRITES, OUR_COSTS
+from autoscaler.planning.scaledown.deletion_costs import AVOIDED_COSTS, MOST_COST_WRITES, OUR_COSTS
 from tests.autoscaler.planning.shrinking import UNSAFE, Shrinking, brake
 
 A_WHILE = 300
@@ -44,6 +46,14 @@ class Steered(Shrinking):
     def pods_on(self, node):
         return {pod.name for pod in self.snapshot().cluster.node_infos[node].pods}
 
+    def costs_on(self, *nodes):
+        costs = self.costs
+        return {costs.get(pod) for node in nodes for pod in self.pods_on(node)}
+
+    def lose(self, node, count):
+        for pod in sorted(self.pods_on(node))[:count]:
+            self.delete("Pod", f"default/{pod}")
+
     def fill_up(self):
         for node in self.nodes:
             self.pods("other", node=node, cpu=1)
@@ -77,6 +87,17 @@ def test_the_choice_does_not_wander_when_another_node_gets_a_little_emptier():
     assert world.avoided == before
 
 
+def test_a_node_that_has_got_much_emptier_takes_the_place_of_the_avoided_one():
+    world = Steered(pods_per_node=12)
+    world.run(A_WHILE)
+    other = next(name for name in world.nodes if name not in world.avoided)
+    for node in set(world.nodes) - {other}:
+        world.pods("other", 2, node=node, cpu="200m")
+    world.lose(other, 1)
+    world.run(A_WHILE)
+    assert world.avoided == [other]
+
+
 @pytest.mark.parametrize(
     "options",
     [
@@ -100,16 +121,39 @@ def test_no_soft_taint_is_set_where_soft_taints_are_turned_off():
     assert not world.avoided
 
 
-def test_a_node_that_has_emptied_becomes_unneeded_and_goes_after_the_usual_time():
-    world = Steered()
+@pytest.mark.parametrize("steers_scale_in", [False, True])
+def test_a_node_that_has_emptied_becomes_unneeded_and_goes_after_the_usual_time(steers_scale_in):
+    world = Steered(steer_scale_in=steers_scale_in)
     world.run(A_WHILE)
     [node] = world.avoided
-    for pod in world.pods_on(node):
-        world.delete("Pod", f"default/{pod}")
+    world.lose(node, 6)
     world.run(world.settings.scale_down_unneeded_time - 10)
     assert world.taints(node) == {CANDIDATE_TAINT}
     world.run(60)
     assert node not in world.nodes
+
+
+def test_with_consolidation_the_unneeded_time_runs_while_a_node_empties():
+    world = Steered(consolidate=True)
+    world.run(A_WHILE)
+    [node] = world.avoided
+    world.lose(node, 6)
+    world.run(world.settings.scale_down_unneeded_time - A_WHILE - 10)
+    assert world.taints(node) == {CANDIDATE_TAINT}
+    world.run(60)
+    assert node not in world.nodes
+
+
+def test_with_consolidation_the_unneeded_time_begins_again_if_the_node_was_needed_meanwhile():
+    world = Steered(consolidate=True)
+    world.run(A_WHILE)
+    [node] = world.avoided
+    world.fill_up()
+    world.run(A_WHILE / 2)
+    assert not world.avoided
+    world.lose(node, 7)
+    world.run(world.settings.scale_down_unneeded_time - 10)
+    assert world.taints(node) == {CANDIDATE_TAINT}
 
 
 @pytest.mark.parametrize("restarts", [False, True])
@@ -136,7 +180,7 @@ def test_a_node_that_is_needed_again_loses_its_taint_and_stays_first_in_line():
     assert (world.avoided, world.costs.keys()) == ([], world.pods_on(node))
 
 
-def test_in_a_full_cluster_the_newest_node_is_the_one_that_a_scale_in_should_empty():
+def test_of_equally_full_nodes_the_newest_is_the_one_that_a_scale_in_should_empty():
     world = Steered(2, steer_scale_in=True)
     world.wait(60)
     world.change("pool", target=3)
@@ -152,6 +196,49 @@ def test_the_pods_of_an_avoided_node_go_before_those_of_the_next_in_line():
     world.run(A_WHILE)
     first = world.pods_on(*world.avoided)
     assert max(world.costs[pod] for pod in first) < min(world.costs[pod] for pod in world.costs.keys() - first)
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), st.integers(-3, 3)), max_size=8))
+@settings(max_examples=25)
+def test_whatever_went_before_each_node_has_one_cost_of_its_own_and_avoided_nodes_have_the_lowest(changes):
+    world = Steered(6, steer_scale_in=True, scale_down_utilization_threshold=0.0)
+    for number, change in changes:
+        node = world.nodes[number]
+        if change < 0:
+            world.lose(node, min(-change, len(world.pods_on(node)) - 1))
+        else:
+            world.pods("web", min(change, 10 - len(world.pods_on(node))), node=node, cpu="400m")
+        world.run(120, every=60)
+    world.run(180, every=30)
+    assert all(len(world.costs_on(node)) == 1 for node in world.nodes)
+    in_line = {node: cost for node in world.nodes for cost in world.costs_on(node) if cost}
+    assert len(set(in_line.values())) == len(in_line) > len(world.avoided)
+    assert set(sorted(in_line, key=in_line.get)[: len(world.avoided)]) == set(world.avoided)
+
+
+def test_a_node_queues_up_behind_those_that_are_emptying_already_and_their_pods_are_not_written_again():
+    world = Steered(5, pods_per_node=8, steer_scale_in=True)
+    world.run(A_WHILE)
+    [first] = world.avoided
+    world.written.clear()
+    for node in set(world.nodes) - {first}:
+        world.lose(node, 1)
+    world.run(A_WHILE)
+    [second] = set(world.avoided) - {first}
+    assert max(world.costs_on(first)) < min(world.costs_on(second))
+    assert first not in {hint.pod.node for hint in world.written}
+
+
+def test_the_costs_begin_again_at_the_start_of_their_range_when_it_is_used_up():
+    world = Steered(5, pods_per_node=8, steer_scale_in=True)
+    world.run(A_WHILE)
+    [first] = world.avoided
+    for pod in world.pods_on(first):
+        world.set_cost(pod, AVOIDED_COSTS[-1])
+    for node in set(world.nodes) - {first}:
+        world.lose(node, 1)
+    world.run(A_WHILE)
+    assert world.costs_on(*world.avoided) == set(AVOIDED_COSTS[:2])
 
 
 def test_a_restart_writes_nothing_again():
