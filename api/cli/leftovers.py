@@ -10,9 +10,10 @@ from typing import NamedTuple
 import click
 
 from api.cli.live import ListSink, lease_spec, list_once, read_if_there
+from autoscaler.actions.hints import deletion_cost_patch
 from autoscaler.actions.node_updater import apply_taint_update
 from autoscaler.client import configmap_lock
-from autoscaler.client.api import ApiClient, Json, resource_path
+from autoscaler.client.api import JSON_PATCH, ApiClient, Json, resource_path
 from autoscaler.client.configmap_lock import ConfigMapLock
 from autoscaler.client.errors import RequestError, has_status
 from autoscaler.client.limiter import Priority
@@ -157,10 +158,8 @@ class Leftovers:
 
     def _remove_deletion_cost(self, pod: Pod) -> None:
         """Fails if the cost has changed since the preview, so that a user's new value is never removed."""
-        field = "/metadata/annotations/" + DELETION_COST.replace("/", "~1")
-        patch = [{"op": "test", "path": field, "value": str(pod.deletion_cost)}, {"op": "remove", "path": field}]
         path = resource_path("v1", "pods", pod.namespace, pod.name)
-        self._client.request("PATCH", path, Priority.ACTION, patch, content_type="application/json-patch+json")
+        self._client.request("PATCH", path, Priority.ACTION, deletion_cost_patch(pod, None), content_type=JSON_PATCH)
 
     def _in_config_map(self) -> Iterator[Leftover]:
         """Our keys in the ConfigMap. The object stays: the Cluster Autoscaler shares it, and it may hold a pause."""

@@ -12,13 +12,13 @@ from collections.abc import Sequence
 
 import msgspec
 
-from autoscaler.client.api import MERGE_PATCH, ApiClient, Json, resource_path
+from autoscaler.client.api import JSON_PATCH, MERGE_PATCH, ApiClient, Json, resource_path
 from autoscaler.client.bucket import Bucket
 from autoscaler.client.errors import RequestError, has_status
 from autoscaler.client.limiter import Priority
 from autoscaler.model.health import Problem
 from autoscaler.model.plan import DeletionCost, Hint, Nomination
-from autoscaler.model.pods import DELETION_COST
+from autoscaler.model.pods import DELETION_COST, Pod
 
 log = logging.getLogger(__name__)
 
@@ -134,7 +134,7 @@ class HintWriter:
             patch = [{"op": "test", "path": field, "value": value} for field, value in seen.items()]
             patch.append({"op": "add", "path": "/status/nominatedNodeName", "value": hint.node})
             try:
-                self._send("PATCH", f"{path}/status", patch, "application/json-patch+json")
+                self._send("PATCH", f"{path}/status", patch, JSON_PATCH)
                 return
             except RequestError as error:
                 if not has_status(error, 403):
@@ -148,10 +148,14 @@ class HintWriter:
             self._send("PUT", f"{path}/status", current)
 
     def _set_deletion_cost(self, hint: DeletionCost) -> None:
+        """A cost of ours is only changed if it is still there, so that a user's newer value stays."""
         pod = hint.pod
-        value = None if hint.cost is None else str(hint.cost)
-        patch = {"metadata": {"uid": pod.uid, "annotations": {DELETION_COST: value}}}
-        self._send("PATCH", resource_path("v1", "pods", pod.namespace, pod.name), patch, MERGE_PATCH)
+        path = resource_path("v1", "pods", pod.namespace, pod.name)
+        if pod.deletion_cost is None:
+            patch = {"metadata": {"uid": pod.uid, "annotations": {DELETION_COST: str(hint.cost)}}}
+            self._send("PATCH", path, patch, MERGE_PATCH)
+        else:
+            self._send("PATCH", path, deletion_cost_patch(pod, hint.cost), JSON_PATCH)
 
     def _send(self, method: str, path: str, body: object = None, content_type: str = "application/json") -> bytes:
         # With a limit there is one writer, so the bucket needs no lock.
@@ -163,6 +167,13 @@ class HintWriter:
         return self._client.request(
             method, path, Priority.BACKGROUND, body, content_type=content_type, retry=False, deadline=deadline
         )
+
+
+def deletion_cost_patch(pod: Pod, cost: int | None) -> list[Json]:
+    """A JSON patch that changes the pod's deletion cost, or removes it for None. It fails if the cost has changed."""
+    field = "/metadata/annotations/" + DELETION_COST.replace("/", "~1")
+    change = {"op": "remove"} if cost is None else {"op": "replace", "value": str(cost)}
+    return [{"op": "test", "path": field, "value": str(pod.deletion_cost)}, change | {"path": field}]
 
 
 def _key(hint: Hint) -> _Key:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from autoscaler.client.api import JSON, Json, resource_path
+from autoscaler.client.api import JSON, JSON_PATCH, Json, resource_path
 from autoscaler.clock import rfc3339
 from autoscaler.cluster.capacity import ACTIVE_STRATEGY
 from autoscaler.model.batch import DeleteRequest, SetStatus
@@ -23,7 +23,7 @@ def call_for(write: SetQuota | SetStatus | DeleteRequest) -> Call:
     ref = write.ref
     path = resource_path(ref.api_version, f"{ref.kind.lower()}s", ref.namespace, ref.name)
     if isinstance(write, SetQuota):
-        return Call("PATCH", path, "application/json-patch+json", _quota_patch(write))
+        return Call("PATCH", path, JSON_PATCH, _quota_patch(write))
     if isinstance(write, DeleteRequest):
         return Call("DELETE", path, JSON, {"preconditions": {"uid": ref.uid, "resourceVersion": write.before.version}})
     meta = {"name": ref.name, "namespace": ref.namespace, "uid": ref.uid, "resourceVersion": write.before.version}

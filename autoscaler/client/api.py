@@ -28,6 +28,7 @@ Json = dict[str, Any]
 Query = Mapping[str, str | int]
 
 JSON = "application/json"
+JSON_PATCH = "application/json-patch+json"
 MERGE_PATCH = "application/merge-patch+json"
 TIMEOUT = 30.0
 ATTEMPTS = 4

@@ -225,11 +225,11 @@ class ScaleDownProgress(Value, frozen=True):
     scan: UnneededScan = UnneededScan()
     taint_updates: Mapping[str, SentTaintUpdate] = {}
     avoided: tuple[str, ...] = ()
-    """The nodes that new pods are steered away from, so that they empty by themselves. The first should go first."""
+    """The nodes that new pods are steered away from, so that they empty by themselves."""
     next_in_line: tuple[str, ...] = ()
     """Nodes that are still needed, but whose pods a shrinking Deployment should give up after the avoided nodes'."""
     dispensable_since: Mapping[str, float] = {}
-    """By node: since when every search has found that its pods would fit on the others, however full it is."""
+    """Only with consolidation. By node: since when its pods have fitted on the others, however full it is."""
     steered_at: float = 0.0
     due: Mapping[str, Due] = {}
     """The nodes that are due for replacement. During a roll, also those that are about to expire."""

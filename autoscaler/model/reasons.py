@@ -213,7 +213,7 @@ class ReasonCode(Enum):
     REPLACEMENT_BACKED_OFF = ("replacements in its group are in back-off, after that of node {subject} failed", "")
     NOT_SETTLED = ("it is new, or a scale-down delay is running, so it is not consolidated yet", "")
     SMALL_SAVING = (
-        "replacing it would save {have:.0%} of its price, and its evictions call for {need:.0%}",
+        "replacing it would save at most {have:.0%} of its price, and its evictions call for {need:.0%}",
         "Lower --consolidate-min-saving.",
     )
     NOTHING_CHEAPER = ("no cheaper nodes would hold its pods", "")

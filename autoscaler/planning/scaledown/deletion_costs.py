@@ -52,12 +52,13 @@ def _writes(context: PlanningContext) -> list[DeletionCost]:
 
 
 def _node_costs(nodes: Sequence[str], pods: Mapping[str, Sequence[Pod]], allowed: range) -> dict[str, int]:
-    """A node keeps the cost that its pods have, if that is `allowed`. The others queue up behind those nodes."""
+    """A node keeps the cost that its pods have, if it is `allowed` and its own. The others queue up behind."""
     nodes = [node for node in nodes if node in pods][:MOST_NODES]
-    kept = {}
+    kept: dict[str, int] = {}
     for node in nodes:
         present = [pod.deletion_cost for pod in pods[node] if pod.deletion_cost is not None]
-        if lowest := min((cost for cost in present if cost in allowed), default=None):
+        lowest = min((cost for cost in present if cost in allowed), default=None)
+        if lowest is not None and lowest not in kept.values():
             kept[node] = lowest
     newcomers = [node for node in nodes if node not in kept]
     free = range(max(kept.values()) + 1, allowed.stop) if kept else allowed

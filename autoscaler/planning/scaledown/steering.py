@@ -10,6 +10,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from autoscaler.model.reasons import ReasonCode
 from autoscaler.model.snapshot import NodeInfo
 from autoscaler.planning.context import PlanningContext
 from autoscaler.planning.decisions import Decisions
@@ -24,23 +25,30 @@ HEAD_START = 0.15
 """A node keeps its place in line until another holds this share less for its price, so the choice does not wander."""
 NEXT_IN_LINE_SHARE = 0.15
 """Needed nodes get deletion costs too, up to this share of their price, so that a scale-in finds them prepared."""
+_NOT_SIMULATED = (ReasonCode.UTILIZED, ReasonCode.NOT_EXAMINED)
 
 
 def steer(eligibility: Eligibility, give_way: Callable[[], bool]) -> Decisions:
     context = eligibility.context
     decisions, progress = Decisions(context), context.memory.progress
-    # A scan runs only when the cluster has changed, so an idle cluster is not searched either.
-    if not progress.scan.complete or progress.scan.at <= progress.steered_at:
-        return decisions
-    due_at = progress.steered_at + context.settings.scale_down_unneeded_time / SEARCHES_PER_UNNEEDED_TIME
-    if context.now < due_at:
-        decisions.wake_at(due_at)
-    elif (avoided := _dispensable_nodes(eligibility, give_way)) is not None:
-        next_in_line = _next_in_line(eligibility, avoided) if steers_scale_in(context) else ()
-        since = {name: progress.dispensable_since.get(name, context.now) for name in avoided}
-        decisions.progress = replace(
-            progress, avoided=avoided, next_in_line=next_in_line, dispensable_since=since, steered_at=context.now
-        )
+    # Each search follows a scan for unneeded nodes, so an idle cluster is searched as rarely as it is scanned.
+    if progress.scan.complete and progress.scan.at > progress.steered_at:
+        due_at = progress.steered_at + context.settings.scale_down_unneeded_time / SEARCHES_PER_UNNEEDED_TIME
+        if context.now < due_at:
+            decisions.wake_at(due_at)
+        elif (avoided := _dispensable_nodes(eligibility, give_way)) is not None:
+            progress = replace(
+                progress,
+                avoided=avoided,
+                next_in_line=_next_in_line(eligibility, avoided) if steers_scale_in(context) else (),
+                dispensable_since=_timers(eligibility, avoided) if context.settings.consolidate else {},
+                steered_at=context.now,
+            )
+    # Scans are more frequent than searches. One that keeps a node for more than being full stops its timer.
+    kept = progress.scan.kept
+    timers = progress.dispensable_since.items()
+    running = {name: since for name, since in timers if name not in kept or kept[name].why in _NOT_SIMULATED}
+    decisions.progress = replace(progress, dispensable_since=running)
     return decisions
 
 
@@ -60,19 +68,29 @@ def timer_start(context: PlanningContext, node: str, chosen_at: float) -> float:
 
     Consolidation has no utilization threshold. With it, a node is unneeded as soon as its pods fit on the others.
     """
-    if not context.settings.consolidate:
+    if not context.cluster.node_infos[node].node.ready:
         return chosen_at
     return min(chosen_at, context.memory.progress.dispensable_since.get(node, chosen_at))
 
 
-def _most_wasteful_first(context: PlanningContext, leave_out: Container[str]) -> list[NodeInfo]:
-    """The ready nodes. Of equally full ones the newest comes first, since it holds the pods of the last rise."""
-    progress, node_infos = context.memory.progress, context.cluster.node_infos
-    in_line = {*progress.avoided, *progress.next_in_line}
+def _timers(eligibility: Eligibility, dispensable: Sequence[str]) -> dict[str, float]:
+    """None runs for a node whose pods may not be evicted just now."""
+    context, rules = eligibility.context, eligibility.rules
+    known, node_infos = context.memory.progress.dispensable_since, context.cluster.node_infos
+    drainable = (name for name in dispensable if not rules.obstacle(rules.pods_to_drain(node_infos[name])))
+    return {name: known.get(name, context.now) for name in drainable}
+
+
+def _most_wasteful_first(context: PlanningContext, leave_out: Container[str], chosen: Container[str]) -> list[NodeInfo]:
+    """The ready nodes, with a head start for those that were `chosen` last time.
+
+    Of equally full nodes the newest comes first, since it holds the pods of the last rise.
+    """
+    node_infos = context.cluster.node_infos
 
     def order(info: NodeInfo) -> tuple[float, float, str]:
         fill = _fill_for_price(context, info)
-        return fill * (1 - HEAD_START) if info.node.name in in_line else fill, -info.node.created, info.node.name
+        return fill * (1 - HEAD_START) if info.node.name in chosen else fill, -info.node.created, info.node.name
 
     ready = (name for state in context.groups.values() for name in state.ready)
     return sorted((node_infos[name] for name in ready if name not in leave_out), key=order)
@@ -80,8 +98,8 @@ def _most_wasteful_first(context: PlanningContext, leave_out: Container[str]) ->
 
 def _next_in_line(eligibility: Eligibility, avoided: Sequence[str]) -> tuple[str, ...]:
     """The needed nodes that should empty first if demand falls."""
-    context = eligibility.context
-    needed = _most_wasteful_first(context, set(avoided))
+    context, before = eligibility.context, eligibility.context.memory.progress
+    needed = _most_wasteful_first(context, set(avoided), {*before.avoided, *before.next_in_line})
     price_left = NEXT_IN_LINE_SHARE * sum(context.group_of[info.node.name].price for info in needed)
     floors, chosen = eligibility.floors(), []
     for info in _first_that_may_go(eligibility, needed) if len(needed) > 1 else ():
@@ -100,7 +118,7 @@ def _dispensable_nodes(eligibility: Eligibility, give_way: Callable[[], bool]) -
     context, progress = eligibility.context, eligibility.context.memory.progress
     node_infos = context.cluster.node_infos
     unneeded = [name for name in progress.scan.unneeded if name in node_infos]
-    others = _most_wasteful_first(context, set(unneeded))
+    others = _most_wasteful_first(context, set(unneeded), set(progress.avoided))
     candidates = [*(node_infos[name] for name in unneeded), *_first_that_may_go(eligibility, others)]
     if len(candidates) == len(unneeded):
         return tuple(unneeded)

@@ -77,10 +77,16 @@ def test_a_nomination_is_written_only_onto_the_unbound_pod_that_had_none(bench):
     }
 
 
-@pytest.mark.parametrize(("cost", "value"), [(-5, "-5"), (None, None)])
-def test_a_deletion_cost_touches_one_annotation(bench, cost, value):
-    bench.write(DeletionCost(pod_named("web"), cost))
-    assert bench.bodies == [{"metadata": {"uid": "web", "annotations": {DELETION_COST: value}}}]
+def test_a_deletion_cost_touches_one_annotation(bench):
+    bench.write(DeletionCost(pod_named("web"), -5))
+    assert bench.bodies == [{"metadata": {"uid": "web", "annotations": {DELETION_COST: "-5"}}}]
+
+
+@pytest.mark.parametrize(("cost", "change"), [(-6, {"op": "replace", "value": "-6"}), (None, {"op": "remove"})])
+def test_a_deletion_cost_is_changed_only_if_it_is_still_the_one_that_we_saw(bench, cost, change):
+    bench.write(DeletionCost(msgspec.structs.replace(pod_named("web"), deletion_cost=-5), cost))
+    field = {"path": "/metadata/annotations/controller.kubernetes.io~1pod-deletion-cost"}
+    assert bench.bodies == [[{"op": "test", "value": "-5"} | field, change | field]]
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,7 @@ class Savings:
     def _why_cannot_pay(self, node_infos: Sequence[NodeInfo], pods: Sequence[Pod]) -> Reason | None:
         """A quick check that saves most estimates: whether even perfectly filled new nodes would save too little.
 
-        Only the evictions from unsteady nodes set a bar here. The others' nodes may yet stay, as twins of new ones.
+        Steady nodes set no bar here, so that a set which would pay without its twins is still found for them.
         """
         options = [option for option in self._room.options.values() if not option.state.cannot_grow]
         price = self._price(node_infos)

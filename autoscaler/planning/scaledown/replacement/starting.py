@@ -25,6 +25,7 @@ from autoscaler.planning.scaledown.replacement.savings import Savings
 from autoscaler.planning.scaledown.steering import timer_start
 from autoscaler.planning.scaleup.estimator import Estimate
 from autoscaler.planning.scaleup.purchasing import Purchasing
+from autoscaler.scheduling.masks import Mask
 
 MAX_REFUSALS = 20
 """After this many of a group's nodes have found no room, its other nodes are not simulated in the same loop."""
@@ -170,17 +171,19 @@ class _Starter:
         return self._cooling.get(state.id)
 
     def _is_needed_again(self, queued: Replacement) -> bool:
-        """Whether the room for its pods has been taken while it waits for the unneeded time, which then begins anew."""
+        """Whether the room for its pods has been taken while it waits for the unneeded time, which then begins anew.
+
+        It is simulated only once after each steering search, and only if that search did not find it dispensable.
+        """
         progress = self._context.memory.progress
-        if queued.groups or queued.nodes[0] in progress.dispensable_since or progress.steered_at <= queued.since:
+        has_new_search = progress.steered_at > progress.replacements_review.at
+        if queued.groups or queued.nodes[0] in progress.dispensable_since or not has_new_search:
             return False
         with self._room.simulation.trial():
             return self._weigh_again(queued) is not None
 
     def _weigh_again(self, queued: Replacement) -> Reason | None:
-        progress, relocation = self._context.memory.progress, self._room.relocation
-        closed = relocation.mask((*progress.due, *progress.scan.unneeded))
-        verdict = self._savings.weigh(queued.nodes, closed, may_add=bool(queued.groups), keep=True)
+        verdict = self._savings.weigh(queued.nodes, self._leaving, may_add=bool(queued.groups), keep=True)
         if isinstance(verdict, Reason):
             return verdict
         return None if verdict.nodes == queued.nodes else Reason(ReasonCode.NOTHING_CHEAPER)
@@ -231,6 +234,11 @@ class _Starter:
     @cached_property
     def _room(self) -> Room:
         return Room(self._eligibility, self._purchasing.options)
+
+    @cached_property
+    def _leaving(self) -> Mask:
+        progress = self._context.memory.progress
+        return self._room.relocation.mask((*progress.due, *progress.scan.unneeded))
 
     @cached_property
     def _savings(self) -> Savings:

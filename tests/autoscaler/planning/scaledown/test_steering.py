@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from autoscaler.model.eviction_limit import EvictionLimit
 from autoscaler.model.nodes import AVOID_TAINT, CANDIDATE_TAINT
 from autoscaler.model.plan import DeletionCost, TaintUpdate
 from autoscaler.model.pods import DELETION_COST
@@ -77,12 +78,13 @@ def test_the_dearest_node_is_the_one_to_empty():
     assert world.avoided == [dear]
 
 
-def test_the_choice_does_not_wander_when_another_node_gets_a_little_emptier():
-    world = Steered(pods_per_node=12)
+@pytest.mark.parametrize("steers_scale_in", [False, True])
+def test_the_choice_does_not_wander_when_other_nodes_get_a_little_emptier(steers_scale_in):
+    world = Steered(pods_per_node=12, steer_scale_in=steers_scale_in)
     world.run(A_WHILE)
     before = world.avoided
-    other = next(name for name in world.nodes if name not in before)
-    world.delete("Pod", f"default/{min(world.pods_on(other))}")
+    for node in set(world.nodes) - set(before):
+        world.lose(node, 1)
     world.run(A_WHILE)
     assert world.avoided == before
 
@@ -154,6 +156,49 @@ def test_with_consolidation_the_unneeded_time_begins_again_if_the_node_was_neede
     world.lose(node, 7)
     world.run(world.settings.scale_down_unneeded_time - 10)
     assert world.taints(node) == {CANDIDATE_TAINT}
+
+
+def beside_a_pinned_node(cpu):
+    """With consolidation. The one pod of `pool-0` would fit on `pool-1`."""
+    world = Shrinking(2, spare=False, consolidate=True)
+    world.pods("web", node="pool-0", cpu=cpu)
+    world.pods("db", node="pool-1", cpu=1, annotations=UNSAFE)
+    return world
+
+
+def seconds_until_removal(world):
+    began = world.now
+    world.run_until(lambda: world.tainted, every=10)
+    return world.now - began
+
+
+def test_with_consolidation_a_need_between_two_searches_begins_the_unneeded_time_again():
+    world = beside_a_pinned_node(cpu=1)
+    world.run(550)
+    world.pods("tiny", node="pool-1", cpu="1m")
+    world.run(10)
+    [burst] = world.pods("burst", node="pool-1", cpu="2500m")
+    world.run(20)
+    world.delete("Pod", f"default/{burst}")
+    assert seconds_until_removal(world) >= world.settings.scale_down_unneeded_time
+
+
+@pytest.mark.parametrize("cpu", [1, 3], ids=["under the threshold", "over it"])
+def test_with_consolidation_the_unneeded_time_does_not_run_while_a_budget_forbids_the_drain(cpu):
+    world = beside_a_pinned_node(cpu)
+    world.budget("web", 0)
+    world.run(1500, every=60)
+    world.budget("web", 1)
+    assert seconds_until_removal(world) >= world.settings.scale_down_unneeded_time
+
+
+def test_with_consolidation_the_time_that_a_node_was_ready_is_no_part_of_the_unready_time():
+    world = Steered(consolidate=True, max_disrupted_nodes=EvictionLimit(0))
+    world.run(1500, every=60)
+    [node] = world.avoided
+    world.edit("Node", node, lambda obj: obj["status"].update(conditions=[{"type": "Ready", "status": "False"}]))
+    world.lose(node, 6)
+    assert seconds_until_removal(world) >= world.settings.scale_down_unready_time
 
 
 @pytest.mark.parametrize("restarts", [False, True])
@@ -237,6 +282,16 @@ def test_the_costs_begin_again_at_the_start_of_their_range_when_it_is_used_up():
         world.set_cost(pod, AVOIDED_COSTS[-1])
     for node in set(world.nodes) - {first}:
         world.lose(node, 1)
+    world.run(A_WHILE)
+    assert world.costs_on(*world.avoided) == set(AVOIDED_COSTS[:2])
+
+
+def test_two_nodes_that_were_left_with_the_same_cost_get_different_ones():
+    world = Steered(5, pods_per_node=7, steer_scale_in=True)
+    for node in world.nodes:
+        world.lose(node, 1)
+        for pod in world.pods_on(node):
+            world.set_cost(pod, AVOIDED_COSTS[0])
     world.run(A_WHILE)
     assert world.costs_on(*world.avoided) == set(AVOIDED_COSTS[:2])
 
